@@ -1,0 +1,1 @@
+"""An algebra of supervised models that compiles to native vector code."""

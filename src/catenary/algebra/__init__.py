@@ -1,0 +1,1 @@
+"""Models, the ways to combine them, costs and gradient checks."""

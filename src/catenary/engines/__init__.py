@@ -1,0 +1,1 @@
+"""The two engines that run graphs: the array evaluator and native code."""

@@ -1,0 +1,1 @@
+"""The native engine: graphs become loops, and loops become vector code through LLVM."""

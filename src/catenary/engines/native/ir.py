@@ -1,0 +1,406 @@
+"""A small writer of LLVM's text form, with Python's operators on its values.
+
+Writing the text directly is several times quicker than building `llvmlite.ir` objects.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+_BITS = {"float": 32, "double": 64, "i1": 1, "i8": 8, "i32": 32, "i64": 64, "ptr": 64}
+
+
+class Type(NamedTuple):
+    """A scalar type, or a vector of `lanes` of them."""
+
+    element: str
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def bits(self) -> int:
+        return _BITS[self.element]
+
+    @property
+    def suffix(self) -> str:
+        """How the name of an overloaded intrinsic spells this type."""
+        element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def of(self, element: str) -> Type:
+        return Type(element, self.lanes)
+
+    def times(self, lanes: int) -> Type:
+        return Type(self.element, lanes)
+
+
+VOID, BOOL, BYTE = Type("void"), Type("i1"), Type("i8")
+I32, I64, POINTER = Type("i32"), Type("i64"), Type("ptr")
+
+Operand: TypeAlias = "Value | float"
+
+
+class Value:
+    """A register or a constant. Integers are signed, except that `>>` shifts in zeros."""
+
+    __slots__ = ("code", "name", "type")
+
+    def __init__(self, code: Function, type: Type, name: str) -> None:
+        self.code, self.type, self.name = code, type, name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: Operand) -> Value:
+        """`other` as a value of this type."""
+        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+
+    def _binary(self, on_floats: str, on_integers: str, other: Operand) -> Value:
+        opcode = on_floats if self.type.is_float else on_integers
+        return self.code.pure(self.type, f"{opcode} {self}, {self.like(other).name}")
+
+    def _compare(self, on_floats: str, on_integers: str, other: Operand) -> Value:
+        opcode = f"fcmp {on_floats}" if self.type.is_float else f"icmp {on_integers}"
+        return self.code.pure(self.type.of("i1"), f"{opcode} {self}, {self.like(other).name}")
+
+    def __add__(self, other: Operand) -> Value:
+        return self._binary("fadd", "add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._binary("fsub", "sub", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._binary("fmul", "mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._binary("fdiv", "sdiv", other)
+
+    def __mod__(self, other: Operand) -> Value:
+        return self._binary("frem", "srem", other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self._binary("", "and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self._binary("", "or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self._binary("", "xor", other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self._binary("", "shl", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self._binary("", "lshr", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+    def __neg__(self) -> Value:
+        return self.code.pure(self.type, f"fneg {self}") if self.type.is_float else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        return self.code.intrinsic("fabs", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._compare("olt", "slt", other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self._compare("ole", "sle", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self._compare("ogt", "sgt", other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self._compare("oge", "sge", other)
+
+    def equals(self, other: Operand) -> Value:
+        return self._compare("oeq", "eq", other)
+
+    def differs(self, other: Operand) -> Value:
+        """True also where either side is NaN, as `!=` is."""
+        return self._compare("une", "ne", other)
+
+    def select(self, if_true: Operand, if_false: Operand) -> Value:
+        """Choose by this mask. At least one side must be a `Value`."""
+        typed = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(typed, Value)
+        text = f"select {self}, {typed.like(if_true)}, {typed.like(if_false)}"
+        return self.code.pure(typed.type, text)
+
+    def at_most(self, limit: Operand) -> Value:
+        """The smaller of the two; this value where either is NaN."""
+        return (self > limit).select(limit, self)
+
+    def at_least(self, limit: Operand) -> Value:
+        """The larger of the two; this value where either is NaN."""
+        return (self < limit).select(limit, self)
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> Value:
+        """`self * factor + addend`, rounded once where the CPU can."""
+        return self.code.intrinsic("fmuladd", self, self.like(factor), self.like(addend))
+
+    def cast(self, opcode: str, element: str) -> Value:
+        """Convert lane by lane with one of LLVM's casts, such as `bitcast` or `sitofp`."""
+        target = self.type.of(element)
+        return (
+            self if target == self.type else self.code.pure(target, f"{opcode} {self} to {target}")
+        )
+
+    def any(self) -> Value:
+        """Whether any lane of this mask is set."""
+        if self.type.lanes == 1:
+            return self
+        return self.code.call(BOOL, f"llvm.vector.reduce.or.{self.type.suffix}", self)
+
+    def lane(self, index: Value | int) -> Value:
+        if self.type.lanes == 1:
+            return self
+        text = f"extractelement {self}, {self.code.integer(index)}"
+        return self.code.pure(self.type.times(1), text)
+
+    def with_lane(self, index: Value | int, scalar: Value) -> Value:
+        if self.type.lanes == 1:
+            return scalar
+        text = f"insertelement {self}, {scalar}, {self.code.integer(index)}"
+        return self.code.pure(self.type, text)
+
+    def shuffle(self, other: Value, picks: Sequence[int]) -> Value:
+        """The lanes `picks` of this vector followed by `other`."""
+        order = self.code.vector(I32, picks)
+        return self.code.pure(
+            self.type.times(len(picks)), f"shufflevector {self}, {other}, {order}"
+        )
+
+    def splat(self, lanes: int) -> Value:
+        """This scalar in every lane. A vector is left as it is."""
+        if self.type.lanes == lanes:
+            return self
+        kind = self.type.times(lanes)
+        empty = Value(self.code, kind, "poison")
+        text = (
+            f"shufflevector {empty.with_lane(0, self)}, {empty}, {kind.of('i32')} zeroinitializer"
+        )
+        return self.code.pure(kind, text)
+
+    def offset(self, element: Type, count: Value | int) -> Value:
+        """This pointer, `count` elements on. A vector of counts gives a vector of pointers."""
+        if isinstance(count, int) and count == 0:
+            return self
+        count = self.code.integer(count)
+        text = f"getelementptr {element.element}, {self}, {count}"
+        return self.code.pure(count.type.of("ptr"), text)
+
+    def load(self, kind: Type, lanes: int | None = None) -> Value:
+        """Read from this pointer. With `lanes`, touch only that many; the rest are 0."""
+        alignment = kind.bits // 8
+        if lanes is None or lanes == kind.lanes:
+            return self.code.emit(kind, f"load {kind}, {self}, align {alignment}")
+        code, name = self.code, f"llvm.masked.load.{kind.suffix}.p0"
+        mask, rest = code.first_lanes(lanes, kind.lanes), code.constant(kind, 0)
+        return code.call(kind, name, self, code.constant(I32, alignment), mask, rest)
+
+    def store(self, value: Value, lanes: int | None = None) -> None:
+        """Write to this pointer. With `lanes`, touch only that many."""
+        code, alignment = self.code, value.type.bits // 8
+        if lanes is None or lanes == value.type.lanes:
+            code.emit(VOID, f"store {value}, {self}, align {alignment}")
+        else:
+            name = f"llvm.masked.store.{value.type.suffix}.p0"
+            mask = code.first_lanes(lanes, value.type.lanes)
+            code.call(VOID, name, value, self, code.constant(I32, alignment), mask)
+
+
+@dataclass
+class Loop:
+    """The body of a loop sets `carried` for the next turn. Afterwards it holds the last values."""
+
+    index: Value
+    carried: list[Value]
+
+
+class Function:
+    """The instructions of one function, written in order."""
+
+    def __init__(self, module: Module, result: Type, parameters: Sequence[Type]) -> None:
+        self.module, self.result = module, result
+        self.arguments = [Value(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
+        self._lines = ["b0:"]
+        self._block = "b0"
+        self._names = 0
+        self._known: dict[str, Value] = {}  # pure instructions that dominate the next one
+
+    def _fresh(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    def _enter(self, block: str) -> None:
+        self._lines.append(f"{block}:")
+        self._block = block
+
+    def constant(self, kind: Type, number: float) -> Value:
+        text = _spell(kind, number)
+        return Value(self, kind, text if kind.lanes == 1 else f"splat ({kind.element} {text})")
+
+    def vector(self, element: Type, numbers: Sequence[float]) -> Value:
+        if len(numbers) == 1:
+            return self.constant(element.times(1), numbers[0])
+        entries = ", ".join(f"{element.element} {_spell(element, n)}" for n in numbers)
+        return Value(self, element.times(len(numbers)), f"<{entries}>")
+
+    def integer(self, number: Value | int) -> Value:
+        return number if isinstance(number, Value) else Value(self, I64, str(number))
+
+    def first_lanes(self, count: int, lanes: int) -> Value:
+        return self.vector(BOOL, [lane < count for lane in range(lanes)])
+
+    def emit(self, kind: Type, text: str) -> Value:
+        name = self._fresh("%v")
+        self._lines.append(text if kind == VOID else f"{name} = {text}")
+        return Value(self, kind, name)
+
+    def pure(self, kind: Type, text: str) -> Value:
+        """Emit an instruction without effects, unless its value is already at hand."""
+        if text not in self._known:
+            self._known[text] = self.emit(kind, text)
+        return self._known[text]
+
+    def call(self, result: Type, name: str, *arguments: Value) -> Value:
+        """Call a function of this module, an intrinsic, or a function of the C library."""
+        self.module.declare(name, result, [argument.type for argument in arguments])
+        return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
+
+    def intrinsic(self, name: str, *arguments: Value) -> Value:
+        """Call an intrinsic that is overloaded on one type, such as `sqrt` or `copysign`."""
+        kind = arguments[0].type
+        return self.call(kind, f"llvm.{name}.{kind.suffix}", *arguments)
+
+    def _phi(self, *sources: tuple[Value, str]) -> str:
+        edges = ", ".join(f"[{value.name}, %{block}]" for value, block in sources)
+        return f"phi {sources[0][0].type} {edges}"
+
+    @contextmanager
+    def repeat(self, carried: Sequence[Value] = ()) -> Iterator[Loop]:
+        """Run the body at least once, and again while it leaves a true flag in `index`."""
+        before, body, after = self._block, self._fresh("b"), self._fresh("b")
+        self._lines.append(f"br label %{body}")
+        self._enter(body)
+        place = len(self._lines)
+        current = [self.emit(value.type, "phi") for value in carried]
+        loop = Loop(self.constant(BOOL, 0), list(current))
+        yield loop
+        for k, (phi, first, following) in enumerate(
+            zip(current, carried, loop.carried, strict=True)
+        ):
+            edges = self._phi((first, before), (following, self._block))
+            self._lines[place + k] = f"{phi.name} = {edges}"
+        self._lines.append(f"br {loop.index}, label %{body}, label %{after}")
+        self._enter(after)
+
+    @contextmanager
+    def loop(
+        self, start: Value | int, stop: Value | int, step: int = 1, carried: Sequence[Value] = ()
+    ) -> Iterator[Loop]:
+        """Count from `start` while below `stop`. The body runs at least once."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            yield Loop(self.integer(start), list(carried))
+            return
+        with self.repeat([self.integer(start), *carried]) as turn:
+            loop = Loop(turn.carried[0], turn.carried[1:])
+            yield loop
+            following = loop.index + step
+            turn.carried, turn.index = [following, *loop.carried], following < stop
+
+    @contextmanager
+    def when(self, condition: Value, otherwise: Sequence[Value] = ()) -> Iterator[list[Value]]:
+        """Run the body if `condition` holds.
+
+        The body may replace entries of the yielded list, which starts as `otherwise`. Afterwards
+        the list holds the values of whichever way was taken.
+        """
+        before, body, after = self._block, self._fresh("b"), self._fresh("b")
+        known = len(self._known)
+        self._lines.append(f"br {condition}, label %{body}, label %{after}")
+        self._enter(body)
+        results = list(otherwise)
+        yield results
+        last = self._block
+        self._lines.append(f"br label %{after}")
+        self._enter(after)
+        while len(self._known) > known:
+            self._known.popitem()
+        results[:] = [
+            self.emit(old.type, self._phi((old, before), (new, last)))
+            for old, new in zip(otherwise, results, strict=True)
+        ]
+
+    def finish(self, name: str | None = None, result: Value | None = None) -> str:
+        """Add the function to its module and return its name. Only named ones are exported."""
+        self._lines.append(f"ret {result or VOID}")
+        signature = ", ".join(map(str, self.arguments))
+        return self.module.define(
+            name, self.result, f"({signature}) #0 {{\n" + "\n".join(self._lines)
+        )
+
+
+class Module:
+    """Functions and constants. Private functions with the same text are kept once."""
+
+    def __init__(self) -> None:
+        self._declarations: dict[str, str] = {}
+        self._definitions: dict[str, str] = {}
+        self._private: dict[str, str] = {}
+
+    def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> None:
+        if name not in self._definitions and name not in self._declarations:
+            self._declarations[name] = (
+                f"declare {result} @{name}({', '.join(map(str, parameters))})"
+            )
+
+    def define(self, name: str | None, result: Type, body: str) -> str:
+        linkage = "" if name else "internal "
+        name = name or self._private.setdefault(body, f"part{len(self._private)}")
+        self._definitions[name] = f"define {linkage}{result} @{name}{body}\n}}"
+        return name
+
+    def data(self, content: bytes) -> str:
+        """The name of a read-only copy of `content`, aligned for any vector."""
+        escaped = "\\" + content.hex("\\") if content else ""
+        body = f'private constant [{len(content)} x i8] c"{escaped}", align 64'
+        name = self._private.setdefault(body, f"data{len(self._private)}")
+        self._definitions[name] = f"@{name} = {body}"
+        return f"@{name}"
+
+    def __str__(self) -> str:
+        attributes = 'attributes #0 = { nounwind noinline "prefer-vector-width"="512" }'
+        return "\n".join([*self._declarations.values(), *self._definitions.values(), attributes])
+
+
+def _spell(kind: Type, number: float) -> str:
+    if not kind.is_float:
+        bits = kind.bits
+        return str((int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
+    if kind.element == "float":
+        with np.errstate(over="ignore"):
+            number = float(np.float32(number))
+    return "0x" + struct.pack(">d", number).hex()  # LLVM spells both precisions as doubles

@@ -1,0 +1,1 @@
+"""Graphs as files: the saved-model container, C and ONNX."""

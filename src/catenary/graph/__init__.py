@@ -1,0 +1,1 @@
+"""Graphs of primitives for one example: tracing, derivatives and rewrites."""

@@ -1,0 +1,1 @@
+"""Sizes, indices, isomorphisms, tensors and dual numbers."""
