@@ -1,0 +1,131 @@
+"""The normal forms that decide when two sizes are the same in spirit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from catenary.errors import SizeError
+
+if TYPE_CHECKING:
+    from catenary.tensors.sizes import Size
+
+MAX_EXPANSION = 1_000_000
+"""The most numbers in a size once it is multiplied out. A product of n sums has 2**n terms."""
+
+
+class Term(NamedTuple):
+    """A product of numbers, whose entry `(i, j, ...)` is at `offset + (i, j, ...) · strides`."""
+
+    factors: tuple[int, ...]
+    offset: int
+    strides: tuple[int, ...]
+
+
+def same_layout(a: Size, b: Size) -> bool:
+    """Whether the sizes differ at most by brackets, 0 and 1."""
+    return a.dim == b.dim and (a.dim == 0 or a == b or _outline(a) == _outline(b))
+
+
+def equivalent(a: Size, b: Size) -> bool:
+    """Whether the sizes have the same canonical form."""
+    return same_layout(a, b) or matching_terms(a, b) is not None
+
+
+def matching_terms(a: Size, b: Size) -> list[tuple[Term, Term]] | None:
+    """Pair each term of `a` with an equal one of `b`, or give `None` if that cannot be done.
+
+    Repeated terms pair up in storage order, so the way back undoes the way there.
+    """
+    if a.dim != b.dim:
+        return None
+    ours, theirs = sorted(_terms(a)), sorted(_terms(b))
+    if [term.factors for term in ours] != [term.factors for term in theirs]:
+        return None
+    return list(zip(ours, theirs, strict=True))
+
+
+def _without_units(size: Size) -> Size:
+    """Drop empty summands and factors of one entry. Given any entries, no 0 is left."""
+    built: list[Size] = []
+    for part in size.parts():
+        if part.is_number:
+            built.append(part)
+            continue
+        right, left = built.pop(), built.pop()
+        unit = 0 if part.operator == "+" else 1
+        if left.dim == unit:
+            built.append(right)
+        elif right.dim == unit:
+            built.append(left)
+        else:
+            built.append(left + right if part.operator == "+" else left * right)
+    return built[0]
+
+
+def _outline(size: Size) -> list[int | str]:
+    """Spell a size that has entries without its units, and without brackets that only associate."""
+    tokens: list[int | str] = []
+    pending: list[tuple[Size | None, str | None]] = [(_without_units(size), None)]
+    while pending:
+        part, enclosing = pending.pop()
+        if part is None:
+            tokens.append("end")
+        elif part.operator is None:
+            tokens.append(part.dim)
+        else:
+            if part.operator != enclosing:
+                tokens.append(part.operator)
+                pending.append((None, None))
+            pending += [(operand, part.operator) for operand in reversed(part.operands)]
+    return tokens
+
+
+def _check_expansion(size: Size) -> None:
+    """Count the numbers that multiplying out would write, without writing them."""
+    counts: list[tuple[int, int]] = []
+    for part in size.parts():
+        terms = numbers = 1
+        if not part.is_number:
+            (right_terms, right_numbers), (left_terms, left_numbers) = counts.pop(), counts.pop()
+            if part.operator == "+":
+                terms, numbers = left_terms + right_terms, left_numbers + right_numbers
+            else:
+                terms = left_terms * right_terms
+                numbers = left_numbers * right_terms + right_numbers * left_terms
+        if numbers > MAX_EXPANSION:
+            raise SizeError(
+                f"Multiplied out, this size has more than {MAX_EXPANSION:,} numbers, which is the "
+                "limit for an equivalence. Compare or rearrange its factors one at a time."
+            )
+        counts.append((terms, numbers))
+
+
+def _terms(size: Size) -> Iterator[Term]:
+    """Multiply out, by following every choice of summands."""
+    if size.dim == 0:
+        return
+    size = _without_units(size)
+    _check_expansion(size)
+    # The factors chosen so far and the parts still to visit are linked lists, (item, ..., rest),
+    # so that both branches of a sum share them and a fork costs O(1).
+    branches: list[tuple[int, Any, Any]] = [(0, None, (size, 1, None))]
+    while branches:
+        offset, chosen, ahead = branches.pop()
+        while ahead:
+            part, stride, ahead = ahead
+            if part.is_number:
+                chosen = (part.dim, stride, chosen) if part.dim > 1 else chosen
+                continue
+            left, right = part.operands
+            if part.operator == "+":
+                branches.append((offset + stride * left.dim, chosen, (right, stride, ahead)))
+            else:
+                ahead = (right, stride * left.dim, ahead)
+            ahead = (left, stride, ahead)
+        factors, strides = [], []
+        while chosen:
+            factor, stride, chosen = chosen
+            factors.append(factor)
+            strides.append(stride)
+        yield Term(tuple(reversed(factors)), offset, tuple(reversed(strides)))
