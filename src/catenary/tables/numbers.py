@@ -1,0 +1,202 @@
+"""Numbers as people write them: 1.234,5 and $1,200 and (17.25) and 12 kg."""
+
+import re
+import unicodedata
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from catenary.tables.columns import Column, Floats, Mask
+from catenary.tables.hints import DecimalMark, option
+
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?)"
+_NUMBER = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY})? ?(?P<late_sign>-?)"
+    r"(?P<digits>[.,]?\d+(?:[.,' ]\d+)*\.?)(?P<exponent>[eE][-+]?\d+)?(?P<last_sign>-?)"
+    r" ?(?P<unit>[^\d\s.,:;+\-_()/][^\d\s,:;+\-_()]{0,11}[23]?)?"
+)
+_DIGITS: dict[DecimalMark, re.Pattern[str]] = {
+    # The pairs of digits are India's lakhs and crores.
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d*))?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,(\d+))?"),
+}
+_TYPOGRAPHY = str.maketrans("−–’", "--'")
+
+# A bare 5 beside 5k or 5% may or may not be on the same scale.
+_SCALES = frozenset({"%", "‰", "k", "K", "m", "M", "bn"})
+_UNITS = re.compile(
+    rf"{_CURRENCY}|[%‰kKM]|bn|[kcmμn]?m[23]?|[kmμ]?g|lb|oz|t|[mc]?l|m?L|ft|in|mi|[mμ]?s|sec|min|h"
+    r"|hr|hour|day|week|month|yr|year|°[CF]?|km/h|m/s|mph|[kM]?Wh?|[kMGT]B|[kMG]?Hz|[hkM]?Pa"
+)
+
+
+class Spelled(NamedTuple):
+    """What a text is worth if the decimal mark is a point, and if it is a comma."""
+
+    with_point: float
+    with_comma: float
+    unit: str = ""
+
+
+_NOT_A_NUMBER = Spelled(np.nan, np.nan)
+
+
+def spell_number(value: object) -> Spelled:
+    """Read one cell under both decimal marks. A reading that is impossible is NaN."""
+    if not isinstance(value, str):
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        if not isinstance(value, Real | Decimal | np.bool_):
+            return _NOT_A_NUMBER
+        number = float(value if isinstance(value, float | np.bool_) else _clamped(value))
+        return Spelled(number, number)
+    text = value
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):
+        return Spelled(np.inf, np.inf)
+    bracketed = text.startswith("(") and text.endswith(")")
+    match = _NUMBER.fullmatch(text[1:-1] if bracketed else text) if len(text) < 100 else None
+    if not match:
+        return _NOT_A_NUMBER
+    negative = bracketed or "-" in match.group("sign", "late_sign", "last_sign")
+    unit = (match["currency"] or "") + (match["unit"] or "")
+    readings = []
+    for pattern in _DIGITS.values():
+        number = np.nan
+        if parts := pattern.fullmatch(match["digits"]):
+            whole = "".join(filter(str.isdigit, parts[1]))
+            # Shifting the exponent gives 7.1% exactly the value of 0.071.
+            exponent = int((match["exponent"] or "e0")[1:]) - 2 * (unit == "%")
+            number = float(f"{'-' * negative}{whole}.{parts[2] or ''}e{exponent}")
+        readings.append(number)
+    singular = unit.removesuffix("s") if len(unit) > 2 and "/" not in unit else unit
+    return Spelled(readings[0], readings[1], singular)
+
+
+def _clamped(value: Real | Decimal) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return np.inf
+
+
+class Numbers:
+    """A column, read as numbers as far as its own values allow.
+
+    `readable` marks the values that are numbers, and `decimal` is the mark that they prove.
+    """
+
+    def __init__(self, column: Column) -> None:
+        self.column = column
+        self.decimal: DecimalMark | None = None
+        self.unit = ""
+        self._units = np.empty(0, object)
+        plain = self._read_plain()
+        if plain is None:
+            self._read_spelled()
+        else:
+            self._with_point = self._with_comma = plain
+        self.readable: Mask = ~(np.isnan(self._with_point) & np.isnan(self._with_comma))
+
+    def _read_plain(self) -> Floats | None:
+        """The quick way, for values that `float` reads and that can mean nothing else."""
+        column, values = self.column, self.column.values
+        if values.dtype.kind == "m":
+            return np.asarray(values / np.timedelta64(1, "s"))
+        if values.dtype.kind == "M":
+            return np.full(len(values), np.nan)
+        if column.codes is None:
+            return values.astype(np.float64)
+        numbers = np.full(len(values), np.nan)
+        present = values[~column.absent]
+        try:
+            numbers[~column.absent] = present.astype(np.float64)
+        except (ValueError, TypeError, OverflowError):
+            return None
+        texts = [value for value in present if isinstance(value, str)]
+        joined = "".join(texts)
+        if "." in joined:
+            if not any(np.isnan(spell_number(text).with_comma) for text in texts):
+                return None
+            self.decimal = "."
+        return None if "_" in joined or column.hints.decimal == "," else numbers
+
+    def _read_spelled(self) -> None:
+        column = self.column
+        spelled = [spell_number(value) for value in column.values]
+        point = np.array([each.with_point for each in spelled], np.float64)
+        comma = np.array([each.with_comma for each in spelled], np.float64)
+        units = np.array([each.unit for each in spelled], object)
+        numeric = ~column.absent & ~(np.isnan(point) & np.isnan(comma))
+
+        # Any word that follows most values is a unit, but 12A, 14C and 1st, 2nd are labels.
+        found = set(units[numeric]) - {""}
+        has_unit = numeric & (units != "")
+        if len(found) > 1 or 2 * has_unit.sum() <= (~column.absent).sum():
+            known = {unit for unit in found if _UNITS.fullmatch(unit)} | {""}
+            numeric &= np.array([unit in known for unit in units], bool)
+        point[~numeric] = comma[~numeric] = np.nan
+        units[~numeric] = ""
+        self._with_point, self._with_comma, self._units = point, comma, units
+        self.unit = next((unit for unit in units if unit), "")
+
+        needs_point, needs_comma = np.isnan(comma[numeric]).any(), np.isnan(point[numeric]).any()
+        if needs_point != needs_comma:
+            self.decimal = "." if needs_point else ","
+
+    @property
+    def settled_decimal(self) -> DecimalMark | None:
+        """The mark that decides what 1,234 and 1.234 mean."""
+        return self.column.hints.decimal or self.decimal or self.column.hints.usual_decimal
+
+    def values(self) -> Floats:
+        """The number for each of the column's values, or NaN. What is in doubt is an error."""
+        point, comma = self._with_point, self._with_comma
+        if point is comma:
+            numbers = point.copy()
+        else:
+            self._require_one_unit()
+            if self.settled_decimal is None:
+                self._require_no_doubt()
+            first, second = (comma, point) if self.settled_decimal == "," else (point, comma)
+            numbers = np.where(np.isnan(first), second, first)
+        for code in map(spell_number, self.column.hints.missing):
+            numbers[numbers == (code.with_comma if np.isnan(code[0]) else code[0])] = np.nan
+        if np.isinf(numbers).any():
+            raise self.column.error(
+                f"holds infinity: {self.column.cite(int(np.argmax(np.isinf(numbers))))}. "
+                f"Correct it, or read it as a blank with {option('missing', ['inf'])}."
+            )
+        return numbers
+
+    def _require_one_unit(self) -> None:
+        other = self.readable & (self._units != self.unit)
+        other &= (self._units != "") | ((self.unit in _SCALES) & (self._with_point != 0))
+        if other.any():
+            column = self.column
+            raise column.error(
+                f"mixes units: {column.cite(int(np.argmax(self._units == self.unit)))} and "
+                f"{column.cite(int(np.argmax(other)))}. Convert them to one unit, or read them as "
+                f"labels with {option('categorical', [column.name])}."
+            )
+
+    def _require_no_doubt(self) -> None:
+        column, point, comma = self.column, self._with_point, self._with_comma
+        doubtful = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
+        # A point is a decimal point unless something suggests otherwise: the semicolons of a
+        # European export, or values such as 45 beside 1.200.
+        separator = column.hints.separator
+        bare = bool(((point == comma) & (point != 0)).any())
+        if separator != ";" and (separator == "," or not bare):
+            doubtful &= np.abs(point) > np.abs(comma)
+        if doubtful.any():
+            at = int(np.argmax(doubtful))
+            raise column.error(
+                f"has {column.cite(at)}, which may be {point[at]:g} or {comma[at]:g}. Name the "
+                f"decimal mark: {option('decimal', '.')} for the first, or "
+                f"{option('decimal', ',')} for the second."
+            )
