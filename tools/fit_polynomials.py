@@ -59,7 +59,7 @@ FITS = [
         "exp(r) = 1 + r + r² P(r), for |r| ≤ 0.347",
         lambda r: (mp.expm1(r) - r) / r**2,
         lambda r: r**2 / abs(mp.expm1(r)),
-        *(-0.347, (0.347, 0.347), (4, 10)),
+        *(-0.347, (0.347, 0.347), (4, 9)),
     ),
     log_fit("LOG", 0.1716, (2, 6)),
     log_fit("PRECISE_LOG", 0.1716, (3, 7)),
@@ -90,14 +90,14 @@ FITS = [
         "erf(x) = 1 - exp(-x - x P(x)), from 0 to where it rounds to 1",
         lambda x: -mp.log(mp.erfc(x)) / x - 1,
         lambda x: x * mp.erfc(x) / mp.erf(x),
-        *(0, (4, 6), (8, 20)),
+        *(0, (4, 6), (7, 21)),
     ),
     Fit(
         "ERFC",
         "erfc(x) = c exp(-x²) / (x + c - x P(x) / Q(x)) with c = 9/16, from 0 to underflow",
         lambda x: 1 + 9 * (1 - 1 / scaled_erfc(x)) / (16 * x),
         lambda x: 16 * x * scaled_erfc(x) / 9,
-        *(0, (10.1, 27.3), (4, 9), (4, 9)),
+        *(0, (10.1, 27.3), (4, 9), (4, 10)),
     ),
 ]
 

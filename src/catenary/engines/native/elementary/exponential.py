@@ -16,9 +16,9 @@ from catenary.engines.native.elementary.floats import (
     fraction_bits,
     from_bits,
     head,
-    horner,
     nearest_whole,
     polynomial,
+    power_series,
     subtract_multiple,
 )
 from catenary.engines.native.elementary.libm import unless_rare
@@ -47,7 +47,7 @@ def _reduce(x: Value, offset: int, low: Value | None = None) -> tuple[Value, Val
 
 def _series(r: Value, factor: float = 1) -> Value:
     """`factor * exp(r)`. The factor goes into the coefficients, and so costs nothing."""
-    return horner(r, [factor * c for c in (1, 1, *coefficients.EXP[r.type.element])])
+    return power_series(r, [factor * c for c in (1, 1, *coefficients.EXP[r.type.element])])
 
 
 def _power_of_two(biased_exponent: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -60,15 +61,25 @@ def subtract_multiple(x: Value, count: Value, parts: Table) -> Value:
     return x
 
 
-def horner(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.multiply_add(x, coefficient)
-    return total
+def power_series(x: Value, coefficients: Sequence[float]) -> Value:
+    """A polynomial, lowest power first.
+
+    The terms that decide the rounding go by Horner's rule. A long tail goes by Estrin's scheme,
+    whose steps do not wait for one another.
+    """
+    terms, power = [x.like(c) for c in coefficients], x
+    if len(terms) > 7:
+        leading, tail = terms[:2], terms[2:]
+        while len(tail) > 1:
+            pairs = [b.multiply_add(power, a) for a, b in zip(tail[::2], tail[1::2], strict=False)]
+            tail = pairs + tail[2 * len(pairs) :]
+            power = power * power if len(tail) > 1 else power
+        terms = leading + tail
+    return functools.reduce(lambda total, term: total.multiply_add(x, term), reversed(terms))
 
 
 def polynomial(x: Value, table: Table) -> Value:
-    return horner(x, table[x.type.element])
+    return power_series(x, table[x.type.element])
 
 
 def floor(x: Value) -> Value:

@@ -19,14 +19,11 @@ from catenary.engines.native.elementary.libm import unless_rare
 from catenary.engines.native.ir import Value
 
 
-def _quarter_turns(x: Value, extra: int = 0) -> tuple[Value, Value, Value]:
-    """sin(r), cos(r) and the bits of `n + extra`, for |x| = n π/2 + r."""
-    size = abs(x)
-    n, turns = nearest_whole(size, 2 / math.pi, extra)
-    r = subtract_multiple(size, n, coefficients.HALF_PI)
+def _sine_and_cosine(r: Value) -> tuple[Value, Value]:
+    """For the remainder r in |x| = n π/2 + r."""
     square = r * r
     sine = (polynomial(square, coefficients.SIN) * square).multiply_add(r, r)
-    return sine, polynomial(square, coefficients.COS).multiply_add(square, 1), turns
+    return sine, polynomial(square, coefficients.COS).multiply_add(square, 1)
 
 
 def _is_far(x: Value) -> Value:
@@ -45,7 +42,9 @@ def _flip(x: Value, bits: Value) -> Value:
 
 def _sine_of_size(x: Value, extra: int) -> Value:
     """`sin(|x| + extra π/2)`."""
-    sine, cosine, turns = _quarter_turns(x, extra)
+    size = abs(x)
+    n, turns = nearest_whole(size, 2 / math.pi, extra)
+    sine, cosine = _sine_and_cosine(subtract_multiple(size, n, coefficients.HALF_PI))
     return _flip(_is_even(turns).select(sine, cosine), turns << x.type.bits - 2)
 
 
@@ -58,7 +57,15 @@ def cos(x: Value) -> Value:
 
 
 def tan(x: Value) -> Value:
-    sine, cosine, turns = _quarter_turns(x)
+    size = abs(x)
+    n, turns = nearest_whole(size, 2 / math.pi)
+    # The tangent magnifies the error of r, so what each subtraction rounds away is put back.
+    first, *middle, last = coefficients.HALF_PI[x.type.element]
+    r, lost = n.multiply_add(-first, size), n * -last
+    for part in middle:
+        before, r = r, n.multiply_add(-part, r)
+        lost += n.multiply_add(-part, before - r)
+    sine, cosine = _sine_and_cosine(r + lost)
     even = _is_even(turns)
     ratio = even.select(sine, -cosine) / even.select(cosine, sine)
     return unless_rare(_flip(ratio, to_bits(x)), _is_far(x), "tan", x)
