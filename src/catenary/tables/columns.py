@@ -1,6 +1,7 @@
 """One view of a column, whichever library holds it."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -58,10 +59,11 @@ class Column:
     def _among(self, words: frozenset[str]) -> Mask:
         if self.codes is None:
             return np.asarray(self.values != self.values)
-        words |= {word.casefold() for word in self.hints.missing}
-        return np.array(
-            [v.casefold() in words if isinstance(v, str) else is_null(v) for v in self.values], bool
-        )
+        blank = [v.casefold() in words if isinstance(v, str) else is_null(v) for v in self.values]
+        if stated := {word.casefold() for word in self.hints.missing if word}:
+            texts = (tidy(str(value)).casefold() for value in self.values)
+            blank = [known or text in stated for known, text in zip(blank, texts, strict=True)]
+        return np.array(blank, bool)
 
     def per_row(self, per_value: NDArray[Any]) -> NDArray[Any]:
         """Spread one result for each value over the rows."""
@@ -81,6 +83,16 @@ class Column:
         names = np.array([label(value) for value in self.values], object)
         names[replace(self, values=names)._among(_BLANKS)] = ""
         return list(names)
+
+    def merged_labels(self) -> list[str]:
+        """As `labels`, with North, NORTH and north. all given their commonest spelling."""
+        names = self.labels()
+        keys = [_spelling_key(name) for name in names]
+        if len(set(keys)) == len(set(names)):
+            return names
+        ranked = sorted(zip(self.counts.tolist(), names, keys, strict=True))
+        commonest = {key: name for _, name, key in ranked}
+        return [commonest[key] for key in keys]
 
     def cite(self, position: int) -> str:
         """A value and where it first occurs, for a message."""
@@ -112,6 +124,19 @@ def label(value: object) -> str:
     return whole[1] if whole else text
 
 
+def loosely(name: str) -> str:
+    """A label without what people and programs change: case, a full stop, leading zeros."""
+    if name.isdigit():
+        return name.lstrip("0") or "0"
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name
+
+
+def _spelling_key(name: str) -> str:
+    # Case is all that tells some codes apart, such as the genotypes Aa and AA, or AaBb and AABb.
+    is_word = name.islower() or name.isupper() or name.istitle() or name == name.capitalize()
+    return loosely(name) if is_word and sum(map(str.isalpha, name)) > 2 else name
+
+
 class Frame:
     """A pandas or Polars frame, a 2-D array or a list of rows. Columns convert when asked for."""
 
@@ -119,7 +144,12 @@ class Frame:
         self.attached = Hints.attached(data)
         self._frame: Any = None
         if not hasattr(data, "columns") and not hasattr(data, "column_names"):
-            self._array = _as_array(data, dimensions=2)
+            self._array = _as_array(data)
+            if self._array.ndim != 2:
+                raise DataError(
+                    f"Expected a 2-D table, but this {type(data).__name__} has shape "
+                    f"{self._array.shape}. Reshape your data to one row for each example."
+                )
             self.rows, width = self._array.shape
             self.names = [str(position) for position in range(width)]
             self.hints = Hints(named=False)
@@ -150,15 +180,17 @@ def single_column(data: Any) -> Column:
     if isinstance(series, nw.Series):
         name = tidy(str(series.name or "target"))
         return _from_series(name, series, Hints.attached(data) or Hints())
-    if not hasattr(data, "columns") and (np.ndim(data) != 2):
-        return _from_array("target", _as_array(data, dimensions=1), Hints())
+    if not hasattr(data, "columns"):
+        data = _as_array(data)
+        if data.ndim == 1:
+            return _from_array("target", data, Hints())
     frame = Frame(data)
     if len(frame.names) != 1:
         raise DataError(f"Expected one column, but there are {len(frame.names)}.")
     return frame.column(0, frame.hints)
 
 
-def _as_array(data: Any, dimensions: int) -> NDArray[Any]:
+def _as_array(data: Any) -> NDArray[Any]:
     if hasattr(data, "toarray"):
         raise DataError("A sparse matrix is not supported as a table. Pass X.toarray().")
     if isinstance(data, np.ma.MaskedArray):
@@ -167,14 +199,8 @@ def _as_array(data: Any, dimensions: int) -> NDArray[Any]:
         array = np.asarray(data)
     except ValueError as error:
         raise DataError("The rows of a table must all have the same length.") from error
-    if array.dtype.kind == "U":  # NumPy has turned any numbers beside the text into text
-        array = np.asarray(data, dtype=object)
-    if array.ndim != dimensions:
-        raise DataError(
-            f"Expected {dimensions}-D data, but this {type(data).__name__} has shape {array.shape}."
-            " Reshape your data so that it has one row for each example."
-        )
-    return array
+    # NumPy turns any numbers beside text into text.
+    return np.asarray(data, dtype=object) if array.dtype.kind == "U" else array
 
 
 def _from_array(name: str, array: NDArray[Any], hints: Hints) -> Column:

@@ -21,6 +21,7 @@ _MONTH_NUMBERS = {
 }
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 _CLOCK = re.compile(
     r"(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|\.(\d\d)\.(\d\d)|(?= ?[ap]))"
     r" ?(?:([ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d))?"
@@ -33,6 +34,11 @@ _DATE = re.compile(
 
 Readings = tuple[float, ...]  # one for each of _ORDERS, NaN where that order is impossible
 _NOT_A_DATE: Readings = (np.nan,) * 3
+
+
+def from_serial(days: Floats | float) -> Floats:
+    """Seconds since 1970 for a spreadsheet's count of days, or NaN outside 1968 to 2064."""
+    return np.where((days >= 25_000) & (days < 60_000), np.round((days - 25_569) * DAY), np.nan)
 
 
 def spell_time(value: object) -> float:
@@ -66,7 +72,8 @@ def spell_date(value: object) -> Readings:
     if isinstance(value, date):
         return (_midnight(value.year, value.month, value.day),) * 3
     if not isinstance(value, str) or not (match := _DATE.fullmatch(value.lower())):
-        return _NOT_A_DATE
+        serial = _SERIAL.fullmatch(str(value))
+        return (float(from_serial(float(serial[0].replace(",", ".")))) if serial else np.nan,) * 3
     clock = spell_time(match[5]) if match[5] else 0.0
     return tuple(day + clock for day in _spell_day(*match.group(1, 2, 3, 4)))
 
@@ -130,13 +137,15 @@ class Dates:
         if values.dtype.kind == "M":
             seconds = (values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
             self._readings: Floats = np.broadcast_to(seconds[:, None], (len(values), 3))
+        elif values.dtype.kind in "iuf":
+            self._readings = np.repeat(from_serial(values.astype(np.float64))[:, None], 3, axis=1)
         else:
             self._readings = np.full((len(values), 3), np.nan)
             if column.codes is not None and not column.absent.all():
                 self._readings[~column.absent] = [spell_date(v) for v in values[~column.absent]]
         possible = ~np.isnan(self._readings)
         self.readable: Mask = np.asarray(possible.any(axis=1))
-        self._fitting = self._plausible(possible[self.readable].all(axis=0))
+        self._fitting = self._plausible(np.asarray(possible[self.readable].all(axis=0)))
         self.order = self._fitting[0] if len(self._fitting) == 1 else None
 
     def _plausible(self, fits: Mask) -> list[DateOrder]:

@@ -81,9 +81,10 @@ class Encoding:
         table = Frame(frame)
         names = table.names
         if not table.rows or not names:
-            raise DataError(
-                f"The table has {table.rows} sample(s) and {len(names)} feature(s) "
-                f"(shape=({table.rows}, {len(names)})) while a minimum of 1 is required."
+            lack, noun = ("columns", "feature") if table.rows else ("rows of data", "sample")
+            raise DataError(  # the second half is in the words that scikit-learn expects
+                f"The table has no {lack}: 0 {noun}(s) (shape=({table.rows}, {len(names)})) "
+                "while a minimum of 1 is required."
             )
         hints = table.hints.with_options(decimal, date_order, missing)
         asked = Hints().with_options(categorical=categorical, keep=keep)

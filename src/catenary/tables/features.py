@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from catenary.tables import kinds
-from catenary.tables.columns import Column, Floats, label
+from catenary.tables.columns import Column, Floats, loosely
 from catenary.tables.dates import DAY, Dates
-from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote
-from catenary.tables.numbers import Numbers
+from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
+from catenary.tables.numbers import SCALES, Numbers
 
 Role = Literal["continuous", "flag", "code"]
 Cycle = Literal["year", "week", "day"]
@@ -120,20 +120,28 @@ class Quantity:
         if strays.any():
             if column.counts[strays].sum() > column.counts[reader.readable].sum():
                 example = int(np.argmax(strays))
+                remedy = option("missing", [str(column.values[example])])
                 raise column.error(
-                    f"held {self.kind}s in training, but has {column.cite(example)}. Correct it, "
-                    f"or read it as a blank with {option('missing', [str(column.values[example])])}."
+                    f"held {self.kind}s in training, but has {column.cite(example)}. "
+                    f"Correct it, or read it as a blank with {remedy}."
                 )
             report(f"Column {quote(self.name)}: {kinds.describe_strays(column, strays, self.kind)}")
-        if isinstance(reader, Numbers) and reader.unit != self.unit:
-            written = (i for i in np.flatnonzero(reader.readable) if column.codes is not None)
-            at = next((int(i) for i in written if isinstance(column.values[i], str)), None)
-            if at is not None and ("%" in (reader.unit, self.unit) or (reader.unit and self.unit)):
-                raise column.error(
-                    f"had {f'the unit {quote(self.unit)}' if self.unit else 'no unit'} in training,"
-                    f" but has {column.cite(at)}. Write it as it was in training."
-                )
+        if isinstance(reader, Numbers):
+            self._require_same_unit(column, reader)
         return reader.values()
+
+    def _require_same_unit(self, column: Column, numbers: Numbers) -> None:
+        """A unit may be left off, unless it changes the scale. True numbers are taken as given."""
+        units = {self.unit, numbers.unit}
+        if column.codes is None or len(units) == 1 or ("" in units and not units & SCALES):
+            return
+        for at in np.flatnonzero(numbers.readable):
+            if isinstance(column.values[at], str):
+                learned = f"the unit {quote(self.unit)}" if self.unit else "no unit"
+                raise column.error(
+                    f"had {learned} in training, but has {column.cite(int(at))}. "
+                    "Write it as it was in training."
+                )
 
 
 @dataclass(frozen=True)
@@ -155,7 +163,7 @@ class Category:
 
     @property
     def _flagged(self) -> tuple[str, ...]:
-        # One flag tells two levels apart. It marks the rarer, so a new value counts as the commoner.
+        # One flag tells two levels apart. It marks the rarer: a new value counts as the commoner.
         return self.levels[1:] if self.count == 2 else self.levels
 
     def describe(self) -> str:
@@ -170,18 +178,13 @@ class Category:
         """The values of its slots."""
         column = column.factored()
         exact = {level: code for code, level in enumerate(self.levels, 1)}
-        alike = {_loosely(level): code for level, code in reversed(exact.items())}
-        found = [exact.get(name) or alike.get(_loosely(name), 0) for name in column.labels()]
+        alike = {loosely(level): code for level, code in reversed(exact.items())}
+        found = [exact.get(name) or alike.get(loosely(name), 0) for name in column.labels()]
         codes = column.per_row(np.array(found, np.int32))
         return [codes] if self.coded else [codes == exact[level] for level in self._flagged]
 
 
 Feature = Quantity | Category | LeftOut
-
-
-def _loosely(level: str) -> str:
-    """A level without what other programs change: its case, and a code's leading zeros."""
-    return level.lstrip("0") or "0" if level.isdigit() else level.casefold()
 
 
 def _show(level: str) -> str:
@@ -205,9 +208,7 @@ def learn(column: Column, *, leads_table: bool, max_one_hot: int, min_count: int
             return LeftOut(name, reason)
         if not (judged_by_name and kinds.names_codes(name, values)):
             return _learn_quantity(column, typed.kind, typed.reader, values, remark)
-        remark = "its name marks it as codes" + kinds.keep_advice(name).replace(
-            "anyway", "as it is"
-        )
+        remark = f"its name marks it as codes; {option('keep', [name])} reads it as numbers"
     return _learn_category(column.factored(), remark, kept, max_one_hot, min_count)
 
 
@@ -228,7 +229,7 @@ def _learn_quantity(
         fill=float(round(fill)) if kind == "boolean" else fill,
         flags_blanks=has_blanks,
         cycles=_cycles(present) if kind == "date" else ("day",) if kind == "time" else (),
-        strays=tuple(map(label, strays)),
+        strays=tuple(tidy(str(stray)) for stray in strays),
         remark=remark,
     )
     if isinstance(reader, Numbers):
@@ -259,7 +260,7 @@ def _learn_category(
 ) -> Feature:
     name = column.name
     counts: Counter[str] = Counter()
-    for level, count in zip(column.labels(), column.counts.tolist(), strict=True):
+    for level, count in zip(column.merged_labels(), column.counts.tolist(), strict=True):
         counts[level] += count
     if len(counts) == 1:
         return LeftOut(

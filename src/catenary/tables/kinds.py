@@ -21,6 +21,7 @@ _SAMPLE = 200
 # These match a name's words, in lower case and joined by spaces.
 _KEY_NAME = re.compile(r"(.* )?(id|uuid|guid|identifier|(user|row|customer|order)id)|id .*")
 _SERIAL_NAME = re.compile(r"(.* )?(index|idx|row|key|no|nr|num|number|serial)|unnamed.*|")
+_DATE_NAME = re.compile(r"(.* )?((?<!to )date|datetime|timestamp)( .*)?|when")
 _POSTCODE_NAME = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
 _AXIS_NAME = re.compile(
     r"[a-z]( ?\d+)?|(.* )?(time|date|second|minute|hour|day|week|month|quarter|year|age|step"
@@ -67,6 +68,10 @@ def type_column(column: Column) -> Typed:
     """Decide whether a column holds numbers, booleans, dates, times or categories."""
     if column.declared_category:
         return Typed("category")
+    if column.hints.named and _DATE_NAME.fullmatch(_words(column.name)):
+        dates = Dates(column)  # a spreadsheet's serial numbers would otherwise pass as numbers
+        if not stray_values(column, dates).any():
+            return Typed("date", dates)
     if column.codes is None:
         kinds: dict[str, ValueKind] = {"M": "date", "b": "boolean"}
         kind = kinds.get(column.values.dtype.kind, "number")

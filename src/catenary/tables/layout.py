@@ -12,7 +12,7 @@ from catenary.errors import DataError
 from catenary.tables.columns import Mask, is_placeholder, label
 from catenary.tables.dates import spell_date, spell_time
 from catenary.tables.hints import counted, listing, option, quote
-from catenary.tables.numbers import spell_number
+from catenary.tables.numbers import is_unit, spell_number
 
 _HEAD = 100  # the rows that are searched for the header
 _BLANK, _WORD, _VALUE = range(3)
@@ -54,6 +54,7 @@ class Layout:
         self._leave_out_preamble(guessed=header is None)
         self._leave_out_interruptions()
         self._leave_out_broken_rows()
+        self._note_empty_rows()
         self.columns = self._used_columns()
 
     def _factor(self, rows: Sequence[Sequence[object]]) -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -175,20 +176,23 @@ class Layout:
         for row in np.flatnonzero(self._head > self.header)[:1]:
             kinds, valued = self._kinds[row], self._valued
             words = (kinds[valued] == _WORD).sum()
-            lone = words == 1 and (kinds[~valued] == _WORD).any()  # a stray word in a row of data
-            if words and not lone and not (kinds[valued] == _VALUE).any():
+            # One word beside other labels is a slip in a row of data, unless it is a known unit.
+            texts = self.cells[self.codes[self._head[row], valued & (kinds == _WORD)]]
+            lone = words == 1 and (kinds[~valued] == _WORD).any() and not is_unit(texts[0])
+            only_dashes = set(self.cells[self.codes[self._head[row]]]) <= {"", "-"}
+            if only_dashes or (words and not lone and not (kinds[valued] == _VALUE).any()):
                 self._leave_out(position == self._head[row], "a row of units")
 
     def _leave_out_interruptions(self) -> None:
-        """Repeated headers, the titles of further sections, footnotes, totals and empty rows."""
-        codes, rows = self.codes, np.flatnonzero(self.kept)
+        """Repeated headers, the titles of further sections, footnotes and totals."""
+        codes = self.codes
         repeated = np.zeros_like(self.kept)
         if self.header is not None and self._filled[self.header].sum() > 1:
             repeated = np.asarray((codes == codes[self.header]).all(axis=1))
         self._leave_out(repeated, "a repeated header")
 
         used = np.flatnonzero(self._filled[self._head[self._wide]].any(axis=0))
-        if len(used) > 1 and len(rows):
+        if len(used) > 1:
             lone = self._filled[:, used[0]] & (self._filled.sum(axis=1) == 1)
             # Among names, a lone word may be a row of data, unless its place says otherwise.
             if not self._valued[used[0]]:
@@ -205,9 +209,12 @@ class Layout:
                 for column, code in enumerate(codes[row])
             )
         self._leave_out(totals, "a row of totals")
-        empty = self._empty & (np.arange(len(codes)) > (self.header or 0)) & (self._lengths > 1)
-        empty[: rows[-1] if len(rows) else 0] |= self._empty[: rows[-1] if len(rows) else 0]
-        empty[: rows[0] if len(rows) else None] = False
+
+    def _note_empty_rows(self) -> None:
+        """Blank lines round the table go without saying."""
+        below_start = np.logical_or.accumulate(self.kept)
+        above_end = np.logical_or.accumulate(self.kept[::-1])[::-1]
+        empty = self._empty & below_start & (above_end | (self._lengths > 1))
         if empty.any():
             self.notes.append(f"Skipped {counted(empty.sum(), 'empty row')}: {self._place(empty)}.")
 
@@ -221,7 +228,7 @@ class Layout:
             length = int(self._lengths[self.header])
             named = int(np.flatnonzero(self._filled[self.header])[-1]) + 1
         few = max(1, self.kept.sum() // 10) if self.kept.sum() > 1 else 0
-        long = self.kept & self._filled[:, length:].any(axis=1)
+        long = self.kept & np.asarray(self._filled[:, length:].any(axis=1))
         if long.sum() > few:
             raise DataError(
                 f"Expected {counted(length, 'field')} in each row, but there are more on "
@@ -244,7 +251,7 @@ class Layout:
                 for cell in self.cells
             ]
         )
-        merged = is_pair[self.codes[:, self._valued]].any(axis=1)
+        merged = np.asarray(is_pair[self.codes[:, self._valued]].any(axis=1))
         merged &= ~self._filled[:, :named].all(axis=1)
         self._leave_out(merged, "where a lost separator has joined two numbers")
 

@@ -26,11 +26,16 @@ _DIGITS: dict[DecimalMark, re.Pattern[str]] = {
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 
 # A bare 5 beside 5k or 5% may or may not be on the same scale.
-_SCALES = frozenset({"%", "‰", "k", "K", "m", "M", "bn"})
+SCALES = frozenset({"%", "‰", "k", "K", "m", "M", "bn"})
 _UNITS = re.compile(
     rf"{_CURRENCY}|[%‰kKM]|bn|[kcmμn]?m[23]?|[kmμ]?g|lb|oz|t|[mc]?l|m?L|ft|in|mi|[mμ]?s|sec|min|h"
     r"|hr|hour|day|week|month|yr|year|°[CF]?|km/h|m/s|mph|[kM]?Wh?|[kMGT]B|[kMG]?Hz|[hkM]?Pa"
 )
+
+
+def is_unit(text: str) -> bool:
+    """Whether text is a common unit, or is bracketed as units are."""
+    return bool(_UNITS.fullmatch(text)) or text[:1] + text[-1:] in ("()", "[]")
 
 
 class Spelled(NamedTuple):
@@ -164,8 +169,9 @@ class Numbers:
                 self._require_no_doubt()
             first, second = (comma, point) if self.settled_decimal == "," else (point, comma)
             numbers = np.where(np.isnan(first), second, first)
-        for code in map(spell_number, self.column.hints.missing):
-            numbers[numbers == (code.with_comma if np.isnan(code[0]) else code[0])] = np.nan
+        for with_point, with_comma, unit in map(spell_number, self.column.hints.missing):
+            if unit in ("", self.unit):  # so that -999 also matches -999.0
+                numbers[numbers == (with_comma if np.isnan(with_point) else with_point)] = np.nan
         if np.isinf(numbers).any():
             raise self.column.error(
                 f"holds infinity: {self.column.cite(int(np.argmax(np.isinf(numbers))))}. "
@@ -175,7 +181,7 @@ class Numbers:
 
     def _require_one_unit(self) -> None:
         other = self.readable & (self._units != self.unit)
-        other &= (self._units != "") | ((self.unit in _SCALES) & (self._with_point != 0))
+        other &= (self._units != "") | ((self.unit in SCALES) & (self._with_point != 0))
         if other.any():
             column = self.column
             raise column.error(

@@ -84,7 +84,7 @@ def read_table(
             text = _decode(data, encoding, notes)
             layout, separator = _read_text(text, separator, header)
             hints = replace(hints, separator=separator)
-        cells = np.where(layout.cells == "", None, layout.cells)
+        cells = np.where(layout.cells == "", np.array(None), layout.cells)
         frame = pandas.DataFrame(
             cells[layout.codes[layout.kept][:, layout.columns]],
             index=pandas.Index(layout.lines[layout.kept], name=layout.unit),
@@ -156,10 +156,11 @@ def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
 
 
 def _read_text(text: str, separator: str | None, header: int | None) -> tuple[Layout, str]:
+    text = text.replace("\0", "")  # the padding of fixed-width exports
     if declared := _SEPARATOR_LINE.match(text):  # Excel's own convention
         text, separator = text[declared.end() :], separator or declared[1]
     if separator is None:
-        sample = "\n".join(filter(str.strip, text[:50_000].splitlines()[:100]))
+        sample = "\n".join(filter(str.strip, text[:30_000].splitlines()[:100]))
         dialect = _require("clevercsv").Detector().detect(sample, delimiters=_SEPARATORS)
         if dialect is None and sample:
             raise DataError(
@@ -170,7 +171,7 @@ def _read_text(text: str, separator: str | None, header: int | None) -> tuple[La
     if len(separator) != 1 or separator in '"\r\n':
         raise DataError(f"The separator must be one character, tab or space, not {separator!r}.")
 
-    source = io.StringIO(text.replace("\0", ""), newline="")
+    source = io.StringIO(text, newline="")
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
     rows, lines = [], [1]
     try:

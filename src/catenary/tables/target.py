@@ -84,7 +84,7 @@ def _are_classes(numbers: Floats) -> bool:
 
 def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Target:
     factored = column.factored()
-    names = np.array(factored.labels(), object)
+    names = np.array(factored.merged_labels(), object)
     present = factored.per_row(names != "")
     if absent is not None:
         present &= ~column.per_row(absent)
@@ -92,7 +92,7 @@ def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Tar
         Numbers(column).values()  # refuses infinity
         labels = column.values[present]
     elif any(isinstance(value, str) for value in column.values):
-        if kinds.type_column(column).kind == "boolean":  # Yes, yes and YES are one class
+        if kinds.type_column(column).kind == "boolean":  # even No and NO are one class
             spellings = {name.lower(): name for name in names[np.argsort(column.counts)]}
             names = np.array([spellings[name.lower()] for name in names], object)
         labels = column.per_row(names)[present]
