@@ -58,8 +58,18 @@ def test_numbers_among_labels_never_become_a_category_in_silence():
 
 @pytest.mark.parametrize(
     "labels",
-    [["12A", "14C"], ["1st", "2nd"], ["A1", "B2"], ["10-19", "20-29"], ["00501", "10001"]]
-    + [["1.2.10", "1.3.11"], ["2024_01", "2024_02"], ["Aa", "AA"], ["None", "Some"], ["F", "M"]],
+    [
+        ["12A", "14C"],
+        ["1st", "2nd"],
+        ["A1", "B2"],
+        ["10-19", "20-29"],
+        ["00501", "10001"],
+        ["1.2.10", "1.3.11"],
+        ["2024_01", "2024_02"],
+        ["Aa", "AA"],
+        ["None", "Some"],
+        ["F", "M"],
+    ],
 )
 def test_labels_with_digits_or_like_blanks_stay_labels(labels):
     assert "2 categories" in infer(labels * 2)[0]

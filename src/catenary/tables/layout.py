@@ -256,7 +256,7 @@ class Layout:
         self._leave_out(merged, "where a lost separator has joined two numbers")
 
     def _used_columns(self) -> NDArray[np.intp]:
-        used = self._filled[self.kept].any(axis=0)
+        used = np.asarray(self._filled[self.kept].any(axis=0))
         if self.header is not None:
             used |= self._filled[self.header]
         if unused := int((~used[: self._lengths[self.kept].max(initial=0)]).sum()):
