@@ -1,0 +1,109 @@
+"""The transformation that gives a graph one more leading axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.graph.primitives import ENTRYWISE, Graph, Node
+
+
+class Operand(NamedTuple):
+    value: Value
+    batched: bool
+
+    def spread(self, count: int) -> Value:
+        """The value with the new axis, whether or not it depends on it."""
+        return self.value if self.batched else ops.broadcast(self.value, (count, *self.value.shape))
+
+
+Rule: TypeAlias = Callable[..., Value]
+
+
+def call_batched(graph: Graph, fixed: Sequence[Value], batched: Sequence[Value]) -> list[Value]:
+    """Apply `graph` to `fixed` and each leading slice of `batched`, and stack the results."""
+    count, builder = len(batched[0]), batched[0].builder
+    done = [Operand(x, False) for x in fixed] + [Operand(x, True) for x in batched]
+    for node in graph.nodes[len(done) :]:
+        operands = [done[position] for position in node.args]
+        if any(x.batched for x in operands):
+            done.append(Operand(RULES[node.op](node, count, *operands), True))
+        else:
+            value = builder.emit(node.op, [x.value for x in operands], *node.attrs)
+            done.append(Operand(value, False))
+    return [done[position].spread(count) for position in graph.outputs]
+
+
+def _entrywise(node: Node, count: int, *operands: Operand) -> Value:
+    return ops.entrywise(node.op, *[x.value for x in operands])
+
+
+def _reduce(node: Node, count: int, x: Operand) -> Value:
+    return ops.reduce(node.op, x.value, [axis + 1 for axis in node.attrs[0]])
+
+
+def _slice(node: Node, count: int, x: Operand) -> Value:
+    axis, start, stop = node.attrs
+    return ops.cut(x.value, start, stop, axis + 1)
+
+
+def _concatenate(node: Node, count: int, *parts: Operand) -> Value:
+    return ops.concatenate([part.spread(count) for part in parts], node.attrs[0] + 1)
+
+
+def _contract(node: Node, count: int, a: Operand, b: Operand) -> Value:
+    left, right, out = node.attrs
+    new = (max(left + right, default=0) + 1,)
+    return ops.contract(
+        a.value, b.value, new * a.batched + left, new * b.batched + right, new + out
+    )
+
+
+def _into_stacked_tables(index: Value, rows: int) -> Value:
+    """Indices for tables of `rows` rows that are laid end to end. Bad ones stay bad."""
+    starts = np.arange(len(index)).reshape((-1,) + (1,) * (index.ndim - 1)) * rows
+    return ops.select((index >= 0) & (index < rows), index + starts, -1)
+
+
+def _take(node: Node, count: int, table: Operand, index: Operand) -> Value:
+    if not table.batched:
+        return ops.take(table.value, index.value)
+    if not index.batched:
+        taken = ops.take(ops.move_axis(table.value, 0, 1), index.value)
+        return ops.move_axis(taken, index.value.ndim, 0)
+    _, rows, *rest = table.value.shape
+    stacked = ops.reshape(table.value, (count * rows, *rest))
+    return ops.take(stacked, _into_stacked_tables(index.value, rows))
+
+
+def _scatter(node: Node, count: int, values: Operand, index: Operand) -> Value:
+    (rows,) = node.attrs
+    if not index.batched:
+        inner = ops.move_axis(values.value, 0, index.value.ndim)
+        return ops.move_axis(ops.scatter(inner, index.value, rows), 1, 0)
+    places = _into_stacked_tables(index.value, rows)
+    return ops.reshape(
+        ops.scatter(values.spread(count), places, count * rows), (count, *node.shape)
+    )
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(ENTRYWISE, _entrywise),
+    "random": lambda node, count, x: ops.random_like(x.value, *node.attrs),
+    "broadcast": lambda node, count, x: ops.broadcast(x.value, (count, *node.shape)),
+    "reshape": lambda node, count, x: ops.reshape(x.value, (count, *node.shape)),
+    "transpose": lambda node, count, x: ops.transpose(
+        x.value, [0, *(a + 1 for a in node.attrs[0])]
+    ),
+    "slice": _slice,
+    "concatenate": _concatenate,
+    "sum": _reduce,
+    "max": _reduce,
+    "contract": _contract,
+    "take": _take,
+    "scatter": _scatter,
+}

@@ -1,0 +1,236 @@
+"""A graph under construction, and the stand-in for an array that records into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from catenary.errors import SizeError, TraceError
+from catenary.graph.primitives import Graph, Node, Shape, make_node
+
+MAX_NODES = 200_000
+
+Rewrite: TypeAlias = "Callable[..., Value | None]"
+
+# What NumPy's ufuncs and functions do to traced values, by name. `numpy_functions` fills it.
+SUPPORTED: dict[str, Callable[..., Any]] = {}
+
+
+class Builder:
+    """Collects nodes, keeping each distinct one once and trying `rewrites` on each new one."""
+
+    def __init__(self, rewrites: dict[str, Rewrite]) -> None:
+        self.nodes: list[Node] = []
+        self.rewriting = bool(rewrites)
+        self._rewrites = rewrites
+        self._positions: dict[tuple[Any, ...], int] = {}
+
+    def emit(self, op: str, args: Sequence[Value] = (), *attrs: Any) -> Value:
+        key = (op, tuple([self._own(arg) for arg in args]), attrs)
+        if key not in self._positions:
+            node = make_node(*key, self.nodes)
+            rule = self._rewrites.get(op if node.size or op == "input" else "empty")
+            better = rule(self, node, *args) if rule else None
+            self._positions[key] = self._append(node) if better is None else better.position
+        return Value(self, self._positions[key])
+
+    def _own(self, value: Value) -> int:
+        if value.builder is not self:
+            raise TraceError(
+                "A value from one traced function was used in another. Pass it as an argument."
+            )
+        return value.position
+
+    def _append(self, node: Node) -> int:
+        if len(self.nodes) >= MAX_NODES:
+            raise SizeError(
+                f"The computation has more than {MAX_NODES:,} operations. Use fewer stages, "
+                "or array operations in place of Python loops."
+            )
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def lift(self, thing: Any) -> Value:
+        """A traced value from a traced value, numbers, or nested lists that mix the two."""
+        if isinstance(thing, Value):
+            return thing
+        if isinstance(thing, list | tuple) and find_builder(thing):
+            stacked: Value = SUPPORTED["stack"](thing)
+            return stacked
+        array = np.asarray(thing)
+        if array.dtype.kind not in "biuf":
+            raise TraceError(f"Expected real numbers, but got {thing!r}.")
+        return self.emit("constant", (), array.shape, array.astype("<f8").tobytes())
+
+    def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
+        """Repeat `graph` here, on `args`."""
+        values = list(args)
+        for node in graph.nodes[len(args) :]:
+            values.append(self.emit(node.op, [values[a] for a in node.args], *node.attrs))
+        return [values[position] for position in graph.outputs]
+
+    def finish(self, outputs: Sequence[Value]) -> Graph:
+        return Graph(tuple(self.nodes), ()).pruned([self._own(value) for value in outputs])
+
+
+def find_builder(things: Sequence[Any]) -> Builder | None:
+    for thing in things:
+        if isinstance(thing, Value):
+            return thing.builder
+        if isinstance(thing, list | tuple) and (found := find_builder(thing)):
+            return found
+    return None
+
+
+def _dispatch(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    if name not in SUPPORTED:
+        raise TraceError(
+            f"`{name}` cannot be traced. Write it with these: {', '.join(sorted(SUPPORTED))}."
+        )
+    if options.get("out") is not None:
+        raise TraceError(
+            "A NumPy array cannot be changed in place by a traced value. "
+            "Write `a = a + b` for `a += b`, and leave out `out=`."
+        )
+    try:
+        return SUPPORTED[name](*args, **options)
+    except TypeError as error:
+        if "unexpected keyword" not in str(error):
+            raise
+        option = str(error).rsplit("argument ", 1)[-1]
+        raise TraceError(f"`{name}` cannot be traced with {option}. Leave it out.") from None
+
+
+def _method(name: str) -> Callable[..., Value]:
+    def call(self: Value, *args: Any, **options: Any) -> Any:
+        return _dispatch(name, (self, *args), options)
+
+    return call
+
+
+def _in_place(name: str) -> Callable[[Value, Any], Value]:
+    def call(self: Value, other: Any) -> Value:
+        result: Value = SUPPORTED[name](self, other)
+        if not self.shape:
+            return result
+        self.position = result.position  # as in NumPy, every name for an array sees the change
+        return self
+
+    return call
+
+
+class Value(NDArrayOperatorsMixin):
+    """Stands in for one example's array while a function is traced."""
+
+    __slots__ = ("builder", "position")
+
+    def __init__(self, builder: Builder, position: int) -> None:
+        self.builder, self.position = builder, position
+
+    @property
+    def node(self) -> Node:
+        return self.builder.nodes[self.position]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [Value(self.builder, position) for position in self.node.args]
+
+    @property
+    def shape(self) -> Shape:
+        return self.builder.nodes[self.position].shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+    @property
+    def dtype(self) -> np.dtype[np.float64]:
+        return np.dtype(np.float64)
+
+    @property
+    def T(self) -> Value:
+        return self.transpose()
+
+    def __repr__(self) -> str:
+        return f"<traced value of shape {self.shape}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TraceError(
+                "A scalar has no entries to index or unpack. For a formula of several inputs, "
+                "give their number as `inputs=`."
+            )
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Value:
+        picked: Value = SUPPORTED["indexing"](self, key)
+        return picked
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return _dispatch(name, args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        prefix = "" if function.__module__ == "numpy" else function.__module__.split(".")[-1] + "."
+        return _dispatch(prefix + function.__name__, args, options)
+
+    def reshape(self, *shape: Any, **options: Any) -> Value:
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Value:
+        return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def astype(self, dtype: Any) -> Value:
+        if np.dtype(dtype).kind != "f":
+            raise TraceError("Traced values are floats. Use np.floor or a comparison instead.")
+        return self.copy()
+
+    def copy(self) -> Value:
+        return Value(self.builder, self.position)
+
+    sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
+    max, min, var, std = _method("max"), _method("min"), _method("var"), _method("std")
+    ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
+    clip, dot, cumsum = _method("clip"), _method("dot"), _method("cumsum")
+    any, all = _method("any"), _method("all")
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ipow__ = _in_place("power")
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(
+            "A traced value has no truth value, so `if`, `while`, `and`, `or` and Python's `min` "
+            "and `max` cannot depend on it. Write np.where(condition, a, b), `&`, `|`, np.minimum "
+            "or np.maximum instead."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise TraceError(
+            "A traced value is not a Python number. Write NumPy's function in place of `math`'s "
+            "(np.exp for math.exp), leave out `float` and `int`, and return a list in place of "
+            "filling an array."
+        )
+
+    __int__ = __index__ = __float__
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise TraceError(
+            "A traced value cannot go into np.array or np.asarray, or index a NumPy array. Write "
+            "np.stack([a, b]) or a plain list for np.array([a, b]), and leave out np.asarray."
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TraceError(
+            "A traced value cannot be assigned into. Build the result with np.where, np.stack "
+            "or np.concatenate instead."
+        )

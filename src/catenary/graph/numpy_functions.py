@@ -1,0 +1,303 @@
+"""The NumPy that can be traced: each function, written in primitives."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from catenary.errors import SizeError, TraceError
+from catenary.graph import ops
+from catenary.graph.builder import SUPPORTED, Value, find_builder
+from catenary.graph.ops import entrywise, lift_all, select
+from catenary.graph.primitives import COMPARISONS, ELEMENTARY
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    base, exponent = lift_all([base, exponent])
+    n = exponent.node.number
+    if n == 0.5:
+        return np.sqrt(base)
+    if n is None or not n.is_integer() or abs(n) > 8:
+        return entrywise("power", base, exponent)
+    if n <= 0:
+        return 1 / _power(base, -n) if n else ops.full(base.builder, base.shape, 1)
+    if n == 1:
+        return base.copy()
+    root = _power(base, n // 2)
+    return root * root * base if n % 2 else root * root
+
+
+def _extremum(op: str) -> Callable[[Any, Any], Value]:
+    def apply(a: Any, b: Any) -> Value:
+        # A constant goes second, where it wins ties: a relu has slope 0 at 0 however it is written.
+        return entrywise(op, a, b) if isinstance(a, Value) else entrywise(op, b, a)
+
+    return apply
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for bound, limit in (
+        (a_min, np.maximum),
+        (min, np.maximum),
+        (a_max, np.minimum),
+        (max, np.minimum),
+    ):
+        a = a if bound is None else limit(a, bound)
+    return a
+
+
+def _sinc(x: Any) -> Value:
+    angle = np.pi * x
+    # Near 0 the quotient's slope cancels badly, so use the series there.
+    series = np.polyval([(-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1)], angle**2)
+    return select(abs(angle) < 0.5, series, np.sin(angle) / angle)
+
+
+def _logaddexp(a: Any, b: Any) -> Value:
+    first = a > b
+    high, low = select(first, a, b), select(first, b, a)
+    return select(np.isinf(high), high, high + entrywise("softplus", low - high))
+
+
+def _polyval(p: Any, x: Any) -> Any:
+    return functools.reduce(lambda value, coefficient: value * x + coefficient, p, 0 * x)
+
+
+def _reduction(combine: Callable[[Value, tuple[int, ...]], Any]) -> Callable[..., Value]:
+    def apply(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
+        (a,) = lift_all([a])
+        axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+        kept = [n for k, n in enumerate(a.shape) if k not in axes]
+        result: Value = combine(a, axes)
+        return result if keepdims else ops.reshape(result, kept)
+
+    return apply
+
+
+def _mean(a: Value, axes: tuple[int, ...]) -> Any:
+    return ops.reduce("sum", a, axes) / math.prod(a.shape[axis] for axis in axes)
+
+
+def _variance(a: Value, axes: tuple[int, ...]) -> Any:
+    return _mean((a - _mean(a, axes)) ** 2, axes)
+
+
+def _product(a: Value, axes: tuple[int, ...]) -> Value:
+    for axis in axes:
+        a = functools.reduce(
+            operator.mul, [ops.cut(a, k, k + 1, axis) for k in range(a.shape[axis])]
+        )
+    return a
+
+
+def _cumsum(a: Value, axis: int | None = None) -> Value:
+    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    sums = [ops.cut(a, 0, 1, axis)]
+    for k in range(1, a.shape[axis]):
+        sums.append(sums[-1] + ops.cut(a, k, k + 1, axis))
+    return ops.concatenate(sums, axis)
+
+
+def _diff(a: Value, n: int = 1, axis: int = -1) -> Value:
+    axis = normalize_axis_index(axis, a.ndim)
+    for _ in range(n):
+        a = ops.cut(a, 1, a.shape[axis], axis) - ops.cut(a, 0, a.shape[axis] - 1, axis)
+    return a
+
+
+def _norm(x: Value, ord: None = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord is not None:
+        raise TraceError("`linalg.norm` cannot be traced with `ord`. Use np.abs, np.sum or np.max.")
+    return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+
+
+def _matmul(a: Any, b: Any) -> Value:
+    a, b = lift_all([a, b])
+    if not a.ndim or not b.ndim:
+        raise SizeError("`@` needs vectors or matrices, but got a scalar. Multiply with `*`.")
+    rows, columns = [1] * (a.ndim > 1), [2] * (b.ndim > 1)
+    stack = list(range(3, max(a.ndim, b.ndim) + 1))
+    left = stack[len(stack) - len(a.shape[:-2]) :] + rows + [0]
+    right = stack[len(stack) - len(b.shape[:-2]) :] + [0] + columns
+    return ops.contract(a, b, left, right, stack + rows + columns)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    a, b = lift_all([a, b])
+    if max(a.ndim, b.ndim) > 2:
+        raise TraceError("`dot` is traced for vectors and matrices only. Use `@`.")
+    return _matmul(a, b) if a.ndim and b.ndim else a * b
+
+
+def _outer(a: Any, b: Any) -> Any:
+    a, b = lift_all([a, b])
+    return a.reshape(-1, 1) * b.ravel()
+
+
+def _same_entries(function: Callable[..., Any]) -> Callable[..., Value]:
+    """For NumPy's functions that change the shape and keep the order: ask NumPy for the shape."""
+
+    def apply(a: Value, *args: Any, **options: Any) -> Value:
+        if {options.get("order"), *[x for x in args if isinstance(x, str)]} - {None, "C"}:
+            raise TraceError("Only C order can be traced. Transpose first, and leave out `order`.")
+        return ops.reshape(a, function(np.broadcast_to(0, a.shape), *args, **options).shape)
+
+    return apply
+
+
+def _moved_entries(function: Callable[..., Any]) -> Callable[..., Value]:
+    """For NumPy's functions that only pick entries: apply them to the entries' positions."""
+
+    def apply(a: Any, *args: Any, **options: Any) -> Value:
+        if find_builder([*args, *options.values()]):
+            raise TraceError(
+                "An index cannot depend on a traced value. Write np.where(mask, x, 0) for "
+                "x[mask], and use ct.embedding to look up rows."
+            )
+        return ops.take(a.ravel(), function(np.arange(a.size).reshape(a.shape), *args, **options))
+
+    return apply
+
+
+def _index(a: Value, key: Any) -> Value:
+    parts = key if isinstance(key, tuple) else (key,)
+    if not a.shape and any(part is not None and part is not ... for part in parts):
+        len(a)  # says what to do about a scalar
+    if not all(map(_is_plain_index, parts)):
+        return _moved_entries(operator.getitem)(a, key)
+    shape = np.broadcast_to(0, a.shape)[key].shape  # NumPy also checks the bounds
+    parts = tuple(part for part in parts if part is not None)
+    gap = parts.index(...) if ... in parts else len(parts)
+    for k, part in enumerate(parts):
+        axis = k if k < gap else k - len(parts) + a.ndim
+        if isinstance(part, slice):
+            start, stop, _ = part.indices(a.shape[axis])
+            a = ops.cut(a, start, max(start, stop), axis)
+        elif part is not ...:
+            start = int(part) % a.shape[axis]
+            a = ops.cut(a, start, start + 1, axis)
+    return ops.reshape(a, shape)
+
+
+def _is_plain_index(part: Any) -> bool:
+    if isinstance(part, slice):
+        return part.step is None
+    return part is None or part is ... or type(part) is int or isinstance(part, np.integer)
+
+
+def _transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
+    return ops.transpose(
+        a, range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    )
+
+
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Value:
+    parts = lift_all(list(arrays))
+    if axis is None:
+        return ops.concatenate([part.ravel() for part in parts])
+    if not all(part.ndim for part in parts):
+        raise SizeError("Scalars cannot be concatenated. Use np.stack or np.hstack.")
+    return ops.concatenate(parts, normalize_axis_index(axis, parts[0].ndim))
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
+    return _concatenate([SUPPORTED["expand_dims"](x, axis) for x in lift_all(list(arrays))], axis)
+
+
+def _hstack(tup: Sequence[Any]) -> Value:
+    parts = [ops.with_rank(part, 1) for part in lift_all(list(tup))]
+    return _concatenate(parts, min(1, parts[0].ndim - 1))
+
+
+def _where(condition: Any, *branches: Any) -> Value:
+    if len(branches) != 2:
+        raise TraceError("Only np.where(condition, a, b) can be traced. Give both branches.")
+    return select(condition, *branches)
+
+
+def _filled(number: float) -> Callable[..., Value]:
+    return lambda a, dtype=None: ops.full(a.builder, a.shape, number)
+
+
+_SAME_NAME = (
+    *("add", "subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2"),
+    *COMPARISONS,
+    *(op for op in ELEMENTARY if op not in ("logistic", "softplus")),
+)
+
+SUPPORTED.update(
+    {
+        **{name: functools.partial(entrywise, name) for name in _SAME_NAME},
+        **dict.fromkeys(("absolute", "fabs"), functools.partial(entrywise, "abs")),
+        **dict.fromkeys(("power", "float_power"), _power),
+        **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: select(a, b != 0, 0)),
+        **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: select(a, 1, b != 0)),
+        **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: (a != 0) != (b != 0)),
+        **dict.fromkeys(("logical_not", "invert"), lambda a: a == 0),
+        **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
+        **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
+        **dict.fromkeys(("positive", "copy"), Value.copy),
+        "greater": lambda a, b: entrywise("less", b, a),
+        "greater_equal": lambda a, b: entrywise("less_equal", b, a),
+        "maximum": _extremum("maximum"),
+        "minimum": _extremum("minimum"),
+        "square": lambda a: a * a,
+        "reciprocal": lambda a: 1 / a,
+        "ceil": lambda a: -np.floor(-a),
+        "floor_divide": lambda a, b: np.floor(a / b),
+        "remainder": lambda a, b: a - b * np.floor(a / b),
+        "hypot": lambda a, b: np.sqrt(a * a + b * b),
+        "heaviside": lambda a, b: select(a == 0, b, (np.sign(a) + 1) / 2),
+        "isnan": lambda a: a != a,
+        "isinf": lambda a: abs(a) == np.inf,
+        "isfinite": lambda a: abs(a) < np.inf,
+        "logaddexp": _logaddexp,
+        "expit": lambda a: entrywise("logistic", a),
+        "log_expit": lambda a: -entrywise("softplus", -a),
+        "logit": lambda a: np.log(a) - np.log1p(-a),
+        "ndtr": lambda a: entrywise("erfc", a * -math.sqrt(0.5)) / 2,
+        "xlogy": lambda a, b: ops.chain(a, np.log(b)),
+        "sinc": _sinc,
+        "polyval": _polyval,
+        "where": _where,
+        "clip": _clip,
+        "sum": _reduction(functools.partial(ops.reduce, "sum")),
+        **dict.fromkeys(("max", "amax"), _reduction(functools.partial(ops.reduce, "max"))),
+        **dict.fromkeys(("min", "amin"), _reduction(lambda a, axes: -ops.reduce("max", -a, axes))),
+        "any": _reduction(lambda a, axes: ops.reduce("max", a != 0, axes)),
+        "all": _reduction(lambda a, axes: ops.reduce("max", a == 0, axes) == 0),
+        "mean": _reduction(_mean),
+        "var": _reduction(_variance),
+        "std": _reduction(lambda a, axes: np.sqrt(_variance(a, axes))),
+        "prod": _reduction(_product),
+        "cumsum": _cumsum,
+        "diff": _diff,
+        "linalg.norm": _norm,
+        "matmul": _matmul,
+        "dot": _dot,
+        "outer": _outer,
+        "indexing": _index,
+        **{
+            f.__name__: _same_entries(f) for f in (np.reshape, np.ravel, np.squeeze, np.expand_dims)
+        },
+        "atleast_1d": lambda a: ops.with_rank(a, 1),
+        **{f.__name__: _moved_entries(f) for f in (np.flip, np.roll, np.tile, np.repeat, np.take)},
+        "transpose": _transpose,
+        "broadcast_to": lambda array, shape: ops.broadcast(array, np.broadcast_shapes(shape)),
+        "concatenate": _concatenate,
+        "stack": _stack,
+        "hstack": _hstack,
+        "vstack": lambda tup: _concatenate([ops.with_rank(x, 2) for x in lift_all(list(tup))]),
+        "zeros_like": _filled(0),
+        "ones_like": _filled(1),
+        "shape": lambda a: a.shape,
+        "ndim": lambda a: a.ndim,
+        "size": lambda a: a.size,
+    }
+)
