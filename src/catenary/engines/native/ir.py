@@ -287,13 +287,16 @@ class Function:
 
     def call(self, result: Type, name: str, *arguments: Value) -> Value:
         """Call a function of this module, an intrinsic, or a function of the C library."""
+        return self.emit(result, self._call_text(result, name, arguments))
+
+    def _call_text(self, result: Type, name: str, arguments: Sequence[Value]) -> str:
         self.module.declare(name, result, [argument.type for argument in arguments])
-        return self.emit(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """Call an intrinsic that is overloaded on one type, such as `sqrt` or `copysign`."""
         kind = arguments[0].type
-        return self.call(kind, f"llvm.{name}.{kind.suffix}", *arguments)
+        return self.pure(kind, self._call_text(kind, f"llvm.{name}.{kind.suffix}", arguments))
 
     def _phi(self, *sources: tuple[Value, str]) -> str:
         edges = ", ".join(f"[{value.name}, %{block}]" for value, block in sources)
@@ -392,7 +395,7 @@ class Module:
         return f"@{name}"
 
     def __str__(self) -> str:
-        attributes = 'attributes #0 = { nounwind noinline "prefer-vector-width"="512" }'
+        attributes = 'attributes #0 = { nounwind noinline "prefer-vector-width"="512" "probe-stack"="inline-asm" }'
         return "\n".join([*self._declarations.values(), *self._definitions.values(), attributes])
 
 

@@ -1,0 +1,60 @@
+"""How many cores this process may use, and how many threads a job repays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+
+from catenary.engines.work import Work
+
+MAX_THREADS = 256
+_WAKE_SECONDS = 60e-6  # to start a sleeping thread on a call
+_MEET_SECONDS = 0.5e-6  # for threads to meet twice in a step
+_SHARE_SECONDS = 0.35e-9  # to move one parameter and its gradient between cores
+_UPDATE_SECONDS = 0.2e-9  # to update one parameter
+
+
+@functools.cache
+def _quota() -> float:
+    """The cores' worth of time that this process's control groups allow."""
+    root = Path("/sys/fs/cgroup")
+    groups = [root]
+    with contextlib.suppress(OSError):
+        own = root / Path("/proc/self/cgroup").read_text().rsplit(":", 1)[-1].strip("/\n")
+        groups += [group for group in (own, *own.parents) if root in group.parents]
+    files = [[group / "cpu.max"] for group in groups]
+    files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
+    quotas = [math.inf]
+    for paths in files:
+        with contextlib.suppress(OSError, ValueError):  # "max" and -1 mean no limit
+            allowed, period = map(int, " ".join(path.read_text() for path in paths).split())
+            quotas.append(allowed / period if allowed > 0 else math.inf)
+    return min(quotas)
+
+
+def permitted_cores() -> int:
+    """The least of the affinity mask, the container's quota and `OMP_NUM_THREADS`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    limit = int(asked) if asked.isdecimal() and int(asked) else math.inf
+    return max(1, int(min(cores or 1, _quota(), limit, MAX_THREADS)))
+
+
+def threads_for_rows(work: Work, rows: int, limit: int | None) -> int:
+    """For one pass over `rows`. Waking t threads takes t turns, so the best t is a square root."""
+    useful = int(math.sqrt(rows * work.native_seconds / (_WAKE_SECONDS + work.sums * 1e-9)))
+    return min(useful, limit or permitted_cores()) if useful > 1 else 1
+
+
+def threads_for_steps(work: Work, batch: int, limit: int | None) -> int:
+    """For training steps of `batch` rows, between which the threads stay awake."""
+
+    def seconds(threads: int) -> float:
+        alone = batch * work.native_seconds + work.sums * _UPDATE_SECONDS
+        sharing = _MEET_SECONDS * math.log2(threads) + work.sums * _SHARE_SECONDS * (threads > 1)
+        return alone / threads * (1 + 0.1 * math.log2(threads)) + sharing
+
+    return min(range(1, (limit or permitted_cores()) + 1), key=seconds)

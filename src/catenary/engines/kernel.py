@@ -1,0 +1,167 @@
+"""What both engines offer: a graph made ready to run over rows, and to take training steps."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from catenary.engines.evaluator import Context, evaluate
+from catenary.engines.work import work_of
+from catenary.errors import SizeError
+from catenary.graph.primitives import Array, Graph
+
+# An array of any layout and real type, perhaps memory-mapped, or a sparse matrix in CSR form.
+Rows: TypeAlias = Any
+
+BLOCK_BYTES = 2**24
+
+
+def is_ready(rows: Rows, dtype: np.dtype[Any]) -> bool:
+    """Whether native code can read `rows` where they lie."""
+    if not isinstance(rows, np.ndarray):
+        return False
+    return bool(rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
+
+
+def read_rows(rows: Rows, which: slice | Array, dtype: np.dtype[Any]) -> Array:
+    """Some rows, as a contiguous array of `dtype`."""
+    block = rows[which]
+    if is_ready(block, dtype):
+        return np.asarray(block)
+    return np.array(block.toarray() if hasattr(block, "toarray") else block, dtype, order="C")
+
+
+class Noise(NamedTuple):
+    """What random numbers are keyed by."""
+
+    seed: int = 0
+    step: int = 0
+    first_row: int = 0
+
+
+class Steps(NamedTuple):
+    """Consecutive training steps.
+
+    Step `k` takes `counts[k]` rows from `starts[k]` on in `order`, or in the data itself if that
+    is None. `table[k]` holds the update's shared arguments.
+    """
+
+    order: Array | None
+    starts: Array
+    counts: Array
+    table: Array
+    noise: Noise
+
+
+class Kernel(ABC):
+    """A graph in one precision.
+
+    A shared output must be a sum over the examples, or linear in such sums: blocks of rows are run
+    apart, and their shared outputs are added.
+
+    For training, the graph's first input is the parameters, and its outputs are the gradient and
+    the cost. `update` is then a graph of scalars in which each parameter is an "example". It takes
+    the gradient, the state (parameters first), further per-parameter values and a row of the
+    steps' table, and gives the new state.
+    """
+
+    def __init__(self, graph: Graph, dtype: np.dtype[Any], update: Graph | None) -> None:
+        self.graph, self.dtype, self.update = graph, dtype, update
+        self.work = work_of(graph)
+
+    def __call__(
+        self, arguments: Sequence[Rows], order: Array | None = None, noise: Noise | None = None
+    ) -> list[Array]:
+        """The outputs for all rows, or for the rows listed in `order`."""
+        arguments, rows = self._checked(arguments, order)
+        rows = rows if order is None else len(order)
+        seed, step, _ = noise or Noise()
+        outputs = [
+            np.empty((rows, *node.shape), self.dtype) if node.varying else np.zeros(node.shape)
+            for node in self.graph.results
+        ]
+        size = self._block_rows(arguments, order)
+        for start in range(0, rows, size):
+            block = slice(start, min(start + size, rows))
+            inputs = self._read(arguments, block if order is None else order[block])
+            places = [
+                out[block] if node.varying else out
+                for node, out in zip(self.graph.results, outputs, strict=True)
+            ]
+            self._run(inputs, places, block.stop - start, Noise(seed, step, start))
+        with np.errstate(over="ignore"):
+            return [out.astype(self.dtype, copy=False) for out in outputs]
+
+    def train(
+        self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
+    ) -> Array:
+        """Take the steps, changing `state` in place, and return each one's summed cost.
+
+        `arguments` are the graph's, without the parameters.
+        """
+        assert self.update is not None
+        costs = np.empty(len(steps.starts))
+        context = Context(np, self.dtype, len(state[0]))
+        for k, (start, count) in enumerate(zip(steps.starts, steps.counts, strict=True)):
+            batch = slice(start, start + count)
+            noise = Noise(steps.noise.seed, steps.noise.step + k)
+            if steps.order is not None:
+                gradient, costs[k] = self([state[0], *arguments], steps.order[batch], noise)
+            else:
+                inputs = zip(self.graph.inputs, [state[0], *arguments], strict=True)
+                whole = [not node.varying or x.shape[0] == count for node, x in inputs]
+                rows = None if all(whole) else np.arange(start, start + count)
+                gradient, costs[k] = self([state[0], *arguments], rows, noise)
+            row = steps.table[k].astype(self.dtype)
+            updated = evaluate(self.update, [gradient, *state, *fixed, *row], context)
+            for old, new in zip(state, [x.copy() for x in updated], strict=True):
+                old[:] = new
+        return costs
+
+    def _checked(self, arguments: Sequence[Rows], order: Array | None) -> tuple[list[Rows], int]:
+        """The arguments with the shared ones made ready, and how many rows they have."""
+        checked, counts = [], set()
+        for node, x in zip(self.graph.inputs, arguments, strict=True):
+            if node.varying:
+                counts.add(x.shape[0])
+            elif not is_ready(x, self.dtype):
+                x = np.array(x, self.dtype, order="C")
+            if x.shape[node.varying :] != node.shape:
+                raise SizeError(f"A kernel expected shape {node.shape}, but got {x.shape}.")
+            checked.append(x)
+        if len(counts) != 1:
+            raise SizeError(f"A kernel's arguments must have one row count, not {sorted(counts)}.")
+        rows = counts.pop()
+        if order is not None and len(order) and not 0 <= order.min() <= order.max() < rows:
+            raise IndexError(f"A kernel was asked for a row outside its {rows}.")
+        return checked, rows
+
+    def _read(self, arguments: Sequence[Rows], which: slice | Array) -> list[Array]:
+        return [
+            read_rows(x, which, self.dtype) if node.varying else x
+            for node, x in zip(self.graph.inputs, arguments, strict=True)
+        ]
+
+    @abstractmethod
+    def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
+        """How many rows to run at once."""
+
+    @abstractmethod
+    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
+        """Fill the per-example outputs, and add to the shared ones."""
+
+
+class NumpyKernel(Kernel):
+    """The plain twin of the native engine."""
+
+    def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
+        return max(1, BLOCK_BYTES // (8 * self.work.entries + 8))
+
+    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
+        results = evaluate(self.graph, inputs, Context(np, self.dtype, rows, None, *noise))
+        with np.errstate(all="ignore"):
+            for node, out, result in zip(self.graph.results, outputs, results, strict=True):
+                out[...] = result if node.varying else out + result

@@ -1,0 +1,80 @@
+"""From a graph to loaded machine code: picks the tile and its layout, and asks the caches."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+from catenary.engines.native import cache
+from catenary.engines.native.driver import Driver
+from catenary.engines.native.memory import Layout, round_up
+from catenary.engines.native.schedule import Schedule, schedule
+from catenary.engines.native.target import Library, Target, assemble
+from catenary.engines.native.vectorize import Machine, plan
+from catenary.engines.work import Work
+from catenary.graph.primitives import Graph
+
+_NEAR_BYTES = 2**16  # of values per tile, to stay about within the first cache
+_MOST_BYTES = 2**24
+_FEWEST_SHARED_ROWS = 16  # fewer do not repay a thread's own copy of the sums
+
+
+class Compiled(NamedTuple):
+    """A kernel's entry point. Each part needs `scratch` floats, with the outputs at `places`."""
+
+    run: Callable[[int, int], None]
+    library: Library
+    tile: int
+    scratch: int
+    places: list[int]
+
+
+def machine_of(target: Target, itemsize: int) -> Machine:
+    return Machine(target.vector_bytes // itemsize, target.registers, itemsize)
+
+
+def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
+    """The examples per tile, such that each thread's share of `rows` is a few full tiles."""
+    row_bytes = itemsize * (work.entries + 1)
+    # Small values should stay in the cache, but large weights should be read as seldom as can be.
+    wanted = (
+        256 if work.products * itemsize > 2**18 else min(max(_NEAR_BYTES // row_bytes, 64), 256)
+    )
+    most = 1 << max(1, min(wanted, _MOST_BYTES // row_bytes)).bit_length() - 1
+    share = max(-(-rows // threads), min(rows, _FEWEST_SHARED_ROWS), 1)
+    if share > 8 * most:
+        return most
+    even = -(-share // -(-share // most))
+    return round_up(even, 16 if even > 64 else 8 if even > 16 else 4 if even > 4 else 1)
+
+
+def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:
+    def cycles(candidate: Schedule) -> float:
+        return sum(plan(nest, machine).cycles for nest in candidate.each_tile)
+
+    orders = (True, False) if tile > 1 else (False,)
+    return min(
+        (schedule(graph, Layout(tile, machine.lanes, order)) for order in orders), key=cycles
+    )
+
+
+def build(graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Target) -> bytes:
+    """A line of JSON with the scratch size and the outputs' places, and then the object code."""
+    machine = machine_of(target, itemsize)
+    driver = Driver(graph, update, best_schedule(graph, machine, tile), machine, target)
+    memory = [driver.scratch, [view.buffer.place for view in driver.schedule.outputs]]
+    return json.dumps(memory).encode() + b"\n" + assemble(driver.text(), target)
+
+
+@functools.lru_cache(maxsize=128)
+def compiled(
+    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Target
+) -> Compiled:
+    recipe = (graph, update, itemsize, tile, target)
+    memory, code = cache.remembered(repr(recipe), lambda: build(*recipe)).split(b"\n", 1)
+    library = Library(code, "run")
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address)
+    return Compiled(run, library, tile, *json.loads(memory))

@@ -1,0 +1,143 @@
+"""The native engine's side of the `Kernel` interface: checks arrays and hands them to code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.cores import threads_for_rows, threads_for_steps
+from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, Rows, Steps, is_ready
+from catenary.engines.native.compiler import Compiled, compiled, tile_rows
+from catenary.engines.native.driver import Frame
+from catenary.engines.native.pool import run_together, scratch_memory
+from catenary.engines.native.target import current_target
+from catenary.engines.native.teamwork import WORDS_PER_PART
+from catenary.errors import SizeError
+from catenary.graph.primitives import Array, Graph
+
+_CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
+_STEP_SECONDS = 0.15  # a longer step is taken in several calls
+
+
+class NativeKernel(Kernel):
+    def __init__(
+        self,
+        graph: Graph,
+        dtype: np.dtype[Any],
+        update: Graph | None,
+        rows: int,
+        threads: int | None,
+        tile_for: int | None = None,
+    ) -> None:
+        super().__init__(graph, dtype, update)
+        self.threads = (threads_for_steps if update else threads_for_rows)(self.work, rows, threads)
+        sharing = (tile_for, 1) if tile_for else (rows, self.threads)
+        self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
+        self._target = current_target()
+        self._row_bytes = dtype.itemsize * sum(x.size for x in graph.inputs if x.varying) + 1
+
+    def _code(self, update: Graph | None) -> Compiled:
+        return compiled(self.graph, update, self.dtype.itemsize, self._tile, self._target)
+
+    def _rows_in(self, seconds: float) -> int:
+        return int(seconds * self.threads / self.work.native_seconds)
+
+    def _all_ready(self, arguments: Sequence[Rows]) -> bool:
+        return all(is_ready(x, self.dtype) for x in arguments)
+
+    def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
+        rows = min(self._rows_in(_CALL_SECONDS), 2**20)  # float32 sums drift over more rows
+        if order is not None or not self._all_ready(arguments):
+            rows = min(rows, BLOCK_BYTES // self._row_bytes)
+        round_of_tiles = self._tile * self.threads
+        return max(rows - rows % round_of_tiles, round_of_tiles)
+
+    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
+        code = self._code(None)
+        each = -(-rows // (self.threads * code.tile)) * code.tile
+        parts = -(-rows // each)
+        steps = Steps(None, np.zeros(1, np.int64), np.array([rows], np.int64), np.empty(0), noise)
+        with scratch_memory(parts * code.scratch * self.dtype.itemsize) as memory:
+            _launch(code, parts, steps, memory, None, [*inputs, *outputs])
+            scratch = memory.view(self.dtype).reshape(parts, -1)
+            for node, out, place in zip(self.graph.results, outputs, code.places, strict=True):
+                if not node.varying:
+                    with np.errstate(all="ignore"):
+                        out += scratch[:, place : place + node.size].sum(axis=0).reshape(node.shape)
+
+    def train(
+        self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
+    ) -> Array:
+        arguments, rows = self._checked([state[0], *arguments], steps.order)
+        self._check_steps(rows, [*state, *fixed], steps)
+        batch, ready = int(steps.counts.max()), self._all_ready(arguments)
+        in_memory = batch * self._row_bytes <= 4 * BLOCK_BYTES
+        if batch > max(self._rows_in(_STEP_SECONDS), self._tile * self.threads) or not (
+            ready or in_memory
+        ):
+            return super().train(arguments[1:], state, fixed, steps)
+        # Reading and updating every parameter takes about as long as sixteen more rows.
+        per_call = self._rows_in(_CALL_SECONDS) // (batch + 16)
+        per_call = max(
+            1, per_call if ready else min(per_call, BLOCK_BYTES // self._row_bytes // batch)
+        )
+        costs = np.empty(len(steps.starts), self.dtype)
+        code, table = self._code(self.update), np.ascontiguousarray(steps.table, self.dtype)
+        for first in range(0, len(costs), per_call):
+            these = slice(first, first + per_call)
+            noise = Noise(steps.noise.seed, steps.noise.step + first)
+            some = Steps(steps.order, steps.starts[these], steps.counts[these], table[these], noise)
+            inputs, some = (arguments, some) if ready else self._converted(arguments, some)
+            arrays = [*inputs, None, None, *state, *fixed]
+            with scratch_memory(self.threads * code.scratch * self.dtype.itemsize) as memory:
+                _launch(code, self.threads, some, memory, costs[these], arrays)
+        return costs.astype(np.float64)
+
+    def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
+        """Just the rows of these steps, in a form that native code reads."""
+        starts = np.cumsum(steps.counts) - steps.counts
+        rows = np.arange(steps.counts.sum()) + np.repeat(steps.starts - starts, steps.counts)
+        inputs = self._read(arguments, rows if steps.order is None else steps.order[rows])
+        return inputs, steps._replace(order=None, starts=starts)
+
+    def _check_steps(self, rows: int, per_parameter: list[Array], steps: Steps) -> None:
+        assert self.update is not None
+        arrays = sum(node.varying for node in self.update.inputs) - 1
+        listed = rows if steps.order is None else len(steps.order)
+        indices = [x for x in (steps.order, steps.starts, steps.counts) if x is not None]
+        if not (
+            len(per_parameter) == arrays
+            and self._all_ready(per_parameter)
+            and all(x.shape == self.graph.inputs[0].shape for x in per_parameter)
+            and all(x.flags.writeable for x in per_parameter[: len(self.update.outputs)])
+            and all(is_ready(x, np.dtype(np.int64)) and x.ndim == 1 for x in indices)
+            and steps.table.shape == (len(steps.starts), len(self.update.inputs) - arrays - 1)
+            and steps.starts.shape == steps.counts.shape
+            and (
+                (steps.starts >= 0) & (steps.counts > 0) & (steps.counts <= listed - steps.starts)
+            ).all()
+        ):
+            raise SizeError("The trainer's state or steps do not fit the kernel.")
+
+
+def _launch(
+    code: Compiled,
+    parts: int,
+    steps: Steps,
+    scratch: Array,
+    costs: Array | None,
+    arrays: Sequence[Array | None],
+) -> None:
+    counters = np.zeros(parts * WORDS_PER_PART, np.int64)
+    held = [counters, scratch, steps.starts, steps.counts, steps.order, steps.table, costs, *arrays]
+    addresses = [0 if x is None else x.ctypes.data for x in held]
+    numbers = [parts, len(steps.starts), *steps.noise]
+    assert len(numbers) + len(held) - len(arrays) == len(Frame._fields)
+    frame = np.array(numbers + addresses, np.int64)
+
+    def job(me: int, _held: object = held) -> None:
+        code.run(frame.ctypes.data, me)
+
+    run_together(job, parts)

@@ -1,0 +1,58 @@
+"""How much work a graph is. The choices of engine, threads and block size follow from it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, TOTALS, Graph
+
+# In multiply-adds, each on one entry.
+WEIGHTS = {
+    **dict.fromkeys(ENTRYWISE, 1),
+    **dict.fromkeys((*ELEMENTARY, "random"), 20),
+    **dict.fromkeys(("power", "arctan2"), 50),
+    **dict.fromkeys(("divide", "sqrt", "take"), 6),
+    **dict.fromkeys(("chain", "sign", "floor"), 3),
+    **dict.fromkeys(("constant", "broadcast", "reshape", "transpose", "slice"), 0),
+}
+
+
+class Work(NamedTuple):
+    """Counts for one example, except `sums`: the entries of the outputs summed over examples."""
+
+    products: int
+    other: int
+    entries: int
+    operations: int
+    sums: int
+
+    @property
+    def native_seconds(self) -> float:
+        """A rough time per example on one core. Fixed figures keep choices reproducible."""
+        return 2e-9 + self.products / 50e9 + self.other / 20e9
+
+    def numpy_seconds(self, rows: int) -> float:
+        return self.operations * 1.5e-6 + rows * (self.products / 20e9 + self.entries / 1e9)
+
+
+@functools.lru_cache(maxsize=256)
+def work_of(graph: Graph) -> Work:
+    products = other = entries = 0
+    for node in graph.nodes:
+        if not node.varying and node.op not in TOTALS:
+            continue
+        operands = [graph.nodes[position] for position in node.args]
+        weight = WEIGHTS.get(node.op, 2)
+        if node.op.endswith("contract"):
+            labels = node.attrs[0] + node.attrs[1]
+            lengths = dict(zip(labels, operands[0].shape + operands[1].shape, strict=True))
+            products += math.prod(lengths.values())
+        elif node.op in ("sum", "max", "total", "total_scatter"):
+            other += weight * operands[0].size
+        else:
+            other += weight * node.size
+        entries += node.size if node.varying and weight else 0
+    sums = sum(node.size for node in graph.results if not node.varying)
+    return Work(products, other, entries, len(graph.nodes), sums)
