@@ -1,0 +1,148 @@
+"""Turns what users pass into checked arrays, copying as little as possible."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.evaluator import Context, evaluate
+from catenary.engines.kernel import Rows, read_rows
+from catenary.errors import DataError, SizeError
+from catenary.graph.primitives import Array, Graph
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
+
+
+def is_float32(x: Any) -> bool:
+    return bool(x.dtype.kind == "f" and x.dtype.itemsize == 4)
+
+
+def is_sparse(x: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(x))
+
+
+def as_numbers(given: Any, name: str) -> Array:
+    """An array of a real type, with NaN for blanks. An array that is one already is not copied."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise SizeError(f"The rows of {name} differ in length. Give each the same.") from None
+    if array.dtype.kind == "O":
+        try:
+            array = np.where(is_blank(array), np.nan, array).astype(float)
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"{name} must hold numbers ({error}). For tables with text or dates, use "
+                "catenary.sklearn.TableRegressor or TableClassifier."
+            ) from None
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
+    if type(given) is not np.ndarray and hasattr(given, "filled"):
+        return np.where(np.ma.getmaskarray(given), np.nan, array)
+    return array
+
+
+def is_blank(values: Array) -> Array:
+    """Where an array of objects has None, NaN, or pandas' NA."""
+    test = np.frompyfunc(
+        lambda x: x is None or ((x == x) is not True and (x == x) is not np.True_), 1, 1
+    )
+    return np.asarray(test(values), bool)
+
+
+def as_rows(given: Any, width: int, name: str = "X") -> tuple[Rows, bool]:
+    """`given` as rows of `width` numbers, and whether it was one example."""
+    x = given.tocsr() if is_sparse(given) else as_numbers(given, name)
+    if x.ndim == 2 and x.shape[1] == width:
+        return x, False
+    if x.ndim == 1 and (width == 1 or (width and not x.shape[0])):
+        return x.reshape(x.shape[0], width), False
+    if x.shape == (width,) or (not x.ndim and width == 1):
+        return x.reshape(1, width), True
+    turned = " Its rows and columns look swapped." if x.ndim == 2 and x.shape[0] == width else ""
+    raise SizeError(
+        f"The model takes {width} input{'s' * (width != 1)}, so {name} must have shape "
+        f"(rows, {width}), but it has shape {x.shape}.{turned}"
+    )
+
+
+def as_params(given: Any, count: int) -> Array:
+    params = as_numbers(given, "params")
+    if params.shape != (count,):
+        raise SizeError(
+            f"The model has {count} parameters, but params has shape {params.shape}. "
+            "Get a flat vector from `init`, `pack` or a fit's `params`."
+        )
+    if not np.isfinite(params).all():
+        position = np.argmin(np.isfinite(params))
+        raise DataError(f"params[{position}] is {params[position]}. Parameters must be finite.")
+    return np.ascontiguousarray(params, FLOAT32 if is_float32(params) else FLOAT64)
+
+
+def blocks(x: Rows, dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
+    """Dense blocks of rows, each with the number of its first."""
+    size = max(1, _BLOCK_ENTRIES // max(1, x.shape[1]))
+    for start in range(0, x.shape[0], size):
+        with np.errstate(over="ignore"):
+            block = read_rows(x, slice(start, start + size), dtype)
+        yield start, block
+
+
+def first_where(mask: Array, first_row: int = 0) -> tuple[int, int]:
+    row, column = np.unravel_index(np.argmax(mask), mask.shape)
+    return first_row + int(row), int(column)
+
+
+def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X") -> None:
+    if x.dtype.kind != "f":
+        return
+    if is_sparse(x) and np.abs(x.data).max(initial=0) <= np.finfo(dtype).max:
+        return
+    for start, block in blocks(x, dtype):
+        if not np.isfinite(block).all():
+            row, column = first_where(~np.isfinite(block), start)
+            value = x[row, column]
+            remedy = (
+                f"That is too large for {dtype}."
+                if np.isfinite(value)
+                else "Fill it in or leave that row out."
+            )
+            raise DataError(f"{name} has {value} at row {row}, column {column}. {remedy}")
+
+
+def index_columns(graph: Graph) -> dict[int, int]:
+    """The columns of the graph's second input that pick rows of a table, and the table's length."""
+    width, limits = graph.inputs[1].size, dict[int, int]()
+    for node in graph.nodes:
+        if node.op != "take" or not graph.nodes[node.args[1]].varying:
+            continue
+        index = graph.pruned([node.args[1]])
+        if all(
+            x.op in ("slice", "reshape", "transpose", "concatenate", "broadcast")
+            for x in index.nodes[2:]
+        ):
+            tags = [np.broadcast_to(-1.0, graph.inputs[0].shape), np.arange(float(width))[None]]
+            count = graph.nodes[node.args[0]].shape[0]
+            for column in (
+                evaluate(index, tags, Context(np, FLOAT64, 1))[0].ravel().astype(int).tolist()
+            ):
+                limits[column] = min(limits.get(column, count), count)
+    limits.pop(-1, None)
+    return limits
+
+
+def check_indices(x: Rows, limits: dict[int, int], name: str = "X") -> None:
+    columns, counts = list(limits), np.array(list(limits.values()))
+    for start, block in blocks(x, FLOAT64) if limits else ():
+        picks = block[:, columns]
+        if (wrong := (picks < 0) | (picks >= counts) | (picks != np.floor(picks))).any():
+            row, k = first_where(wrong, start)
+            raise DataError(
+                f"{name} has {picks[row - start, k]:g} at row {row}, column {columns[k]}, which goes "
+                f"to an embedding of {counts[k]} rows. Use whole numbers from 0 to {counts[k] - 1}."
+            )

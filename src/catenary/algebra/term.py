@@ -1,0 +1,52 @@
+"""The base of models, costs and trainers: immutable data without Python callables."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from typing import Any, ClassVar, dataclass_transform
+
+
+@dataclass_transform(frozen_default=True)
+class Term:
+    """Each subclass is a frozen dataclass, so it compares, hashes, pickles and saves by its fields."""
+
+    kinds: ClassVar[dict[str, type[Term]]] = {}  # by class name, which is also the name in files
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, repr=False)(cls)
+        Term.kinds[cls.__name__] = cls
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+    def _with(self, **changes: Any) -> Any:
+        return type(self)(**{**self._fields(), **changes})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._fields()  # leaves out cached graphs and kernels
+
+    def __repr__(self) -> str:
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        given = [f"{name}={x!r}" for name, x in self._fields().items() if x != defaults[name]]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def real(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]"
+) -> float:
+    """`value` as a finite float between `low` and `high`. `ends` says which of those are allowed."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        above = number > low or (ends[0] == "[" and number == low)
+        if above and (number < high or (ends[1] == "]" and number == high)):
+            return number
+    within = f" in {ends[0]}{low:g}, {high:g}{ends[1]}".replace("inf]", "inf)")
+    raise ValueError(f"{name} must be a finite number{within * math.isfinite(low)}, not {value!r}.")
+
+
+def whole(name: str, value: Any, low: int = 1) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= low:
+        return int(value)
+    raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}.")

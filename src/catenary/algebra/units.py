@@ -1,0 +1,57 @@
+"""Standardized coordinates for training, and the way back to the model's own parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catenary.algebra.model import Model
+from catenary.graph.primitives import Array
+
+
+class Scaling(NamedTuple):
+    """For each column. An input is multiplied by `factor`, and an output is too."""
+
+    centre: Array
+    factor: Array
+
+
+@dataclass(frozen=True)
+class Units:
+    """In training, the model sees `(x - centre) * factor`, and its output `f` means `f * factor + centre`.
+
+    Both fold into the affine stages at the model's ends. The cost is divided by `cost`.
+    """
+
+    inputs: Scaling | None = None
+    outputs: Scaling | None = None
+    cost: float = 1.0
+
+    def folded(self, model: Model, params: Array) -> Array:
+        """The model's own parameters that do what `params` do in these coordinates, in float64."""
+        flat = params.astype(np.float64)
+        if self.inputs is not None:
+            for stage, offset in model._affines("first"):
+                weight, bias = affine_arrays(stage, flat[offset:])
+                weight *= self.inputs.factor
+                bias -= (weight @ self.inputs.centre)[: len(bias)]
+        if self.outputs is not None:
+            for stage, offset in model._affines("last"):
+                weight, bias = affine_arrays(stage, flat[offset:])
+                weight *= self.outputs.factor[:, None]
+                bias[:] = bias * self.outputs.factor[: len(bias)] + self.outputs.centre[: len(bias)]
+        return flat
+
+    def weight_factors(self, model: Model) -> Array:
+        """For each penalized position, the model's own parameter divided by the one in training."""
+        return self.folded(model, model._penalized_mask) * model._penalized_mask
+
+
+def affine_arrays(stage: Any, flat: Array) -> tuple[Array, Array]:
+    """Views of an affine stage's weight and bias. Without a bias, the second is empty."""
+    inputs, outputs = stage.input_size.dim, stage.output_size.dim
+    return flat[: inputs * outputs].reshape(inputs, outputs).T, flat[
+        inputs * outputs : stage.param_size.dim
+    ]

@@ -1,0 +1,123 @@
+"""Runs a graph on dual numbers. It shares no derivative rule with the graph's own derivatives."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
+from catenary.tensors.dual import Dual
+
+
+class Duals(NamedTuple):
+    """An array of dual numbers. `slopes` has one more axis, for the directions."""
+
+    values: Array
+    slopes: Array
+
+
+def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
+    """The first output, for one example."""
+    directions, done = arguments[0].slopes.shape[-1], list(arguments)
+    with np.errstate(all="ignore"):
+        for node in graph.nodes[len(done) :]:
+            operands = [done[position] for position in node.args]
+            if node.op == "constant":
+                done.append(constant(node.array, directions))
+            elif node.op in ENTRYWISE:
+                done.append(_entrywise(node, operands, directions))
+            else:
+                done.append(RULES[node.op](node, *operands))
+    return done[graph.outputs[0]]
+
+
+def constant(values: Array, directions: int) -> Duals:
+    return Duals(values, np.broadcast_to(0.0, (*values.shape, directions)))
+
+
+def _truth(name: str) -> Callable[[Dual, Dual], Dual]:
+    return lambda a, b: Dual(float(getattr(np, name)(a.value, b.value)), 0)
+
+
+_ON_DUALS: dict[str, Callable[..., Dual]] = {
+    **{name: _truth(name) for name in COMPARISONS},
+    "negative": operator.neg,
+    "abs": operator.abs,
+    "hold": lambda x: x,
+    "spread": lambda x: x,
+    "custom": lambda x, value, slope: value,
+    "select": lambda condition, a, b: a if condition.value != 0 else b,
+    "chain": lambda a, b: _zero_safe_product(a, b),
+}
+
+
+def _zero_safe_product(a: Dual, b: Dual) -> Dual:
+    product = a * b
+    return Dual(0.0, product.gradient) if a.value == 0 or b.value == 0 else product
+
+
+def _entrywise(node: Node, operands: Sequence[Duals], directions: int) -> Duals:
+    rule = _ON_DUALS.get(node.op) or getattr(Dual, node.op)
+    spread = [_broadcast(node, x) for x in operands]
+    result = Duals(np.empty(node.shape), np.empty((*node.shape, directions)))
+    for index in np.ndindex(node.shape):
+        dual = rule(*[Dual(x.values[index], x.slopes[index]) for x in spread])
+        result.values[index], result.slopes[index] = dual.value, dual.gradient
+    return result
+
+
+def _linear(move: Callable[..., Any]) -> Callable[..., Duals]:
+    """A linear map acts on slopes as on values. `move` is also told the shape of the directions."""
+
+    def rule(node: Node, *operands: Duals) -> Duals:
+        values, slopes = zip(*operands, strict=True)
+        return Duals(np.asarray(move(node, (), *values)), move(node, slopes[0].shape[-1:], *slopes))
+
+    return rule
+
+
+_broadcast = _linear(lambda node, extra, x: np.broadcast_to(x, node.shape + extra))
+
+
+def _max(node: Node, x: Duals) -> Duals:
+    (axes,) = node.attrs
+    best = x.values.max(axes, keepdims=True)
+    winners = (x.values == best)[..., None]
+    return Duals(best, x.slopes.mean(axes, keepdims=True, where=winners))
+
+
+def _contract(node: Node, a: Duals, b: Duals) -> Duals:
+    left, right, out = map(list, node.attrs)
+    k = max(left + right, default=0) + 1
+    slopes = np.einsum(a.slopes, [*left, k], b.values, right, [*out, k])
+    slopes = slopes + np.einsum(a.values, left, b.slopes, [*right, k], [*out, k])
+    return Duals(np.asarray(np.einsum(a.values, left, b.values, right, out)), slopes)
+
+
+def _take(node: Node, table: Duals, index: Duals) -> Duals:
+    rows = index.values.astype(int)
+    return Duals(np.asarray(table.values[rows]), table.slopes[rows])
+
+
+def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
+    result = Duals(np.zeros(node.shape), np.zeros((*node.shape, values.slopes.shape[-1])))
+    for table, rows in zip(result, values, strict=True):
+        np.add.at(table, index.values.astype(int), rows)
+    return result
+
+
+RULES: dict[str, Callable[..., Duals]] = {
+    "broadcast": _broadcast,
+    "reshape": _linear(lambda node, extra, x: x.reshape(node.shape + extra)),
+    "transpose": _linear(lambda node, extra, x: x.transpose(*node.attrs[0], *[-1] * len(extra))),
+    "slice": _linear(lambda node, extra, x: x.take(range(*node.attrs[1:]), node.attrs[0])),
+    "concatenate": _linear(lambda node, extra, *parts: np.concatenate(parts, *node.attrs)),
+    "sum": _linear(lambda node, extra, x: x.sum(*node.attrs, keepdims=True)),
+    "max": _max,
+    "contract": _contract,
+    "take": _take,
+    "scatter": _scatter,
+}

@@ -1,0 +1,118 @@
+"""From the arguments of `fit` to checked examples for training and validation."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catenary.algebra.costs import Cost
+from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
+from catenary.algebra.inputs import first_where
+from catenary.algebra.model import Model
+from catenary.algebra.term import real
+from catenary.engines.kernel import read_rows
+from catenary.errors import DataError
+from catenary.graph.primitives import Array
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """A data frame's names, if they are distinct text."""
+    names = tuple(getattr(X, "columns", ()))
+    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if names and usable else None
+
+
+def in_order(X: Any, columns: Sequence[str] | None) -> Any:
+    """A data frame's columns, or a row of one, matched by name to those of training."""
+    labelled_row = (
+        getattr(X, "ndim", 2) == 1 and hasattr(X, "keys") and columns and len(columns) > 1
+    )
+    names = tuple(X.keys()) if labelled_row else column_names(X)
+    if columns is None or names is None or names == tuple(columns) or not isinstance(names[0], str):
+        return X
+    if absent := [name for name in columns if name not in names]:
+        raise DataError(
+            f"X lacks the columns {absent}, which the model was fitted on. Add or rename them."
+        )
+    return X[list(columns)]
+
+
+def examples_of(
+    model: Model,
+    cost: Cost,
+    dtype: np.dtype[Any],
+    classes: Array | None,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    sigma: Any = None,
+) -> Examples:
+    if weights is not None and sigma is not None:
+        raise ValueError(
+            "Give either weights, which are relative, or sigma, which is known; not both."
+        )
+    rows = checked_inputs(model, X, dtype)
+    Y = checked_targets(cost, model.output_size.dim, y, rows.shape[0], dtype, classes)
+    if np.isnan(Y).all():
+        raise DataError("Every target in y is missing. Give at least one.")
+    if sigma is None:
+        return Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
+    sigma = checked_weights(np.full(len(Y), sigma) if np.ndim(sigma) == 0 else sigma, Y, "sigma")
+    if not sigma.all():
+        row, column = first_where(sigma == 0)
+        raise DataError(f"sigma is 0 at row {row}, column {column}. Give positive deviations.")
+    return Examples(rows, Y, sigma**-2.0)
+
+
+def held_out(
+    examples: Examples, share: float, by_class: bool, seed: int
+) -> tuple[Examples, Examples]:
+    """Split at random. With `by_class`, each class is split alike and keeps a row for training."""
+    share, Y = real("validation", share, 0, 1, "()"), examples.Y
+    labels = np.zeros(len(Y))
+    if by_class:
+        labels = np.nan_to_num(Y[:, 0].round(), nan=-1) if Y.shape[1] == 1 else Y.argmax(axis=1)
+    order = np.random.default_rng([seed, 2]).permutation(len(Y))
+    order = order[np.argsort(labels[order], kind="stable")]
+    sizes = np.unique(labels, return_counts=True)[1]
+    ends = np.cumsum(sizes)
+    # Rounding the running total, not each class, keeps the whole share right.
+    taken = np.minimum(np.diff(np.round(ends * share), prepend=0), sizes - 1)
+    chosen = np.arange(len(Y)) - np.repeat(ends - sizes, sizes) < np.repeat(taken, sizes)
+    parts = examples.subset(np.sort(order[~chosen])), examples.subset(np.sort(order[chosen]))
+    if not all(len(x) and (x.weights is None or x.counted(x.weights).any()) for x in parts):
+        raise DataError(
+            f"The split is too small: holding out {share:g} of {len(Y)} rows leaves none that count "
+            "on one side. Change the share, give a pair (X, y), or leave out validation."
+        )
+    return parts
+
+
+def with_validation(
+    examples: Examples, validation: Any, read: Any, by_class: bool, seed: int
+) -> tuple[Examples, Examples | None]:
+    """The examples to train on and to validate on. `read(X, y, weights)` checks a given pair."""
+    if validation is None:
+        return examples, None
+    if isinstance(validation, numbers.Real):
+        return held_out(examples, float(validation), by_class, seed)
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise TypeError("validation is a share of the rows, a pair (X, y), or (X, y, weights).")
+    try:
+        return examples, read(*validation)
+    except ValueError as error:
+        raise type(error)(f"In validation: {error}") from None
+
+
+def converted(examples: Examples, dtype: np.dtype[Any]) -> Examples:
+    return replace(examples, Y=examples.Y.astype(dtype, copy=False))
+
+
+def glimpse(examples: Examples) -> Examples:
+    """A copy of up to 1,000 evenly spaced rows, or fewer if they are wide."""
+    picks = examples.evenly(max(1, min(1000, 2**16 // max(examples.X.shape[1], 1))))
+    return Examples(read_rows(examples.X, picks, examples.Y.dtype), examples.Y[picks])

@@ -1,0 +1,298 @@
+"""`fit`: settles the defaults, checks the data, and runs a trainer."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from catenary.algebra.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
+from catenary.algebra.custom import Formula
+from catenary.algebra.examples import Examples, find_classes
+from catenary.algebra.inference import EXPECTED_CALLS
+from catenary.algebra.inputs import FLOAT32, FLOAT64, as_numbers, as_params, is_float32, is_sparse
+from catenary.algebra.layers import Affine
+from catenary.algebra.model import Model, as_model, brief
+from catenary.algebra.objective import Objective, check_outputs, wrong_outputs
+from catenary.algebra.term import whole
+from catenary.algebra.units import Units, affine_arrays
+from catenary.engines.choice import Engine, check_options
+from catenary.errors import ConvergenceWarning
+from catenary.graph.primitives import Array
+from catenary.training import data
+from catenary.training.first_order import Adam
+from catenary.training.loop import Callback, History, Watch, own_params, train
+from catenary.training.result import Fit
+from catenary.training.standardizing import standardized, target_weights
+from catenary.training.trainer import State, Trainer
+
+
+def fit(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    cost: Cost | None = None,
+    trainer: Trainer | None = None,
+    start: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    weights: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    validation: Any = None,
+    patience: int | None = None,
+    seed: int | None = 0,
+    dtype: DTypeLike | None = None,
+    threads: int | None = None,
+    engine: Engine = "auto",
+    progress: bool | None = None,
+    callback: Callback | None = None,
+) -> Fit:
+    """Fit `model` to the rows of `X` and their targets `y`.
+
+    Args:
+        model: An open model takes its input size from `X`.
+        X: One example per row: an array, a memory map, a sparse matrix or a data frame.
+        y: Numbers, with NaN for missing ones, or class labels, which may be text.
+        cost: By default it suits the last stage: logistic error, cross-entropy, Poisson, or else
+            squared error, with each of several outputs measured in its target's deviations.
+        trainer: By default Levenberg-Marquardt for a formula or one affine stage (L-BFGS past
+            1,000 parameters, or for a cost without curvature), and Adam for networks.
+        start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
+            Without it, affine stages at the model's ends train in standardized units.
+        weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
+        sigma: Known standard deviations of the targets, in place of `weights`.
+        validation: A share of the rows to hold out, a pair `(X, y)`, or `(X, y, weights)`. The
+            parameters with the lowest cost on it, without the penalty, are returned.
+        patience: Stop after this many epochs without a lower validation cost, or training cost if
+            there is no validation.
+        seed: Decides the start, the split, the shuffling and dropout. None draws a fresh one.
+        dtype: float32 or float64. By default, gradient descent and Adam follow a float32 `X`.
+        threads: The most to use. By default, as many as the work repays and the process may use.
+        engine: "native", "numpy", or "auto", which compiles when the work repays it.
+        progress: Whether to show a bar. By default, on a screen and after a second.
+        callback: `callback(epoch, params, history)` runs after each epoch, counted from 1, and
+            returns true to stop.
+    """
+    check_options(engine, threads)
+    seed = (
+        int(np.random.default_rng().integers(2**32))
+        if seed is None
+        else whole("seed", seed, 0) % 2**63
+    )
+    columns = data.column_names(X)
+    X = X if is_sparse(X) else as_numbers(X, "X")
+    model = _closed(as_model(model), X)
+    link = model._split_link()[1]
+    base, strength = as_cost(
+        LINKED_COSTS.get(link, squared_error) if cost is None else cost
+    )._split_penalty()
+    trainer = _default_trainer(model, base) if trainer is None else _as_trainer(trainer)
+    precision = _precision(dtype, trainer, X)
+    classes = find_classes(
+        base if base.link else LINKED_COSTS.get(link, base), model.output_size.dim, y
+    )
+    examples, held = _examples(
+        model, base, precision, classes, columns, (X, y, weights, sigma), validation, seed
+    )
+    base = base._bound(model.output_size.dim, examples.Y.shape[1])
+    relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
+    scales = target_weights(examples) if relative else None
+    objective = Objective(
+        model, base, strength, examples, precision, Units(), scales, engine, threads
+    )
+    if base.link and model._affines("last") and start is None:
+        raise wrong_outputs(base, "ends in an affine stage, which can give any number")
+    if start is None:
+        objective = standardized(objective, dtype is not None, seed)
+        objective = replace(objective, examples=data.converted(examples, objective.dtype))
+        params = _near_the_mean_rate(
+            objective, trainer._start(objective, np.random.default_rng(seed))
+        )
+    else:
+        params = _checked_start(model, start, seed)
+    check_outputs(base, model, own_params(objective, params), examples.X)
+    untrained = Fit(
+        model=model,
+        params=params,
+        cost=regularize(base, strength) if strength else base,
+        trainer=trainer,
+        history={"cost": [], "validation": []},
+        status="limit",
+        classes=classes,
+        columns=columns,
+        missing=0,
+        flat_target=np.ndim(y) < 2,
+        units=objective.units,
+        target_weights=scales,
+        state=State(params.astype(objective.dtype), seed),
+    )
+    watch = _watch(objective, held, patience, callback, progress)
+    return _trained(untrained, objective, None, watch, known_noise=sigma is not None)
+
+
+def resume(
+    previous: Fit,
+    X: Any,
+    y: Any,
+    epochs: int | None = None,
+    *,
+    trainer: Trainer | None = None,
+    weights: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    validation: Any = None,
+    patience: int | None = None,
+    threads: int | None = None,
+    engine: Engine = "auto",
+    progress: bool | None = None,
+    callback: Callback | None = None,
+) -> Fit:
+    check_options(engine, threads)
+    trainer, state = _as_trainer(trainer or previous.trainer), previous.state.copy()
+    if type(trainer) is not type(previous.trainer):
+        params = state.params if trainer.takes_float32 else state.params.astype(FLOAT64)
+        state = State(params, state.seed, state.epoch)
+    model, (base, strength), dtype = (
+        previous.model,
+        previous.cost._split_penalty(),
+        state.params.dtype,
+    )
+    given = (data.in_order(X, previous.columns), y, weights, sigma)
+    examples, held = _examples(
+        model, base, dtype, previous.classes, previous.columns, given, validation, state.seed
+    )
+    objective = Objective(
+        model,
+        base,
+        strength,
+        examples,
+        dtype,
+        previous.units,
+        previous.target_weights,
+        engine,
+        threads,
+    )
+    watch = _watch(objective, held, patience, callback, progress)
+    epochs = None if epochs is None else whole("epochs", epochs)
+    untrained = replace(previous, trainer=trainer, state=state)
+    return _trained(untrained, objective, epochs, watch, known_noise=sigma is not None)
+
+
+def _trained(
+    before: Fit, objective: Objective, epochs: int | None, watch: Watch, known_noise: bool
+) -> Fit:
+    """Train on from `before`, whose state is advanced in place."""
+    trainer = before.trainer
+    epochs = epochs or trainer._epochs(objective)
+    history: History = {name: list(values) for name, values in before.history.items()}
+    params, status = train(objective, trainer, before.state, epochs, history, watch)
+    if status == "limit" and trainer._seeks_tolerance:
+        message = (
+            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
+            "limit, call resume, or give a better start."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    missing = objective.examples.missing
+    return replace(
+        before,
+        params=own_params(objective, params),
+        history=history,
+        status=status,
+        missing=missing,
+        glimpse=data.glimpse(objective.examples),
+    )
+
+
+def _closed(model: Model, X: Any) -> Model:
+    model = model(X.shape[1] if X.ndim > 1 else 1) if model.is_open else model
+    if not model.param_size.dim:
+        raise ValueError(f"{brief(model)} has no parameters to fit. Add a stage such as dense(1).")
+    return model
+
+
+def _as_trainer(thing: object) -> Trainer:
+    if not isinstance(thing, Trainer):
+        raise TypeError(f"Expected a trainer such as ct.Adam() or ct.LBFGS(), but got {thing!r}.")
+    return thing
+
+
+def _default_trainer(model: Model, cost: Cost) -> Trainer:
+    stages = [stage for stage in model._leaves() if stage.param_size.dim]
+    body = model._split_link()[0] or model
+    is_linear = (
+        len(stages) == 1 and isinstance(stages[0], Affine) and len(list(body._leaves())) == 1
+    )
+    if not is_linear and not all(isinstance(stage, Formula) for stage in stages):
+        return Adam()
+    from catenary.training.lbfgs import LBFGS
+    from catenary.training.levenberg_marquardt import LevenbergMarquardt
+
+    return LevenbergMarquardt() if cost.curved and model.param_size.dim <= 1000 else LBFGS()
+
+
+def _precision(dtype: DTypeLike | None, trainer: Trainer, X: Any) -> np.dtype[Any]:
+    if dtype is None:
+        return FLOAT32 if trainer.takes_float32 and is_float32(X) else FLOAT64
+    if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype is {np.dtype(dtype)}. Use float32 or float64.")
+    return FLOAT32 if np.dtype(dtype) == FLOAT32 else FLOAT64
+
+
+def _examples(
+    model: Model,
+    cost: Cost,
+    dtype: np.dtype[Any],
+    classes: Array | None,
+    columns: tuple[str, ...] | None,
+    given: tuple[Any, ...],
+    validation: Any,
+    seed: int,
+) -> tuple[Examples, Examples | None]:
+    def read(X: Any, *rest: Any) -> Examples:
+        return data.examples_of(model, cost, dtype, classes, data.in_order(X, columns), *rest)
+
+    return data.with_validation(read(*given), validation, read, classes is not None, seed)
+
+
+def _watch(
+    objective: Objective,
+    held: Examples | None,
+    patience: int | None,
+    callback: Callback | None,
+    progress: bool | None,
+) -> Watch:
+    validation = None
+    if held is not None:
+        held = data.converted(held, objective.dtype)
+        validation = replace(
+            objective, examples=held, strength=0.0, units=Units(), calls=EXPECTED_CALLS
+        )
+    return Watch(
+        validation, None if patience is None else whole("patience", patience), callback, progress
+    )
+
+
+def _near_the_mean_rate(objective: Objective, params: Array) -> Array:
+    """Start a model that ends in `affine >> exp` at the size of its targets."""
+    body, link = objective.model._split_link()
+    Y = objective.examples.counted(objective.examples.Y)
+    if link == "exp" and body is not None and Y.shape[1] == body.output_size.dim:
+        means = np.nansum(Y, axis=0) / np.maximum(np.count_nonzero(Y == Y, axis=0), 1)
+        for stage, offset in body._affines("last"):
+            bias = affine_arrays(stage, params[offset:])[1]
+            bias[:] = np.log(np.where(means > 0, means, 1))[: len(bias)]
+    return params
+
+
+def _checked_start(model: Model, start: Any, seed: int) -> Array:
+    """Names that are left out start where they would anyway."""
+    if isinstance(start, Mapping):
+        start = model.pack({**model.unpack(model.init(seed)), **start})
+    params = as_params(start, model.param_size.dim).astype(FLOAT64)
+    if (limits := model._limits) is not None:
+        outside = (params < limits.low) | (params > limits.high)
+        if names := [name for name, slot in model._slots.items() if outside[slot.positions].any()]:
+            raise ValueError(f"start puts {names} out of bounds. Start within them.")
+    return params

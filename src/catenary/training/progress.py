@@ -1,0 +1,53 @@
+"""A progress bar that appears once a fit has taken a second."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+_DELAY_SECONDS = 1.0
+
+
+class ProgressBar:
+    """`wanted` is None to show it only on a terminal or in a notebook."""
+
+    def __init__(self, epochs: int, wanted: bool | None) -> None:
+        on_screen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        delay = 0 if wanted else _DELAY_SECONDS if wanted is None and on_screen else float("inf")
+        self._epochs, self._due = epochs, time.monotonic() + delay
+        self._bar: Any = None
+
+    def show(self, done: int, history: dict[str, list[float]]) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._bar is None:
+            self._open()
+        self._due = time.monotonic() + 0.1
+        figures = "  ".join(
+            f"{name} {values[-1]:.4g}" for name, values in history.items() if values
+        )
+        self._bar.update(self._task, completed=done, description=figures, refresh=True)
+
+    def _open(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._bar = progress.Progress(
+            progress.TextColumn("epoch"),
+            progress.MofNCompleteColumn(),
+            progress.BarColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", total=self._epochs)
+        self._bar.start()
+
+    def close(self, done: int, history: dict[str, list[float]]) -> None:
+        if self._bar is not None:
+            self._due = 0
+            self.show(done, history)
+            self._bar.stop()

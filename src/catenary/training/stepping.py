@@ -1,0 +1,162 @@
+"""The loop that all trainers by small steps share: batches, rates, the penalty and bounds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from catenary.algebra.objective import Objective, graph_of, training_step
+from catenary.engines.choice import prepare
+from catenary.engines.kernel import Noise, Steps
+from catenary.graph.primitives import Array, Graph
+from catenary.graph.tracing import per_example, shared, trace
+from catenary.training.trainer import Report, State, Trainer
+
+_REPORT_SECONDS = 0.1
+_REPORT_ROWS = 2**19  # bounds the memory of the shuffled orders
+_REPORT_STEPS = 2**15
+
+
+class Stepper(Trainer):
+    """A trainer that is an entry-wise update. Both engines run that inside their own loop."""
+
+    takes_float32: ClassVar[bool] = True
+
+    def _batch(self, objective: Objective) -> int:
+        raise NotImplementedError
+
+    def _moments(self) -> tuple[str, ...]:
+        """The names of the arrays, shaped as the parameters and at first 0, that it keeps."""
+        return ()
+
+    def _per_parameter(self, objective: Objective) -> dict[str, Array]:
+        return {}
+
+    def _settings(
+        self, objective: Objective, state: State, steps: Array, total: int
+    ) -> dict[str, Any]:
+        """Numbers for the next `steps` of a run of `total`. They are not compiled in."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _update(values: dict[str, Any]) -> dict[str, Any]:
+        """The new "params" and moments of one parameter, from those, "gradient" and the above."""
+        raise NotImplementedError
+
+    def _has_converged(self, before: Array, after: Array) -> bool:
+        return False
+
+    def _run(
+        self, objective: Objective, state: State, epochs: int, watched: bool
+    ) -> Iterator[Report]:
+        rows, dtype = len(objective.examples), objective.dtype
+        batch = min(self._batch(objective), rows)
+        starts = np.arange(0, rows, batch)
+        counts = np.minimum(batch, rows - starts)
+        total = epochs * len(starts)
+        fixed = {**self._per_parameter(objective), **_constraints(objective, state.params)}
+        fixed = {name: array.astype(dtype) for name, array in fixed.items()}
+        moments = {
+            x: state.memory.setdefault(x, np.zeros_like(state.params)) for x in self._moments()
+        }
+        settings = self._settings(objective, state, np.zeros(1, int), 1)
+        kernel = prepare(
+            graph_of(objective.form, training_step),
+            dtype,
+            batch,
+            calls=max(total, objective.calls),
+            engine=objective.engine,
+            threads=objective.threads,
+            update=_update_graph(type(self), tuple(moments), tuple(fixed), tuple(settings)),
+        )
+        shuffler = _Shuffler(objective, state.seed, batch < rows)
+        by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))
+        span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // len(starts)))
+        span = 1 if watched or self._seeks_tolerance or objective.penalty is not None else span
+        for done in range(0, epochs, span):
+            now = min(span, epochs - done)
+            numbers = np.arange(done * len(starts), (done + now) * len(starts))
+            order, offsets = shuffler.orders(state.epoch, now)
+            table = np.empty((now, len(starts), len(settings) + 1), dtype)
+            table[..., 0] = 1 / counts
+            for k, column in enumerate(
+                self._settings(objective, state, numbers, total).values(), 1
+            ):
+                table.reshape(len(numbers), -1)[:, k] = column
+            steps = Steps(
+                order,
+                (offsets[:, None] + starts).ravel(),
+                np.tile(counts, now),
+                table.reshape(len(numbers), -1),
+                Noise(state.seed, state.step),
+            )
+            before = state.params.copy() if self._seeks_tolerance else state.params
+            penalty = objective.penalty_at(state.params)
+            arrays = [state.params, *moments.values()]
+            sums = kernel.train(
+                list(objective.arguments.values()), arrays, list(fixed.values()), steps
+            )
+            state.epoch, state.step = state.epoch + now, state.step + len(numbers)
+            with np.errstate(over="ignore", invalid="ignore"):
+                costs = sums.reshape(now, -1).sum(axis=1) / rows + penalty
+                converged = self._seeks_tolerance and self._has_converged(before, state.params)
+            yield Report(costs.tolist(), converged)
+
+
+class _Shuffler:
+    """An epoch's order depends only on the seed and its number, however the run is cut up."""
+
+    def __init__(self, objective: Objective, seed: int, shuffled: bool) -> None:
+        self.examples, self.shuffled = objective.examples, shuffled
+        self.rng = np.random.Generator(np.random.PCG64([seed, 1]))
+        self.origin = self.rng.bit_generator.state
+
+    def orders(self, first: int, epochs: int) -> tuple[Array | None, Array]:
+        """The rows of several epochs, and where each epoch begins among them."""
+        rows, count = self.examples.rows, len(self.examples)
+        if not self.shuffled:
+            return rows, np.zeros(epochs, np.int64)
+        orders = np.empty((epochs, count), np.int64)
+        orders[:] = np.arange(count) if rows is None else rows
+        for epoch, order in enumerate(orders, first):
+            self.rng.bit_generator.state = self.origin
+            self.rng.bit_generator.advance(epoch * 0x9E3779B97F4A7C15F39CC0605CEDC835)  # type: ignore[attr-defined]
+            self.rng.shuffle(order)
+        return orders.ravel(), np.arange(epochs) * count
+
+
+def _constraints(objective: Objective, params: Array) -> dict[str, Array]:
+    arrays = {} if objective.penalty is None else {"penalty": objective.penalty}
+    if (limits := objective.model._limits) is not None:
+        for name, bound, inward in (("low", limits.low, np.inf), ("high", limits.high, -np.inf)):
+            rounded = bound.astype(params.dtype)
+            outside = rounded < bound if name == "low" else rounded > bound
+            rounded = np.where(outside, np.nextafter(rounded, inward), rounded)
+            arrays[name] = np.where(limits.fixed, params, rounded)
+    return arrays
+
+
+@functools.lru_cache(maxsize=64)
+def _update_graph(
+    trainer: type[Stepper],
+    moments: tuple[str, ...],
+    fixed: tuple[str, ...],
+    settings: tuple[str, ...],
+) -> Graph:
+    own, common = ("gradient", "params", *moments, *fixed), ("per_row", *settings)
+
+    def update(*arguments: Any) -> tuple[Any, ...]:
+        values = dict(zip((*own, *common), arguments, strict=True))
+        values["gradient"] = values["gradient"] * values["per_row"]
+        if "penalty" in values:
+            values["gradient"] = values["gradient"] + values["penalty"] * values["params"]
+        new = trainer._update(values)
+        if "low" in values:
+            low, high = values["low"], values["high"]
+            new["params"] = np.where(low == high, low, np.clip(new["params"], low, high))
+        return tuple(new[name] for name in ("params", *moments))
+
+    return trace(update, *[per_example()] * len(own), *[shared()] * len(common))

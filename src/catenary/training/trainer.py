@@ -1,0 +1,60 @@
+"""What `fit` asks of a trainer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from catenary.algebra.objective import Objective
+from catenary.algebra.term import Term
+from catenary.graph.primitives import Array
+
+
+@dataclass(eq=False)
+class State:
+    """All that a trainer needs to go on. `params` are in the objective's coordinates."""
+
+    params: Array
+    seed: int
+    epoch: int = 0
+    step: int = 0
+    memory: dict[str, Array] = field(default_factory=dict)  # the trainer's own, such as moments
+
+    def copy(self) -> State:
+        memory = {name: array.copy() for name, array in self.memory.items()}
+        return replace(self, params=self.params.copy(), memory=memory)
+
+
+class Report(NamedTuple):
+    """The objective's value in each epoch since the last report."""
+
+    costs: list[float]
+    converged: bool = False
+
+
+class Trainer(Term):
+    """A way to lower an objective. To `fit`, an iteration of any trainer is an epoch."""
+
+    takes_float32: ClassVar[bool] = False
+
+    @property
+    def _seeks_tolerance(self) -> bool:
+        """Whether reaching the limit deserves a warning."""
+        return True
+
+    def _epochs(self, objective: Objective) -> int:
+        """The most epochs to run, unless the caller says otherwise."""
+        raise NotImplementedError
+
+    def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
+        """Where to begin if the user does not say, in the objective's coordinates."""
+        return objective.model.init(rng)
+
+    def _run(
+        self, objective: Objective, state: State, epochs: int, watched: bool
+    ) -> Iterator[Report]:
+        """Advance `state`, reporting now and then, or after every epoch if it is `watched`."""
+        raise NotImplementedError
