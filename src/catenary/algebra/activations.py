@@ -55,67 +55,67 @@ class Activation(Atom):
         return f"{self.name}({', '.join(arguments)})" if arguments else self.name
 
 
-def _activation(gain: float = 1) -> Callable[[Callable[..., Any]], Activation]:
+def define(gain: float = 1) -> Callable[[Callable[..., Any]], Activation]:
     """Makes an open stage of a function whose options are keywords."""
 
-    def define(function: Callable[..., Any]) -> Activation:
+    def register(function: Callable[..., Any]) -> Activation:
         DEFINITIONS[function.__name__] = _Definition(function, gain)
         stage = Activation(None, function.__name__)
         stage.__dict__["__doc__"] = function.__doc__
         return stage
 
-    return define
+    return register
 
 
-@_activation()
+@define()
 def logistic(x: Any) -> Any:
     """`1 / (1 + exp(-x))`."""
     return ops.entrywise("logistic", x)
 
 
-@_activation()
+@define()
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent."""
     return np.tanh(x)
 
 
-@_activation(_RECTIFIER)
+@define(_RECTIFIER)
 def relu(x: Any) -> Any:
     """`max(x, 0)`, with slope 0 at 0."""
     return np.maximum(x, 0)
 
 
-@_activation(_RECTIFIER)
+@define(_RECTIFIER)
 def leaky_relu(x: Any, *, slope: float = 0.01) -> Any:
     """`x` where it is positive, and otherwise `slope * x`. The default `slope` is 0.01."""
     return np.where(x > 0, x, slope * x)
 
 
-@_activation(_RECTIFIER)
+@define(_RECTIFIER)
 def elu(x: Any, *, alpha: float = 1.0) -> Any:
     """`x` where it is positive, and otherwise `alpha * (exp(x) - 1)`. The default `alpha` is 1."""
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 1)))
 
 
-@_activation(_RECTIFIER)
+@define(_RECTIFIER)
 def gelu(x: Any) -> Any:
     """`x` times the normal distribution function of `x`: the exact one."""
     return x * (0.5 * ops.entrywise("erfc", x * -math.sqrt(0.5)))
 
 
-@_activation(_RECTIFIER)
+@define(_RECTIFIER)
 def silu(x: Any) -> Any:
     """`x * logistic(x)`."""
     return x * ops.entrywise("logistic", x)
 
 
-@_activation(_RECTIFIER)
+@define(_RECTIFIER)
 def softplus(x: Any) -> Any:
     """`log(1 + exp(x))`."""
     return ops.entrywise("softplus", x)
 
 
-@_activation(0.3)
+@define(0.3)
 def exp(x: Any) -> Any:
     """The exponential: a positive mean from a log-rate."""
     return np.exp(x)

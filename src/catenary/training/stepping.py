@@ -72,14 +72,16 @@ class Stepper(Trainer):
             threads=objective.threads,
             update=_update_graph(type(self), tuple(moments), tuple(fixed), tuple(settings)),
         )
-        shuffler = _Shuffler(objective, state.seed, batch < rows)
         by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))
         span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // len(starts)))
         span = 1 if watched or self._seeks_tolerance or objective.penalty is not None else span
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
             numbers = np.arange(done * len(starts), (done + now) * len(starts))
-            order, offsets = shuffler.orders(state.epoch, now)
+            order, offsets = objective.examples.rows, np.arange(now) * rows * (batch < rows)
+            if batch < rows:
+                listed = np.arange(rows) if order is None else order
+                order = epoch_orders(listed, state.seed, range(state.epoch, state.epoch + now))
             table = np.empty((now, len(starts), len(settings) + 1), dtype)
             table[..., 0] = 1 / counts
             for k, column in enumerate(
@@ -106,26 +108,16 @@ class Stepper(Trainer):
             yield Report(costs.tolist(), converged)
 
 
-class _Shuffler:
-    """An epoch's order depends only on the seed and its number, however the run is cut up."""
-
-    def __init__(self, objective: Objective, seed: int, shuffled: bool) -> None:
-        self.examples, self.shuffled = objective.examples, shuffled
-        self.rng = np.random.Generator(np.random.PCG64([seed, 1]))
-        self.origin = self.rng.bit_generator.state
-
-    def orders(self, first: int, epochs: int) -> tuple[Array | None, Array]:
-        """The rows of several epochs, and where each epoch begins among them."""
-        rows, count = self.examples.rows, len(self.examples)
-        if not self.shuffled:
-            return rows, np.zeros(epochs, np.int64)
-        orders = np.empty((epochs, count), np.int64)
-        orders[:] = np.arange(count) if rows is None else rows
-        for epoch, order in enumerate(orders, first):
-            self.rng.bit_generator.state = self.origin
-            self.rng.bit_generator.advance(epoch * 0x9E3779B97F4A7C15F39CC0605CEDC835)  # type: ignore[attr-defined]
-            self.rng.shuffle(order)
-        return orders.ravel(), np.arange(epochs) * count
+def epoch_orders(rows: Array, seed: int, epochs: range) -> Array:
+    """`rows` shuffled for each epoch, by the seed and its number alone, however a run is cut up."""
+    bits = np.random.PCG64([seed, 1])
+    origin, rng = bits.state, np.random.Generator(bits)
+    orders = np.tile(rows.astype(np.int64, copy=False), (len(epochs), 1))
+    for epoch, order in zip(epochs, orders, strict=True):
+        bits.state = origin
+        bits.advance(epoch * 0x9E3779B97F4A7C15F39CC0605CEDC835)  # far apart, by the golden ratio
+        rng.shuffle(order)
+    return orders.ravel()
 
 
 def _constraints(objective: Objective, params: Array) -> dict[str, Array]:

@@ -1,0 +1,127 @@
+"""Time per Adam step. Catenary's is a whole call of `fit`, with its checks and shuffling."""
+
+import argparse
+import math
+import statistics
+import time
+
+import numpy as np
+
+import catenary as ct
+from benchmarks import networks, peers
+from benchmarks.peak import peak_flops
+from benchmarks.timing import duration, interleaved, report
+from catenary.engines.cores import permitted_cores
+from catenary.training.stepping import epoch_orders
+
+PEERS = {"JAX": peers.train_jax, "PyTorch": peers.train_torch, "scikit-learn": peers.train_sklearn}
+_RUN_SECONDS = 0.15
+
+
+def train_catenary(job, model, start, X, y, cost=None):
+    def run(epochs):
+        trainer = ct.Adam(peers.RATE, epochs, job.batch, schedule="constant")
+        options = {
+            "cost": cost or networks.COSTS[job.cost][0],
+            "engine": "native",
+            "progress": False,
+        }
+        return ct.fit(model, X, y, start=start, trainer=trainer, **options)
+
+    return run
+
+
+def steps_of(job, epochs):
+    return epoch_orders(np.arange(job.rows), 0, range(epochs)).reshape(-1, job.batch)
+
+
+def seconds_for(run, argument):
+    start = time.perf_counter()
+    run(argument)
+    return time.perf_counter() - start
+
+
+def check_agreement(job, start, ours, theirs):
+    """After one epoch on the same rows. Rounding grows in training, so compare with the distance moved."""
+    flat = ours.model.pack({name: np.asarray(x).T for name, x in theirs.items()})
+    gap = np.abs(flat - ours.params).mean() / np.abs(flat - start).mean()
+    if not gap < (0.1 if job.dtype == "float32" else 0.01):
+        raise AssertionError(
+            f"On {job}, a peer's result differs by {gap:.2g} of the distance moved."
+        )
+
+
+def measure(job, target, makers):
+    model, (X, y) = job.model(), job.data()
+    start, per_epoch = model.init(0).astype(job.dtype), job.rows // job.batch
+    ours = train_catenary(job, model, start, X, y)
+    first, warm = seconds_for(ours, 1), seconds_for(ours, 1)
+    epochs = math.ceil(_RUN_SECONDS / warm)
+    epochs = max(4, math.ceil(epochs * _RUN_SECONDS / seconds_for(ours, epochs)))
+    runs, counts = {"catenary": lambda: ours(epochs)}, {"catenary": epochs}
+    for name, make in makers.items():
+        if (run := make(job, model, start, X, y)) is None:
+            continue
+        if (result := run(steps_of(job, 1))) is not None:
+            check_agreement(job, start, ours(1), result)
+        # A slow peer runs fewer epochs, but for at least twice as long.
+        counts[name] = min(epochs, math.ceil(4 * _RUN_SECONDS / seconds_for(run, steps_of(job, 1))))
+        counts[name] = epochs if name == "JAX" else counts[name]
+        runs[name] = lambda run=run, steps=steps_of(job, counts[name]): run(steps)  # noqa: B008
+        if name == "JAX":
+            runs[name]()  # compiles for this number of steps
+    seconds = {name: x / counts[name] / per_epoch for name, x in interleaved(runs, 3).items()}
+    notes = [f"compiled in {duration(max(first - warm, 0))}"]
+    if job.kind == "layers":
+        flops, peak = job.flops() / seconds["catenary"], peak_flops(X.itemsize) * permitted_cores()
+        notes.insert(0, f"{flops / 1e9:.0f} GFLOP/s, {flops / peak:.0%} of peak")
+    return report(str(job), seconds, target, "; ".join(notes))
+
+
+def own_code():
+    """A user's Mish and Huber beside built-ins with the same formulas."""
+    from catenary.algebra.activations import define
+
+    def mish(x):
+        return x * np.tanh(np.log1p(np.exp(x)))
+
+    def huber(f, y):
+        return np.where(np.abs(y - f) <= 1, (y - f) ** 2 / 2, np.abs(y - f) - 0.5)
+
+    job = networks.Job((20, 64, 64, 1), 64, 32768)
+
+    def timed(activation, cost):
+        model = ct.mlp(20, [64, 64], 1, activation)
+        run = train_catenary(job, model, model.init(0).astype(job.dtype), *job.data(), cost)
+        run(1)
+        return lambda: run(10)
+
+    cases = {
+        "a user's Mish": (timed(ct.pointwise(mish), None), timed(define()(mish), None)),
+        "a user's Huber cost": (timed(ct.relu, ct.cost(huber)), timed(ct.relu, ct.huber(1.0))),
+    }
+    for name, (own, built_in) in cases.items():
+        seconds = interleaved({"catenary": own, "built-in": built_in}, 9)
+        report(f"{name}, {job}", {name: x / 5120 for name, x in seconds.items()}, 0.91)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", choices=["named", "others", "drawn"], nargs="?", default="named")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=24)
+    parser.add_argument("--torch-compile", action="store_true", help="slow to start")
+    options = parser.parse_args()
+    makers = {
+        **PEERS,
+        **({"torch.compile": peers.train_torch_compiled} if options.torch_compile else {}),
+    }
+    print(
+        f"{permitted_cores()} core(s), each with a float32 peak of {peak_flops(4) / 1e9:.0f} GFLOP/s"
+    )
+    drawn = dict.fromkeys(networks.drawn(options.seed, options.count), 1)
+    jobs = {"named": networks.NAMED, "others": networks.OTHERS, "drawn": drawn}[options.jobs]
+    ratios = [measure(job, target, makers) for job, target in jobs.items()]
+    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")
+    if options.jobs == "others":
+        own_code()
