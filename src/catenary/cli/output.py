@@ -1,0 +1,40 @@
+"""Printing. Nothing here is read as markup, and control characters are shown, not sent."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def plain(thing: object, style: str = "") -> Text:
+    """Text that can neither style itself nor drive the terminal."""
+    shown = (
+        ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cf", "Cs") else c
+        for c in str(thing)
+    )
+    return Text("".join(shown), style)
+
+
+def say(message: object = "", style: str = "", stderr: bool = False) -> None:
+    Console(stderr=stderr).print(plain(message, style), soft_wrap=True)
+
+
+def heading(title: str) -> None:
+    say(f"\n{title}", "bold")
+
+
+def grid(
+    rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: Collection[int] = ()
+) -> None:
+    """Aligned columns, of which those numbered in `right` are set flush right."""
+    table = Table(box=None, show_header=bool(header), header_style="dim")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    for k, column in enumerate(table.columns):
+        column.header = plain(header[k]) if header else ""
+        column.justify, column.overflow = "right" if k in right else "left", "fold"
+    Console().print(table)
