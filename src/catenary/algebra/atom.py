@@ -7,7 +7,7 @@ from catenary.tensors.sizes import Size, SizeLike
 
 
 class Atom(Model):
-    """Open while `size` is None. By default the output has that size, and there are no parameters."""
+    """Open while `size` is None. By default it keeps that size and has no parameters."""
 
     size: Size | None
 

@@ -175,7 +175,9 @@ def quantile(levels: float | Iterable[float]) -> Cost:
     With several targets, the outputs are all levels of the first, then of the second, and so on.
     """
     listed = list(levels) if isinstance(levels, Iterable) else [levels]
-    return Quantile(tuple(real("A quantile's level", q, 0, 1, "()") for q in listed or [levels]))
+    if not listed:
+        raise ValueError("quantile needs at least one level, such as 0.5.")
+    return Quantile(tuple(real("A quantile's level", q, 0, 1, "()") for q in listed))
 
 
 # The graph rewrites the logarithm of a logistic, a softmax or an exponential, so these three work

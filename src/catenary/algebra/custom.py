@@ -125,7 +125,8 @@ def formula(
             inspect.signature(fn).bind(None, **params)
         except TypeError as error:
             raise TypeError(
-                f"{name} must take the input and then the parameters {list(params)} by name: {error}."
+                f"{name} must take the input and then the parameters {list(params)} by name: "
+                f"{error}."
             ) from None
     arrays = tuple(ParameterArray.of(key, given) for key, given in params.items())
 

@@ -99,9 +99,10 @@ def find_classes(cost: Cost, outputs: int, y: Any) -> Array | None:
             return np.array([False, True])
         if len(classes) != count:
             remedy = f"End the model with dense({len(classes)}) >> softmax."
+            remedy = remedy if len(classes) > 1 else "Give rows of each class."
             raise DataError(
                 f"y has {len(classes)} different labels ({_listed(classes)}), but the model tells "
-                f"{count} classes apart. {remedy if len(classes) > 1 else 'Give rows of each class.'}"
+                f"{count} classes apart. {remedy}"
             )
         return classes
     numbers = as_numbers(y, "y")

@@ -143,6 +143,7 @@ def check_indices(x: Rows, limits: dict[int, int], name: str = "X") -> None:
         if (wrong := (picks < 0) | (picks >= counts) | (picks != np.floor(picks))).any():
             row, k = first_where(wrong, start)
             raise DataError(
-                f"{name} has {picks[row - start, k]:g} at row {row}, column {columns[k]}, which goes "
-                f"to an embedding of {counts[k]} rows. Use whole numbers from 0 to {counts[k] - 1}."
+                f"{name} has {picks[row - start, k]:g} at row {row}, column {columns[k]}, which "
+                f"goes to an embedding of {counts[k]} rows. Use whole numbers from 0 to "
+                f"{counts[k] - 1}."
             )

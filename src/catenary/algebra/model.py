@@ -145,8 +145,8 @@ class Model(Term):
         sizes = tuple(map(Size, self._measure()))
         if max(size.dim for size in sizes) > MAX_ENTRIES:
             raise SizeError(
-                f"{brief(self)} is past the limit of {MAX_ENTRIES:,} parameters, inputs or outputs. "
-                "Use narrower stages."
+                f"{brief(self)} is past the limit of {MAX_ENTRIES:,} parameters, inputs or "
+                "outputs. Use narrower stages."
             )
         return sizes
 

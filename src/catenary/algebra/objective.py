@@ -61,7 +61,7 @@ class Form(NamedTuple):
         ):
             raise SizeError(
                 f"{self.cost} gives {len(terms)} number(s) for {len(row['y'])} targets, so single "
-                "targets cannot be weighted or missing. Return one cost per target, without the sum."
+                "targets cannot be weighted or missing. Return one cost per target, unsummed."
             )
         for factor in factors:
             terms = ops.chain(factor, terms)
@@ -127,7 +127,7 @@ class Objective:
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
-        """What a graph takes after the parameters. Sums over the rows still need dividing by their number."""
+        """What a graph takes after the parameters. The weights average 1."""
         examples, named = self.examples, dict[str, Any]()
         if examples.weights is not None:
             named["weights"] = examples.weights / examples.counted(examples.weights).mean()
@@ -151,9 +151,8 @@ class Objective:
         count = np.count_nonzero(self.model._penalized_mask) if self.strength else 0
         if not count:
             return None
-        return self.units.weight_factors(self.model) ** 2 * (
-            2 * self.strength / count / self.units.cost
-        )
+        factors: Array = self.units.weight_factors(self.model) ** 2
+        return factors * (2 * self.strength / count / self.units.cost)
 
     def penalty_at(self, params: Array) -> float:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, dataclass_transform
 
 @dataclass_transform(frozen_default=True)
 class Term:
-    """Each subclass is a frozen dataclass, so it compares, hashes, pickles and saves by its fields."""
+    """Each subclass is a frozen dataclass, which compares, hashes and saves by its fields."""
 
     kinds: ClassVar[dict[str, type[Term]]] = {}  # by class name, which is also the name in files
 
@@ -36,7 +36,7 @@ class Term:
 def real(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]"
 ) -> float:
-    """`value` as a finite float between `low` and `high`. `ends` says which of those are allowed."""
+    """`value` as a finite float between `low` and `high`. `ends` says if those are allowed."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
         number = float(value)
         above = number > low or (ends[0] == "[" and number == low)

@@ -20,9 +20,10 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class Units:
-    """In training, the model sees `(x - centre) * factor`, and its output `f` means `f * factor + centre`.
+    """The coordinates that training works in.
 
-    Both fold into the affine stages at the model's ends. The cost is divided by `cost`.
+    The model sees `(x - centre) * factor`, and its output `f` means `f * factor + centre`. Both
+    fold into the affine stages at the model's ends. The cost is divided by `cost`.
     """
 
     inputs: Scaling | None = None
@@ -52,6 +53,5 @@ class Units:
 def affine_arrays(stage: Any, flat: Array) -> tuple[Array, Array]:
     """Views of an affine stage's weight and bias. Without a bias, the second is empty."""
     inputs, outputs = stage.input_size.dim, stage.output_size.dim
-    return flat[: inputs * outputs].reshape(inputs, outputs).T, flat[
-        inputs * outputs : stage.param_size.dim
-    ]
+    count = inputs * outputs
+    return flat[:count].reshape(inputs, outputs).T, flat[count : stage.param_size.dim]

@@ -64,7 +64,7 @@ def _entrywise(node: Node, operands: Sequence[Duals], directions: int) -> Duals:
     spread = [_broadcast(node, x) for x in operands]
     result = Duals(np.empty(node.shape), np.empty((*node.shape, directions)))
     for index in np.ndindex(node.shape):
-        dual = rule(*[Dual(x.values[index], x.slopes[index]) for x in spread])
+        dual = rule(*[Dual(x.values.item(index), x.slopes[index]) for x in spread])
         result.values[index], result.slopes[index] = dual.value, dual.gradient
     return result
 

@@ -124,7 +124,7 @@ def _matmul(a: Any, b: Any) -> Value:
     rows, columns = [1] * (a.ndim > 1), [2] * (b.ndim > 1)
     stack = list(range(3, max(a.ndim, b.ndim) + 1))
     left = stack[len(stack) - len(a.shape[:-2]) :] + rows + [0]
-    right = stack[len(stack) - len(b.shape[:-2]) :] + [0] + columns
+    right = [*stack[len(stack) - len(b.shape[:-2]) :], 0, *columns]
     return ops.contract(a, b, left, right, stack + rows + columns)
 
 

@@ -86,8 +86,8 @@ def held_out(
     parts = examples.subset(np.sort(order[~chosen])), examples.subset(np.sort(order[chosen]))
     if not all(len(x) and (x.weights is None or x.counted(x.weights).any()) for x in parts):
         raise DataError(
-            f"The split is too small: holding out {share:g} of {len(Y)} rows leaves none that count "
-            "on one side. Change the share, give a pair (X, y), or leave out validation."
+            f"The split is too small: holding out {share:g} of {len(Y)} rows leaves none that "
+            "count on one side. Change the share, give a pair (X, y), or leave out validation."
         )
     return parts
 

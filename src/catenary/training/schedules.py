@@ -30,10 +30,11 @@ def as_data(schedule: Schedule) -> str | tuple[float, ...]:
                 f"schedule is {schedule!r}. Use one of {list(_NAMED)}, factors or a function."
             )
         return schedule
-    factors = (
-        [schedule(k / _SAMPLES) for k in range(_SAMPLES)] if callable(schedule) else list(schedule)
-    )
-    return tuple(real("A schedule's factor", factor, 0) for factor in factors or [schedule])
+    if callable(schedule):
+        schedule = [schedule(k / _SAMPLES) for k in range(_SAMPLES)]
+    if not isinstance(schedule, Iterable) or not (listed := list(schedule)):
+        raise ValueError(f"schedule is {schedule!r}. Give a name, some factors or a function.")
+    return tuple(real("A schedule's factor", factor, 0) for factor in listed)
 
 
 def factors(schedule: Schedule, steps: Array, total: int) -> Array:

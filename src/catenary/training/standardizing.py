@@ -19,7 +19,7 @@ _FLOAT32_OFFSET = 256  # deviations from 0, past which a folded bias cancels too
 
 
 class Spread(NamedTuple):
-    """Of each column: the mean, the deviation, and the share of rows that differ from the median."""
+    """Of each column: the mean, the deviation, and the share of rows off the median."""
 
     mean: Array
     deviation: Array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,7 +70,7 @@ class Stepper(Trainer):
             calls=max(total, objective.calls),
             engine=objective.engine,
             threads=objective.threads,
-            update=_update_graph(type(self), tuple(moments), tuple(fixed), tuple(settings)),
+            update=_update_graph(self._update, tuple(moments), tuple(fixed), tuple(settings)),
         )
         by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))
         span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // len(starts)))
@@ -133,7 +133,7 @@ def _constraints(objective: Objective, params: Array) -> dict[str, Array]:
 
 @functools.lru_cache(maxsize=64)
 def _update_graph(
-    trainer: type[Stepper],
+    rule: Callable[[dict[str, Any]], dict[str, Any]],
     moments: tuple[str, ...],
     fixed: tuple[str, ...],
     settings: tuple[str, ...],
@@ -145,7 +145,7 @@ def _update_graph(
         values["gradient"] = values["gradient"] * values["per_row"]
         if "penalty" in values:
             values["gradient"] = values["gradient"] + values["penalty"] * values["params"]
-        new = trainer._update(values)
+        new = rule(values)
         if "low" in values:
             low, high = values["low"], values["high"]
             new["params"] = np.where(low == high, low, np.clip(new["params"], low, high))
