@@ -46,6 +46,17 @@ class Stepper(Trainer):
         """The new "params" and moments of one parameter, from those, "gradient" and the above."""
         raise NotImplementedError
 
+    def _orders(
+        self, objective: Objective, state: State, epochs: int
+    ) -> tuple[Array | None, Array]:
+        """The rows of the next `epochs`, if they need listing, and where each epoch begins."""
+        rows, count = objective.examples.rows, len(objective.examples)
+        if self._batch(objective) >= count:
+            return rows, np.zeros(epochs, np.int64)
+        listed, numbers = np.arange(count) if rows is None else rows, np.arange(epochs)
+        order = epoch_orders(listed, state.seed, range(state.epoch, state.epoch + epochs))
+        return order, numbers * count
+
     def _has_converged(self, before: Array, after: Array) -> bool:
         return False
 
@@ -78,10 +89,7 @@ class Stepper(Trainer):
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
             numbers = np.arange(done * len(starts), (done + now) * len(starts))
-            order, offsets = objective.examples.rows, np.arange(now) * rows * (batch < rows)
-            if batch < rows:
-                listed = np.arange(rows) if order is None else order
-                order = epoch_orders(listed, state.seed, range(state.epoch, state.epoch + now))
+            order, offsets = self._orders(objective, state, now)
             table = np.empty((now, len(starts), len(settings) + 1), dtype)
             table[..., 0] = 1 / counts
             for k, column in enumerate(
