@@ -50,6 +50,7 @@ from catenary.training.descent import descend
 from catenary.training.first_order import Adam, GradientDescent
 from catenary.training.fitting import fit
 from catenary.training.result import Fit
+from catenary.training.saving import load
 
 __version__ = "0.1.0"
 
@@ -98,6 +99,7 @@ __all__ = [
     "isomorphism",
     "layer_norm",
     "leaky_relu",
+    "load",
     "logistic",
     "logistic_error",
     "mlp",

@@ -1,0 +1,91 @@
+"""Checks on a fit that was read from a file. Its arrays go to native code as they are."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from catenary.algebra.inputs import FLOAT32, FLOAT64
+from catenary.algebra.soundness import Auditor
+from catenary.export.container import require
+from catenary.graph.primitives import Array, Shape
+from catenary.graph.tracing import per_example
+from catenary.training.result import Fit
+from catenary.training.stepping import Stepper
+
+_MAX_COUNT = 2**62  # of epochs or steps, with room to go on
+
+
+class FitAuditor(Auditor):
+    def record(self, record: Any) -> None:
+        super().record(record)
+        if isinstance(record, Fit):
+            _check_floats("params", record.params, (record.model.param_size.dim,))
+            targets = self._targets(record)
+            _check_labels(record)
+            _check_units(record, targets)
+            _check_state(record)
+
+    def _targets(self, fit: Fit) -> int:
+        """Trace the model and the cost, and say how many targets a row has."""
+        model, cost = fit.model, fit.cost._split_penalty()[0]
+        outputs = model.output_size.dim
+        require(model.param_size.dim, "The model has no parameters.")
+        require(self.result(model._graph) == (outputs,), "The model's output has the wrong size.")
+        targets = cost._target_count(outputs) or 0
+        graph = getattr(cost, "graph", None)
+        require(not graph or graph.inputs[0].size == outputs, "The cost is for another model.")
+        self.spend(entries=targets)
+        self.traced(cost._terms, per_example(outputs), per_example(targets))
+        return targets
+
+
+def _check_floats(name: str, array: Array, shape: Shape, finite: bool = True) -> None:
+    require(
+        array.dtype in (FLOAT32, FLOAT64) and array.shape == shape,
+        f"{name} must be floats of shape {shape}, not {array.dtype} of shape {array.shape}.",
+    )
+    require(not finite or np.isfinite(array).all(), f"{name} must be finite.")
+
+
+def _check_labels(fit: Fit) -> None:
+    if fit.classes is not None:
+        count = max(fit.model.output_size.dim, 2)
+        require(
+            fit.classes.shape in ((count,), (fit.model.output_size.dim,))
+            and len(set(fit.classes.tolist())) == len(fit.classes),
+            f"The model needs {count} distinct classes.",
+        )
+    if fit.columns is not None:
+        count = fit.model.input_size.dim
+        distinct = len(set(fit.columns)) == len(fit.columns) == count
+        require(distinct, f"The model needs {count} distinct columns.")
+
+
+def _check_units(fit: Fit, targets: int) -> None:
+    model, units = fit.model, fit.units
+    for scaling, size, affines in (
+        (units.inputs, model.input_size, model._affines("first")),
+        (units.outputs, model.output_size, model._affines("last")),
+    ):
+        require(affines or scaling is None, "Units need an affine stage to fold into.")
+        for array in scaling or ():
+            _check_floats("A scaling", array, (size.dim,))
+    require(0 < units.cost < math.inf, "The unit of the cost must be positive.")
+    if fit.target_weights is not None:
+        _check_floats("target_weights", fit.target_weights, (targets,))
+
+
+def _check_state(fit: Fit) -> None:
+    state = fit.state
+    _check_floats("The trainer's params", state.params, fit.params.shape)
+    require(0 <= state.seed < 2**63, "The seed is out of range.")
+    counts = (state.epoch, state.step, fit.missing)
+    require(all(0 <= n < _MAX_COUNT for n in counts), "A count is out of range.")
+    require(fit.history.keys() >= {"cost", "validation"}, "The history is incomplete.")
+    for name, array in state.memory.items():
+        shape = state.params.shape if isinstance(fit.trainer, Stepper) else array.shape
+        _check_floats(f"The trainer's {name!r}", array, shape, finite=False)
+        require(array.dtype == state.params.dtype, "The trainer's arrays differ in precision.")
