@@ -1,0 +1,197 @@
+"""The primitives as ONNX operators. Per-example tensors have a leading axis for the batch."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from catenary.graph.primitives import Array, Graph, Node, Shape
+
+
+class Tensor(NamedTuple):
+    """A per-example value, and its shape for one example. A comparison stays a mask if it can."""
+
+    name: str
+    shape: Shape
+    is_mask: bool = False
+
+
+Operand: TypeAlias = Tensor | Array
+
+
+class Writer:
+    """Collects the nodes and initializers of a bound graph, from `x` to `y`."""
+
+    def __init__(self, graph: Graph, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.element = dtype, helper.np_dtype_to_tensor_dtype(dtype)
+        self.nodes: list[NodeProto] = []
+        self.initializers: list[TensorProto] = []
+        self._names: dict[Any, str] = {}
+        values: list[Operand] = [Tensor("x", graph.inputs[0].shape)]
+        for node in graph.nodes[1:]:
+            values.append(RULES[node.op](self, node, *[values[x] for x in node.args]))
+        result = self.number(self.spread(values[graph.outputs[0]]))
+        self.nodes.append(helper.make_node("Identity", [result], ["y"]))
+
+    def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        key = (operator, inputs, repr(attributes))
+        if key not in self._names:
+            name = self._names[key] = f"{operator.lower()}{len(self.nodes)}"
+            self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return self._names[key]
+
+    def constant(self, array: Array) -> str:
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._names:
+            name = self._names[key] = f"w{len(self.initializers)}"
+            self.initializers.append(numpy_helper.from_array(array, name))
+        return self._names[key]
+
+    def integers(self, *numbers: int) -> str:
+        return self.constant(np.array(numbers, np.int64))
+
+    def number(self, x: Operand) -> str:
+        if not isinstance(x, Tensor):
+            return self.constant(x.astype(self.dtype))
+        return self.emit("Cast", x.name, to=self.element) if x.is_mask else x.name
+
+    def mask(self, x: Operand) -> str:
+        if not isinstance(x, Tensor):
+            return self.constant(np.asarray(x != 0))
+        return x.name if x.is_mask else self.emit("Cast", x.name, to=TensorProto.BOOL)
+
+    def indices(self, x: Operand) -> str:
+        return self.emit("Cast", self.number(x), to=TensorProto.INT64)
+
+    def expanded(self, name: str, shape: Shape) -> Tensor:
+        """Broadcast to `shape` for every example."""
+        batch = self.emit("Shape", "x", end=1)
+        whole = self.emit("Concat", batch, self.integers(*shape), axis=0) if shape else batch
+        return Tensor(self.emit("Expand", name, whole), shape)
+
+    def spread(self, x: Operand) -> Tensor:
+        return x if isinstance(x, Tensor) else self.expanded(self.number(x), x.shape)
+
+    def reshaped(self, x: Tensor, shape: Shape) -> Tensor:
+        if x.shape == shape:
+            return x
+        return Tensor(self.emit("Reshape", x.name, self.integers(-1, *shape)), shape, x.is_mask)
+
+    def transposed(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        if list(axes) == sorted(axes):
+            return x
+        name = self.emit("Transpose", self.number(x), perm=[0, *(axis + 1 for axis in axes)])
+        return Tensor(name, tuple(x.shape[axis] for axis in axes))
+
+
+def _operator(name: str, is_mask: bool = False) -> Callable[..., Tensor]:
+    return lambda w, node, *xs: Tensor(w.emit(name, *map(w.number, xs)), node.shape, is_mask)
+
+
+def _not_equal(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
+    return Tensor(w.emit("Not", w.emit("Equal", w.number(a), w.number(b))), node.shape, True)
+
+
+def _select(w: Writer, node: Node, condition: Operand, a: Operand, b: Operand) -> Tensor:
+    return Tensor(w.emit("Where", w.mask(condition), w.number(a), w.number(b)), node.shape)
+
+
+def _slice(w: Writer, node: Node, x: Tensor) -> Tensor:
+    axis, start, stop = node.attrs
+    return Tensor(w.emit("Slice", w.number(x), *map(w.integers, (start, stop, axis + 1))), node.shape)
+
+
+def _concatenate(w: Writer, node: Node, *parts: Operand) -> Tensor:
+    names = [w.number(w.spread(part)) for part in parts]
+    return Tensor(w.emit("Concat", *names, axis=node.attrs[0] + 1), node.shape)
+
+
+def _reduction(name: str) -> Callable[..., Tensor]:
+    return lambda w, node, x: Tensor(
+        w.emit(name, w.number(x), w.integers(*(axis + 1 for axis in node.attrs[0]))), node.shape
+    )
+
+
+def _contract(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
+    left, right, out = node.attrs
+    if not isinstance(a, Tensor):
+        a, b, left, right = b, a, right, left
+    assert isinstance(a, Tensor)
+    if not isinstance(b, Tensor) and not set(left) & set(right) & set(out):
+        return _times_weights(w, a, b, left, right, out)
+    letters = dict(zip(dict.fromkeys(left + right), string.ascii_lowercase, strict=False))
+    of_a, of_b, of_out = ("".join(letters[k] for k in labels) for labels in (left, right, out))
+    equation = f"z{of_a},{'z' * isinstance(b, Tensor)}{of_b}->z{of_out}"
+    return Tensor(w.emit("Einsum", w.number(a), w.number(b), equation=equation), node.shape)
+
+
+def _times_weights(
+    w: Writer, x: Tensor, weights: Array, left: Shape, right: Shape, out: Shape
+) -> Tensor:
+    """One matrix product for the whole batch."""
+    rows, columns = ([k for k in out if k in labels] for labels in (left, right))
+    inner = [k for k in left if k not in out]
+    x = w.transposed(x, [left.index(k) for k in rows + inner])
+    weights = weights.transpose([right.index(k) for k in inner + columns])
+    shape = x.shape[: len(rows)] + weights.shape[len(inner) :]
+    matrix = weights.reshape(math.prod(weights.shape[: len(inner)]), -1)
+    # ONNX Runtime moves a scalar factor into a neighbouring MatMul as a float32.
+    operator = "MatMul" if w.dtype == np.float32 else "Gemm"
+    product = w.emit(operator, w.number(w.reshaped(x, matrix.shape[:1])), w.number(matrix))
+    result = w.reshaped(Tensor(product, matrix.shape[1:]), shape)
+    return w.transposed(result, [(rows + columns).index(k) for k in out])
+
+
+def _take(w: Writer, node: Node, table: Operand, index: Operand) -> Tensor:
+    if isinstance(table, Tensor) and isinstance(index, Tensor):
+        picks = w.indices(w.reshaped(index, (*index.shape, 1)))
+        return Tensor(w.emit("GatherND", w.number(table), picks, batch_dims=1), node.shape)
+    axis = int(isinstance(table, Tensor))
+    return Tensor(w.emit("Gather", w.number(table), w.indices(index), axis=axis), node.shape)
+
+
+def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Tensor:
+    picks, width = math.prod(index.shape), math.prod(node.shape[1:])
+    rows = w.expanded(w.indices(w.reshaped(w.spread(index), (picks, 1))), (picks, width))
+    updates = w.number(w.reshaped(w.spread(values), (picks, width)))
+    zeros = w.expanded(w.number(np.zeros(())), (node.shape[0], width))
+    name = w.emit("ScatterElements", zeros.name, rows.name, updates, axis=1, reduction="add")
+    return w.reshaped(Tensor(name, zeros.shape), node.shape)
+
+
+_SAME_NAME = ("abs", "sign", "sqrt", "floor", "exp", "log", "erf", "add")
+_ANGLES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+
+RULES: dict[str, Callable[..., Operand]] = {
+    **{op: _operator(op.title()) for op in (*_SAME_NAME, *_ANGLES)},
+    **{f"arc{op}": _operator(f"A{op}") for op in _ANGLES},
+    "negative": _operator("Neg"),
+    "subtract": _operator("Sub"),
+    "multiply": _operator("Mul"),
+    "divide": _operator("Div"),
+    "power": _operator("Pow"),
+    "maximum": _operator("Max"),
+    "minimum": _operator("Min"),
+    "less": _operator("Less", is_mask=True),
+    "less_equal": _operator("LessOrEqual", is_mask=True),
+    "equal": _operator("Equal", is_mask=True),
+    "not_equal": _not_equal,
+    "select": _select,
+    "constant": lambda w, node: node.array,
+    "spread": lambda w, node, x: w.spread(x),
+    "broadcast": lambda w, node, x: w.expanded(w.number(x), node.shape),
+    "reshape": lambda w, node, x: w.reshaped(x, node.shape),
+    "transpose": lambda w, node, x: w.transposed(x, *node.attrs),
+    "slice": _slice,
+    "concatenate": _concatenate,
+    "sum": _reduction("ReduceSum"),
+    "max": _reduction("ReduceMax"),
+    "contract": _contract,
+    "take": _take,
+    "scatter": _scatter,
+}

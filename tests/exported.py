@@ -1,0 +1,100 @@
+"""Runs exported models as their users would: C through gcc, and ONNX through ONNX Runtime."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from catenary.training.exporting import export_c, export_onnx
+
+STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+
+# The arrays are on the heap, at their exact sizes, so that the sanitizer sees any overrun.
+MAIN = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "{header}"
+
+int main(int count, char **words)
+{{
+    const size_t A = {NAME}_INPUTS, B = {NAME}_OUTPUTS, size = sizeof({T});
+    {T} *x_ = malloc(A * size), *y_ = malloc(B * size), *J_ = malloc(A * B * size);
+    for (int rows = atoi(words[count - 1]); rows > 0; rows--) {{
+        if (fread(x_, size, A, stdin) != A) return 1;
+        {name}(x_, y_);
+        fwrite(y_, size, B, stdout);
+#if {jacobian}
+        for (size_t i = 0; i != B; i++) y_[i] = -12345;
+        {name}_jacobian(x_, y_, J_);
+        fwrite(y_, size, B, stdout);
+        fwrite(J_, size, A * B, stdout);
+#endif
+    }}
+    free(x_), free(y_), free(J_);
+    return 0;
+}}
+"""
+
+
+def gcc(*arguments):
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
+    done = subprocess.run(["gcc", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def run_c_file(path, name, X, *, jacobian=False, sanitize=False, optimize="-O1"):
+    """The outputs `(n, B)` for rows `X` of the file's type; with `jacobian`, also `(n, B, A)`."""
+    path, real = Path(path), "float" if X.dtype == np.float32 else "double"
+    with tempfile.TemporaryDirectory() as folder:
+        main, program = Path(folder, "main.c"), Path(folder, "main")
+        header = shutil.copy(path.with_suffix(".h"), Path(folder, "exported.h"))
+        fields = {"name": name, "NAME": name.upper(), "T": real, "jacobian": int(jacobian)}
+        main.write_text(MAIN.format(header=header, **fields))
+        gcc(*STRICT, optimize, *SANITIZERS * sanitize, main, path, "-lm", "-o", program)
+        done = subprocess.run([program, str(len(X))], input=X.tobytes(), capture_output=True)
+    assert done.returncode == 0 and not done.stderr, done.stderr.decode()
+    out = np.frombuffer(done.stdout, X.dtype).reshape(len(X), -1)
+    if not jacobian:
+        return out
+    outputs = out.shape[1] // (2 + X.shape[1])
+    y, again, J = np.split(out, [outputs, 2 * outputs], axis=1)
+    tolerance = 1000 * np.finfo(X.dtype).eps
+    np.testing.assert_allclose(again, y, rtol=tolerance, atol=tolerance)
+    return y, J.reshape(len(X), outputs, X.shape[1])
+
+
+def run_c(model, params, X, *, jacobian=False, sanitize=False, optimize="-O1"):
+    """As `model.predict` on rows, or with `jacobian`, that and `model.jacobian`."""
+    X = np.asarray(X, params.dtype).reshape(len(X), model.input_size.dim)
+    with tempfile.TemporaryDirectory() as folder:
+        path = export_c(model, params, Path(folder, "model.c"), jacobian=jacobian)
+        return run_c_file(path, "model", X, jacobian=jacobian, sanitize=sanitize, optimize=optimize)
+
+
+def onnx_session(path):
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    onnx.checker.check_model(str(path), full_check=True)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def run_onnx_file(path, X):
+    """The outputs `(n, B)` for rows `X` of the file's type."""
+    session = onnx_session(path)
+    (y,) = session.run(["y"], {"x": X})
+    assert y.dtype == X.dtype and session.get_outputs()[0].shape == ["batch", y.shape[1]]
+    return y
+
+
+def run_onnx(model, params, X):
+    """As `model.predict` on rows."""
+    pytest.importorskip("onnx")
+    X = np.asarray(X, params.dtype).reshape(len(X), model.input_size.dim)
+    with tempfile.TemporaryDirectory() as folder:
+        return run_onnx_file(export_onnx(model, params, Path(folder, "model.onnx")), X)
