@@ -14,9 +14,10 @@ class Term:
 
     kinds: ClassVar[dict[str, type[Term]]] = {}  # by class name, which is also the name in files
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, saved: bool = True) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
-        Term.kinds[cls.__name__] = cls
+        if saved:
+            Term.kinds[cls.__name__] = cls
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
