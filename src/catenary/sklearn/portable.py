@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,8 @@ from catenary.algebra.custom import formula
 from catenary.algebra.model import Model
 from catenary.graph.primitives import Array
 from catenary.training.exporting import export_c, export_onnx
+
+_SETTINGS_OF_SKLEARN = ("_metadata_request", "_sklearn_output_config")
 
 
 class Portable:
@@ -27,21 +30,27 @@ class Portable:
         raise NotImplementedError
 
     def _saved_fields(self) -> dict[str, Any]:
-        """What a file holds: by default, the arguments and every fitted attribute."""
-        return dict(vars(self))
+        """What a file holds: the arguments, `random_state` if it is a number, and what was fitted."""
+        fields = {x: value for x, value in vars(self).items() if x not in _SETTINGS_OF_SKLEARN}
+        if not isinstance(fields["random_state"], numbers.Integral):
+            fields["random_state"] = None
+        return fields
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Self:
         estimator = cls()
+        if clashes := [x for x in fields if callable(getattr(cls, x, None)) or x.startswith("__")]:
+            raise ValueError(f"{clashes} are no attributes of {cls.__name__}")
         vars(estimator).update(fields)
         return estimator
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, complete in itself and without pickle, that `catenary.load` opens."""
-        from catenary.training.saving import save
+        from catenary.training.saving import KINDS, save_object
 
         check_is_fitted(self)
-        save(self, path)
+        kind = next(x.__name__ for x in type(self).__mro__ if x.__name__ in KINDS)
+        save_object(path, kind, self._saved_fields())
 
     def to_c(
         self, path: str | PathLike[str], name: str | None = None, jacobian: bool = False
