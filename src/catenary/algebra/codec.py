@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from catenary.algebra.schema import Schema, conforms
 from catenary.algebra.soundness import Auditor
@@ -22,7 +23,7 @@ from catenary.tensors.sizes import Size
 MAX_DEPTH = 128  # a model at its own limit of nesting needs about 105
 
 _LONG = 64  # this many floats are better off in an array
-_LABEL_TYPES = {"U": str, "S": bytes, "T": "T", "O": object}
+_LABEL_TYPES: dict[str, DTypeLike] = {"U": str, "S": bytes, "T": "T", "O": object}
 
 
 def encode(value: Any, schema: Schema) -> Document:
@@ -142,7 +143,7 @@ class _Decoder:
         """An array serves once, or a few bytes could copy a large one again and again."""
         require(position in self.arrays, "An array is missing, or is used twice.")
         array = self.arrays.pop(position)
-        suits = (array.ndim, array.dtype) == (1, flat) if flat else array.dtype.kind in "biuf"
+        suits = array.ndim == 1 and array.dtype == flat if flat else array.dtype.kind in "biuf"
         require(suits, f"Array {position} has the wrong type or shape.")
         self.auditor.spend(entries=0 if array.size else math.prod(n or 1 for n in array.shape))
         return array

@@ -20,13 +20,16 @@ class Record(NamedTuple):
 
 Schema: TypeAlias = dict[str, Record]
 
+# `import catenary` defines these terms. Any other would make a file depend on what was imported.
+_HOMES = ("catenary.algebra.", "catenary.training.")
+
 
 def schema_of(*roots: type, unsaved: Collection[str] = ()) -> Schema:
-    """Every concrete term of this package, `roots`, and the records that their fields name.
+    """Every concrete model, cost and trainer, `roots`, and the records that their fields name.
 
     `unsaved` has fields to leave out, as "Class.field".
     """
-    terms = [kind for kind in Term.kinds.values() if kind.__module__.startswith("catenary.")]
+    terms = [kind for kind in Term.kinds.values() if kind.__module__.startswith(_HOMES)]
     bases = {base for kind in terms for base in kind.__bases__}
     pending = [*roots, *(kind for kind in terms if kind not in bases)]
     schema: Schema = {}

@@ -85,7 +85,7 @@ def unpack(file: BinaryIO) -> Document:
         content = json.loads(text.tobytes().decode())
     except (ValueError, RecursionError):
         raise ModelFileError("Its description is not JSON, or nests too deeply.") from None
-    return Document(content, [np.require(x, x.dtype.newbyteorder("="), "AW") for x in arrays])
+    return Document(content, [np.require(x, requirements=["ALIGNED", "WRITEABLE"]) for x in arrays])
 
 
 def _check_header(file: BinaryIO, length: int) -> None:

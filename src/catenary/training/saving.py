@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 
 from catenary.algebra.codec import decode, encode
 from catenary.algebra.schema import Schema, schema_of
-from catenary.algebra.term import Term
 from catenary.errors import ModelFileError
 from catenary.export import container
 from catenary.export.atomic import write_atomically
@@ -32,13 +31,9 @@ _REFUSALS = (
 )
 
 
+@functools.cache
 def schema() -> Schema:
-    """The classes and fields that files are made of. An estimator's module may add terms."""
-    return _schema(len(Term.kinds))
-
-
-@functools.lru_cache(maxsize=1)
-def _schema(terms_defined: int) -> Schema:
+    """The classes and fields that files are made of."""
     return schema_of(Fit, unsaved=["Fit.glimpse"])
 
 
