@@ -1,1 +1,5 @@
 """Estimators for scikit-learn."""
+
+from catenary.sklearn.table import TableClassifier, TableRegressor
+
+__all__ = ["TableClassifier", "TableRegressor"]
