@@ -96,7 +96,8 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
         for k, count in enumerate(encoding.cardinalities)
     ]
     features = parallel(*parts)
-    return features >> identity(features.output_size.dim) >> body.named("body") >> head
+    features = identity(encoding.width) >> features >> identity(features.output_size.dim)
+    return features >> body.named("body") >> head
 
 
 def _number_features(numbers: int) -> Model:
