@@ -1,0 +1,447 @@
+"""What `MLPClassifier` and `MLPRegressor` share: their arguments, and their way to `fit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from catenary.algebra.costs import Cost, regularize, squared_error
+from catenary.algebra.examples import checked_weights
+from catenary.algebra.inputs import FLOAT32, FLOAT64, as_numbers, check_finite, is_sparse
+from catenary.algebra.model import Model
+from catenary.algebra.term import real, whole
+from catenary.errors import DataError, DivergenceError
+from catenary.graph.primitives import Array
+from catenary.sklearn.network import Network, as_activation, glorot, perceptron
+from catenary.sklearn.portable import Portable
+from catenary.sklearn.solvers import Batches, Momentum, QuasiNewton, Solver
+from catenary.sklearn.stopping import Referee, split
+from catenary.training.first_order import Adam, GradientDescent
+from catenary.training.fitting import fit
+
+SolverName = Literal["lbfgs", "sgd", "adam"]
+RateMode = Literal["constant", "invscaling", "adaptive"]
+
+_FLOATS = (FLOAT64, FLOAT32)
+_RANGES: dict[tuple[str, ...], tuple[float, float, str]] = {
+    ("alpha", "power_t", "tol"): (0, math.inf, "[)"),
+    ("learning_rate_init", "epsilon"): (0, math.inf, "()"),
+    ("validation_fraction", "beta_1", "beta_2", "dropout"): (0, 1, "[)"),
+    ("momentum",): (0, 1, "[]"),
+}
+
+
+class SolverError(DivergenceError, ValueError):
+    """Divergence, as the `ValueError` that users of scikit-learn catch."""
+
+
+class Sample(NamedTuple):
+    """Checked rows. `Y` has a column for each target, or one for a class's number."""
+
+    X: Any
+    Y: Array
+    weights: Array | None
+
+    def at(self, rows: Array) -> Sample:
+        return Sample(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+def is_stochastic(estimator: Perceptron) -> bool:
+    if estimator.solver == "lbfgs":
+        raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'.")
+    return True
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
+    solver: SolverName = "adam"
+    alpha: float = 0.0001
+    batch_size: int | Literal["auto"] = "auto"
+    learning_rate: RateMode = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 1e-4
+    verbose: bool | int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: int | float = 10
+    max_fun: int = 15000
+    dropout: float = 0.0
+
+    # What a classifier and a regressor each define.
+
+    def _learn_targets(self, y: Array) -> None:
+        """Note, at the first fit, what the targets are."""
+
+    def _targets(self, y: Array) -> Array:
+        raise NotImplementedError
+
+    def _head(self, Y: Array) -> tuple[int, str]:
+        """The number of outputs, and the name of their activation."""
+        raise NotImplementedError
+
+    def _cost(self) -> Cost:
+        raise NotImplementedError
+
+    def _for_cost(self, Y: Array) -> Array:
+        return Y
+
+    def _weighted(self, sample: Sample, training: Sample) -> Sample:
+        return sample
+
+    def _split(self, sample: Sample, rng: np.random.RandomState) -> tuple[Array, Array]:
+        return split(len(sample.Y), self.validation_fraction, None, False, rng)
+
+    def _validation_score(self, model: Model, params: Array, held: Sample) -> float:
+        raise NotImplementedError
+
+    # Fitting.
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train on the rows of `X`, which may be sparse.
+
+        Given `X_val` and `y_val`, training stops early by the score on those, and uses all of `X`.
+        """
+        self._check_arguments()
+        fresh = not (self.warm_start and hasattr(self, "coefs_"))
+        if fresh:  # so that a failure leaves no mixture of two fits
+            for name in [x for x in vars(self) if x.endswith("_") or x in ("_layers", "_momentum")]:
+                delattr(self, name)
+        X, y = self._checked(X, y, reset=fresh)
+        self._learn_targets(y)
+        sample, held = self._sample(X, y, sample_weight), None
+        if any(x is not None for x in (X_val, y_val, sample_weight_val)):
+            if X_val is None or y_val is None or self.solver == "lbfgs":
+                raise ValueError("Give both X_val and y_val, with solver='adam' or 'sgd'.")
+            try:
+                held = self._sample(*self._checked(X_val, y_val, reset=False), sample_weight_val)
+            except ValueError as error:
+                raise DataError(f"In X_val and y_val: {error}") from None
+            held = self._weighted(held, sample)
+        return self._train(self._weighted(sample, sample), held, incremental=False)
+
+    def _check_partial(self) -> bool:
+        """Check the arguments for `partial_fit`, and say whether this is the first fit."""
+        self._check_arguments()
+        if self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True.")
+        return not hasattr(self, "coefs_")
+
+    def _check_arguments(self) -> None:
+        for names, (low, high, ends) in _RANGES.items():
+            for name in names:
+                real(name, getattr(self, name), low, high, ends)
+        for name, word in {"batch_size": "auto", "n_iter_no_change": math.inf}.items():
+            if getattr(self, name) != word:
+                whole(f"{name}, unless it is {word!r},", getattr(self, name))
+        for name in ("max_iter", "max_fun"):
+            whole(name, getattr(self, name))
+        for name, choices in (
+            ("solver", get_args(SolverName)),
+            ("learning_rate", get_args(RateMode)),
+            *((x, (True, False)) for x in ("shuffle", "warm_start", "early_stopping")),
+            ("nesterovs_momentum", (True, False)),
+        ):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} is {getattr(self, name)!r}. Use one of {list(choices)}.")
+        if self.dropout and self.solver == "lbfgs":
+            raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether scikit-learn's checks, which take longer than a prediction, would pass as is."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype in _FLOATS
+            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
+            and len(X) > 0
+            and not hasattr(self, "feature_names_in_")
+        )
+
+    def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
+        return validate_data(
+            self, X, *y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, **options
+        )
+
+    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
+        plain = not reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == (len(X),)
+        if not (
+            plain and y.dtype.kind in "biufU" and (y.dtype.kind != "f" or np.isfinite(y).all())
+        ):
+            X, y = self._validated(X, y, multi_output=True, reset=reset)
+        _require_finite(X)
+        y = y.toarray() if is_sparse(y) else y
+        if y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        return X, y
+
+    def _sample(self, X: Any, y: Array, weights: Any) -> Sample:
+        if weights is not None:
+            weights = as_numbers(weights, "sample_weight")
+            weights = weights if weights.ndim else np.full(len(y), weights)
+            if not weights.any():
+                raise DataError("Every sample weight is zero. Make some positive.")
+            weights = checked_weights(weights, np.empty((len(y), 1)), "sample_weight")[:, 0]
+        return Sample(X, self._targets(y), weights)
+
+    def _train(self, sample: Sample, held: Sample | None, incremental: bool) -> Self:
+        rng, goes_on = check_random_state(self.random_state), hasattr(self, "coefs_")
+        sizes = self.hidden_layer_sizes
+        hidden = [
+            whole("Each of hidden_layer_sizes", size)
+            for size in (sizes if isinstance(sizes, Iterable) else [sizes])
+        ]
+        outputs, link = self._head(sample.Y)
+        widths, activation = (sample.X.shape[1], *hidden, outputs), as_activation(self.activation)
+        model = perceptron(widths, activation, link, self.dropout)
+        if goes_on:
+            shapes = [np.shape(x) for x in self.coefs_]
+            if shapes != list(zip(widths, widths[1:], strict=False)):
+                raise ValueError(
+                    f"The fitted layers have the shapes {shapes}, but the data and "
+                    f"hidden_layer_sizes now ask for the widths {widths}. Fit without warm_start."
+                )
+            start = self._network()[1]
+        else:
+            start = Network.of(*glorot(widths, activation, rng), activation, link).params
+            start = start.astype(sample.X.dtype)
+            self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
+        self.n_iter_, self.out_activation_ = 0, link
+        # One more fit is the mark of a loop, which repays compiling however small each turn is.
+        engine: Any = "native" if goes_on or incremental else "auto"
+        try:
+            if self.solver == "lbfgs":
+                self._minimize(model, start, sample, engine)
+            else:
+                self._descend(model, start, sample, held, rng, incremental, engine)
+        except DivergenceError as error:
+            raise SolverError(
+                "Training diverged: the solver produced non-finite or runaway weights. Lower "
+                "learning_rate_init, or scale the data."
+            ) from error
+        return self
+
+    def _cost_factor(self, outputs: int) -> float:
+        """scikit-learn reports a mean of squared errors over the outputs, but descends their sum."""
+        return 1 / outputs if self._cost() == squared_error else 1
+
+    def _minimize(self, model: Model, start: Array, sample: Sample, engine: Any) -> None:
+        X, Y, weights = sample
+        shrinking = self.alpha / (len(Y) if weights is None else weights.sum())
+        penalized = model._penalized_mask
+        result = fit(
+            model,
+            X,
+            self._for_cost(Y),
+            cost=regularize(self._cost(), shrinking / 2 * penalized.sum()),
+            trainer=QuasiNewton(self.max_iter, self.max_fun, self.tol),
+            start=start,
+            weights=weights,
+            engine=engine,
+            progress=bool(self.verbose),
+        )
+        self._adopt(result.params.astype(start.dtype), model)
+        costs, penalty = (
+            result.history["cost"],
+            shrinking / 2 * (result.params[penalized] ** 2).sum(),
+        )
+        self.n_iter_ = result.state.epoch
+        self.loss_ = float((costs[-1] - penalty) * self._cost_factor(self.n_outputs_) + penalty)
+        if result.status == "limit":
+            message = (
+                f"lbfgs failed to converge after {self.n_iter_} iteration(s). Raise max_iter or "
+                "max_fun, or scale the data."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _descend(
+        self,
+        model: Model,
+        start: Array,
+        sample: Sample,
+        held: Sample | None,
+        rng: np.random.RandomState,
+        incremental: bool,
+        engine: Any,
+    ) -> None:
+        if self.early_stopping and held is None:
+            sample, held = map(sample.at, self._split(sample, rng))
+        if held is not None and held.weights is not None and not held.weights.any():
+            raise DataError("Every row for validation has a weight of zero. Hold out more rows.")
+        rows, score = len(sample.Y), self._scorer(model, held)
+        self._open_records(validating=held is not None)
+        if not (incremental and hasattr(self, "_momentum")):
+            self._momentum = Momentum(self.learning_rate_init)
+        if self.batch_size != "auto" and self.batch_size > rows:
+            warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=4)
+        size = min(200 if self.batch_size == "auto" else self.batch_size, rows)
+        batches = Batches(size, np.arange(rows), rng if self.shuffle else None)
+        rule, factor = (
+            self._rule(1 if incremental else self.max_iter),
+            self._cost_factor(self.n_outputs_),
+        )
+        referee = Referee(self, start, rows, score)
+        try:
+            fit(
+                model,
+                sample.X,
+                self._for_cost(sample.Y),
+                cost=self._cost(),
+                trainer=Solver(rule, self.alpha, factor, batches, self._momentum),
+                start=start,
+                weights=sample.weights,
+                seed=rng.randint(2**31) + self.t_ if self.dropout else 0,
+                dtype=start.dtype,
+                engine=engine,
+                progress=False,
+                callback=referee,
+            )
+        except KeyboardInterrupt:
+            self._adopt(referee.params, model)
+            raise
+        self._adopt(referee.params, model)
+        if not (referee.stopped or incremental):
+            message = (
+                f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached before "
+                "converging. Raise max_iter, or scale the data."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _scorer(self, model: Model, held: Sample | None) -> Callable[[Array], float] | None:
+        return None if held is None else lambda params: self._validation_score(model, params, held)
+
+    def _rule(self, epochs: int) -> Adam | GradientDescent:
+        if self.solver == "adam":
+            betas = self.beta_1, self.beta_2
+            return Adam(self._momentum.rate, epochs, None, 0, "constant", betas, self.epsilon)
+        momentum = min(self.momentum, math.nextafter(1, 0))
+        return GradientDescent(epochs=epochs, momentum=momentum, nesterov=self.nesterovs_momentum)
+
+    def _open_records(self, validating: bool) -> None:
+        """Begin the curves, or go on with them if the same kind of score is watched."""
+        records = vars(self)
+        records.setdefault("loss_curve_", [])
+        if records.get("best_validation_score_" if validating else "best_loss_") is None:
+            self._idle_epochs = 0
+            self.best_loss_ = None if validating else math.inf
+            self.best_validation_score_ = -math.inf if validating else None
+            self.validation_scores_: list[float] | None = [] if validating else None
+
+    # The fitted network. `coefs_` and `intercepts_` are views of its flat parameters, so a change
+    # in place is seen at once. Arrays put in their places are packed anew at each call.
+
+    def _adopt(self, params: Array, model: Model) -> None:
+        self._layers = Network.viewing(model, params)
+        count = len(self._layers.layers) // 2
+        self.coefs_, self.intercepts_ = self._layers.layers[:count], self._layers.layers[count:]
+
+    def _network(self) -> tuple[Model, Array]:
+        if "coefs_" not in vars(self):
+            check_is_fitted(self, "coefs_")
+        network, layers = vars(self).get("_layers"), [*self.coefs_, *self.intercepts_]
+        if not (
+            network
+            and len(layers) == len(network.layers)
+            and all(map(operator.is_, layers, network.layers))
+        ):
+            activation = as_activation(self.activation)
+            network = Network.of(self.coefs_, self.intercepts_, activation, self.out_activation_)
+        return network.model, network.params
+
+    def _outputs(self, X: Any) -> Array:
+        model, params = self._network()
+        X = X if self._is_plain(X) else self._validated(X, reset=False)
+        try:
+            outputs: Array = model.predict(
+                params if X.dtype == FLOAT32 else np.asarray(params, FLOAT64), X
+            )
+        except DataError:
+            _require_finite(X)
+            raise
+        return outputs
+
+    def encode(self, X: Any) -> Array:
+        """`X` as the dense matrix that the exports take, in the precision of the fit."""
+        dtype, X = self._network()[1].dtype, self._validated(X, reset=False)
+        _require_finite(X)
+        return np.array(X.toarray() if is_sparse(X) else X, dtype, order="C")
+
+    def _notes(self) -> list[str]:
+        return [f"x[{k}]: {x!r}" for k, x in enumerate(getattr(self, "feature_names_in_", ()))]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in super().__getstate__().items() if name != "_layers"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "coefs_" in state:
+            self._adopt(*self._network()[::-1])
+
+    def _saved_fields(self) -> dict[str, Any]:
+        fields = super()._saved_fields()
+        fields.pop("_layers", None)
+        if "_momentum" in fields:
+            fields["_momentum"] = vars(self._momentum)
+        if not isinstance(self.activation, str):
+            fields["activation"] = as_activation(self.activation)
+        if not isinstance(self.loss, str):
+            fields["loss"] = self._cost()._bound(self.n_outputs_, self.n_outputs_)
+        if isinstance(self.hidden_layer_sizes, range):
+            fields["hidden_layer_sizes"] = tuple(self.hidden_layer_sizes)
+        return fields
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Self:
+        mlp = super()._from_saved(fields)
+        mlp._check_arguments()
+        model, params = mlp._network()
+        if (model.input_size.dim, model.output_size.dim) != (mlp.n_features_in_, mlp.n_outputs_):
+            raise ValueError("its layers do not fit its inputs and outputs")
+        if "_momentum" in fields:
+            mlp._momentum = Momentum(**fields["_momentum"])
+            if any(x.shape != params.shape for x in mlp._momentum.moments.values()):
+                raise ValueError("its solver's state does not fit its layers")
+        mlp._adopt(params, model)
+        return mlp
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coefs_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _require_finite(X: Any) -> None:
+    try:
+        check_finite(X, X.dtype)
+    except DataError as error:
+        raise DataError(f"Input X contains NaN or infinity. {error}") from None
