@@ -395,7 +395,7 @@ class Module:
         return f"@{name}"
 
     def __str__(self) -> str:
-        attributes = 'attributes #0 = { nounwind noinline "prefer-vector-width"="512" "probe-stack"="inline-asm" }'
+        attributes = 'attributes #0 = { nounwind noinline "prefer-vector-width"="512" }'
         return "\n".join([*self._declarations.values(), *self._definitions.values(), attributes])
 
 

@@ -58,6 +58,11 @@ def run_together(job: Callable[[int], None], threads: int) -> None:
         _helpers.run(job, threads)
 
 
+def aligned_bytes(size: int) -> Array:
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
 _local = threading.local()
 
 
@@ -69,8 +74,7 @@ def scratch_memory(size: int) -> Iterator[Array]:
     """
     memory = _local.__dict__.pop("memory", None)
     if memory is None or len(memory) < size:
-        memory = np.zeros(size + _ALIGNMENT, np.uint8)
-        memory = memory[-memory.ctypes.data % _ALIGNMENT :]
+        memory = aligned_bytes(size)
     yield memory[:size]
     if len(memory) <= _KEPT_BYTES:
         _local.memory = memory
