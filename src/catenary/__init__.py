@@ -39,6 +39,7 @@ from catenary.errors import (
     ModelFileError,
     SizeError,
     TraceError,
+    UncertaintyError,
 )
 from catenary.tensors.distance import distance
 from catenary.tensors.dual import Dual
@@ -49,12 +50,15 @@ from catenary.tensors.tensor import Tensor
 from catenary.training.descent import descend
 from catenary.training.first_order import Adam, GradientDescent
 from catenary.training.fitting import fit
+from catenary.training.lbfgs import LBFGS
+from catenary.training.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.result import Fit
 from catenary.training.saving import load
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "LBFGS",
     "Adam",
     "ConvergenceWarning",
     "Cost",
@@ -65,6 +69,7 @@ __all__ = [
     "GradientDescent",
     "GradientError",
     "L",
+    "LevenbergMarquardt",
     "Model",
     "ModelFileError",
     "Param",
@@ -73,6 +78,7 @@ __all__ = [
     "SizeError",
     "Tensor",
     "TraceError",
+    "UncertaintyError",
     "absolute_error",
     "affine",
     "branch",

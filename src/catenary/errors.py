@@ -21,6 +21,10 @@ class DivergenceError(ArithmeticError):
     """Training made the cost grow without bound."""
 
 
+class UncertaintyError(ValueError):
+    """A standard error or an interval was asked for that could not be trusted."""
+
+
 class ModelFileError(ValueError):
     """A file is not a saved model that this release can open."""
 

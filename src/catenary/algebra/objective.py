@@ -138,7 +138,7 @@ class Objective:
             if scaling is not None:
                 named[f"{prefix}_centre"], named[f"{prefix}_factor"] = scaling
         converted = {name: x.astype(self.dtype) for name, x in named.items()}
-        return {"x": examples.X, "y": examples.Y, **converted}
+        return {"x": examples.X, "y": examples.Y.astype(self.dtype, copy=False), **converted}
 
     @cached_property
     def form(self) -> Form:
@@ -164,8 +164,8 @@ class Objective:
     def _kernels(self) -> dict[Recipe, Kernel]:
         return {}
 
-    def run(self, recipe: Recipe, params: Array) -> Sequence[Array]:
-        """The outputs of a recipe's graph on all the rows that count."""
+    def run(self, recipe: Recipe, params: Array, rows: Array | None = None) -> Sequence[Array]:
+        """The outputs of a recipe's graph on `rows`, or else on all the rows that count."""
         if recipe not in self._kernels:
             self._kernels[recipe] = prepare(
                 graph_of(self.form, recipe),
@@ -175,7 +175,8 @@ class Objective:
                 engine=self.engine,
                 threads=self.threads,
             )
-        return self._kernels[recipe]([params, *self.arguments.values()], self.examples.rows)
+        rows = self.examples.rows if rows is None else rows
+        return self._kernels[recipe]([params, *self.arguments.values()], rows)
 
     def value(self, params: Array) -> float:
         return float(self.run(total_cost, params)[0]) / len(self.examples) + self.penalty_at(params)

@@ -51,21 +51,25 @@ def examples_of(
     weights: Any = None,
     sigma: Any = None,
 ) -> Examples:
+    rows = checked_inputs(model, X, dtype)
+    Y = checked_targets(cost, model.output_size.dim, y, rows.shape[0], dtype, classes, exact=True)
+    if np.isnan(Y).all():
+        raise DataError("Every target in y is missing. Give at least one.")
+    return Examples(rows, Y, weights_of(Y, weights, sigma))
+
+
+def weights_of(Y: Array, weights: Any, sigma: Any) -> Array | None:
     if weights is not None and sigma is not None:
         raise ValueError(
             "Give either weights, which are relative, or sigma, which is known; not both."
         )
-    rows = checked_inputs(model, X, dtype)
-    Y = checked_targets(cost, model.output_size.dim, y, rows.shape[0], dtype, classes)
-    if np.isnan(Y).all():
-        raise DataError("Every target in y is missing. Give at least one.")
     if sigma is None:
-        return Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
+        return None if weights is None else checked_weights(weights, Y)
     sigma = checked_weights(np.full(len(Y), sigma) if np.ndim(sigma) == 0 else sigma, Y, "sigma")
     if not sigma.all():
         row, column = first_where(sigma == 0)
         raise DataError(f"sigma is 0 at row {row}, column {column}. Give positive deviations.")
-    return Examples(rows, Y, sigma**-2.0)
+    return np.asarray(sigma**-2.0)
 
 
 def held_out(

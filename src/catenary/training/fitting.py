@@ -11,24 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from catenary.algebra.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
-from catenary.algebra.custom import Formula
 from catenary.algebra.examples import Examples, find_classes
 from catenary.algebra.inference import EXPECTED_CALLS
-from catenary.algebra.inputs import FLOAT32, FLOAT64, as_numbers, as_params, is_float32, is_sparse
-from catenary.algebra.layers import Affine
+from catenary.algebra.inputs import FLOAT64, as_numbers, is_sparse
 from catenary.algebra.model import Model, as_model, brief
 from catenary.algebra.objective import Objective, check_outputs, wrong_outputs
 from catenary.algebra.term import whole
-from catenary.algebra.units import Units, affine_arrays
+from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, check_options
 from catenary.errors import ConvergenceWarning
 from catenary.graph.primitives import Array
-from catenary.training import data
-from catenary.training.first_order import Adam
+from catenary.training import data, defaults, starts
 from catenary.training.loop import Callback, History, Watch, own_params, train
 from catenary.training.result import Fit
 from catenary.training.standardizing import standardized, target_weights
 from catenary.training.trainer import State, Trainer
+from catenary.training.uncertainty.assessment import assess
 
 
 def fit(
@@ -89,8 +87,8 @@ def fit(
     base, strength = as_cost(
         LINKED_COSTS.get(link, squared_error) if cost is None else cost
     )._split_penalty()
-    trainer = _default_trainer(model, base) if trainer is None else _as_trainer(trainer)
-    precision = _precision(dtype, trainer, X)
+    trainer = defaults.trainer_for(model, base) if trainer is None else _as_trainer(trainer)
+    precision = defaults.precision_for(dtype, trainer, X)
     classes = find_classes(
         base if base.link else LINKED_COSTS.get(link, base), model.output_size.dim, y
     )
@@ -108,11 +106,11 @@ def fit(
     if start is None:
         objective = standardized(objective, dtype is not None, seed)
         objective = replace(objective, examples=data.converted(examples, objective.dtype))
-        params = _near_the_mean_rate(
+        params = starts.near_the_mean_rate(
             objective, trainer._start(objective, np.random.default_rng(seed))
         )
     else:
-        params = _checked_start(model, start, seed)
+        params = starts.given_start(model, start, seed)
     check_outputs(base, model, own_params(objective, params), examples.X)
     untrained = Fit(
         model=model,
@@ -187,20 +185,20 @@ def _trained(
     trainer = before.trainer
     epochs = epochs or trainer._epochs(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
-    params, status = train(objective, trainer, before.state, epochs, history, watch)
-    if status == "limit" and trainer._seeks_tolerance:
-        message = (
+    outcome = train(objective, trainer, before.state, epochs, history, watch)
+    if outcome.status == "limit" and trainer._seeks_tolerance:
+        message = outcome.obstacle or (
             f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
             "limit, call resume, or give a better start."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    missing = objective.examples.missing
     return replace(
         before,
-        params=own_params(objective, params),
+        params=own_params(objective, outcome.params),
         history=history,
-        status=status,
-        missing=missing,
+        status=outcome.status,
+        missing=objective.examples.missing,
+        uncertainty=assess(objective, outcome, watch.validation, known_noise),
         glimpse=data.glimpse(objective.examples),
     )
 
@@ -216,28 +214,6 @@ def _as_trainer(thing: object) -> Trainer:
     if not isinstance(thing, Trainer):
         raise TypeError(f"Expected a trainer such as ct.Adam() or ct.LBFGS(), but got {thing!r}.")
     return thing
-
-
-def _default_trainer(model: Model, cost: Cost) -> Trainer:
-    stages = [stage for stage in model._leaves() if stage.param_size.dim]
-    body = model._split_link()[0] or model
-    is_linear = (
-        len(stages) == 1 and isinstance(stages[0], Affine) and len(list(body._leaves())) == 1
-    )
-    if not is_linear and not all(isinstance(stage, Formula) for stage in stages):
-        return Adam()
-    from catenary.training.lbfgs import LBFGS
-    from catenary.training.levenberg_marquardt import LevenbergMarquardt
-
-    return LevenbergMarquardt() if cost.curved and model.param_size.dim <= 1000 else LBFGS()
-
-
-def _precision(dtype: DTypeLike | None, trainer: Trainer, X: Any) -> np.dtype[Any]:
-    if dtype is None:
-        return FLOAT32 if trainer.takes_float32 and is_float32(X) else FLOAT64
-    if np.dtype(dtype) not in (FLOAT32, FLOAT64):
-        raise ValueError(f"dtype is {np.dtype(dtype)}. Use float32 or float64.")
-    return FLOAT32 if np.dtype(dtype) == FLOAT32 else FLOAT64
 
 
 def _examples(
@@ -272,27 +248,3 @@ def _watch(
     return Watch(
         validation, None if patience is None else whole("patience", patience), callback, progress
     )
-
-
-def _near_the_mean_rate(objective: Objective, params: Array) -> Array:
-    """Start a model that ends in `affine >> exp` at the size of its targets."""
-    body, link = objective.model._split_link()
-    Y = objective.examples.counted(objective.examples.Y)
-    if link == "exp" and body is not None and Y.shape[1] == body.output_size.dim:
-        means = np.nansum(Y, axis=0) / np.maximum(np.count_nonzero(Y == Y, axis=0), 1)
-        for stage, offset in body._affines("last"):
-            bias = affine_arrays(stage, params[offset:])[1]
-            bias[:] = np.log(np.where(means > 0, means, 1))[: len(bias)]
-    return params
-
-
-def _checked_start(model: Model, start: Any, seed: int) -> Array:
-    """Names that are left out start where they would anyway."""
-    if isinstance(start, Mapping):
-        start = model.pack({**model.unpack(model.init(seed)), **start})
-    params = as_params(start, model.param_size.dim).astype(FLOAT64)
-    if (limits := model._limits) is not None:
-        outside = (params < limits.low) | (params > limits.high)
-        if names := [name for name, slot in model._slots.items() if outside[slot.positions].any()]:
-            raise ValueError(f"start puts {names} out of bounds. Start within them.")
-    return params

@@ -13,7 +13,8 @@ from catenary.algebra.objective import Objective, row_costs
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
 from catenary.training.progress import ProgressBar
-from catenary.training.trainer import State, Trainer
+from catenary.training.quadratic import Quadratic
+from catenary.training.trainer import Report, State, Trainer
 
 Status: TypeAlias = Literal["converged", "limit", "patience", "stopped"]
 History: TypeAlias = dict[str, list[float]]
@@ -23,10 +24,16 @@ _RUNAWAY = 100  # times the cost at the start and that of predicting 0
 
 
 class Outcome(NamedTuple):
-    """`params` are the best seen or else the last, in the objective's coordinates."""
+    """`params` are the best seen or else the last, in the objective's coordinates.
+
+    `obstacle` and `quadratic` are as in a `Report`.
+    """
 
     params: Array
     status: Status
+    epochs: int
+    obstacle: str
+    quadratic: Quadratic | None
 
 
 @dataclass
@@ -54,35 +61,51 @@ def train(
     watch: Watch,
 ) -> Outcome:
     """Advance `state` and add to `history`."""
-    start, before = state.params.copy(), len(history["cost"])
+    referee = _Referee(objective, state, history, watch, ProgressBar(epochs, watch.progress))
     watched = bool(watch.validation or watch.patience or watch.callback)
-    best, best_params, waited = math.inf, state.params, 0
-    status: Status = "limit"
-    bar = ProgressBar(epochs, watch.progress)
     try:
-        for costs, converged in trainer._run(objective, state, epochs, watched):
-            history["cost"] += [cost * objective.units.cost for cost in costs]
-            if not (math.isfinite(sum(costs)) and np.isfinite(state.params).all()):
-                raise _failure(objective, start, len(history["cost"]))
-            params = (
-                own_params(objective, state.params) if watch.validation or watch.callback else start
-            )
-            if watch.validation:
-                history["validation"].append(watch.validation.value(params))
-            score = history["validation" if watch.validation else "cost"][-1]
-            waited = 0 if score < best else waited + 1
-            if score < best:
-                best, best_params = score, state.params.copy() if watch.validation else state.params
-            bar.show(len(history["cost"]) - before, history)
-            stopped = watch.callback and watch.callback(len(history["cost"]), params, history)
-            if converged or stopped or waited == watch.patience:
-                status = "converged" if converged else "stopped" if stopped else "patience"
-                break
+        trainer._drive(objective, state, epochs, watched, referee.listen)
     finally:
-        bar.close(len(history["cost"]) - before, history)
-    if trainer.takes_float32 and _ran_away(objective, start, best_params):
-        raise _failure(objective, start, len(history["cost"]))
-    return Outcome(best_params if watch.validation and best < math.inf else state.params, status)
+        referee.bar.close(referee.epochs, history)
+    params = state.params if referee.best_params is None else referee.best_params
+    if trainer.takes_float32 and _ran_away(objective, referee.start, params):
+        raise _failure(objective, referee.start, len(history["cost"]))
+    last = referee.last
+    quadratic = last.quadratic if referee.best_params is None or not referee.waited else None
+    return Outcome(params, referee.status, referee.epochs, last.obstacle, quadratic)
+
+
+class _Referee:
+    """Records a trainer's reports, and says when to stop."""
+
+    def __init__(
+        self, objective: Objective, state: State, history: History, watch: Watch, bar: ProgressBar
+    ) -> None:
+        self.objective, self.state, self.history = objective, state, history
+        self.watch, self.bar, self.start = watch, bar, state.params.copy()
+        self.epochs, self.waited, self.best, self.last = 0, 0, math.inf, Report([])
+        self.best_params: Array | None = None  # on the validation rows
+        self.status: Status = "limit"
+
+    def listen(self, report: Report) -> bool:
+        objective, history, watch = self.objective, self.history, self.watch
+        self.last, params = report, self.state.params
+        self.epochs += len(report.costs)
+        history["cost"] += [cost * objective.units.cost for cost in report.costs]
+        if not (math.isfinite(sum(report.costs)) and np.isfinite(params).all()):
+            raise _failure(objective, self.start, len(history["cost"]))
+        own = own_params(objective, params) if watch.validation or watch.callback else params
+        if watch.validation:
+            history["validation"].append(watch.validation.value(own))
+        score = history["validation" if watch.validation else "cost"][-1]
+        self.waited = 0 if score < self.best else self.waited + 1
+        if score < self.best:
+            self.best, self.best_params = score, params.copy() if watch.validation else None
+        self.bar.show(self.epochs, history)
+        stopped = watch.callback and watch.callback(len(history["cost"]), own, history)
+        if report.converged or stopped or self.waited == watch.patience:
+            self.status = "converged" if report.converged else "stopped" if stopped else "patience"
+        return self.status != "limit" or bool(report.obstacle)
 
 
 def _on_few_rows(objective: Objective) -> Objective:

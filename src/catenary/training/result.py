@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from catenary.algebra.costs import Cost
 from catenary.algebra.examples import Examples
+from catenary.algebra.inputs import as_rows
 from catenary.algebra.model import Model, Wrt, brief
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine
@@ -18,6 +20,8 @@ from catenary.graph.primitives import Array
 from catenary.training.data import in_order
 from catenary.training.loop import History, Status
 from catenary.training.trainer import State, Trainer
+from catenary.training.uncertainty import intervals
+from catenary.training.uncertainty.record import UNKNOWN, Uncertainty
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +54,7 @@ class Fit:
     units: Units
     target_weights: Array | None
     state: State
+    uncertainty: Uncertainty = UNKNOWN
     glimpse: Examples | None = None  # a copy of a few rows, for `plot`; never saved or pickled
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,6 +78,9 @@ class Fit:
         out = self.model._value(
             self.params, X if self.columns is None else self._ordered(X), engine, threads
         )
+        return self._shaped(out) if self.flat_target else out
+
+    def _shaped(self, out: Any) -> Any:
         if self.flat_target and out.shape[-1] == 1:
             return out[0] if out.ndim == 1 else out[:, 0]
         return out
@@ -86,7 +94,7 @@ class Fit:
         )
 
     def classify(self, X: Any) -> Any:
-        """The likeliest of the original labels, or for several logistic outputs, a 0 or 1 for each."""
+        """The likeliest of the original labels, or a 0 or 1 for each of many logistic outputs."""
         multilabel = (
             self.cost._split_penalty()[0].link or self.model._split_link()[1]
         ) == "logistic"
@@ -101,6 +109,67 @@ class Fit:
         return self.classes[
             (p[..., 0] > 0.5).astype(int) if p.shape[-1] == 1 else p.argmax(axis=-1)
         ]
+
+    @property
+    def covariance(self) -> Array:
+        """The covariance matrix of the flat parameters.
+
+        It is rescaled by the residuals' variance, unless the fit was given `sigma`. A fixed
+        parameter has zeros. One that the data cannot identify, or that sits on its bound, has NaN.
+
+        Raises:
+            UncertaintyError: If it cannot be trusted, as for a network with few rows.
+        """
+        return intervals.covariance_of(self).matrix()
+
+    @property
+    def standard_errors(self) -> Array:
+        """The roots of the diagonal of `covariance`."""
+        return intervals.covariance_of(self).errors()
+
+    @property
+    def errors(self) -> dict[str, Any]:
+        """The standard errors by name, shaped as `values` are."""
+        return self.model.unpack(self.standard_errors)
+
+    def summary(self, level: float = 0.95) -> str:
+        """A table of the estimates with their errors and intervals, and the goodness of fit."""
+        from catenary.training.uncertainty.summary import summary
+
+        return summary(self, level)
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: Literal["prediction", "mean"] = "prediction",
+        *,
+        weights: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+    ) -> tuple[Any, Any]:
+        """`(low, high)`, shaped as `predict`: bounds on a new observation, or on the curve itself.
+
+        After a fit with `sigma`, new observations need theirs. After one with `weights`, they have
+        the average weight unless they are given their own, on the same scale.
+
+        Raises:
+            UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.
+        """
+        rows, lone = as_rows(self._ordered(X), self.model.input_size.dim)
+        ends = intervals.interval(self, rows, level, kind, weights, sigma)
+        low, high = (self._shaped(x[0] if lone else x) for x in ends)
+        return low, high
+
+    def calibrate(
+        self, X: Any, y: Any, *, weights: ArrayLike | None = None, sigma: ArrayLike | None = None
+    ) -> Fit:
+        """A new fit whose prediction intervals are conformal on these rows, which it has not seen.
+
+        Whatever the model and the noise, an interval then covers at least its level of further
+        rows like them, on average. A level of 0.95 needs 19 rows, and a few hundred are better.
+        """
+        found = intervals.calibrated(self, self._ordered(X), y, weights, sigma)
+        return replace(self, uncertainty=found)
 
     def resume(self, X: Any, y: Any, epochs: int | None = None, **options: Any) -> Fit:
         """A new fit, trained on from the trainer's last state for `epochs` more.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import Term
 from catenary.graph.primitives import Array
+from catenary.training.quadratic import Quadratic
 
 
 @dataclass(eq=False)
@@ -29,10 +30,16 @@ class State:
 
 
 class Report(NamedTuple):
-    """The objective's value in each epoch since the last report."""
+    """The objective's value in each epoch since the last report.
+
+    An `obstacle` ends training, and says why it cannot converge. `quadratic` describes the
+    objective at the state's parameters, if the trainer has that anyway.
+    """
 
     costs: list[float]
     converged: bool = False
+    obstacle: str = ""
+    quadratic: Quadratic | None = None
 
 
 class Trainer(Term):
@@ -58,3 +65,16 @@ class Trainer(Term):
     ) -> Iterator[Report]:
         """Advance `state`, reporting now and then, or after every epoch if it is `watched`."""
         raise NotImplementedError
+
+    def _drive(
+        self,
+        objective: Objective,
+        state: State,
+        epochs: int,
+        watched: bool,
+        listen: Callable[[Report], bool],
+    ) -> None:
+        """Run until `listen` returns true. A trainer whose loop is a library's overrides this."""
+        for report in self._run(objective, state, epochs, watched):
+            if listen(report):
+                return

@@ -1,0 +1,171 @@
+"""Recipes for the slopes and the curvature of one example's cost, and a pass in blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from catenary.algebra.activations import exp, logistic
+from catenary.algebra.costs import CrossEntropy, TracedCost
+from catenary.algebra.layers import Affine
+from catenary.algebra.model import Mode, Model
+from catenary.algebra.objective import Form, Objective, Recipe
+from catenary.algebra.plain import softmax
+from catenary.graph import derivatives, ops
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array, Graph
+from catenary.graph.tracing import call, like, trace
+
+Summary = TypeVar("Summary")
+Row = dict[str, Any]
+
+LINKS: dict[str, Model] = {"logistic": logistic, "softmax": softmax, "exp": exp}
+_BLOCK_ENTRIES = 2**18
+
+
+def _graph(function: Callable[[Value, Row], Any], first: Value, row: Row) -> Graph:
+    """`function` as a graph of its own, so that it can be differentiated in `first`."""
+    return trace(
+        lambda x, *rest: function(x, dict(zip(row, rest, strict=True))),
+        *map(like, (first, *row.values())),
+    )
+
+
+class _Split(NamedTuple):
+    """The model up to where the cost is convex, and the link that the cost takes over."""
+
+    form: Form
+    body: Model
+    link: Model | None
+
+    @staticmethod
+    def of(form: Form) -> _Split:
+        body, link = form.model._split_link()
+        if body is None or link is None or link != form.cost.link:
+            return _Split(form, form.model, None)
+        return _Split(form, body, LINKS[link])
+
+    def outputs(self, params: Value, row: Row) -> Any:
+        return ops.spread(self.form.prediction(params, row, Mode(), self.body))
+
+    def jacobian(self, params: Value, row: Row) -> Value:
+        graph = _graph(self.outputs, params, row)
+        return ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0))
+
+    def cost(self, z: Value, row: Row, target: Any = None) -> Any:
+        f = z if self.link is None else self.link._apply(z, z, Mode())
+        terms = self.form.cost._terms(f, self.form.target(row) if target is None else target)
+        return self.form.weighted(terms, row).sum()
+
+    def slope(self, z: Value, row: Row) -> Value:
+        return call(_graph(self._slope, z, row), z, *row.values())[0]
+
+    def _slope(self, z: Value, row: Row) -> Value:
+        cost = self.cost(z, row, row.get("expected"))
+        return derivatives.pull_back(cost, z.builder.lift(1), [z])[0]
+
+    def curvature(self, z: Value, row: Row) -> Value:
+        """The cost's Hessian in `z`, or just its diagonal if the outputs do not interact."""
+        if self.form.cost.link and self.link is None:
+            # Fisher scoring: the observed curvature vanishes wherever a count or a label is 0.
+            row = {**row, "expected": z}
+        if isinstance(self.form.cost, CrossEntropy | TracedCost) and len(z) > 1:
+            return derivatives.jacobian(_graph(self._slope, z, row), [z, *row.values()], 0)
+
+        def diagonal(z: Value, row: Row) -> Value:
+            ones = ops.full(z.builder, z.shape, 1)
+            return derivatives.pull_back(self._slope(z, row), ones, [z])[0]
+
+        return call(_graph(diagonal, z, row), z, *row.values())[0]
+
+
+def _total_product(a: Value, b: Value) -> Value:
+    """The sum over the examples of `aᵀ b`."""
+    return ops.total(ops.contract(ops.spread(a), ops.spread(b), (0, 1), (0, 2), (1, 2)))
+
+
+def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, Value, Value]:
+    """The sums of the cost, its gradient and its generalized Gauss-Newton matrix."""
+    split = _Split.of(form)
+    z = split.outputs(params, row)
+    cost, slope, bend = split.cost(z, row), split.slope(z, row), split.curvature(z, row)
+    if isinstance(split.body, Affine) and len(z) > 1:
+        return ops.total(cost), *_affine_sums(split.body, row, slope, bend)
+    jacobian = split.jacobian(params, row)
+    bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
+    gradient = _total_product(slope[:, None], jacobian).ravel()
+    return ops.total(cost), gradient, _total_product(bent, jacobian)
+
+
+def _affine_sums(stage: Affine, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:
+    """The matrix of one affine stage is `x xᵀ ⊗ bend`, which saves a factor of the outputs."""
+    x = (row["x"] - row["x_centre"]) * row["x_factor"] if "x_factor" in row else row["x"]
+    x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
+    bend = bend if bend.ndim == 2 else bend * np.eye(len(bend))
+    if "y_factor" in row:
+        slope, bend = slope * row["y_factor"], bend * row["y_factor"] * row["y_factor"][:, None]
+    inputs, outputs = len(x), len(slope)
+    sums = _total_product((x[:, None] * x).reshape(1, -1), bend.reshape(1, -1))
+    matrix = ops.transpose(sums.reshape(inputs, inputs, outputs, outputs), (0, 2, 1, 3))
+    return _total_product(x[None], slope[None]).ravel(), matrix.reshape(inputs * outputs, -1)
+
+
+def gradient_products(form: Form, params: Value, row: Row) -> Value:
+    """The sum of each example's gradient times itself."""
+    split = _Split.of(form)
+    gradient = split.slope(split.outputs(params, row), row)[None] @ split.jacobian(params, row)
+    return _total_product(gradient, gradient)
+
+
+def sensitivities(form: Form, params: Value, row: Row) -> Value:
+    """The sum of the outputs' squared slopes in each parameter."""
+    jacobian = _Split.of(form).jacobian(params, row)
+    return ops.total((jacobian * jacobian).sum(axis=0))
+
+
+def residuals(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
+    """Each target's weight, which is 0 where it is missing, and its residual."""
+    errors = _Split.of(form).outputs(params, row) - form.target(row)
+    return ops.spread(form.weighted(ops.full(params.builder, errors.shape, 1), row)), errors
+
+
+def whitened_rows(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
+    """For squared error: the Jacobian and the residuals, times the roots of their weights."""
+    weights, errors = residuals(form, params, row)
+    jacobian = _Split.of(form).jacobian(params, row)
+    if form.missing or "weights" in row or "target_weights" in row:
+        root = np.sqrt(weights)
+        return ops.chain(root[:, None], jacobian), ops.chain(root, errors)
+    return jacobian, errors
+
+
+def weights_and_rows(form: Form, params: Value, row: Row) -> tuple[Value, Value, Value]:
+    """Each target's weight, and then `whitened_rows`."""
+    return residuals(form, params, row)[0], *whitened_rows(form, params, row)
+
+
+def over_blocks(
+    objective: Objective,
+    recipe: Recipe,
+    params: Array,
+    summarize: Callable[..., Summary],
+    merge: Callable[[Summary, Summary], Summary],
+) -> Summary:
+    """Summarize a recipe's per-row outputs a block at a time, and merge the summaries."""
+    count, rows = len(objective.examples), objective.examples.rows
+    size = max(_BLOCK_ENTRIES // len(params), 4 * len(params))
+    size = max(1, size // objective.model.output_size.dim)
+    if count <= size:
+        return summarize(*objective.run(recipe, params))
+
+    def block(start: int) -> Summary:
+        stop = min(start + size, count)
+        which = np.arange(start, stop) if rows is None else rows[start:stop]
+        return summarize(*objective.run(recipe, params, which))
+
+    summary = block(0)
+    for start in range(size, count, size):
+        summary = merge(summary, block(start))
+    return summary

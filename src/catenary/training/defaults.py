@@ -1,0 +1,33 @@
+"""The trainer and the precision that `fit` takes when it is not told."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from catenary.algebra.costs import Cost
+from catenary.algebra.inputs import FLOAT32, FLOAT64, is_float32
+from catenary.algebra.layers import Affine
+from catenary.algebra.model import Model
+from catenary.training.first_order import Adam
+from catenary.training.lbfgs import LBFGS
+from catenary.training.levenberg_marquardt import LevenbergMarquardt
+from catenary.training.structure import is_formula
+from catenary.training.trainer import Trainer
+
+
+def trainer_for(model: Model, cost: Cost) -> Trainer:
+    leaves = list((model._split_link()[0] or model)._leaves())
+    if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not is_formula(model):
+        return Adam()
+    return LevenbergMarquardt() if cost.curved and model.param_size.dim <= 1000 else LBFGS()
+
+
+def precision_for(dtype: DTypeLike | None, trainer: Trainer, X: Any) -> np.dtype[Any]:
+    if dtype is None:
+        return FLOAT32 if trainer.takes_float32 and is_float32(X) else FLOAT64
+    if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype is {np.dtype(dtype)}. Use float32 or float64.")
+    return FLOAT32 if np.dtype(dtype) == FLOAT32 else FLOAT64

@@ -1,0 +1,35 @@
+"""When to stop a network, whose cost can creep down for ever without predicting any better."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+import numpy as np
+
+from catenary.algebra.costs import SquaredError
+from catenary.algebra.objective import Objective
+from catenary.training.standardizing import spread_of
+
+_SHARE_OF_COST, _SHARE_OF_BASELINE = 1e-3, 1e-6
+
+
+class Plateau:
+    """Reached when `window` iterations have gained little beside the cost, or beside the baseline.
+
+    The baseline is the cost of a model that has learnt nothing. It ends fits to data without noise.
+    """
+
+    def __init__(self, objective: Objective, window: int = 10) -> None:
+        self._costs: deque[float] = deque(maxlen=window + 1)
+        self._baseline = math.inf
+        if isinstance(objective.cost, SquaredError):
+            variances = spread_of(objective.examples.Y, objective.examples, True).deviation ** 2
+            weighted = variances * objective.arguments.get("target_weights", 1)
+            self._baseline = float(np.sum(weighted)) / 2 or math.inf
+
+    def reached(self, cost: float) -> bool:
+        self._costs.append(cost)
+        self._baseline = min(self._baseline, abs(cost)) if len(self._costs) == 1 else self._baseline
+        little = _SHARE_OF_COST * abs(cost) + _SHARE_OF_BASELINE * self._baseline
+        return len(self._costs) == self._costs.maxlen and self._costs[0] - cost <= little

@@ -1,0 +1,79 @@
+"""Where training begins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from catenary.algebra.activations import Activation
+from catenary.algebra.combinators import Chain
+from catenary.algebra.inputs import FLOAT64, as_params
+from catenary.algebra.layers import Affine
+from catenary.algebra.model import Model
+from catenary.algebra.objective import Objective
+from catenary.algebra.units import affine_arrays
+from catenary.engines.kernel import read_rows
+from catenary.graph.primitives import Array
+
+_SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that gives tanh's shape
+
+
+def given_start(model: Model, start: Any, seed: int) -> Array:
+    """The user's start, checked. Names that are left out start where they would anyway."""
+    if isinstance(start, Mapping):
+        start = model.pack({**model.unpack(model.init(seed)), **start})
+    params = as_params(start, model.param_size.dim).astype(FLOAT64)
+    if (limits := model._limits) is not None:
+        outside = (params < limits.low) | (params > limits.high)
+        if names := [name for name, slot in model._slots.items() if outside[slot.positions].any()]:
+            raise ValueError(f"start puts {names} out of bounds. Start within them.")
+    return params
+
+
+def near_the_mean_rate(objective: Objective, params: Array) -> Array:
+    """Start a model that ends in `affine >> exp` at the size of its targets."""
+    body, link = objective.model._split_link()
+    if link == "exp" and body is not None and objective.examples.Y.shape[1] == body.output_size.dim:
+        Y = objective.examples.counted(objective.examples.Y)
+        means = np.nansum(Y, axis=0) / np.maximum(np.count_nonzero(Y == Y, axis=0), 1)
+        for stage, offset in body._affines("last"):
+            bias = affine_arrays(stage, params[offset:])[1]
+            bias[:] = np.log(np.where(means > 0, means, 1))[: len(bias)]
+    return params
+
+
+def for_second_order(objective: Objective, rng: np.random.Generator) -> Array:
+    """Zero for one affine stage. Otherwise random, with squashing units spread over the data."""
+    model = objective.model
+    if isinstance(model._split_link()[0], Affine):
+        return np.zeros(model.param_size.dim)
+    params = model.init(rng)
+    if isinstance(model, Chain) and len(model.parts) > 2:
+        (stage, offset), after = model._placed[0], model.parts[1]
+        squashes = isinstance(after, Activation) and _SQUASHING.get(after.name)
+        if isinstance(stage, Affine) and stage.bias and squashes:
+            _spread_units(objective, *affine_arrays(stage, params[offset:]), squashes, rng)
+    return params
+
+
+def _spread_units(
+    objective: Objective, weight: Array, bias: Array, gain: float, rng: np.random.Generator
+) -> None:
+    """Give each unit its own slice of the data to bend in, after Nguyen and Widrow (1990)."""
+    examples, (units, inputs) = objective.examples, weight.shape
+    x = read_rows(examples.X, examples.evenly(1000), FLOAT64)
+    if objective.units.inputs is not None:
+        x = (x - objective.units.inputs.centre) * objective.units.inputs.factor
+    weight[:] = weight if inputs > 1 else 1
+    along = np.sort(x @ weight.T, axis=0)
+    shares = (np.arange(units) + rng.uniform(0.25, 0.75, units)) / units
+    centres = along[(shares * len(x)).astype(int), np.arange(units)]
+    spans = np.sqrt(12) * along.std(axis=0)  # the range, if the rows are spread evenly
+    steepness = gain * _STEEP * units ** (1 / inputs) / np.where(spans > 0, spans, 1)
+    weight *= steepness[:, None]
+    bias[:] = -steepness * centres
+
+
+_STEEP = 1.4

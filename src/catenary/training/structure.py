@@ -1,0 +1,43 @@
+"""What kind of model this is. The default trainer, the damping and the error bars depend on it."""
+
+from __future__ import annotations
+
+import functools
+
+from catenary.algebra.custom import Formula
+from catenary.algebra.model import Model
+
+_SUMS = (
+    *("add", "subtract", "negative", "sum", "spread"),
+    *("broadcast", "reshape", "transpose", "slice", "concatenate"),
+)
+_PRODUCTS = ("multiply", "chain", "contract")
+
+
+def is_formula(model: Model) -> bool:
+    """Whether all the parameters belong to formulas."""
+    return all(isinstance(x, Formula) for x in model._leaves() if x.param_size.dim)
+
+
+@functools.lru_cache(maxsize=128)
+def is_linear(model: Model) -> bool:
+    """Whether the model, before its link, is linear in its parameters. A polynomial is."""
+    graph = (model._split_link()[0] or model)._graph
+    degrees = [1, 0]  # in the parameters, where 2 stands for any that is not linear
+    for node in graph.nodes[2:]:
+        given = [degrees[position] for position in node.args]
+        if node.op in _PRODUCTS:
+            degree = sum(given)
+        elif node.op in ("divide", "take"):
+            degree = given[0] + 2 * given[1]
+        elif node.op == "select":
+            degree = max(2 * given[0], *given[1:])
+        else:
+            degree = max(given) if node.op in _SUMS else 2 * any(given)
+        degrees.append(min(degree, 2))
+    return degrees[graph.outputs[0]] < 2
+
+
+def is_network(model: Model) -> bool:
+    """Whether only the predictions matter, and single parameters mean nothing."""
+    return not is_formula(model) and not is_linear(model)

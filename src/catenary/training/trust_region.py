@@ -1,0 +1,92 @@
+"""One step of Levenberg-Marquardt: the best that stays within a radius and within the bounds."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from catenary.algebra.parameters import Limits
+from catenary.graph.primitives import Array
+from catenary.training.quadratic import Quadratic, Spectrum
+
+
+class Step(NamedTuple):
+    """Where it ends, its scaled length, and the decrease in cost that is expected of it."""
+
+    params: Array
+    length: float
+    decrease: float
+    damped: bool
+
+
+def free_positions(params: Array, downhill: Array, limits: Limits | None) -> Array | slice:
+    """Those that are not fixed, and that `downhill` does not press against a bound."""
+    if limits is None:
+        return slice(None)
+    pressed = ((params <= limits.low) & (downhill < 0)) | ((params >= limits.high) & (downhill > 0))
+    return ~(limits.fixed | pressed)
+
+
+def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
+    """The move in scaled parameters, and whether the radius held it back.
+
+    The damping comes from Newton's method on the reciprocal of the length, which is nearly linear
+    in it (Moré, 1978).
+    """
+    damping = 0.0
+    for _ in range(30):
+        curvatures = spectrum.curvatures + damping
+        move = spectrum.slopes / curvatures
+        length = math.sqrt(move @ move)
+        if not length > 1.1 * radius:
+            break
+        damping += (length / radius - 1) * length * length / (move @ (move / curvatures))
+    return -move @ spectrum.directions, damping > 0
+
+
+class Region:
+    """The neighbourhood of `params`, in which lengths are measured after multiplying by `scale`."""
+
+    def __init__(
+        self, quadratic: Quadratic, params: Array, scale: Array, limits: Limits | None
+    ) -> None:
+        self.quadratic, self.params, self.scale, self.limits = quadratic, params, scale, limits
+        self.free = free_positions(params, -quadratic.gradient, limits)
+        self.spectrum = quadratic.spectrum(self.free, scale)
+        self.decrement = self.spectrum.decrement
+
+    def move(self, radius: float = math.inf) -> tuple[Array, bool]:
+        """As `damped_move`, in the parameters, and without those that would leave their bound."""
+        free, spectrum = self.free, self.spectrum
+        while True:
+            move = np.zeros(len(self.params))
+            move[free], damped = damped_move(spectrum, radius)
+            if self.limits is None:
+                return move / self.scale, damped
+            still_free = free & free_positions(self.params, move, self.limits)
+            if np.array_equal(still_free, free):
+                return move / self.scale, damped
+            free, spectrum = still_free, self.quadratic.spectrum(still_free, self.scale)
+
+    def step(self, radius: float) -> Step:
+        move, damped = self.move(radius)
+        end = self.params + move
+        if self.limits is not None:
+            end = self._within_bounds(move, self.limits)
+            move = end - self.params
+        scaled = move * self.scale
+        return Step(end, math.sqrt(scaled @ scaled), self.quadratic.decrease(move), damped)
+
+    def _within_bounds(self, move: Array, limits: Limits) -> Array:
+        """The better of clipping the move, and of following it as far as the first bound."""
+        clipped = np.clip(self.params + move, limits.low, limits.high)
+        crossing = clipped != self.params + move
+        if not crossing.any():
+            return clipped
+        shares = np.where(crossing, (clipped - self.params) / move, 1)
+        shortened = np.clip(self.params + shares.min() * move, limits.low, limits.high)
+        shortened[shares.argmin()] = clipped[shares.argmin()]
+        ends: list[Array] = [clipped, shortened]
+        return max(ends, key=lambda end: self.quadratic.decrease(end - self.params))

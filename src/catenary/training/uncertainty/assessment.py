@@ -1,0 +1,182 @@
+"""Decides, at the end of training, which error bars can be trusted, and works those out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from catenary.algebra.costs import Huber, TracedCost
+from catenary.algebra.inputs import FLOAT64
+from catenary.algebra.objective import Objective
+from catenary.graph.primitives import Array
+from catenary.training import curvature
+from catenary.training.loop import Outcome, own_params
+from catenary.training.quadratic import can_factor
+from catenary.training.structure import is_formula, is_linear
+from catenary.training.uncertainty import covariance
+from catenary.training.uncertainty.covariance import Minimum
+from catenary.training.uncertainty.record import Noise, Uncertainty, as_scores
+from catenary.training.uncertainty.targets import Targets
+
+# With fewer rows for each parameter, a flexible model bends to the noise in a way that no
+# linearization describes.
+ROWS_PER_PARAMETER = 10
+_FLEXIBLE_FORMULA = 30  # parameters, past which a nonlinear formula is judged as a network is
+_MOST_PARAMETERS = 1000
+_SMALL_JOB = 5e7  # multiply-adds
+_SCORED_ROWS = 2000
+
+
+def assess(
+    objective: Objective, outcome: Outcome, validation: Objective | None, known_noise: bool
+) -> Uncertainty:
+    targets = Targets(objective.examples)
+    found = Uncertainty(
+        reason="",
+        usual_weight=None if objective.examples.weights is None else targets.usual_weight(),
+        known_noise=known_noise,
+    )
+    with np.errstate(all="ignore"):
+        found = _with_covariance(found, objective, outcome, targets)
+        predicts_targets = len(targets.counts) == objective.model.output_size.dim
+        if found.noise is None and predicts_targets and not objective.cost.link:
+            found = found._replace(scores=_scores(found, objective, outcome, validation, targets))
+    return found
+
+
+def _with_covariance(
+    found: Uncertainty, objective: Objective, outcome: Outcome, targets: Targets
+) -> Uncertainty:
+    model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
+    if not (cost.curved or isinstance(cost, Huber | TracedCost)):
+        return found._replace(reason=f"{cost} has no curvature to measure errors by.")
+    modest = count <= _FLEXIBLE_FORMULA and is_formula(model)
+    flexible = not modest and (
+        (count > _MOST_PARAMETERS and not outcome.quadratic) or not is_linear(model)
+    )
+    if (flexible or not cost.curved) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
+        return found._replace(
+            reason=f"With {count:,} parameters for {targets.counts.sum():,} targets, errors "
+            "from the curvature would be too small."
+        )
+    params = outcome.params.astype(FLOAT64)
+    if objective.dtype != FLOAT64 or outcome.quadratic is None:
+        objective = replace(objective, dtype=FLOAT64, engine="auto")
+    if outcome.quadratic is not None:
+        minimum: Minimum | None = Minimum(objective, params, outcome.quadratic)
+    elif (flexible and not is_formula(model)) or not _is_affordable(objective, outcome):
+        return found._replace(
+            reason="For a model of this kind and size, only LevenbergMarquardt finds the curvature."
+        )
+    else:
+        minimum = Minimum.at(objective, params)
+    if minimum is None:
+        return found._replace(reason="The model has no finite slopes at the fitted parameters.")
+    if outcome.obstacle:
+        return found._replace(reason=outcome.obstacle, covariance=minimum.unknown())
+    return _at_minimum(found._replace(bands=not flexible), minimum, outcome, targets)
+
+
+def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
+    """Whether one Gauss-Newton matrix is cheap, in itself or beside the training."""
+    count, outputs = objective.model.param_size.dim, objective.model.output_size.dim
+    small = len(objective.examples) * outputs * count * count <= _SMALL_JOB
+    return count <= _MOST_PARAMETERS and (small or count * outputs <= 10 * outcome.epochs)
+
+
+def _at_minimum(
+    found: Uncertainty, minimum: Minimum, outcome: Outcome, targets: Targets
+) -> Uncertainty:
+    objective, known = minimum.objective, found.known_noise
+    freedom, noise = float(targets.counts.sum() - minimum.used), None
+    if can_factor(objective) and freedom < 1e-6 and not known:
+        reason = "The fit has no degrees of freedom left to measure the noise by."
+        return found._replace(reason=reason, covariance=minimum.unknown(), bands=False)
+    if can_factor(objective):
+        root, noise = covariance.of_squared_error(minimum, targets, known)
+    elif objective.cost.link:
+        root = covariance.of_likelihood(minimum, targets, known)
+    else:
+        root = covariance.of_any_cost(minimum, targets)
+    settled = outcome.quadratic is not None and outcome.status == "converged"
+    if not (settled or minimum.is_reached(root)) or not np.isfinite(root).all():
+        reason = (
+            "Training ended away from the minimum of the cost, where standard errors do not hold. "
+            "To reach it, call resume with trainer=ct.LevenbergMarquardt() and no validation."
+        )
+        return found._replace(reason=reason, bands=False)
+    student = 0.0 if objective.cost.link else freedom if noise is None else noise.freedom.min()
+    return found._replace(
+        reason="" if found.bands else "A network's errors include a bias that is not known.",
+        covariance=minimum.covariance(root, float(student)),
+        noise=noise if found.bands else None,
+        goodness=_goodness(minimum, targets, freedom, noise, known),
+    )
+
+
+def _goodness(
+    minimum: Minimum, targets: Targets, freedom: float, noise: Noise | None, known: bool
+) -> tuple[tuple[str, float], ...]:
+    objective = minimum.objective
+    mean_cost = minimum.quadratic.cost - objective.penalty_at(minimum.params)
+    total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
+    lines = {"targets": float(targets.counts.sum()), "degrees of freedom": freedom}
+    if noise is not None and known:
+        lines["chi-square"] = 2 * total
+        lines["reduced chi-square"] = 2 * total / freedom if freedom > 0 else math.nan
+    elif noise is not None:
+        squares = np.where(noise.freedom > 0, noise.variance, 0)
+        several = len(squares) > 1
+        explained = 1 - squares * np.minimum(noise.freedom, targets.counts) / (
+            targets.squares_about_the_mean()
+        )
+        for k in range(len(squares) if len(squares) <= 10 else 0):
+            suffix = f" of output {k}" if several else ""
+            lines[f"residual deviation{suffix}"] = math.sqrt(squares[k])
+            lines[f"R²{suffix}"] = float(explained[k])
+    elif objective.cost.link == "exp":
+        y = targets.values
+        perfect = (targets.weights * (y - y * np.log(np.where(y > 0, y, 1)))).sum()
+        lines["deviance"] = 2 * (total - float(perfect))
+    elif objective.cost.link:
+        lines["log-likelihood"] = -total
+    return tuple((name, x) for name, x in lines.items() if math.isfinite(x))
+
+
+def _scores(
+    found: Uncertainty,
+    objective: Objective,
+    outcome: Outcome,
+    validation: Objective | None,
+    targets: Targets,
+) -> tuple[Array, ...]:
+    """Errors on the validation rows, or else on the training rows, as if each were left out."""
+    count, outputs = len(outcome.params), len(targets.counts)
+    plenty = targets.counts.min() * outputs >= ROWS_PER_PARAMETER * count
+    if validation is not None and (len(validation.examples) >= 100 or not plenty):
+        if validation.examples.weights is not None or not found.known_noise:
+            params = own_params(objective, outcome.params)
+            return as_scores(_errors(validation, params, found.usual_weight))
+    if not plenty:
+        return ()
+    leverage = count / outputs / targets.counts  # on average, and at most
+    return as_scores(_errors(objective, outcome.params, None) / (1 - leverage))
+
+
+def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> Array:
+    """Some rows' residuals, scaled to a weight of 1. NaN stands for those that do not count."""
+    examples = objective.examples
+    if len(examples) > _SCORED_ROWS:
+        picks = np.random.default_rng(0).choice(len(examples), _SCORED_ROWS, replace=False)
+        examples = examples.subset(
+            np.sort(picks if examples.rows is None else examples.rows[picks])
+        )
+    plain = replace(examples, weights=None)
+    present, errors = replace(objective, examples=plain, engine="auto", calls=1).run(
+        curvature.residuals, params
+    )
+    weights = usual_weight if examples.weights is None else examples.counted(examples.weights)
+    weights = (present > 0) * (1 if weights is None else weights)
+    return np.where(weights > 0, errors * np.sqrt(weights), np.nan)

@@ -1,0 +1,199 @@
+"""The parameters' covariance and the targets' noise, from the curvature at the minimum."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from catenary.algebra.layers import Affine
+from catenary.algebra.objective import Objective
+from catenary.algebra.units import Scaling
+from catenary.graph.primitives import Array
+from catenary.training import curvature
+from catenary.training.quadratic import (
+    Factored,
+    NormalEquations,
+    Quadratic,
+    can_factor,
+    first_form,
+    triangle,
+)
+from catenary.training.trust_region import free_positions
+from catenary.training.uncertainty.record import (
+    AT_BOUND,
+    ESTIMATED,
+    FIXED,
+    UNIDENTIFIED,
+    Covariance,
+    Noise,
+)
+from catenary.training.uncertainty.targets import Targets
+
+_LEAST_FREEDOM = 3  # for each output, below which the outputs share one noise level
+
+
+class Minimum:
+    """An objective at fitted parameters. `inverse @ inverse.T` inverts its curvature."""
+
+    def __init__(self, objective: Objective, params: Array, quadratic: Quadratic) -> None:
+        self.objective, self.params, self.quadratic = objective, params, quadratic
+        limits, self.standing = objective.model._limits, np.full(len(params), ESTIMATED)
+        self.free: Array | slice = slice(None)
+        if limits is not None:
+            self.standing[(params <= limits.low) | (params >= limits.high)] = AT_BOUND
+            self.standing[limits.fixed | (limits.low == limits.high)] = FIXED
+            self.free = self.standing == ESTIMATED
+        self.scale = np.where(quadratic.norms > 0, quadratic.norms, 1)
+        self.spectrum = directions, curvatures, _, resolved = quadratic.spectrum(
+            self.free, self.scale
+        )
+        self.axes = np.zeros((len(params), len(directions)))
+        self.axes[self.free] = directions.T / self.scale[self.free, None]
+        self.inverse = self.axes[:, resolved] / np.sqrt(curvatures[resolved])
+        self.used = float(
+            self.inverse.shape[1] if objective.penalty is None else self._uses().sum()
+        )
+
+    @staticmethod
+    def at(objective: Objective, params: Array) -> Minimum | None:
+        """For a trainer that has not found the curvature itself. None if it is not finite."""
+        quadratic: Quadratic = first_form(objective)(objective, params)
+        if not quadratic.is_finite:
+            return None
+        found = Minimum(objective, params, quadratic)
+        if isinstance(quadratic, NormalEquations) and found.spectrum.loses_digits:
+            if can_factor(objective):
+                return Minimum(objective, params, Factored(objective, params))
+        return found
+
+    def _uses(self) -> Array:
+        """The degrees of freedom that each parameter takes. A penalty takes its share."""
+        uses = ((self.axes[:, self.spectrum.resolved] * self.scale[:, None]) ** 2).sum(axis=1)
+        penalty = 0 if self.objective.penalty is None else self.objective.penalty
+        return np.asarray(uses - penalty * (self.inverse**2).sum(axis=1))
+
+    def is_reached(self, root: Array) -> bool:
+        """Whether Newton's step is within half a standard error, or else in the sixth digit."""
+        gradient, limits = self.quadratic.gradient, self.objective.model._limits
+        free = free_positions(self.params, -gradient, limits)
+        directions, curvatures, slopes, _ = self.quadratic.spectrum(free, self.scale)
+        step = abs(slopes / curvatures @ directions) / self.scale[free]
+        variance = (root * root).sum() / ((self.inverse**2).sum() or 1)
+        near = slopes @ (slopes / curvatures) <= variance / 4
+        return bool(near or (step <= 1e-6 * abs(self.params[free])).all())
+
+    def covariance(self, root: Array, freedom: float) -> Covariance:
+        """In the model's own parameters, from a `root` in the objective's."""
+        axes, standing, hidden = self.axes, self.standing.copy(), ~self.spectrum.resolved
+        size = math.sqrt((root * root).sum() / ((self.inverse**2).sum() or 1))
+        if (folding := _folding(self.objective)) is not None:
+            axes, root = folding @ axes, folding @ root
+        if hidden.any():
+            shares = np.linalg.norm(axes[:, hidden], axis=1) >= 1e-6 * np.linalg.norm(axes, axis=1)
+            standing[shares & (standing == ESTIMATED)] = UNIDENTIFIED
+        return Covariance(root, axes[:, hidden] * size, standing, freedom)
+
+    def unknown(self) -> Covariance:
+        nothing = np.zeros((len(self.params), 0))
+        standing = np.where(self.standing == ESTIMATED, UNIDENTIFIED, self.standing)
+        return Covariance(nothing, nothing, standing, 0.0)
+
+
+def _folding(objective: Objective) -> Array | None:
+    """The matrix that takes a change in standardized coordinates to the model's own."""
+    units, model = objective.units, objective.model
+    if units.inputs is None and units.outputs is None:
+        return None
+    if units.outputs is not None:
+        units = replace(units, outputs=Scaling(0 * units.outputs.centre, units.outputs.factor))
+    return np.array([units.folded(model, x) for x in np.eye(model.param_size.dim)]).T
+
+
+def of_squared_error(minimum: Minimum, targets: Targets, known: bool) -> tuple[Array, Noise]:
+    """The covariance's root, and the noise. Variances here are of whitened residuals."""
+    objective, rows = minimum.objective, len(minimum.objective.examples)
+    given = 1 if objective.target_weights is None else objective.target_weights
+    whitening = np.full(len(targets.counts), given / objective.units.cost / targets.mean_weight)
+    if len(targets.counts) > 1 and not (known and objective.target_weights is None):
+        root, variance, freedom = _of_several(minimum, targets, whitening if known else None)
+        return root, Noise(variance / whitening, freedom)
+    freedom = np.zeros(len(whitening)) if known else targets.counts - minimum.used
+    squares = 2 * rows * max(minimum.quadratic.cost - objective.penalty_at(minimum.params), 0)
+    variance = whitening if known else squares / freedom
+    return minimum.inverse * math.sqrt(variance[0] / rows), Noise(variance / whitening, freedom)
+
+
+def _of_several(
+    minimum: Minimum, targets: Targets, known: Array | None
+) -> tuple[Array, Array, Array]:
+    """The outputs' weights need not match their noise, so the covariance is a sandwich."""
+    objective, params, inverse = minimum.objective, minimum.params, minimum.inverse
+    rows, outputs = len(objective.examples), len(targets.counts)
+    apart = isinstance(objective.model, Affine)  # each output then has parameters of its own
+
+    def products(weights: Array, errors: Array) -> Array:
+        whitened = np.where(weights > 0, errors * np.sqrt(weights), 0)
+        return np.asarray(whitened.T @ whitened)
+
+    def leverages(jacobian: Array, _: Array) -> Array:
+        return np.asarray(((jacobian @ inverse) ** 2).sum(axis=(0, 2)) / rows)
+
+    if known is not None:
+        noise, freedom = np.diag(known), np.zeros(outputs)
+    else:
+        noise = curvature.over_blocks(objective, curvature.residuals, params, products, np.add)
+        freedom = targets.counts - (
+            minimum._uses().reshape(-1, outputs).sum(axis=0)
+            if apart
+            else curvature.over_blocks(
+                objective, curvature.whitened_rows, params, leverages, operator.add
+            )
+        )
+        if freedom.min() < (1e-6 if apart else _LEAST_FREEDOM):
+            freedom = np.full(outputs, freedom.sum())
+            noise = np.trace(noise) * np.eye(outputs)
+        noise = noise / np.sqrt(np.outer(freedom, freedom))
+    deviations = np.sqrt(noise.diagonal())
+    if apart:
+        root = inverse * np.resize(deviations, len(params))[:, None] / math.sqrt(rows)
+        return root, deviations**2, freedom
+    sizes = np.where(deviations > 0, deviations, 1)
+    mixing = _root_of(noise / sizes / sizes[:, None]).T * sizes
+
+    def spread(jacobian: Array, _: Array) -> Array:
+        return triangle(np.concatenate(mixing @ (jacobian @ inverse)) / rows)
+
+    middle = curvature.over_blocks(objective, curvature.whitened_rows, params, spread, triangle)
+    if objective.penalty is not None:
+        prior = np.sqrt(objective.penalty * noise.diagonal().mean() / rows)
+        middle = triangle(middle, prior[:, None] * inverse)
+    return inverse @ middle.T, deviations**2, freedom
+
+
+def of_likelihood(minimum: Minimum, targets: Targets, known: bool) -> Array:
+    """The root of the inverse Fisher information. Each row is one observation, however weighted."""
+    objective, inverse = minimum.objective, minimum.inverse
+    weights, rows = objective.examples.weights, len(objective.examples)
+    if weights is None or known:
+        return inverse / math.sqrt(rows * targets.mean_weight)
+    relative = (weights / targets.mean_weight) ** 2
+    squared = replace(objective, examples=replace(objective.examples, weights=relative))
+    information = NormalEquations(squared, minimum.params).matrix
+    middle = inverse.T @ information @ inverse * objective.examples.counted(relative).mean()
+    return inverse @ _root_of(middle / rows)
+
+
+def of_any_cost(minimum: Minimum, targets: Targets) -> Array:
+    """The root of Huber's sandwich, which takes the gradients' spread from the rows."""
+    objective, inverse, count = minimum.objective, minimum.inverse, targets.counts.max()
+    (products,) = objective.run(curvature.gradient_products, minimum.params)
+    middle = inverse.T @ products @ inverse * count / (count - minimum.used)
+    return inverse @ _root_of(middle) / len(objective.examples)
+
+
+def _root_of(matrix: Array) -> Array:
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors * np.sqrt(np.maximum(values, 0)))
