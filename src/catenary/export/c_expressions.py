@@ -121,6 +121,10 @@ class Unit:
         arrays, step = [], 6 if self.suffix else 4
         for entries, name in self._constants.items():
             digits = [self._digits(x) for x in np.frombuffer(entries, self.dtype)]
-            rows = [f"    {', '.join(digits[k : k + step])},\n" for k in range(0, len(digits), step)]
-            arrays.append(f"static const {self.real} {name}[{len(digits)}] = {{\n{''.join(rows)}}};")
+            rows = [
+                f"    {', '.join(digits[k : k + step])},\n" for k in range(0, len(digits), step)
+            ]
+            arrays.append(
+                f"static const {self.real} {name}[{len(digits)}] = {{\n{''.join(rows)}}};"
+            )
         return [*arrays, *self._helpers.values()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from catenary.export.atomic import write_atomically
 from catenary.export.binding import bind
 from catenary.export.c_expressions import Unit
 from catenary.export.c_loops import Body
@@ -56,8 +57,8 @@ def write_c(
         functions.append(_function(unit, f"{unit.name}_jacobian", bound, "yJ", purpose))
     about = comment(
         [
-            f"{unit.name}: a model exported by Catenary, with {unit.constant_bytes:,} bytes of "
-            "constants. It allocates nothing and keeps no state, so threads may share it. "
+            f"{unit.name}: exported by Catenary, with {unit.constant_bytes:,} bytes of constants.",
+            "It allocates nothing and keeps no state, so threads may share it.",
             "The arrays of a call must not overlap.",
             "",
             *notes,
@@ -72,8 +73,8 @@ def write_c(
         comment=about, NAME=unit.name.upper(), inputs=inputs, outputs=outputs, interface=interface
     )
     path = path if path.suffix else path.with_suffix(".c")
-    path.write_text(source, encoding="utf-8")
-    path.with_suffix(".h").write_text(header, encoding="utf-8")
+    write_atomically(path, source.encode())
+    write_atomically(path.with_suffix(".h"), header.encode())
     return path
 
 

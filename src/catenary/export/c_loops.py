@@ -103,6 +103,7 @@ class Body:
     def _steps(self, steps: Sequence[Step], reduced: Expression | None = None) -> Expression:
         """Write what needs a statement, and return the last step's value."""
         unit, uses = self.unit, Counter(x for step in steps for x in step.args)
+        stored = {step.args[0] for step in steps if step.op == "store"}
         values: list[Expression] = []
         for position, step in enumerate(steps):
             operands = [values[x] for x in step.args]
@@ -115,8 +116,8 @@ class Body:
                 value = self._touch(step, step.access, operands)
             else:
                 value = unit.apply(step.op, *operands)
-            is_work = bool(operands) and uses[position] > 0
-            if is_work and (uses[position] > 1 or len(value.text) > _LONGEST_EXPRESSION):
+            is_long = len(value.text) > _LONGEST_EXPRESSION and position not in stored
+            if operands and uses[position] + is_long > 1:
                 name = self._name("v")
                 self._line(f"const {unit.real} {name} = {unit.number(value)};")
                 value = Expression(name)
@@ -183,7 +184,11 @@ def _in_order(step: Step, nest: Nest, order: list[int]) -> Step:
     flat, strides = step.access.buffer.values.ravel()[step.access.offset :], step.access.strides
     axes = [axis for axis in order if strides[axis]]
     shape = tuple(nest.extents[axis] for axis in axes)
-    walked = np.lib.stride_tricks.as_strided(flat, shape, [strides[a] * flat.itemsize for a in axes])
+    walked = np.lib.stride_tricks.as_strided(
+        flat, shape, [strides[a] * flat.itemsize for a in axes]
+    )
     dense = dict(zip(axes, dense_strides(shape), strict=True))
     buffer = Buffer("constant", math.prod(shape), values=walked.ravel())
-    return step._replace(access=Access(buffer, 0, tuple(dense.get(a, 0) for a in range(len(order)))))
+    return step._replace(
+        access=Access(buffer, 0, tuple(dense.get(a, 0) for a in range(len(order))))
+    )

@@ -29,13 +29,16 @@ _LIBRARY = """
     abort l?l?(abs|div) alloca assert atexit ato(f|i|ll?) b(cmp|copy|search|zero) clock close errno
     (aligned_|c|m|re)alloc exec(l|le|lp|v|ve|vp) exit ffs fork free getenv r?index open qsort raise
     f(close|eof|error|flush|open|read|seek|tell|write) f?(get|put)(c|s|char) s?rand(om)? read remove
-    rename signal std(in|out|err) system time write v?(f|s|sn)?(print|scan)f mem(chr|cmp|cpy|move|set)
+    rename signal std(in|out|err) system time write v?(f|s|sn)?(print|scan)f
+    mem(chr|cmp|cpy|move|set)
     str(n?(cat|cmp|cpy|dup|len)|r?chr|c?spn|ftime|pbrk|str|to(d|f|k|l)) tow?(lower|upper)
     isw?(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit)
 """
 _MACROS = r"NAN NULL EOF INFINITY MAXFLOAT HUGE\w* (FP|M|MATH)(_\w*)? \w*_t \w*__\w*"
 _RESERVED = re.compile(
-    "|".join([*(_KEYWORDS + _LIBRARY + _MACROS).split(), f"({'|'.join(_MATHEMATICS.split())})[fl]?"])
+    "|".join(
+        [*(_KEYWORDS + _LIBRARY + _MACROS).split(), f"({'|'.join(_MATHEMATICS.split())})[fl]?"]
+    )
 )
 
 

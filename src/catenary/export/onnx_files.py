@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from catenary.export.atomic import write_atomically
 from catenary.export.binding import bind
 from catenary.export.c_text import printable
 from catenary.export.onnx_functions import substitutes
@@ -41,5 +42,5 @@ def write_onnx(graph: Graph, params: Array, path: Path, notes: Sequence[str]) ->
         producer_name="catenary",
         doc_string="\n".join(map(printable, notes)),
     )
-    path.write_bytes(model.SerializeToString())
+    write_atomically(path, model.SerializeToString())
     return path

@@ -19,6 +19,7 @@ from catenary.graph.builder import Value
 from catenary.graph.ops import select
 
 _SQUARE_IS_FINITE = 1e18
+_REDUCES_EXACTLY = 1e8
 
 
 def _polynomial(x: Any, table: Sequence[float]) -> Any:
@@ -57,6 +58,16 @@ def cbrt(x: Any) -> Any:
     guess = _power(size, 1 / 3)
     root = guess + (size / (guess * guess) - guess) / 3  # one step of Newton's
     return select((size == 0) + (size == math.inf), x, _signed_as(x, root))
+
+
+def _sine(quarters: int, x: Any) -> Any:
+    """`sin(x + quarters π/2)`. ONNX Runtime's own loses digits near every zero but the first."""
+    turns = np.floor(x / math.pi + (quarters + 1) / 2)
+    rest = x
+    for part in coefficients.HALF_PI["double"]:
+        rest = rest - (2 * turns - quarters) * part
+    near = np.sin(rest) * (1 - 2 * (turns - 2 * np.floor(turns / 2)))
+    return select(abs(x) < _REDUCES_EXACTLY, near, np.cos(x) if quarters else np.sin(x))
 
 
 def _arctan2(element: str, y: Any, x: Any) -> Any:
@@ -159,8 +170,10 @@ def substitutes(dtype: np.dtype[Any]) -> dict[str, Callable[..., Any]]:
         "scatter": _scatter,
         "max": _max,
     }
-    only_in_float32: dict[str, Callable[..., Any]] = {
-        "tan": lambda x: np.sin(x) / np.cos(x),
+    in_float64: dict[str, Callable[..., Any]] = {
+        "sin": functools.partial(_sine, 0),
+        "cos": functools.partial(_sine, 1),
+        "tan": lambda x: _sine(0, x) / _sine(1, x),
         "arctan": lambda x: arctan2(x, x.builder.lift(1)),
         "arcsin": lambda x: arctan2(x, _other_side(x)),
         "arccos": lambda x: arctan2(_other_side(x), x),
@@ -171,4 +184,4 @@ def substitutes(dtype: np.dtype[Any]) -> dict[str, Callable[..., Any]]:
         "arctanh": arctanh,
         "erf": erf,
     }
-    return always if element == "float" else always | only_in_float32
+    return always if element == "float" else always | in_float64

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -103,7 +102,9 @@ def _select(w: Writer, node: Node, condition: Operand, a: Operand, b: Operand) -
 
 def _slice(w: Writer, node: Node, x: Tensor) -> Tensor:
     axis, start, stop = node.attrs
-    return Tensor(w.emit("Slice", w.number(x), *map(w.integers, (start, stop, axis + 1))), node.shape)
+    return Tensor(
+        w.emit("Slice", w.number(x), *map(w.integers, (start, stop, axis + 1))), node.shape
+    )
 
 
 def _concatenate(w: Writer, node: Node, *parts: Operand) -> Tensor:
@@ -118,48 +119,55 @@ def _reduction(name: str) -> Callable[..., Tensor]:
 
 
 def _contract(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
+    """One MatMul. Einsum would be shorter, but on an empty batch it can crash ONNX Runtime."""
     left, right, out = node.attrs
     if not isinstance(a, Tensor):
         a, b, left, right = b, a, right, left
-    assert isinstance(a, Tensor)
-    if not isinstance(b, Tensor) and not set(left) & set(right) & set(out):
-        return _times_weights(w, a, b, left, right, out)
-    letters = dict(zip(dict.fromkeys(left + right), string.ascii_lowercase, strict=False))
-    of_a, of_b, of_out = ("".join(letters[k] for k in labels) for labels in (left, right, out))
-    equation = f"z{of_a},{'z' * isinstance(b, Tensor)}{of_b}->z{of_out}"
-    return Tensor(w.emit("Einsum", w.number(a), w.number(b), equation=equation), node.shape)
-
-
-def _times_weights(
-    w: Writer, x: Tensor, weights: Array, left: Shape, right: Shape, out: Shape
-) -> Tensor:
-    """One matrix product for the whole batch."""
-    rows, columns = ([k for k in out if k in labels] for labels in (left, right))
+    lengths = dict(zip(left + right, a.shape + b.shape, strict=True))
+    stack = [k for k in out if k in left and k in right]
+    rows, columns = ([k for k in out if k not in other] for other in (right, left))
     inner = [k for k in left if k not in out]
-    x = w.transposed(x, [left.index(k) for k in rows + inner])
-    weights = weights.transpose([right.index(k) for k in inner + columns])
-    shape = x.shape[: len(rows)] + weights.shape[len(inner) :]
-    matrix = weights.reshape(math.prod(weights.shape[: len(inner)]), -1)
-    # ONNX Runtime moves a scalar factor into a neighbouring MatMul as a float32.
-    operator = "MatMul" if w.dtype == np.float32 else "Gemm"
-    product = w.emit(operator, w.number(w.reshaped(x, matrix.shape[:1])), w.number(matrix))
-    result = w.reshaped(Tensor(product, matrix.shape[1:]), shape)
-    return w.transposed(result, [(rows + columns).index(k) for k in out])
+
+    def joined(*groups: list[int]) -> Shape:
+        return tuple(math.prod(lengths[k] for k in group) for group in groups)
+
+    def grouped(x: Operand, labels: Shape, *groups: list[int]) -> str:
+        axes = [labels.index(k) for group in groups for k in group]
+        if isinstance(x, Tensor):
+            return w.number(w.reshaped(w.transposed(x, axes), joined(*groups)))
+        return w.number(x.transpose(axes).reshape(joined(*groups)))
+
+    of_a, of_b = [stack, rows], [stack]
+    if not stack and not isinstance(b, Tensor):  # one matrix of weights serves the whole batch
+        of_a, of_b = [rows] if rows else [], []
+    name = w.emit(
+        "MatMul", grouped(a, left, *of_a, inner), grouped(b, right, *of_b, inner, columns)
+    )
+    order = stack + rows + columns
+    product = w.reshaped(Tensor(name, joined(*of_a, columns)), tuple(lengths[k] for k in order))
+    return w.transposed(product, [order.index(k) for k in out])
+
+
+def _row_for_each_entry(w: Writer, index: Operand, width: int) -> Tensor:
+    """Indices as GatherElements and ScatterElements take them."""
+    picks = math.prod(index.shape)
+    return w.expanded(w.indices(w.reshaped(w.spread(index), (picks, 1))), (picks, width))
 
 
 def _take(w: Writer, node: Node, table: Operand, index: Operand) -> Tensor:
-    if isinstance(table, Tensor) and isinstance(index, Tensor):
-        picks = w.indices(w.reshaped(index, (*index.shape, 1)))
-        return Tensor(w.emit("GatherND", w.number(table), picks, batch_dims=1), node.shape)
-    axis = int(isinstance(table, Tensor))
-    return Tensor(w.emit("Gather", w.number(table), w.indices(index), axis=axis), node.shape)
+    if not (isinstance(table, Tensor) and isinstance(index, Tensor)):
+        axis = int(isinstance(table, Tensor))
+        return Tensor(w.emit("Gather", w.number(table), w.indices(index), axis=axis), node.shape)
+    table = w.reshaped(table, (table.shape[0], math.prod(table.shape[1:])))
+    rows = _row_for_each_entry(w, index, table.shape[1])
+    name = w.emit("GatherElements", w.number(table), rows.name, axis=1)
+    return w.reshaped(Tensor(name, rows.shape), node.shape)
 
 
 def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Tensor:
-    picks, width = math.prod(index.shape), math.prod(node.shape[1:])
-    rows = w.expanded(w.indices(w.reshaped(w.spread(index), (picks, 1))), (picks, width))
-    updates = w.number(w.reshaped(w.spread(values), (picks, width)))
-    zeros = w.expanded(w.number(np.zeros(())), (node.shape[0], width))
+    zeros = w.expanded(w.number(np.zeros(())), (node.shape[0], math.prod(node.shape[1:])))
+    rows = _row_for_each_entry(w, index, zeros.shape[1])
+    updates = w.number(w.reshaped(w.spread(values), rows.shape))
     name = w.emit("ScatterElements", zeros.name, rows.name, updates, axis=1, reduction="add")
     return w.reshaped(Tensor(name, zeros.shape), node.shape)
 
