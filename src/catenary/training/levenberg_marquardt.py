@@ -24,6 +24,8 @@ from catenary.training.trust_region import Region, Step
 MAX_PARAMETERS = 5000
 _MATRICES = 8  # of the parameter count squared: two quadratics, sums per thread, and the spectrum
 _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations
+_EPSILON = 2.0**-53
+_FADE = 0.9  # the fastest that the scale of a parameter may fall in an iteration
 _COST_NOISE = 1e-9  # a change in the cost, as a share of it, that rounding might explain
 
 _SEPARATED = (
@@ -117,7 +119,7 @@ class _Search:
             return
         if isinstance(objective.cost, TracedCost) and not self.first.norms.any():
             raise _no_curvature(objective)
-        self._enter(self._around(self.first, params, state.memory.get("scale")))
+        self._enter(self._around(self.first, params, state.memory.get("scale"), fade=1))
         if "radius" in state.memory:
             self.radius = float(state.memory["radius"][0])
         elif self.plateau:
@@ -136,14 +138,16 @@ class _Search:
                 "not finite. Start from parameters at which the model is smooth."
             )
 
-    def _around(self, quadratic: Quadratic, params: Array, earlier: Array | None) -> Region:
+    def _around(
+        self, quadratic: Quadratic, params: Array, earlier: Array | None, fade: float = _FADE
+    ) -> Region:
         if self.plateau:
             scale = np.ones(len(params))
         elif earlier is None:
             scale = np.where(quadratic.norms > 0, quadratic.norms, 1)
         else:
             # A parameter whose influence fades must not be let loose at once.
-            scale = np.maximum(quadratic.norms, np.where(quadratic.norms > 0, _FADE, 1) * earlier)
+            scale = np.maximum(quadratic.norms, np.where(quadratic.norms > 0, fade, 1) * earlier)
         return Region(quadratic, params, scale, self.objective.model._limits)
 
     def _enter(self, region: Region) -> None:
@@ -153,6 +157,8 @@ class _Search:
             self.form = Factored
             region = self._around(Factored(self.objective, region.params), region.params, None)
         self.region, self.quadratic = region, region.quadratic
+        terms = region.params * region.quadratic.norms
+        self.rounding = _EPSILON * math.sqrt(terms @ terms)  # about the error in each residual
 
     def iterate(self) -> Report:
         """Shrink the radius until a step is good, or too small to matter."""
@@ -180,15 +186,14 @@ class _Search:
 
     def _take(self, step: Step, trial: Quadratic) -> bool:
         """Adapt the radius to how well the step was foreseen, and move if it was good."""
-        now, noise = self.region, _COST_NOISE * abs(self.quadratic.cost)
+        now, size = self.region, abs(self.quadratic.cost)
+        noise = _COST_NOISE * size + 10 * self.rounding * math.sqrt(size)
         gain = self.quadratic.cost - trial.cost
         ratio, after = gain / step.decrease, None
         if max(step.decrease, abs(gain)) < noise:
             # The cost is too flat to judge by, but its gradient still has digits to give.
             after = self._around(trial, step.params, now.scale)
             ratio = 0.5 if after.decrement < now.decrement else 0.0
-        elif not self.plateau and not self.linear and _evaporates(now.quadratic, trial, step):
-            ratio = 0.0
         if ratio < 0.25:
             self.radius = step.length / (2 if ratio > -1 else 4)
         elif ratio > 0.75:
@@ -199,8 +204,10 @@ class _Search:
 
     def _has_converged(self) -> bool:
         region, cost = self.region, abs(self.quadratic.cost)
-        if not _SETTLED * cost < region.decrement < 1e-10 * cost:
-            return region.decrement <= _SETTLED * cost
+        if region.decrement <= _SETTLED * cost + self.rounding**2 / len(self.objective.examples):
+            return True
+        if region.decrement > 1e-10 * cost:
+            return False
         return bool((abs(region.move()[0]) <= 1e-8 * abs(region.params)).all())
 
     def _is_negligible(self, step: Step) -> bool:
@@ -216,14 +223,3 @@ class _Search:
             return False
         move = self.region.move()[0]
         return self.quadratic.bend(move) < 1e-8 * self.first.bend(move)
-
-
-_FADE = 0.5
-
-
-def _evaporates(before: Quadratic, after: Quadratic, step: Step) -> bool:
-    """Whether a step has taken away a parameter's influence, so that it could never come back."""
-    return bool((after.norms < _EVAP * before.norms).any())
-
-
-_EVAP = 0

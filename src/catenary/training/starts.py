@@ -17,6 +17,7 @@ from catenary.algebra.units import affine_arrays
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
 
+_OVERLAP = 1.4  # the width of a unit's slice, measured along its own input
 _SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that gives tanh's shape
 
 
@@ -71,9 +72,6 @@ def _spread_units(
     shares = (np.arange(units) + rng.uniform(0.25, 0.75, units)) / units
     centres = along[(shares * len(x)).astype(int), np.arange(units)]
     spans = np.sqrt(12) * along.std(axis=0)  # the range, if the rows are spread evenly
-    steepness = gain * _STEEP * units ** (1 / inputs) / np.where(spans > 0, spans, 1)
+    steepness = gain * _OVERLAP * units ** (1 / inputs) / np.where(spans > 0, spans, 1)
     weight *= steepness[:, None]
     bias[:] = -steepness * centres
-
-
-_STEEP = 1.4

@@ -9,9 +9,11 @@ import numpy as np
 
 from catenary.algebra.costs import Huber, TracedCost
 from catenary.algebra.inputs import FLOAT64
+from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
 from catenary.graph.primitives import Array
 from catenary.training import curvature
+from catenary.training.levenberg_marquardt import MAX_PARAMETERS
 from catenary.training.loop import Outcome, own_params
 from catenary.training.quadratic import can_factor
 from catenary.training.structure import is_formula, is_linear
@@ -52,10 +54,7 @@ def _with_covariance(
     model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
     if not (cost.curved or isinstance(cost, Huber | TracedCost)):
         return found._replace(reason=f"{cost} has no curvature to measure errors by.")
-    modest = count <= _FLEXIBLE_FORMULA and is_formula(model)
-    flexible = not modest and (
-        (count > _MOST_PARAMETERS and not outcome.quadratic) or not is_linear(model)
-    )
+    flexible = _is_flexible(model)
     if (flexible or not cost.curved) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
         return found._replace(
             reason=f"With {count:,} parameters for {targets.counts.sum():,} targets, errors "
@@ -77,6 +76,13 @@ def _with_covariance(
     if outcome.obstacle:
         return found._replace(reason=outcome.obstacle, covariance=minimum.unknown())
     return _at_minimum(found._replace(bands=not flexible), minimum, outcome, targets)
+
+
+def _is_flexible(model: Model) -> bool:
+    count = model.param_size.dim
+    if count <= _FLEXIBLE_FORMULA and is_formula(model):
+        return False
+    return count > MAX_PARAMETERS or not is_linear(model)
 
 
 def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
@@ -155,10 +161,11 @@ def _scores(
     """Errors on the validation rows, or else on the training rows, as if each were left out."""
     count, outputs = len(outcome.params), len(targets.counts)
     plenty = targets.counts.min() * outputs >= ROWS_PER_PARAMETER * count
-    if validation is not None and (len(validation.examples) >= 100 or not plenty):
-        if validation.examples.weights is not None or not found.known_noise:
-            params = own_params(objective, outcome.params)
-            return as_scores(_errors(validation, params, found.usual_weight))
+    # Validation rows come without the sigma that a pair (X, y) would need.
+    comparable = validation and (validation.examples.weights is not None or not found.known_noise)
+    if validation and comparable and (len(validation.examples) >= 100 or not plenty):
+        params = own_params(objective, outcome.params)
+        return as_scores(_errors(validation, params, found.usual_weight))
     if not plenty:
         return ()
     leverage = count / outputs / targets.counts  # on average, and at most

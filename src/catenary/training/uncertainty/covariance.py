@@ -64,9 +64,9 @@ class Minimum:
         if not quadratic.is_finite:
             return None
         found = Minimum(objective, params, quadratic)
-        if isinstance(quadratic, NormalEquations) and found.spectrum.loses_digits:
-            if can_factor(objective):
-                return Minimum(objective, params, Factored(objective, params))
+        squared = isinstance(quadratic, NormalEquations) and can_factor(objective)
+        if squared and found.spectrum.loses_digits:
+            return Minimum(objective, params, Factored(objective, params))
         return found
 
     def _uses(self) -> Array:
