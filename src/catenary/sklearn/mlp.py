@@ -115,7 +115,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         if (unknown := self.classes_[codes] != y).any():
             row = int(unknown.argmax())
             raise DataError(
-                f"y has {y.tolist()[row]!r} at row {row}, which is not in classes_, {self.classes_}."
+                f"y has {y.tolist()[row]!r} at row {row}, which is not in classes_: {self.classes_}"
             )
         return codes[:, None]
 
@@ -142,9 +142,9 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             raise ValueError("class_weight takes one label for each row. Use sample_weight.")
         if isinstance(self.class_weight, Mapping):
             labels = self.classes_.tolist()
-            if unknown := [x for x in self.class_weight if x not in labels]:
-                if not all(x in self.class_weight for x in labels):  # a fold may lack a class
-                    raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")
+            unknown = [x for x in self.class_weight if x not in labels]
+            if unknown and not all(x in self.class_weight for x in labels):  # a fold may lack some
+                raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")
             factors = np.array([self.class_weight.get(x, 1) for x in labels], float)
         else:
             factors = compute_class_weight(
@@ -176,8 +176,8 @@ def _is_multilabel(y: Array) -> bool:
     kind = type_of_target(y, input_name="y")
     if kind not in ("binary", "multiclass", "multilabel-indicator"):
         raise DataError(
-            f"Unknown label type: y is {kind}. A classifier takes a label for each row, or a column "
-            "of 0 and 1 for each label. To predict numbers, use MLPRegressor."
+            f"Unknown label type: y is {kind}. A classifier takes a label for each row, or a "
+            "column of 0 and 1 for each label. To predict numbers, use MLPRegressor."
         )
     return bool(kind == "multilabel-indicator")
 

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-import operator
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from catenary.algebra.costs import Cost, regularize, squared_error
 from catenary.algebra.examples import checked_weights
-from catenary.algebra.inputs import FLOAT32, FLOAT64, as_numbers, check_finite, is_sparse
+from catenary.algebra.inputs import as_numbers, is_sparse
 from catenary.algebra.model import Model
 from catenary.algebra.term import real, whole
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
+from catenary.sklearn.layered import Layered, require_finite
 from catenary.sklearn.network import Network, as_activation, glorot, perceptron
-from catenary.sklearn.portable import Portable
 from catenary.sklearn.solvers import Batches, Momentum, QuasiNewton, Solver
 from catenary.sklearn.stopping import Referee, split
 from catenary.training.first_order import Adam, GradientDescent
@@ -32,7 +30,6 @@ from catenary.training.fitting import fit
 SolverName = Literal["lbfgs", "sgd", "adam"]
 RateMode = Literal["constant", "invscaling", "adaptive"]
 
-_FLOATS = (FLOAT64, FLOAT32)
 _RANGES: dict[tuple[str, ...], tuple[float, float, str]] = {
     ("alpha", "power_t", "tol"): (0, math.inf, "[)"),
     ("learning_rate_init", "epsilon"): (0, math.inf, "()"),
@@ -63,7 +60,7 @@ def is_stochastic(estimator: Perceptron) -> bool:
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
+class Perceptron(Layered):
     solver: SolverName = "adam"
     alpha: float = 0.0001
     batch_size: int | Literal["auto"] = "auto"
@@ -175,28 +172,13 @@ class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
         if self.dropout and self.solver == "lbfgs":
             raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
 
-    def _is_plain(self, X: Any) -> bool:
-        """Whether scikit-learn's checks, which take longer than a prediction, would pass as is."""
-        return (
-            type(X) is np.ndarray
-            and X.dtype in _FLOATS
-            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
-            and len(X) > 0
-            and not hasattr(self, "feature_names_in_")
-        )
-
-    def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
-        return validate_data(
-            self, X, *y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, **options
-        )
-
     def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
         plain = not reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == (len(X),)
         if not (
             plain and y.dtype.kind in "biufU" and (y.dtype.kind != "f" or np.isfinite(y).all())
         ):
             X, y = self._validated(X, y, multi_output=True, reset=reset)
-        _require_finite(X)
+        require_finite(X)
         y = y.toarray() if is_sparse(y) else y
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
@@ -223,7 +205,7 @@ class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
         model = perceptron(widths, activation, link, self.dropout)
         if goes_on:
             shapes = [np.shape(x) for x in self.coefs_]
-            if shapes != list(zip(widths, widths[1:], strict=False)):
+            if shapes != list(itertools.pairwise(widths)):
                 raise ValueError(
                     f"The fitted layers have the shapes {shapes}, but the data and "
                     f"hidden_layer_sizes now ask for the widths {widths}. Fit without warm_start."
@@ -249,7 +231,7 @@ class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _cost_factor(self, outputs: int) -> float:
-        """scikit-learn reports a mean of squared errors over the outputs, but descends their sum."""
+        """scikit-learn reports the outputs' mean squared error, though it descends their sum."""
         return 1 / outputs if self._cost() == squared_error else 1
 
     def _minimize(self, model: Model, start: Array, sample: Sample, engine: Any) -> None:
@@ -346,63 +328,12 @@ class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
 
     def _open_records(self, validating: bool) -> None:
         """Begin the curves, or go on with them if the same kind of score is watched."""
-        records = vars(self)
-        records.setdefault("loss_curve_", [])
-        if records.get("best_validation_score_" if validating else "best_loss_") is None:
+        self.loss_curve_: list[float] = getattr(self, "loss_curve_", [])
+        if getattr(self, "best_validation_score_" if validating else "best_loss_", None) is None:
             self._idle_epochs = 0
             self.best_loss_ = None if validating else math.inf
             self.best_validation_score_ = -math.inf if validating else None
             self.validation_scores_: list[float] | None = [] if validating else None
-
-    # The fitted network. `coefs_` and `intercepts_` are views of its flat parameters, so a change
-    # in place is seen at once. Arrays put in their places are packed anew at each call.
-
-    def _adopt(self, params: Array, model: Model) -> None:
-        self._layers = Network.viewing(model, params)
-        count = len(self._layers.layers) // 2
-        self.coefs_, self.intercepts_ = self._layers.layers[:count], self._layers.layers[count:]
-
-    def _network(self) -> tuple[Model, Array]:
-        if "coefs_" not in vars(self):
-            check_is_fitted(self, "coefs_")
-        network, layers = vars(self).get("_layers"), [*self.coefs_, *self.intercepts_]
-        if not (
-            network
-            and len(layers) == len(network.layers)
-            and all(map(operator.is_, layers, network.layers))
-        ):
-            activation = as_activation(self.activation)
-            network = Network.of(self.coefs_, self.intercepts_, activation, self.out_activation_)
-        return network.model, network.params
-
-    def _outputs(self, X: Any) -> Array:
-        model, params = self._network()
-        X = X if self._is_plain(X) else self._validated(X, reset=False)
-        try:
-            outputs: Array = model.predict(
-                params if X.dtype == FLOAT32 else np.asarray(params, FLOAT64), X
-            )
-        except DataError:
-            _require_finite(X)
-            raise
-        return outputs
-
-    def encode(self, X: Any) -> Array:
-        """`X` as the dense matrix that the exports take, in the precision of the fit."""
-        dtype, X = self._network()[1].dtype, self._validated(X, reset=False)
-        _require_finite(X)
-        return np.array(X.toarray() if is_sparse(X) else X, dtype, order="C")
-
-    def _notes(self) -> list[str]:
-        return [f"x[{k}]: {x!r}" for k, x in enumerate(getattr(self, "feature_names_in_", ()))]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "_layers"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "coefs_" in state:
-            self._adopt(*self._network()[::-1])
 
     def _saved_fields(self) -> dict[str, Any]:
         fields = super()._saved_fields()
@@ -430,18 +361,3 @@ class Perceptron(Portable, BaseEstimator):  # type: ignore[misc]
                 raise ValueError("its solver's state does not fit its layers")
         mlp._adopt(params, model)
         return mlp
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coefs_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-
-def _require_finite(X: Any) -> None:
-    try:
-        check_finite(X, X.dtype)
-    except DataError as error:
-        raise DataError(f"Input X contains NaN or infinity. {error}") from None

@@ -30,7 +30,7 @@ class Portable:
         raise NotImplementedError
 
     def _saved_fields(self) -> dict[str, Any]:
-        """What a file holds: the arguments, `random_state` if it is a number, and what was fitted."""
+        """What a file holds: the arguments and what was fitted. A generator is left out."""
         fields = {x: value for x, value in vars(self).items() if x not in _SETTINGS_OF_SKLEARN}
         if not isinstance(fields["random_state"], numbers.Integral):
             fields["random_state"] = None

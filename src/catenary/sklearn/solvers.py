@@ -1,7 +1,7 @@
 """scikit-learn's solvers, as trainers that take its very steps.
 
-"sgd" and "adam" differ from the plain trainers in the details. A batch's cost is its weighted mean plus
-`alpha / 2` times the squared weights over the batch's total weight. Adam's epsilon is not
+"sgd" and "adam" differ from the plain trainers in the details. A batch's cost is its weighted mean
+plus `alpha / 2` times the squared weights over the batch's total weight. Adam's epsilon is not
 corrected for the start at 0. Rows are shuffled by a `RandomState`.
 """
 

@@ -1,0 +1,104 @@
+"""An estimator whose fitted state is `coefs_` and `intercepts_`: prediction, copies and checks."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from catenary.algebra.inputs import FLOAT32, FLOAT64, check_finite, is_sparse
+from catenary.algebra.model import Model
+from catenary.errors import DataError
+from catenary.graph.primitives import Array
+from catenary.sklearn.network import Network, as_activation
+from catenary.sklearn.portable import Portable
+
+_FLOATS = (FLOAT64, FLOAT32)
+
+
+class Layered(Portable, BaseEstimator):  # type: ignore[misc]
+    """Users edit `coefs_` and `intercepts_`, and expect predictions to follow.
+
+    They are views of the flat parameters, so a change in place is seen at once. Arrays that are
+    put in their places are packed anew at each call.
+    """
+
+    def _adopt(self, params: Array, model: Model) -> None:
+        self._layers = Network.viewing(model, params)
+        count = len(self._layers.layers) // 2
+        self.coefs_, self.intercepts_ = self._layers.layers[:count], self._layers.layers[count:]
+
+    def _network(self) -> tuple[Model, Array]:
+        if "coefs_" not in vars(self):
+            check_is_fitted(self, "coefs_")
+        network, layers = vars(self).get("_layers"), [*self.coefs_, *self.intercepts_]
+        if not (
+            network
+            and len(layers) == len(network.layers)
+            and all(map(operator.is_, layers, network.layers))
+        ):
+            activation = as_activation(self.activation)
+            network = Network.of(self.coefs_, self.intercepts_, activation, self.out_activation_)
+        return network.model, network.params
+
+    def _outputs(self, X: Any) -> Array:
+        model, params = self._network()
+        X = X if self._is_plain(X) else self._validated(X, reset=False)
+        try:
+            outputs: Array = model.predict(
+                params if X.dtype == FLOAT32 else np.asarray(params, FLOAT64), X
+            )
+        except DataError:
+            require_finite(X)
+            raise
+        return outputs
+
+    def encode(self, X: Any) -> Array:
+        """`X` as the dense matrix that the exports take, in the precision of the fit."""
+        dtype, X = self._network()[1].dtype, self._validated(X, reset=False)
+        require_finite(X)
+        return np.array(X.toarray() if is_sparse(X) else X, dtype, order="C")
+
+    def _notes(self) -> list[str]:
+        return [f"x[{k}]: {x!r}" for k, x in enumerate(getattr(self, "feature_names_in_", ()))]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in super().__getstate__().items() if name != "_layers"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "coefs_" in state:
+            self._adopt(*self._network()[::-1])
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether scikit-learn's checks, which take longer than a prediction, would pass as is."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype in _FLOATS
+            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
+            and len(X) > 0
+            and not hasattr(self, "feature_names_in_")
+        )
+
+    def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
+        return validate_data(
+            self, X, *y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, **options
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coefs_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def require_finite(X: Any) -> None:
+    try:
+        check_finite(X, X.dtype)
+    except DataError as error:
+        raise DataError(f"Input X contains NaN or infinity. {error}") from None
