@@ -23,7 +23,7 @@ FREE_OPERATIONS, OPERATIONS_PER_BYTE = 100_000, 1
 
 _ATOM_OPERATIONS = 4
 _DERIVATIVE_GROWTH = 4
-_SCANS_PER_OPERATION = 20
+_SCANS_PER_OPERATION = 100
 
 
 class Auditor:
@@ -36,15 +36,13 @@ class Auditor:
     def __init__(self, file_bytes: int) -> None:
         self._entries = FREE_ENTRIES + ENTRIES_PER_BYTE * file_bytes
         self._operations = FREE_OPERATIONS + OPERATIONS_PER_BYTE * file_bytes
-        self._widest_join = self._slices = 0
+        self._widest_join = 0
 
     def spend(self, entries: int = 0, operations: int = 0) -> None:
         self._entries -= entries
         self._operations -= operations
-        # Simplifying a slice looks through the parts of what it cuts.
-        scans = self._widest_join * self._slices // _SCANS_PER_OPERATION
         require(
-            self._entries >= 0 and self._operations >= scans,
+            self._entries >= 0 and self._operations >= 0,
             f"One example would take more than {FREE_ENTRIES:,} numbers or {FREE_OPERATIONS:,} "
             "operations beyond what the file's length allows. Use fewer or smaller parts.",
         )
@@ -55,14 +53,19 @@ class Auditor:
         for part in size.parts():
             operands = [terms.pop() for _ in part.operands]
             count = sum(operands) if part.operator == "+" else math.prod(operands)
-            terms.append(min(count, self._operations + 1))
+            terms.append(min(count, 2**62))
         self.spend(operations=terms[0] - 1)
         return size
 
     def graph(self, graph: Graph) -> Graph:
-        self._widest_join = max([self._widest_join, *(len(node.args) for node in graph.nodes)])
-        self._slices += sum(node.op == "slice" for node in graph.nodes)
-        self.spend(operations=len(graph.nodes))
+        """Simplifying a slice may look through all parts of a join that comes before it."""
+        joins: list[int] = []
+        for node in graph.nodes:
+            earlier = self._widest_join if node.op == "input" and node.varying else 0
+            joins.append(max(earlier, len(node.args), *(joins[k] for k in node.args)))
+        self._widest_join = max(joins, default=0)
+        scans = sum(n for n, node in zip(joins, graph.nodes, strict=True) if node.op == "slice")
+        self.spend(operations=len(graph.nodes) + scans // _SCANS_PER_OPERATION)
         return graph
 
     def record(self, record: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example
 from catenary.training.result import Fit
 from catenary.training.stepping import Stepper
+from catenary.training.uncertainty.record import UNIDENTIFIED
 
 _MAX_COUNT = 2**62  # of epochs or steps, with room to go on
 
@@ -27,6 +29,7 @@ class FitAuditor(Auditor):
             _check_labels(record)
             _check_units(record, targets)
             _check_state(record)
+            _check_uncertainty(record, targets)
 
     def _targets(self, fit: Fit) -> int:
         """Trace the model and the cost, and say how many targets a row has."""
@@ -67,8 +70,8 @@ def _check_labels(fit: Fit) -> None:
 def _check_units(fit: Fit, targets: int) -> None:
     model, units = fit.model, fit.units
     for scaling, size, affines in (
-        (units.inputs, model.input_size, model._affines("first")),
-        (units.outputs, model.output_size, model._affines("last")),
+        (units.inputs, model.input_size, model._ends("first")),
+        (units.outputs, model.output_size, model._ends("last")),
     ):
         require(affines or scaling is None, "Units need an affine stage to fold into.")
         for array in scaling or ():
@@ -86,6 +89,25 @@ def _check_state(fit: Fit) -> None:
     require(all(0 <= n < _MAX_COUNT for n in counts), "A count is out of range.")
     require(fit.history.keys() >= {"cost", "validation"}, "The history is incomplete.")
     for name, array in state.memory.items():
-        shape = state.params.shape if isinstance(fit.trainer, Stepper) else array.shape
-        _check_floats(f"The trainer's {name!r}", array, shape, finite=False)
-        require(array.dtype == state.params.dtype, "The trainer's arrays differ in precision.")
+        suits = array.dtype.kind == "f" and array.shape in ((1,), state.params.shape)
+        if isinstance(fit.trainer, Stepper):  # native code updates these beside the parameters
+            suits = (array.dtype, array.shape) == (state.params.dtype, state.params.shape)
+        require(suits, f"The trainer's {reprlib.repr(name)} has the wrong type or shape.")
+
+
+def _check_uncertainty(fit: Fit, targets: int) -> None:
+    found, count, outputs = fit.uncertainty, len(fit.params), fit.model.output_size.dim
+    if (covariance := found.covariance) is not None:
+        for factor in (covariance.root, covariance.blind):
+            _check_floats("The covariance", factor, (count, factor.size // count), finite=False)
+        standing = covariance.standing
+        known = standing.shape == (count,) and np.isin(standing, range(UNIDENTIFIED + 1)).all()
+        require(known and covariance.freedom >= 0, "The covariance is not for these parameters.")
+    for array in found.noise or ():
+        _check_floats("The noise", array, (outputs,), finite=False)
+    require(len(found.scores) in (0, outputs), "There must be scores for each output.")
+    for scores in found.scores:
+        _check_floats("Scores", scores, (scores.size,), finite=False)
+        require((scores >= np.append(0, scores)[:-1]).all(), "Scores must rise from 0.")
+    if (weight := found.usual_weight) is not None:
+        _check_floats("The usual weight", weight, (1 if weight.size == 1 else targets,), False)

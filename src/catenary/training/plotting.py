@@ -1,0 +1,114 @@
+"""`Fit.plot`: which rows to show, and which panels suit the fit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from catenary.algebra.costs import Quantile
+from catenary.algebra.examples import Examples
+from catenary.algebra.model import brief
+from catenary.algebra.outline import counted, shortened
+from catenary.engines.kernel import read_rows
+from catenary.training import data, panels
+from catenary.training.panels import Sample
+from catenary.training.result import Fit
+
+Panel: TypeAlias = Callable[[Any, Sample], None]
+
+_MOST_ROWS, _MOST_ENTRIES, _MOST_TARGETS = 5000, 2**24, 4
+_PANEL_INCHES = 4.0, 3.4
+
+
+def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
+    """The learning curve, and beside it a row of panels for each of the first few targets."""
+    if (X is None) != (y is None):
+        raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
+    examples = fit.glimpse if X is None else _thinned(fit, X, y)
+    rows = [] if examples is None else _rows(fit, examples)
+    shown = rows[:_MOST_TARGETS]
+    shape = max(len(shown), 1), 1 + max((len(row) for _, row in shown), default=0)
+    figure = _figure(_PANEL_INCHES[0] * max(shape[1], 1.5), _PANEL_INCHES[1] * shape[0] + 0.5)
+    grid = figure.add_gridspec(*shape)
+    panels.learning_curve(figure.add_subplot(grid[0, 0]), fit)
+    for place, (sample, row) in enumerate(shown):
+        for column, panel in enumerate(row, 1):
+            panel(figure.add_subplot(grid[place, column]), sample)
+    note = "A saved fit holds no data: call plot(X, y) to see more."
+    if examples is not None:
+        note = "Showing " + counted(len(examples), "training row" if X is None else "row")
+        note += f", and the first {len(shown)} of {len(rows)} targets" * (len(rows) > len(shown))
+    title = shortened(brief(fit.model), 40 * shape[1] + 20)
+    figure.suptitle(panels.literal(f"{title}\n{note}"), fontsize="medium")
+    return figure
+
+
+def _thinned(fit: Fit, X: Any, y: Any) -> Examples:
+    dtype, cost = np.dtype(float), fit.cost._split_penalty()[0]
+    given = data.examples_of(fit.model, cost, dtype, fit.classes, data.in_order(X, fit.columns), y)
+    picks = given.evenly(max(1, min(_MOST_ROWS, _MOST_ENTRIES // max(given.X.shape[1], 1))))
+    return Examples(read_rows(given.X, picks, dtype), given.Y[picks])
+
+
+def _rows(fit: Fit, examples: Examples) -> list[tuple[Sample, list[Panel]]]:
+    X, Y = np.asarray(examples.X, float), examples.Y.astype(float)
+    F = np.asarray(fit.model.predict(fit.params, X), float)
+    cost = fit.cost._split_penalty()[0]
+    link, inputs = cost.link or fit.model._split_link()[1], X.shape[1]
+    targets, outputs = Y.shape[1], F.shape[1]
+
+    def sample(y: Any, columns: slice, name: str, classes: Any = None) -> Sample:
+        known = ~np.isnan(y)
+        return Sample(fit, X[known], y[known], F[known, columns], columns, name, classes)
+
+    classifying: list[Panel] = [panels.confusion, panels.confidence]
+    if inputs == 1 or (inputs == 2 and not fit.model._index_columns):
+        classifying = [panels.probabilities if inputs == 1 else panels.regions, panels.confusion]
+    are_labels = np.isnan(Y) | (Y.round() == Y)
+    if link == "softmax" and fit.classes is not None and targets in (1, outputs):
+        labels = Y[:, 0] if targets == 1 else np.where(np.isnan(Y).any(1), np.nan, Y.argmax(1))
+        if np.isin(labels[~np.isnan(labels)], np.arange(outputs)).all():
+            return [(sample(labels, slice(None), "class", fit.classes), classifying)]
+    names = ["y"] if targets == 1 else [f"y[{k}]" for k in range(targets)]
+    if link == "logistic" and targets == outputs and (are_labels & ~(Y < 0) & ~(Y > 1)).all():
+        classes = np.arange(2) if fit.classes is None else fit.classes
+        return [
+            (sample(Y[:, k], slice(k, k + 1), name, classes), classifying)
+            for k, name in enumerate(names)
+        ]
+    row: list[Panel] = [panels.curve if inputs == 1 else panels.agreement, panels.residuals]
+    if isinstance(cost, Quantile):
+        shape = functools.partial(
+            panels.curve if inputs == 1 else panels.ranked, levels=cost.levels
+        )
+        row = [shape, functools.partial(panels.coverage, levels=cost.levels)]
+    elif targets != outputs:  # only the user's cost knows what the outputs mean
+        return [(sample(Y[:, k], slice(None), name), row[:1]) for k, name in enumerate(names)]
+    step = outputs // targets
+    return [
+        (sample(Y[:, k], slice(k * step, (k + 1) * step), name), row)
+        for k, name in enumerate(names)
+    ]
+
+
+def _figure(*inches: float) -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise ImportError(
+            "Plots need matplotlib. Install it with: pip install 'catenary[plot]'"
+        ) from None
+    figure = pyplot.figure(figsize=inches, layout="constrained")
+    if "inline" in pyplot.get_backend():
+        # A notebook shows a cell's value and then all open figures, which would be this one twice.
+        vars(figure)["_repr_mimebundle_"] = functools.partial(_close, figure)
+    return figure
+
+
+def _close(figure: Any, **_: Any) -> None:
+    from matplotlib import pyplot
+
+    pyplot.close(figure)

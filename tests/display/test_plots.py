@@ -1,0 +1,145 @@
+import io
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+
+import catenary as ct
+
+rng = np.random.default_rng(0)
+X = rng.uniform(0, 3, size=(60, 3))
+x = X[:, 0]
+y = 1 + 2 * x + 0.3 * rng.normal(size=60)
+LABELS = np.array(["_a", r"$\frac{$", "c"])[np.digitize(y, [3, 5])]
+BRIEFLY = {"trainer": ct.Adam(0.1, epochs=20), "engine": "numpy"}
+
+
+@pytest.fixture(autouse=True)
+def no_windows():
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
+
+
+def panels(figure):
+    return {axes.get_title().split()[0]: axes for axes in figure.axes}
+
+
+def points(axes):
+    return np.asarray(axes.collections[0].get_offsets()).T
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def test_a_curve_has_its_data_line_band_and_residuals():
+    fit = ct.fit(ct.dense(1), x, y)
+    shown = panels(fit.plot())
+    np.testing.assert_array_equal(shown["Learning"].lines[0].get_ydata(), fit.history["cost"])
+    np.testing.assert_array_equal(points(shown["Fit"]), [x, y])
+    grid, line = shown["Fit"].lines[0].get_data()
+    np.testing.assert_allclose(line, np.polyval(np.polyfit(x, y, 1), grid))
+    assert (grid[0], grid[-1]) == (x.min(), x.max())
+    band = shown["Fit"].collections[1].get_paths()[0].vertices[:, 1]
+    np.testing.assert_allclose([band.min(), band.max()], np.sort(fit.interval(grid), None)[[0, -1]])
+    np.testing.assert_allclose(points(shown["Residuals"]), [x, y - fit.predict(x)])
+
+
+def test_the_band_says_what_it_is_and_is_absent_if_it_cannot_be_trusted():
+    def labels(model, **options):
+        return legend(panels(ct.fit(model, x, y, **options).plot())["Fit"])
+
+    assert labels(ct.dense(1)) == ["fit", "95% of new rows"]
+    assert labels(ct.dense(1), sigma=0.3) == ["fit", "95% band of the curve"]
+    assert labels(ct.mlp(1, 16, 1), **BRIEFLY) == ["fit"]
+
+
+def test_each_target_has_a_row_without_its_missing_entries():
+    Y = np.column_stack([y, np.where(x > 2, np.nan, -y)])
+    fit = ct.fit(ct.dense(2), X, Y)
+    second = [axes for axes in fit.plot().axes if axes.get_title() == "Fit"][1]
+    np.testing.assert_allclose(points(second), [fit.predict(X)[x <= 2, 1], -y[x <= 2]])
+
+
+def test_only_the_first_of_many_targets_are_shown():
+    figure = ct.fit(ct.dense(9), X, np.outer(y, np.arange(1, 10))).plot()
+    assert len(figure.axes) == 9 and "first 4 of 9 targets" in figure.get_suptitle()
+
+
+@pytest.mark.parametrize("rows", [x, X])
+def test_quantiles_are_compared_with_their_levels(rows):
+    Y = np.column_stack([-y, y])
+    fit = ct.fit(ct.dense(4), rows, Y, cost=ct.quantile([0.2, 0.8]), **BRIEFLY)
+    shown = panels(fit.plot())  # the last row, for the second target
+    below = (y[:, None] <= fit.predict(rows)[:, 2:]).mean(axis=0)
+    np.testing.assert_allclose(points(shown["Coverage"]), [[0.2, 0.8], below])
+    assert legend(shown["Fit"]) == ["quantile 0.2", "quantile 0.8"]
+
+
+@pytest.mark.parametrize(("inputs", "other"), [(1, "Fit"), (2, "Fit"), (3, "Confidence")])
+def test_a_classifier_has_a_confusion_matrix_and_its_labels_stay_text(inputs, other):
+    from sklearn.metrics import confusion_matrix
+
+    frame = pd.DataFrame(X[:, :inputs], columns=[r"$\sqrt{$", "b", "c"][:inputs])
+    fit = ct.fit(ct.dense(3) >> ct.softmax, frame, LABELS, **BRIEFLY)
+    figure = fit.plot(frame.iloc[:40, ::-1], LABELS[:40])
+    figure.savefig(io.BytesIO(), dpi=20)  # fails on text that is read as mathematics
+    expected = confusion_matrix(LABELS[:40], fit.classify(frame[:40]), normalize="true")
+    np.testing.assert_allclose(panels(figure)["Confusion"].images[0].get_array(), expected)
+    assert other == "Confidence" or "_a" in legend(panels(figure)[other])
+    assert panels(figure).keys() == {"Learning", "Confusion", other}
+
+
+def test_regions_have_the_colour_of_the_likeliest_class():
+    fit = ct.fit(ct.dense(1) >> ct.logistic, X[:, :2], x > 1.5, **BRIEFLY)
+    image = panels(fit.plot())["Fit"].images[0].get_array()
+    sides = [matplotlib.colors.to_rgb(colour) for colour in ("C0", "C1")]
+    np.testing.assert_allclose(image[100, [0, -1], :3], sides)
+
+
+def spread_cost(f, y):
+    return f[1] + (y[0] - f[0]) ** 2 * np.exp(-2 * f[1]) / 2
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "targets", "cost", "titles"),
+    [
+        (ct.dense(2), X, y, ct.cost(spread_cost), {"Fit"}),
+        (ct.dense(1) >> ct.logistic, x, y / 10, None, {"Fit", "Residuals"}),
+        (ct.dense(2) >> ct.logistic, X, 1.0 * (X[:, :2] > 1), None, {"Confusion", "Confidence"}),
+        (ct.dense(2) >> ct.softmax, x, np.c_[x, 3 - x] / 3, None, {"Fit", "Confusion"}),
+        (ct.embedding(3, 1), x.astype(int), y, None, {"Fit", "Residuals"}),
+        (ct.dense(1), x[:1], y[:1], None, {"Fit", "Residuals"}),
+        (ct.dense(2), x, np.c_[y, y * np.nan], ct.squared_error, {"Fit", "Residuals"}),
+    ],
+    ids=["own cost", "shares", "multilabel", "soft labels", "embedding", "one row", "no targets"],
+)
+def test_other_fits_get_the_panels_that_make_sense(model, rows, targets, cost, titles):
+    fit = ct.fit(
+        model, rows, targets, cost=cost, start=model(1 + 2 * (rows is X)).init(), **BRIEFLY
+    )
+    assert panels(fit.plot()).keys() == {"Learning", *titles}
+
+
+def test_a_loaded_fit_shows_its_history_until_it_is_given_data(tmp_path):
+    ct.fit(ct.dense(1), x, y, validation=0.3, **BRIEFLY).save(tmp_path / "fit")
+    fit = ct.load(tmp_path / "fit")
+    (learning,) = (figure := fit.plot()).axes
+    assert legend(learning) == ["training", "validation"] and "plot(X, y)" in figure.get_suptitle()
+    assert panels(fit.plot(x, y)).keys() == {"Learning", "Fit", "Residuals"}
+
+
+def test_bad_requests_are_explained_and_leave_no_figure(monkeypatch):
+    fit = ct.fit(ct.dense(1), x, y)
+    with pytest.raises(ValueError, match="both X and y"):
+        fit.plot(x)
+    with pytest.raises(ct.SizeError, match="takes 1 input"):
+        fit.plot(X, y)
+    assert not pyplot.get_fignums()
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r"catenary\[plot\]"):
+        fit.plot()
