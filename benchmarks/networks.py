@@ -126,4 +126,6 @@ def drawn(seed, count):
         )
         # Enough steps in an epoch that a peer's call does not count, without making it long.
         seconds = (batch + 20) * job.model().param_size.dim * 1e-10
-        yield job._replace(rows=batch * int(np.clip(0.02 / seconds, 1, max(1, 4096 // batch))))
+        yield job._replace(
+            rows=batch * int(np.clip(0.02 / seconds, 1, max(1, min(512, 4096 // batch))))
+        )

@@ -1,6 +1,7 @@
 """Time per Adam step. Catenary's is a whole call of `fit`, with its checks and shuffling."""
 
 import argparse
+import functools
 import math
 import statistics
 import time
@@ -41,14 +42,15 @@ def seconds_for(run, argument):
     return time.perf_counter() - start
 
 
-def check_agreement(job, start, ours, theirs):
-    """After one epoch on the same rows. Rounding grows in training, so compare with the distance moved."""
-    flat = ours.model.pack({name: np.asarray(x).T for name, x in theirs.items()})
-    gap = np.abs(flat - ours.params).mean() / np.abs(flat - start).mean()
-    if not gap < (0.1 if job.dtype == "float32" else 0.01):
-        raise AssertionError(
-            f"On {job}, a peer's result differs by {gap:.2g} of the distance moved."
-        )
+def check_agreement(job, model, start, X, y, peer):
+    """Over a few steps on the same rows: in a long run, rounding errors take the two apart."""
+    short = job._replace(rows=min(job.rows, 8 * job.batch))
+    theirs = peer(steps_of(short, 1))
+    ours = train_catenary(job, model, start, X[: short.rows], y[: short.rows])(1).params
+    flat = model.pack({name: np.asarray(x).T for name, x in theirs.items()})
+    gap = np.abs(flat - ours).mean() / np.abs(flat - start).mean()
+    if not gap < 0.01:
+        raise AssertionError(f"On {job}, a peer differs by {gap:.2g} of the distance moved.")
 
 
 def measure(job, target, makers):
@@ -62,14 +64,13 @@ def measure(job, target, makers):
     for name, make in makers.items():
         if (run := make(job, model, start, X, y)) is None:
             continue
-        if (result := run(steps_of(job, 1))) is not None:
-            check_agreement(job, start, ours(1), result)
-        # A slow peer runs fewer epochs, but for at least twice as long.
-        counts[name] = min(epochs, math.ceil(4 * _RUN_SECONDS / seconds_for(run, steps_of(job, 1))))
-        counts[name] = epochs if name == "JAX" else counts[name]
-        runs[name] = lambda run=run, steps=steps_of(job, counts[name]): run(steps)  # noqa: B008
+        if name != "scikit-learn":
+            check_agreement(job, model, start, X, y, run)
         if name == "JAX":
-            runs[name]()  # compiles for this number of steps
+            run(steps_of(job, counts.setdefault(name, epochs)))  # compiles for this many steps
+        else:  # much slower, so fewer epochs do
+            counts[name] = math.ceil(2 * _RUN_SECONDS / seconds_for(run, steps_of(job, 1)))
+        runs[name] = functools.partial(run, steps_of(job, counts[name]))
     seconds = {name: x / counts[name] / per_epoch for name, x in interleaved(runs, 3).items()}
     notes = [f"compiled in {duration(max(first - warm, 0))}"]
     if job.kind == "layers":

@@ -18,12 +18,13 @@ _UPDATE_SECONDS = 0.2e-9  # to update one parameter
 
 
 @functools.cache
-def _quota() -> float:
+def quota(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> float:
     """The cores' worth of time that this process's control groups allow."""
-    root = Path("/sys/fs/cgroup")
     groups = [root]
     with contextlib.suppress(OSError):
-        own = root / Path("/proc/self/cgroup").read_text().rsplit(":", 1)[-1].strip("/\n")
+        own = root / membership.read_text().rsplit(":", 1)[-1].strip("/\n")
         groups += [group for group in (own, *own.parents) if root in group.parents]
     files = [[group / "cpu.max"] for group in groups]
     files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
@@ -40,7 +41,7 @@ def permitted_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     limit = int(asked) if asked.isdecimal() and int(asked) else math.inf
-    return max(1, int(min(cores or 1, _quota(), limit, MAX_THREADS)))
+    return max(1, int(min(cores or 1, quota(), limit, MAX_THREADS)))
 
 
 def threads_for_rows(work: Work, rows: int, limit: int | None) -> int:

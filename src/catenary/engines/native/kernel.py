@@ -19,6 +19,9 @@ from catenary.graph.primitives import Array, Graph
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
 _STEP_SECONDS = 0.15  # a longer step is taken in several calls
+# Where parts are cheap, more of them even out a helper's late start.
+_PARTS_PER_THREAD = 4
+_SMALL_PART_BYTES = 2**17
 
 
 class NativeKernel(Kernel):
@@ -56,11 +59,14 @@ class NativeKernel(Kernel):
 
     def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
         code = self._code(None)
-        each = -(-rows // (self.threads * code.tile)) * code.tile
+        small = self.threads > 1 and code.scratch * self.dtype.itemsize <= _SMALL_PART_BYTES
+        each = (
+            -(-rows // (self.threads * (_PARTS_PER_THREAD if small else 1) * code.tile)) * code.tile
+        )
         parts = -(-rows // each)
         steps = Steps(None, np.zeros(1, np.int64), np.array([rows], np.int64), np.empty(0), noise)
         with scratch_memory(parts * code.scratch * self.dtype.itemsize) as memory:
-            _launch(code, parts, steps, memory, None, [*inputs, *outputs])
+            _launch(code, min(self.threads, parts), parts, steps, memory, None, [*inputs, *outputs])
             scratch = memory.view(self.dtype).reshape(parts, -1)
             for node, out, place in zip(self.graph.results, outputs, code.places, strict=True):
                 if not node.varying:
@@ -92,7 +98,7 @@ class NativeKernel(Kernel):
             inputs, some = (arguments, some) if ready else self._converted(arguments, some)
             arrays = [*inputs, None, None, *state, *fixed]
             with scratch_memory(self.threads * code.scratch * self.dtype.itemsize) as memory:
-                _launch(code, self.threads, some, memory, costs[these], arrays)
+                _launch(code, self.threads, self.threads, some, memory, costs[these], arrays)
         return costs.astype(np.float64)
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
@@ -124,6 +130,7 @@ class NativeKernel(Kernel):
 
 def _launch(
     code: Compiled,
+    threads: int,
     parts: int,
     steps: Steps,
     scratch: Array,
@@ -137,7 +144,9 @@ def _launch(
     assert len(numbers) + len(held) - len(arrays) == len(Frame._fields)
     frame = np.array(numbers + addresses, np.int64)
 
-    def job(me: int, _held: object = held) -> None:
-        code.run(frame.ctypes.data, me)
+    address = frame.ctypes.data
 
-    run_together(job, parts)
+    def job(me: int, _alive: object = (frame, held)) -> None:
+        code.run(address, me * parts // threads)
+
+    run_together(job, threads)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from catenary.graph.primitives import Array
 
 _KEPT_BYTES = 2**27
 _ALIGNMENT = 128
+
+if sys.platform == "linux":
+    _C_LIBRARY = ctypes.PyDLL(None)
 
 
 class _Helpers:
@@ -24,7 +29,8 @@ class _Helpers:
         """Start afresh: threads do not survive a fork."""
         self.jobs: queue.SimpleQueue[tuple[Callable[[int], None], int]] = queue.SimpleQueue()
         self.lock = threading.Lock()
-        self.count = 0
+        self.threads: list[threading.Thread] = []
+        self.cores: set[int] = set()
 
     def _serve(self) -> None:
         while True:
@@ -32,11 +38,25 @@ class _Helpers:
             job(me)
             del job  # let go of the call's arrays
 
+    def _keep_off_this_core(self) -> None:
+        """Linux likes to wake a thread on its waker's core, and takes milliseconds to move it."""
+        if sys.platform != "linux":
+            return
+        permitted = os.sched_getaffinity(0)
+        others = permitted - {_C_LIBRARY.sched_getcpu()} or permitted
+        if others != self.cores:
+            self.cores = others
+            for helper in self.threads:
+                with suppress(OSError):
+                    os.sched_setaffinity(helper.native_id or 0, others)
+
     def run(self, job: Callable[[int], None], threads: int) -> None:
         with self.lock:
-            while self.count < threads - 1:
-                threading.Thread(target=self._serve, name="catenary", daemon=True).start()
-                self.count += 1
+            while len(self.threads) < threads - 1:
+                helper = threading.Thread(target=self._serve, name="catenary", daemon=True)
+                helper.start()
+                self.threads, self.cores = [*self.threads, helper], set()
+            self._keep_off_this_core()
         for me in range(1, threads):
             self.jobs.put((job, me))
         job(0)

@@ -26,12 +26,12 @@ class Schedule:
     """
 
     layout: Layout
-    before: list[Nest]
-    each_tile: list[Nest]
-    after: list[Nest]
     inputs: dict[int, View]
     outputs: list[View]
     scratch: int
+    before: list[Nest]
+    each_tile: list[Nest]
+    after: list[Nest]
 
 
 def schedule(graph: Graph, layout: Layout) -> Schedule:
@@ -86,7 +86,7 @@ class _Lowering:
         before, each_tile, after = ([*map(buffers_of, nests)] for nests in self.phases)
         first, last = ([x.buffer for x in views] for views in (self.inputs.values(), outputs))
         scratch = assign_scratch([*before, first, *each_tile, last, *after], layout.lanes)
-        return Schedule(layout, *self.phases[:2], self.phases[2], self.inputs, outputs, scratch)
+        return Schedule(layout, self.inputs, outputs, scratch, *self.phases)
 
     def _lower(self, positions: list[int]) -> None:
         """Emit one phase. A group stays open while the groups after it can join its nest."""
@@ -202,10 +202,8 @@ class _Lowering:
                 body.store(position, self._storage(position), accumulate=summed)
         is_max = group.head is not None and self.nodes[group.head].op == "max"
         reduced = frozenset([0] * summed + list(range(kept.stop, len(extents))))
-        combine = "maximum" if is_max else "add"
-        nest = Nest(
-            tuple(extents), tuple(body.steps), term, reduced, combine, 0 if summed else None
-        )  # type: ignore[arg-type]
+        steps, counted = tuple(body.steps), 0 if summed else None
+        nest = Nest(tuple(extents), steps, term, reduced, "maximum" if is_max else "add", counted)
         self.nests.append(nest.simplified())
 
     def _term(self, group: Group, extents: list[int]) -> tuple[Step, ...]:

@@ -1,0 +1,71 @@
+"""Runs kernels with an unreadable page hard against each array, so that one stray access crashes."""
+
+import ctypes
+import mmap
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+from random_graphs import random_case
+
+import catenary as ct
+from catenary.engines.choice import prepare
+from catenary.engines.native import direct, kernel
+
+PAGE = mmap.PAGESIZE
+mprotect = ctypes.CDLL(None).mprotect
+mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def guarded(array, at_end):
+    pages = -(-array.nbytes // PAGE)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * PAGE), np.uint8)
+    for page in (0, pages + 1):
+        assert mprotect(memory.ctypes.data + page * PAGE, PAGE, 0) == 0
+    start = (pages + 1) * PAGE - array.nbytes if at_end else PAGE
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@contextmanager
+def guarding_every_launch(at_end):
+    launch = kernel._launch
+
+    def guard(x):
+        return None if x is None else guarded(x, at_end)
+
+    def checked(code, threads, parts, steps, scratch, costs, arrays):
+        originals = [scratch, costs, *arrays]
+        twins = {id(x): guard(x) for x in originals}  # the parameters come twice
+        copies = [twins[id(x)] for x in originals]
+        steps = type(steps)(*map(guard, steps[:4]), steps.noise)
+        launch(code, threads, parts, steps, copies[0], copies[1], copies[2:])
+        for original, copy in zip(originals, copies, strict=True):
+            if original is not None and original.flags.writeable:
+                original[...] = copy
+
+    kernel._launch = checked
+    yield
+    kernel._launch = launch
+
+
+def exercise(seed, at_end):
+    rng, dtype = np.random.default_rng(seed), np.dtype([np.float32, np.float64][seed % 2])
+    graph, arguments = random_case(seed)
+    prepare(graph, dtype, [len(arguments[1]), 16, 3][seed % 3], engine="native")(arguments)
+
+    inputs, hidden, outputs, rows, batch = (int(n) for n in rng.integers(1, 40, 5))
+    model = ct.mlp(inputs, [hidden], outputs, ct.tanh)
+    X, y = (rng.normal(size=(rows, n)).astype(dtype) for n in (inputs, outputs))
+    params = ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native").params
+    arrays = [guarded(x, at_end) for x in (params, X, y)]
+    assert direct.direct_kernel(model._graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
+
+
+if __name__ == "__main__":
+    for seed in range(*map(int, sys.argv[1:])):
+        for at_end in (True, False):
+            print(seed, at_end, flush=True)
+            with guarding_every_launch(at_end):
+                exercise(seed, at_end)

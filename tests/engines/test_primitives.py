@@ -1,0 +1,176 @@
+"""Native code equals the array evaluator, primitive by primitive and on random graphs."""
+
+import itertools
+
+import numpy as np
+import pytest
+from random_graphs import random_case
+
+from catenary.engines.choice import prepare
+from catenary.engines.kernel import Noise
+from catenary.engines.native import compiler, direct
+from catenary.engines.native.memory import Layout
+from catenary.engines.native.schedule import schedule
+from catenary.engines.native.target import Target, current_target
+from catenary.graph import ops
+from catenary.graph.derivatives import total_gradient
+from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES
+from catenary.graph.tracing import per_example, shared, trace
+
+SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
+EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65]
+DTYPES = [np.dtype(np.float32), np.dtype(np.float64)]
+
+
+@pytest.fixture(params=[True, False], ids=["examples fastest", "entries fastest"])
+def layout(request, monkeypatch):
+    def forced(graph, machine, tile):
+        return schedule(graph, Layout(tile, machine.lanes, request.param and tile > 1))
+
+    monkeypatch.setenv("CATENARY_CACHE", "")
+    monkeypatch.setattr(compiler, "best_schedule", forced)
+    compiler.compiled.cache_clear()
+    yield
+    compiler.compiled.cache_clear()
+
+
+@pytest.fixture(params=["", "avx2", "baseline"], ids=lambda level: level or "host")
+def cpu(request, monkeypatch):
+    monkeypatch.setenv("CATENARY_CPU", request.param)
+    try:
+        current_target()
+    except ValueError as error:
+        pytest.skip(str(error))
+
+
+def assert_engines_agree(graph, arguments, dtype, tile_for=None):
+    arguments = [x.astype(dtype) for x in arguments]
+    rows, noise = len(arguments[-1]), Noise(seed=3, step=5)
+    expected = prepare(graph, dtype, rows, engine="numpy")(arguments, noise=noise)
+    found = prepare(graph, dtype, tile_for or rows, engine="native")(arguments, noise=noise)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, dtype)
+        size = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=200 * np.finfo(dtype).eps * size)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_entrywise_primitives_on_ordinary_and_special_numbers(dtype, cpu):
+    graph = trace(
+        lambda *x: tuple(ops.entrywise(op, *x[:count]) for op, count in ENTRYWISE.items()),
+        *[per_example()] * 3,
+    )
+    assert {*ENTRYWISE} <= {node.op for node in graph.nodes}
+    assert_engines_agree(graph, list(np.array(list(itertools.product(SPECIAL, repeat=3))).T), dtype)
+
+
+def structured(width):
+    """Every primitive that is not entry-wise, on values of `width` entries."""
+
+    def function(matrix, table, index, x):
+        y = matrix @ x
+        rows = ops.take(table, index)
+        per_example = (
+            np.concatenate([y[1:], x * ops.random_like(x, 1), np.arange(3.0)]),
+            np.broadcast_to(x, (2, width)).T.ravel(),
+            np.stack([x.sum(), x.max(), x @ x]),
+            rows,
+            ops.scatter(rows * x, index, 4),
+            x[::-1],
+        )
+        sums = (x, ops.contract(y, x, [0], [1], [0, 1]), ops.scatter(rows * x, index, 4))
+        return (*per_example, *map(ops.total, sums))
+
+    return trace(
+        function, shared(width + 1, width), shared(4, width), per_example(2), per_example(width)
+    )
+
+
+def structured_arguments(width, rows):
+    rng = np.random.default_rng(width)
+    matrix, table, x = (rng.normal(size=(n, width)) for n in (width + 1, 4, rows))
+    return [matrix, table, rng.integers(4, size=(rows, 2)), x]
+
+
+def test_these_graphs_use_every_primitive():
+    assert {node.op for node in structured(3).nodes} | {*ENTRYWISE} == {*PRIMITIVES}
+
+
+@pytest.mark.parametrize("k", range(len(EDGES)), ids=map(str, EDGES))
+def test_structure_at_widths_and_row_counts_around_the_vector_edges(k, layout):
+    width = EDGES[k]
+    for rows in EDGES:
+        arguments = structured_arguments(width, rows)
+        assert_engines_agree(
+            structured(width), arguments, DTYPES[k % 2], EDGES[(4 * k + 3) % len(EDGES)]
+        )
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_structure_on_each_instruction_set(dtype, cpu, layout):
+    assert_engines_agree(structured(13), structured_arguments(13, 37), dtype)
+
+
+def test_a_bad_index_reads_nan_and_writes_nothing(layout):
+    arguments = structured_arguments(5, 6)
+    arguments[2] = np.array([[0, -1], [4, 3], [1.5, 2], [np.nan, 0], [1e30, 1], [-np.inf, 2]])
+    assert_engines_agree(structured(5), arguments, DTYPES[0])
+
+
+def test_lanes_past_the_last_row_stay_out_of_sums(layout):
+    graph = trace(
+        lambda x: (ops.total(1 / x), ops.total(x[:, None] @ np.log(x)[None])), per_example(3)
+    )
+    kernel = prepare(graph, DTYPES[1], 32, engine="native")
+    kernel([np.full((32, 3), np.nan)])  # leaves NaN all over the tile
+    reciprocals, products = kernel([np.full((5, 3), 2.0)])
+    np.testing.assert_allclose(reciprocals, [2.5] * 3)
+    np.testing.assert_allclose(products, np.full((3, 3), 10 * np.log(2)))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graphs(seed, layout):
+    assert_engines_agree(*random_case(seed), DTYPES[1], [None, 16, 3][seed % 3])
+
+
+@pytest.mark.parametrize("seed", range(100, 103))
+def test_random_graphs_on_each_instruction_set(seed, cpu):
+    assert_engines_agree(*random_case(seed), DTYPES[1])
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "rows"), [(150, 131, 70), (300, 7, 3), (2, 500, 40)])
+def test_wide_products_with_packed_panels(inputs, outputs, rows, layout):
+    def function(flat, x):
+        first, second = flat.reshape(2, inputs, outputs)
+        y = second @ np.maximum(x @ first, 0)
+        return y, total_gradient(y @ x, flat)
+
+    rng = np.random.default_rng(0)
+    arguments = [rng.normal(size=2 * inputs * outputs), rng.normal(size=(rows, inputs))]
+    assert_engines_agree(
+        trace(function, shared(2 * inputs * outputs), per_example(inputs)), arguments, DTYPES[1]
+    )
+
+
+@pytest.mark.parametrize("itemsize", [4, 8])
+def test_kernels_compile_for_aarch64(itemsize):
+    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+
+    def step(params, x):
+        cost = sum(ops.entrywise(op, params.reshape(3, 5) @ x) for op in ELEMENTARY).sum()
+        return total_gradient(cost, params), ops.total(cost)
+
+    update = trace(
+        lambda gradient, params, rate: params - rate * gradient,
+        per_example(),
+        per_example(),
+        shared(),
+    )
+    built = [
+        compiler.build(structured(9), None, itemsize, 8, arm),
+        compiler.build(trace(step, shared(15), per_example(5)), update, itemsize, 8, arm),
+        direct.build(trace(lambda p, x: p * x, shared(3), per_example(3)), itemsize, 1, arm),
+    ]
+    for code in (x.split(b"\n", 1)[1] for x in built):
+        assert code[:4] == b"\x7fELF"
+        assert int.from_bytes(code[18:20], "little") == 183  # the machine number of AArch64
