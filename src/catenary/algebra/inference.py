@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
+from catenary.algebra.dask_arrays import in_row_blocks, is_dask, rows_counted_from, stand_in
 from catenary.algebra.inputs import (
     FLOAT32,
     FLOAT64,
+    as_numbers,
     as_params,
     as_rows,
     check_finite,
@@ -17,8 +19,11 @@ from catenary.algebra.inputs import (
     is_float32,
 )
 from catenary.engines.choice import Engine, check_options, prepare, repays_compiling
+from catenary.engines.evaluator import Context
 from catenary.engines.kernel import read_rows
+from catenary.engines.libraries import Library, library_of, on_host
 from catenary.engines.work import work_of
+from catenary.errors import DataError
 from catenary.graph import ops
 from catenary.graph.primitives import Array, Graph, Shape
 from catenary.graph.tracing import call, inputs_of, trace
@@ -40,13 +45,17 @@ class Inference:
         # For calls like ones that have passed every check: the kernel and the output's shape.
         self._shortcuts: dict[tuple[Any, ...], tuple[Any, Shape]] = {}
 
-    def __call__(self, params: Any, x: Any, engine: Engine, threads: int | None) -> Array:
+    def __call__(self, params: Any, x: Any, engine: Engine, threads: int | None) -> Any:
         if type(x) is np.ndarray is type(params):
             dtype = params.dtype
             known = self._shortcuts.get((x.shape, params.ndim, dtype, engine, threads))
             if known is not None and known[0](params, x, out := np.empty(known[1], dtype)):
                 return out
         check_options(engine, threads)
+        if is_dask(x):
+            return self._mapped(as_params(on_host(params), self.count), x, engine, threads)
+        if library := library_of(x) or library_of(params):
+            return self._foreign(library, params, x)
         params = as_params(params, self.count)
         rows, lone = as_rows(x, self.width)
         if not self.count:
@@ -69,6 +78,62 @@ class Inference:
         return self._in_blocks(params, rows, "native" if compiled else "numpy", threads).reshape(
             shape
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remembered, (self.graph, self.shape, tuple(self.indices.items()))
+
+    def _foreign(self, library: Library, params: Any, x: Any) -> Any:
+        """On PyTorch, JAX or CuPy arrays. Their entries are not checked: that would wait for the
+        device, and cannot be done while tracing.
+        """
+        from catenary.engines.foreign import evaluate_in
+
+        xp, device = library.xp, library.device_of(x if library_of(x) else params)
+        if library_of(params) not in (None, library):
+            raise TypeError("params and X are arrays of different libraries. Convert one of them.")
+        if not library_of(params):
+            params = as_params(params, self.count)
+        elif tuple(params.shape) != (self.count,):
+            as_params(stand_in(params), self.count)
+        x = x if library_of(x) else as_numbers(x, "X")
+        rows, lone = as_rows(stand_in(x), self.width)
+        params, x = (
+            given if library_of(given) else xp.asarray(np.array(given), device=device)
+            for given in (params, x)
+        )
+        if any(xp.isdtype(given.dtype, "complex floating") for given in (params, x)):
+            raise DataError("params and X must hold real numbers. Convert them first.")
+        is_single = (params if self.count else x).dtype == xp.float32
+        dtype = xp.float32 if is_single else library.widest()
+        params, x = (xp.astype(given, dtype, copy=False) for given in (params, x))
+        context = Context(xp, dtype, len(rows), device)
+        shape = self.shape if lone else (len(rows), *self.shape)
+        if not len(rows) or not self.size:
+            return xp.zeros(shape, dtype=dtype, device=device)
+        (out,) = evaluate_in(library, self.graph, [params, xp.reshape(x, rows.shape)], context)
+        return xp.reshape(out, shape)
+
+    def _mapped(self, params: Array, x: Any, engine: Engine, threads: int | None) -> Any:
+        """On a Dask array, lazily. Dask runs blocks side by side, so each takes one thread."""
+        import dask
+
+        x = in_row_blocks(x)
+        rows, lone = as_rows(stand_in(x), self.width)
+        x = x.reshape(rows.shape)
+        single = is_float32(params if self.count else x)
+        # Wrapped, they are sent to the workers once, and not with each block.
+        inference, shared = (dask.delayed(thing, traverse=False) for thing in (self, params))
+        out = x.map_blocks(
+            _on_block,
+            inference,
+            shared,
+            engine,
+            threads or 1,
+            chunks=(x.chunks[0], *self.shape),
+            new_axis=range(2, 1 + len(self.shape)),
+            meta=np.empty((0,) * (1 + len(self.shape)), FLOAT32 if single else FLOAT64),
+        )
+        return out[0] if lone else out
 
     def _repays_compiling(self, rows: int) -> bool:
         """A call on one example, or on a network, is the mark of a tight loop."""
@@ -102,6 +167,19 @@ class Inference:
         if alarm.any():
             check_finite(rows, dtype)
         return out
+
+
+@lru_cache(maxsize=16)
+def _remembered(graph: Graph, shape: Shape, indices: tuple[tuple[int, int], ...]) -> Inference:
+    """A worker keeps its kernels from one block to the next."""
+    return Inference(graph, shape, dict(indices))
+
+
+def _on_block(
+    x: Any, inference: Inference, params: Array, *options: Any, block_info: Any = None
+) -> Any:
+    with rows_counted_from(block_info[0]["array-location"][0][0]):
+        return inference(params, x, *options)
 
 
 def _usual_rows(rows: int) -> int:

@@ -6,7 +6,8 @@ Every value carries a leading axis for the examples, of length 1 if the value is
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,14 +36,20 @@ class Context:
         return x if x.shape[0] == rows else self.xp.broadcast_to(x, (rows, *x.shape[1:]))
 
 
-def evaluate(graph: Graph, arguments: Sequence[Any], context: Context) -> list[Any]:
+def evaluate(
+    graph: Graph,
+    arguments: Sequence[Any],
+    context: Context,
+    rules: Mapping[str, Callable[..., Any]] | None = None,
+) -> list[Any]:
     """The graph's outputs. Per-example arguments and outputs have a leading axis of rows."""
+    rules = rules or RULES
     values = [
         x if node.varying else x[None] for node, x in zip(graph.inputs, arguments, strict=True)
     ]
     with np.errstate(all="ignore"):
-        for rule, node, finished in _program(graph):
-            values.append(rule(context, node, *[values[position] for position in node.args]))
+        for node, finished in _program(graph):
+            values.append(rules[node.op](context, node, *[values[x] for x in node.args]))
             for position in finished:
                 values[position] = None
     outputs = [values[position] for position in graph.outputs]
@@ -53,12 +60,12 @@ def evaluate(graph: Graph, arguments: Sequence[Any], context: Context) -> list[A
 
 
 @functools.lru_cache(maxsize=256)
-def _program(graph: Graph) -> list[tuple[Callable[..., Any], Node, list[int]]]:
-    """Each node's rule, and the values that are not needed after it."""
+def _program(graph: Graph) -> list[tuple[Node, list[int]]]:
+    """Each node, and the values that are not needed after it."""
     needed = set(graph.outputs)
     program = []
     for node in reversed(graph.nodes[len(graph.inputs) :]):
-        program.append((RULES[node.op], node, list(set(node.args) - needed)))
+        program.append((node, list(set(node.args) - needed)))
         needed.update(node.args)
     return program[::-1]
 
@@ -170,14 +177,23 @@ def _take(c: Context, node: Node, table: Any, index: Any) -> Any:
     return xp.where(valid, xp.reshape(taken, (*places.shape, *rest)), c.array(np.nan))
 
 
-def _scatter(c: Context, node: Node, values: Any, index: Any) -> Any:
-    count, *rest = node.shape
+def _added_at(table: Any, rows: Any, values: Any) -> Any:
+    np.add.at(table, rows, values)
+    return table
+
+
+def scatter(
+    c: Context, node: Node, values: Any, index: Any, added_at: Callable[..., Any] = _added_at
+) -> Any:
+    xp, (count, *rest) = c.xp, node.shape
     tables = c.rows if node.varying else 1
     rows = c.rows if node.op == "total_scatter" else tables
     valid, places = _places(c, c.spread(index, rows), count, tables)
-    result = np.zeros((tables * count, *rest), c.dtype)
-    np.add.at(result, places[valid], c.spread(values, rows)[valid])
-    return result.reshape(tables, *node.shape)
+    values = xp.where(xp.reshape(valid, (*valid.shape, *[1] * len(rest))), values, c.array(0))
+    table = xp.zeros((tables * count, *rest), dtype=c.dtype, device=c.device)
+    picks = math.prod(places.shape)
+    table = added_at(table, xp.reshape(places, (picks,)), xp.reshape(values, (picks, *rest)))
+    return xp.reshape(table, (tables, *node.shape))
 
 
 _STANDARD = (
@@ -213,5 +229,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "take": _take,
     "total": lambda c, node, x: c.xp.sum(c.spread(x, c.rows), axis=0, keepdims=True),
     **dict.fromkeys(("contract", "total_contract"), _contract),
-    **dict.fromkeys(("scatter", "total_scatter"), _scatter),
+    **dict.fromkeys(("scatter", "total_scatter"), scatter),
 }

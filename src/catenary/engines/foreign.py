@@ -1,0 +1,100 @@
+"""Runs a graph on another library's arrays, so that its own derivatives agree with the graph's.
+
+The library differentiates the arithmetic by its own rules. Only kinks, ties and the unselected
+side of a `where` need arranging.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from catenary.engines import evaluator
+from catenary.engines.evaluator import Context
+from catenary.engines.libraries import Library
+from catenary.graph import ops, slopes
+from catenary.graph.builder import Value
+from catenary.graph.primitives import ENTRYWISE, Graph, Node
+from catenary.graph.tracing import inputs_of, trace
+
+_CHOICES = ("select", "maximum", "minimum", "chain")
+
+
+def evaluate_in(
+    library: Library, graph: Graph, arguments: list[Any], context: Context
+) -> list[Any]:
+    return evaluator.evaluate(_guarded(graph), arguments, context, _rules(library))
+
+
+@functools.cache
+def _rules(library: Library) -> dict[str, Callable[..., Any]]:
+    xp = library.xp
+
+    def chain(c: Context, node: Node, a: Any, b: Any) -> Any:
+        product = a * b  # kept wherever it is a number, since it has a slope even at 0
+        return xp.where(xp.isnan(product) & ((a == 0) | (b == 0)), c.array(0), product)
+
+    def scatter(c: Context, node: Node, values: Any, index: Any) -> Any:
+        return evaluator.scatter(c, node, values, index, library.added_at)
+
+    return evaluator.RULES | {
+        "erf": lambda c, node, x: library.special.erf(x),
+        "erfc": lambda c, node, x: library.special.erfc(x),
+        "cbrt": lambda c, node, x: library.cbrt(x),
+        "exp2": lambda c, node, x: 2.0**x,
+        "abs": lambda c, node, x: xp.where(x == 0, c.array(0), xp.abs(x)),
+        # On a tie the slope follows the second operand, so that a relu's is 0 at 0.
+        "maximum": lambda c, node, a, b: xp.where((a <= b) | xp.isnan(b), b, a),
+        "minimum": lambda c, node, a, b: xp.where((a >= b) | xp.isnan(b), b, a),
+        "chain": chain,
+        "hold": lambda c, node, x: library.hold(x),
+        "custom": lambda c, node, *operands: library.custom(*xp.broadcast_arrays(*operands)),
+        **dict.fromkeys(("scatter", "total_scatter"), scatter),
+    }
+
+
+def _may_be_unselected(graph: Graph) -> set[int]:
+    """The work that leads to a choice. A formula's products in it are spelled out when traced."""
+    found: set[int] = set()
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        if node.op == "chain":
+            found.add(position)
+        if node.op in _CHOICES or (position in found and node.op != "contract"):
+            found.update(node.args[node.op == "select" :])
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _guarded(graph: Graph) -> Graph:
+    """The same values, but work that may be unselected passes nothing back through a slope that
+    is not finite. The libraries would multiply that slope by 0, and get NaN.
+    """
+    exposed = _may_be_unselected(graph)
+
+    def rebuild(*inputs: Value) -> tuple[Value, ...]:
+        values, builder = list(inputs), inputs[0].builder
+        for position, node in enumerate(graph.nodes[len(inputs) :], len(inputs)):
+            operands = [values[x] for x in node.args]
+            y = builder.emit(node.op, operands, *node.attrs)
+            if position in exposed and (node.op in ENTRYWISE or node.op == "max"):
+                y = builder.emit(node.op, _held_where_singular(y, operands), *node.attrs)
+            values.append(y)
+        return tuple(values[position] for position in graph.outputs)
+
+    return trace(rebuild, *inputs_of(graph), rewrite=False)
+
+
+def _held_where_singular(y: Value, operands: list[Value]) -> list[Value]:
+    op, one = y.node.op, y.builder.lift(1)
+    if op in ("add", "subtract", "negative", "spread", "select", "maximum", "minimum"):
+        return operands
+    held = []
+    for x, rule in zip(operands, slopes.RULES[op], strict=True):
+        if rule is not None and x.node.op != "constant":
+            slope = y if op == "max" else rule(one, y, *operands)
+            x = ops.select((abs(slope) < np.inf) * (abs(y) < np.inf), x, ops.hold(x))
+        held.append(x)
+    return held
