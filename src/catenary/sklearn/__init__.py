@@ -1,5 +1,6 @@
 """Estimators for scikit-learn."""
 
+from catenary.sklearn.mlp import MLPClassifier, MLPRegressor
 from catenary.sklearn.table import TableClassifier, TableRegressor
 
-__all__ = ["TableClassifier", "TableRegressor"]
+__all__ = ["MLPClassifier", "MLPRegressor", "TableClassifier", "TableRegressor"]
