@@ -61,9 +61,7 @@ def read_target(
     else:
         reader = Numbers(column)
         if (strays := kinds.stray_values(column, reader)).any():
-            raise column.error(
-                f"is the target and must hold numbers, but has {column.cite(int(strays.argmax()))}."
-            )
+            raise column.error(f"must hold numbers, but has {column.cite(int(strays.argmax()))}.")
     numbers = reader.values()
     if kind is None and _are_classes(column.per_row(numbers)):
         return _labels(column, typed.remark, absent=np.isnan(numbers))
@@ -106,7 +104,7 @@ def _target(
     column: Column, kind: TargetKind, values: NDArray[Any], present: Mask, text: str, remark: str
 ) -> Target:
     if not present.any():
-        raise column.error("is the target, but has no values.")
+        raise column.error("has no values.")
     facts = [text, remark]
     if not present.all():
         row = int(np.argmin(present))
