@@ -1,12 +1,14 @@
-"""The most multiply-adds that one core can do, measured with a loop that does nothing else."""
+"""What the machine allows: the multiply-adds of one core, and the delay between two."""
 
 import ctypes
 import functools
+import threading
 import time
 
 import numpy as np
 
-from catenary.engines.native.ir import POINTER, VOID, Function, Module, Type
+from catenary.engines.native.ir import I64, POINTER, VOID, Function, Module, Type
+from catenary.engines.native.pool import run_together
 from catenary.engines.native.target import Library, assemble, current_target
 
 _TURNS, _CHAINS = 10**7, 12
@@ -31,3 +33,22 @@ def peak_flops(itemsize):
         run(memory.ctypes.data)
         times.append(time.perf_counter() - start)
     return 2 * _TURNS * _CHAINS * vector.lanes / min(times)
+
+
+def core_to_core_seconds(turns=20_000):
+    """Two threads take turns to raise a counter. It is slower between cores that share no cache."""
+    code = Function(Module(), VOID, [POINTER, I64])
+    counter, me = code.arguments
+    with code.loop(me, turns, 2) as turn:
+        with code.repeat() as wait:
+            wait.index = code.emit(I64, f"load atomic i64, {counter} acquire, align 8") < turn.index
+        code.emit(VOID, f"store atomic {turn.index + 1}, {counter} release, align 8")
+    code.finish("run")
+    library, memory = (
+        Library(assemble(str(code.module), current_target()), "run"),
+        np.zeros(16, int),
+    )
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address)
+    start, finished = time.perf_counter(), threading.Barrier(2)
+    run_together(lambda me: (run(memory.ctypes.data, me), finished.wait()), 2)
+    return (time.perf_counter() - start) / turns

@@ -10,7 +10,7 @@ import numpy as np
 
 import catenary as ct
 from benchmarks import networks, peers
-from benchmarks.peak import peak_flops
+from benchmarks.peak import core_to_core_seconds, peak_flops
 from benchmarks.timing import duration, interleaved, report
 from catenary.engines.cores import permitted_cores
 from catenary.training.stepping import epoch_orders
@@ -76,6 +76,8 @@ def measure(job, target, makers):
     if job.kind == "layers":
         flops, peak = job.flops() / seconds["catenary"], peak_flops(X.itemsize) * permitted_cores()
         notes.insert(0, f"{flops / 1e9:.0f} GFLOP/s, {flops / peak:.0%} of peak")
+    if permitted_cores() > 1:
+        notes.append(f"cores {core_to_core_seconds() * 1e9:.0f} ns apart")
     return report(str(job), seconds, target, "; ".join(notes))
 
 

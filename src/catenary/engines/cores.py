@@ -11,8 +11,9 @@ from pathlib import Path
 from catenary.engines.work import Work
 
 MAX_THREADS = 256
+FEWEST_SHARED_ROWS = 8  # fewer do not repay a thread's own copy of the sums
 _WAKE_SECONDS = 60e-6  # to start a sleeping thread on a call
-_MEET_SECONDS = 0.5e-6  # for threads to meet twice in a step
+_MEET_SECONDS = 1e-6  # for threads to meet twice in a step
 _SHARE_SECONDS = 0.35e-9  # to move one parameter and its gradient between cores
 _UPDATE_SECONDS = 0.2e-9  # to update one parameter
 
@@ -54,8 +55,9 @@ def threads_for_steps(work: Work, batch: int, limit: int | None) -> int:
     """For training steps of `batch` rows, between which the threads stay awake."""
 
     def seconds(threads: int) -> float:
-        alone = batch * work.native_seconds + work.sums * _UPDATE_SECONDS
+        rows = batch * work.native_seconds / min(threads, -(-batch // FEWEST_SHARED_ROWS))
         sharing = _MEET_SECONDS * math.log2(threads) + work.sums * _SHARE_SECONDS * (threads > 1)
-        return alone / threads * (1 + 0.1 * math.log2(threads)) + sharing
+        update = work.sums * _UPDATE_SECONDS / threads
+        return (rows + update) * (1 + 0.1 * math.log2(threads)) + sharing
 
     return min(range(1, (limit or permitted_cores()) + 1), key=seconds)

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
+from catenary.engines.cores import FEWEST_SHARED_ROWS
 from catenary.engines.native import cache
 from catenary.engines.native.driver import Driver
 from catenary.engines.native.memory import Layout, round_up
@@ -19,7 +20,6 @@ from catenary.graph.primitives import Graph
 
 _NEAR_BYTES = 2**16  # of values per tile, to stay about within the first cache
 _MOST_BYTES = 2**24
-_FEWEST_SHARED_ROWS = 16  # fewer do not repay a thread's own copy of the sums
 
 
 class Compiled(NamedTuple):
@@ -44,7 +44,7 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
         256 if work.products * itemsize > 2**18 else min(max(_NEAR_BYTES // row_bytes, 64), 256)
     )
     most = 1 << max(1, min(wanted, _MOST_BYTES // row_bytes)).bit_length() - 1
-    share = max(-(-rows // threads), min(rows, _FEWEST_SHARED_ROWS), 1)
+    share = max(-(-rows // threads), min(rows, FEWEST_SHARED_ROWS), 1)
     if share > 8 * most:
         return most
     even = -(-share // -(-share // most))
