@@ -9,9 +9,11 @@ import numpy as np
 
 from catenary.algebra.costs import Cost, as_cost
 from catenary.algebra.inputs import FLOAT64, as_params, as_rows, check_finite, check_indices
+from catenary.algebra.layers import affine
 from catenary.algebra.model import Mode, Model, Wrt, as_model, brief, wrt_inputs
 from catenary.algebra.objective import graph_of, objective_at, row_costs
 from catenary.algebra.witness import Duals, constant, run_duals
+from catenary.algebra.wrappers import frozen
 from catenary.engines.choice import Engine
 from catenary.engines.kernel import read_rows
 from catenary.errors import GradientError
@@ -19,8 +21,8 @@ from catenary.graph.primitives import Array, Graph
 
 _TOLERANCE = 1e-8
 _POINTS = 3
-_DIRECTIONS = 256  # at once; past this many, a check goes by random directions
-_LARGEST_JACOBIAN = 2**24
+_DIRECTIONS = 64  # at once; past this many, a check goes by random directions
+_LARGEST_JACOBIAN = 2**21  # entries; past this, a check mixes the outputs into one
 
 
 def _along(graph: Graph, arguments: list[Array], directions: Array) -> Array:
@@ -114,29 +116,33 @@ def _compare(
     entry: Callable[[int, int], str],
 ) -> float:
     """The largest difference from the dual numbers, relative to the size of each row of slopes."""
+    sizes = np.abs(np.nan_to_num(derived, posinf=0, neginf=0)).max(axis=1, keepdims=True, initial=0)
 
     def differences(ours: Array, theirs: Array) -> Array:
         with np.errstate(invalid="ignore"):
-            sizes = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(
-                axis=1, keepdims=True, initial=0
-            )
             gaps = np.where(ours == theirs, 0, abs(ours - theirs) / (sizes + 1e-6))
         return np.nan_to_num(gaps, nan=np.inf, posinf=np.inf)
 
+    def along_random_directions(columns: range) -> float:
+        directions = np.zeros((spanned, 4))
+        directions[columns] = rng.normal(size=(len(columns), 4))
+        with np.errstate(invalid="ignore"):
+            ours = derived[:, columns] @ directions[columns]
+        return float(differences(ours, _along(graph, arguments, directions)).max(initial=0))
+
     spanned = derived.shape[1]
-    if spanned > _DIRECTIONS:
-        directions = rng.normal(size=(spanned, 4))
-        worst = differences(derived @ directions, _along(graph, arguments, directions)).max(
-            initial=0
-        )
-        if worst <= _TOLERANCE:
-            return float(worst)
-    witness = _dual_columns(graph, arguments, spanned, range(spanned))
-    gaps = differences(derived, witness)
+    columns = range(spanned)
+    if spanned > _DIRECTIONS and (worst := along_random_directions(columns)) <= _TOLERANCE:
+        return worst
+    while len(columns) > _DIRECTIONS:  # close in on the worst columns
+        middle = len(columns) // 2
+        columns = max(columns[:middle], columns[middle:], key=along_random_directions)
+    ours, witness = derived[:, columns], _dual_columns(graph, arguments, spanned, columns)
+    gaps = differences(ours, witness)
     if gaps.max(initial=0) > _TOLERANCE:
         row, column = map(int, np.unravel_index(np.argmax(gaps), gaps.shape))
         raise GradientError(
-            f"{entry(row, column)} is {derived[row, column]:.12g}, but dual numbers give "
+            f"{entry(row, columns[column])} is {ours[row, column]:.12g}, but dual numbers give "
             f"{witness[row, column]:.12g}. If the stage has a `derivative=`, correct or remove it."
         )
     return float(gaps.max(initial=0))
@@ -151,8 +157,14 @@ def _column_name(model: Model, column: int) -> str:
 
 
 def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Engine) -> float:
+    outputs = model.output_size.dim
+    mixed = outputs * (model.param_size.dim + model.input_size.dim) > _LARGEST_JACOBIAN
+    if mixed:
+        model >>= frozen(affine(outputs, 1, bias=False), rng.normal(size=outputs))
+
     def entry(row: int, column: int) -> str:
-        return f"In {title}, the slope of output {row} in {_column_name(model, column)}"
+        output = "a random mix of the outputs" if mixed else f"output {row}"
+        return f"In {title}, the slope of {output} in {_column_name(model, column)}"
 
     graph, worst = model._traced(Mode(), rewrite=False), 0.0
     for params, x in _random_points(model, rng):
@@ -203,8 +215,6 @@ def check_gradient(
     differences = [
         _check_model(stage, title, rng, engine if stage is model else "numpy")
         for stage, title in (*stages, (model, brief(model)))
-        # A wide layer's own Jacobian is huge, and the whole model's covers it.
-        if stage is model or stage.output_size.dim * stage.param_size.dim <= _LARGEST_JACOBIAN
     ]
     return max(
         *differences, 0.0 if cost is None else _check_cost(model, as_cost(cost), rng, engine)

@@ -7,14 +7,14 @@ import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
 from catenary.algebra.activations import relu
 from catenary.algebra.layers import affine, dense
-from catenary.algebra.model import Link, Mode, Model, as_model, brief
-from catenary.algebra.plain import identity
+from catenary.algebra.model import End, Link, Mode, Model, Side, as_model, brief
+from catenary.algebra.plain import Identity, identity
 from catenary.algebra.term import real
 from catenary.errors import SizeError
 from catenary.graph import ops
@@ -41,6 +41,14 @@ class Combination(Model):
 
     def _with_params(self, params: Value) -> list[tuple[Model, Value]]:
         return [(part, ops.cut(params, at, at + part.param_size.dim)) for part, at in self._placed]
+
+    def _ends_side_by_side(self, side: Side) -> list[End]:
+        columns = itertools.accumulate((part._width(side) for part in self.parts), initial=0)
+        return [
+            end.moved(offset, column)
+            for (part, offset), column in zip(self._placed, columns, strict=False)
+            for end in part._ends(side)
+        ]
 
     def _operand_text(self, part: Model, implied: bool) -> str:
         text = part._text(implied)
@@ -75,17 +83,23 @@ class Chain(Combination):
         starts = [part._start(rng, after) for part, after in zip(self.parts, gains, strict=True)]
         return np.concatenate(starts[::-1])
 
-    def _affines(self, end: Literal["first", "last"]) -> list[tuple[Any, int]]:
-        placed = self._placed if end == "first" else self._placed[::-1]
-        part, offset = next((x for x in placed if type(x[0]) is not type(identity)), placed[0])
-        return [(stage, offset + at) for stage, at in part._affines(end)]
+    def _outermost(self, side: Side) -> int:
+        """Which operand is the first or the last, apart from identities."""
+        working = [k for k, part in enumerate(self.parts) if not isinstance(part, Identity)] or [0]
+        return working[0 if side == "first" else -1]
+
+    def _ends(self, side: Side) -> list[End]:
+        part, offset = self._placed[self._outermost(side)]
+        return [end.moved(offset) for end in part._ends(side)]
 
     def _split_link(self) -> tuple[Model | None, Link | None]:
-        last, link = self.parts[-1]._split_link()
-        return (chain(*self.parts[:-1], *filter(None, [last])), link) if link else (self, None)
+        k = self._outermost("last")
+        last, link = self.parts[k]._split_link()
+        body = [*self.parts[:k], *filter(None, [last])]
+        return (chain(*body) if body else None, link) if link else (self, None)
 
     def _text(self, implied: bool) -> str:
-        known = [implied] + [
+        known = [implied and not isinstance(self.parts[0], Identity)] + [
             not a.is_open and not b.is_open and a.output_size == b.input_size
             for a, b in itertools.pairwise(self.parts)
         ]
@@ -100,6 +114,8 @@ def chain(*models: Model) -> Model:
     """
     parts: list[Model] = []
     for model in map(as_model, models):
+        if len(parts) == 1 and parts[0] == identity:  # else it would leave a closed model open
+            parts = []
         if parts and not parts[-1].is_open:
             size = parts[-1].output_size
             model = model(size) if model.is_open else model
@@ -135,6 +151,9 @@ class Parallel(Combination):
             start += part.input_size.dim
         return ops.concatenate(outputs)
 
+    def _ends(self, side: Side) -> list[End]:
+        return self._ends_side_by_side(side)
+
     def _text(self, implied: bool) -> str:
         return " | ".join(self._operand_text(part, False) for part in self.parts)
 
@@ -166,11 +185,14 @@ class SharedInput(Combination):
         closed: Model = self._with(parts=tuple(part(size) for part in self.parts))
         return closed
 
-    def _affines(self, end: Literal["first", "last"]) -> list[tuple[Any, int]]:
-        found = [
-            [(x, offset + at) for x, at in part._affines(end)] for part, offset in self._placed
-        ]
-        return list(itertools.chain(*found)) if end == "first" and all(found) else []
+    def _ends(self, side: Side) -> list[End]:
+        """A column can be rescaled only if every operand can take that up."""
+        ends, covered = [], np.zeros((len(self.parts), self._width(side)), bool)
+        for k, (part, offset) in enumerate(self._placed):
+            for end in part._ends(side):
+                ends.append(end.moved(offset, share=k == 0))
+                covered[k, end.columns(side)] = True
+        return ends if (covered == covered[0]).all() else []
 
     def _operand_texts(self, implied: bool) -> list[str]:
         same = self.is_open or all(part.input_size == self.input_size for part in self.parts)
@@ -201,6 +223,9 @@ class Branch(SharedInput):
         return ops.concatenate(
             [part._apply(own, x, mode) for part, own in self._with_params(params)]
         )
+
+    def _ends(self, side: Side) -> list[End]:
+        return super()._ends(side) if side == "first" else self._ends_side_by_side(side)
 
     def _text(self, implied: bool) -> str:
         return " & ".join(self._operand_texts(implied))
@@ -262,6 +287,10 @@ class Scaled(SharedInput):
 
     def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return self.factor * self.parts[0]._apply(params, x, mode)
+
+    def _ends(self, side: Side) -> list[End]:
+        ends = self.parts[0]._ends(side) if self.factor else []
+        return [end.moved(0, share=1 / self.factor) for end in ends]
 
     def _text(self, implied: bool) -> str:
         return f"{self.factor} * {self._operand_text(self.parts[0], implied)}"

@@ -137,9 +137,18 @@ def _numbered(y: Any, classes: Array) -> Array:
 
 
 def checked_targets(
-    cost: Cost, outputs: int, y: Any, rows: int, dtype: np.dtype[Any], classes: Array | None = None
+    cost: Cost,
+    outputs: int,
+    y: Any,
+    rows: int,
+    dtype: np.dtype[Any],
+    classes: Array | None = None,
+    exact: bool = False,
 ) -> Array:
-    """`y` as a matrix in `dtype`. Labels are numbered by `classes`."""
+    """`y` as a matrix in `dtype`. Labels are numbered by `classes`.
+
+    With `exact`, numbers that `dtype` would round stay in float64, in case the fit turns to that.
+    """
     renamed = classes is not None and (classes.dtype.kind not in "biuf" or classes[0] != 0)
     numbers = _numbered(y, classes) if renamed and classes is not None else None
     if numbers is None:
@@ -166,7 +175,9 @@ def checked_targets(
         converted = np.ascontiguousarray(Y, dtype)
     _refuse(Y, np.isinf(converted), f"Targets must be finite in {dtype}, or NaN where missing.")
     _check_domain(cost, outputs, converted)
-    return converted
+    return (
+        np.ascontiguousarray(Y, float) if exact and not np.can_cast(Y.dtype, dtype) else converted
+    )
 
 
 def _refuse(Y: Array, wrong: Array, remedy: str) -> None:

@@ -117,22 +117,19 @@ def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X") -> None:
 
 def index_columns(graph: Graph) -> dict[int, int]:
     """The columns of the graph's second input that pick rows of a table, and the table's length."""
-    width, limits = graph.inputs[1].size, dict[int, int]()
-    for node in graph.nodes:
-        if node.op != "take" or not graph.nodes[node.args[1]].varying:
-            continue
-        index = graph.pruned([node.args[1]])
-        if all(
-            x.op in ("slice", "reshape", "transpose", "concatenate", "broadcast")
-            for x in index.nodes[2:]
-        ):
-            tags = [np.broadcast_to(-1.0, graph.inputs[0].shape), np.arange(float(width))[None]]
-            count = graph.nodes[node.args[0]].shape[0]
-            for column in (
-                evaluate(index, tags, Context(np, FLOAT64, 1))[0].ravel().astype(int).tolist()
-            ):
-                limits[column] = min(limits.get(column, count), count)
-    limits.pop(-1, None)
+    takes = [x for x in graph.nodes if x.op == "take" and graph.nodes[x.args[1]].varying]
+    if not takes:
+        return {}
+    # Numbers that no arithmetic makes by chance show where each column goes unchanged.
+    tags = np.random.default_rng(0).uniform(-2, -1, (1, graph.inputs[1].size))
+    columns = {tag: column for column, tag in enumerate(tags[0].tolist())}
+    arguments = [np.broadcast_to(np.nan, graph.inputs[0].shape), tags]
+    indices = evaluate(graph.pruned([x.args[1] for x in takes]), arguments, Context(np, FLOAT64, 1))
+    limits: dict[int, int] = {}
+    for take, index in zip(takes, indices, strict=True):
+        count = graph.nodes[take.args[0]].shape[0]
+        for column in [columns[tag] for tag in index.ravel().tolist() if tag in columns]:
+            limits[column] = min(limits.get(column, count), count)
     return limits
 
 

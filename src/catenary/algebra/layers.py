@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from catenary.algebra.atom import Atom
-from catenary.algebra.model import Mode, Model, size_text
+from catenary.algebra.model import End, Mode, Model, Side, size_text
 from catenary.algebra.parameters import ParameterArray, split
 from catenary.algebra.term import whole
 from catenary.graph import ops
@@ -44,8 +44,8 @@ class Affine(Atom):
         bias = rng.uniform(-spread, spread, outputs) if gain else np.zeros(outputs)
         return np.concatenate([weight, bias]) if self.bias else weight
 
-    def _affines(self, end: Literal["first", "last"]) -> list[tuple[Any, int]]:
-        return [(self, 0)]
+    def _ends(self, side: Side) -> list[End]:
+        return [End(self)]
 
     def _text(self, implied: bool) -> str:
         rest = size_text(self.outputs) + ("" if self.bias else ", bias=False")

@@ -6,7 +6,7 @@ import itertools
 import numbers
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,25 @@ MAX_NESTING = 50
 
 Wrt: TypeAlias = Literal["input", "params", "all"]
 Link: TypeAlias = Literal["logistic", "softmax", "exp"]
+Side: TypeAlias = Literal["first", "last"]
+
+
+class End(NamedTuple):
+    """An affine stage whose parameters begin at `offset`, and its inputs or outputs at `column`.
+
+    To shift the model's output, its bias moves by `share` times as much.
+    """
+
+    stage: Any
+    offset: int = 0
+    column: int = 0
+    share: float = 1.0
+
+    def columns(self, side: Side) -> slice:
+        return slice(self.column, self.column + self.stage._width(side))
+
+    def moved(self, offset: int, column: int = 0, share: float = 1) -> End:
+        return End(self.stage, self.offset + offset, self.column + column, self.share * share)
 
 
 class Mode:
@@ -109,9 +128,20 @@ class Model(Term):
         """For an activation, the factor on the weights before it that keeps the signal's size."""
         return None
 
-    def _affines(self, end: Literal["first", "last"]) -> list[tuple[Any, int]]:
-        """Affine stages, with their offsets, that alone read the input or write the output."""
+    def _ends(self, side: Side) -> list[End]:
+        """Affine stages that alone read some of the input, or write some of the output."""
         return []
+
+    def _affines(self, side: Side) -> list[tuple[Any, int]]:
+        """The stage and its offset, if one affine stage is the whole of that side."""
+        ends, width = self._ends(side), self._width(side)
+        whole = [
+            (x.stage, x.offset) for x in ends if x.stage._width(side) == width and x.share == 1
+        ]
+        return whole if len(ends) == 1 else []
+
+    def _width(self, side: Side) -> int:
+        return (self.input_size if side == "first" else self.output_size).dim
 
     def _split_link(self) -> tuple[Model | None, Link | None]:
         """The model without a last logistic, softmax or exp, and which that was.

@@ -34,15 +34,17 @@ class Units:
         """The model's own parameters that do what `params` do in these coordinates, in float64."""
         flat = params.astype(np.float64)
         if self.inputs is not None:
-            for stage, offset in model._affines("first"):
-                weight, bias = affine_arrays(stage, flat[offset:])
-                weight *= self.inputs.factor
-                bias -= (weight @ self.inputs.centre)[: len(bias)]
+            for end in model._ends("first"):
+                weight, bias = affine_arrays(end.stage, flat[end.offset :])
+                centre, factor = (x[end.columns("first")] for x in self.inputs)
+                weight *= factor
+                bias -= (weight @ centre)[: len(bias)]
         if self.outputs is not None:
-            for stage, offset in model._affines("last"):
-                weight, bias = affine_arrays(stage, flat[offset:])
-                weight *= self.outputs.factor[:, None]
-                bias[:] = bias * self.outputs.factor[: len(bias)] + self.outputs.centre[: len(bias)]
+            for end in model._ends("last"):
+                weight, bias = affine_arrays(end.stage, flat[end.offset :])
+                centre, factor = (x[end.columns("last")] for x in self.outputs)
+                weight *= factor[:, None]
+                bias[:] = bias * factor[: len(bias)] + end.share * centre[: len(bias)]
         return flat
 
     def weight_factors(self, model: Model) -> Array:

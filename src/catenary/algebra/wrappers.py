@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.algebra.inputs import as_params
-from catenary.algebra.model import Link, Mode, Model, as_model, brief, size_text
+from catenary.algebra.model import End, Link, Mode, Model, Side, as_model, brief, size_text
 from catenary.algebra.parameters import Owner
 from catenary.errors import SizeError
 from catenary.graph import derivatives
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
+from catenary.graph.primitives import Array
 from catenary.graph.tracing import call
 from catenary.tensors.sizes import Size, SizeLike
 
@@ -58,8 +59,8 @@ class Named(Wrapper):
     def _gain(self) -> float | None:
         return self.inner._gain
 
-    def _affines(self, end: Literal["first", "last"]) -> list[tuple[Any, int]]:
-        return self.inner._affines(end)
+    def _ends(self, side: Side) -> list[End]:
+        return self.inner._ends(side)
 
     def _split_link(self) -> tuple[Model | None, Link | None]:
         body, link = self.inner._split_link()
@@ -85,6 +86,9 @@ class Residual(Wrapper):
 
     def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return x + self.inner._apply(params, x, mode)
+
+    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+        return self.inner._start(rng, 0.25)  # near the identity, or each block doubles the variance
 
     def _text(self, implied: bool) -> str:
         return f"residual({self.inner._text(implied)})"

@@ -96,12 +96,13 @@ def _dispatch(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
             "Write `a = a + b` for `a += b`, and leave out `out=`."
         )
     try:
-        return SUPPORTED[name](*args, **options)
+        result = SUPPORTED[name](*args, **options)
     except TypeError as error:
         if "unexpected keyword" not in str(error):
             raise
         option = str(error).rsplit("argument ", 1)[-1]
         raise TraceError(f"`{name}` cannot be traced with {option}. Leave it out.") from None
+    return result.copy() if isinstance(result, Value) else result  # `+=` must spare the operand
 
 
 def _method(name: str) -> Callable[..., Value]:
@@ -178,7 +179,8 @@ class Value(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _dispatch(name, args, options)
+        operands = [self.builder.lift(x) if isinstance(x, list | tuple) else x for x in args]
+        return _dispatch(name, operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         prefix = "" if function.__module__ == "numpy" else function.__module__.split(".")[-1] + "."
@@ -198,14 +200,11 @@ class Value(NDArrayOperatorsMixin):
     def copy(self) -> Value:
         return Value(self.builder, self.position)
 
-    sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
-    max, min, var, std = _method("max"), _method("min"), _method("var"), _method("std")
-    ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
-    clip, dot, cumsum = _method("clip"), _method("dot"), _method("cumsum")
-    any, all = _method("any"), _method("all")
+    sum, max, ravel, flatten = _method("sum"), _method("max"), _method("ravel"), _method("ravel")
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
-    __ipow__ = _in_place("power")
+    __ipow__, __imod__ = _in_place("power"), _in_place("remainder")
+    __iand__, __ior__ = _in_place("logical_and"), _in_place("logical_or")
 
     def __bool__(self) -> NoReturn:
         raise TraceError(
@@ -221,7 +220,7 @@ class Value(NDArrayOperatorsMixin):
             "filling an array."
         )
 
-    __int__ = __index__ = __float__
+    __int__ = __index__ = __round__ = __float__
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TraceError(
@@ -234,3 +233,9 @@ class Value(NDArrayOperatorsMixin):
             "A traced value cannot be assigned into. Build the result with np.where, np.stack "
             "or np.concatenate instead."
         )
+
+
+# An array's other methods do what the functions of their names do, or are refused as those are.
+for _name in dir(np.ndarray):
+    if _name[0] != "_" and callable(getattr(np.ndarray, _name)) and not hasattr(Value, _name):
+        setattr(Value, _name, _method(_name))

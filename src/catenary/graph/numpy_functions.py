@@ -66,15 +66,23 @@ def _logaddexp(a: Any, b: Any) -> Value:
 
 
 def _polyval(p: Any, x: Any) -> Any:
+    _, x = lift_all([p, x])
     return functools.reduce(lambda value, coefficient: value * x + coefficient, p, 0 * x)
 
 
-def _reduction(combine: Callable[[Value, tuple[int, ...]], Any]) -> Callable[..., Value]:
-    def apply(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
+def _hypot(a: Any, b: Any) -> Value:
+    """Measured in the larger of the two, so that no square overflows or vanishes."""
+    larger = ops.hold(np.maximum(abs(a), abs(b)))
+    scaled = larger * np.sqrt((a / larger) ** 2 + (b / larger) ** 2)
+    return select((larger == 0) | np.isinf(larger), larger, scaled)
+
+
+def _reduction(combine: Callable[..., Any]) -> Callable[..., Value]:
+    def apply(a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Value:
         (a,) = lift_all([a])
         axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
         kept = [n for k, n in enumerate(a.shape) if k not in axes]
-        result: Value = combine(a, axes)
+        result: Value = combine(a, axes, **options)
         return result if keepdims else ops.reshape(result, kept)
 
     return apply
@@ -84,15 +92,15 @@ def _mean(a: Value, axes: tuple[int, ...]) -> Any:
     return ops.reduce("sum", a, axes) / math.prod(a.shape[axis] for axis in axes)
 
 
-def _variance(a: Value, axes: tuple[int, ...]) -> Any:
-    return _mean((a - _mean(a, axes)) ** 2, axes)
+def _variance(a: Value, axes: tuple[int, ...], ddof: int = 0) -> Any:
+    squares = ops.reduce("sum", (a - _mean(a, axes)) ** 2, axes)
+    return squares / (math.prod(a.shape[axis] for axis in axes) - ddof)
 
 
 def _product(a: Value, axes: tuple[int, ...]) -> Value:
     for axis in axes:
-        a = functools.reduce(
-            operator.mul, [ops.cut(a, k, k + 1, axis) for k in range(a.shape[axis])]
-        )
+        factors = [ops.cut(a, k, k + 1, axis) for k in range(a.shape[axis])]
+        a = functools.reduce(operator.mul, factors or [ops.reduce("sum", a, [axis]) + 1])
     return a
 
 
@@ -221,8 +229,14 @@ def _where(condition: Any, *branches: Any) -> Value:
     return select(condition, *branches)
 
 
-def _filled(number: float) -> Callable[..., Value]:
-    return lambda a, dtype=None: ops.full(a.builder, a.shape, number)
+def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = np.where(condition, choice, default)
+    return default
+
+
+def _full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
+    return ops.broadcast(a.builder.lift(fill_value), a.shape)
 
 
 _SAME_NAME = (
@@ -252,7 +266,7 @@ SUPPORTED.update(
         "ceil": lambda a: -np.floor(-a),
         "floor_divide": lambda a, b: np.floor(a / b),
         "remainder": lambda a, b: a - b * np.floor(a / b),
-        "hypot": lambda a, b: np.sqrt(a * a + b * b),
+        "hypot": _hypot,
         "heaviside": lambda a, b: select(a == 0, b, (np.sign(a) + 1) / 2),
         "isnan": lambda a: a != a,
         "isinf": lambda a: abs(a) == np.inf,
@@ -266,6 +280,7 @@ SUPPORTED.update(
         "sinc": _sinc,
         "polyval": _polyval,
         "where": _where,
+        "select": _select,
         "clip": _clip,
         "sum": _reduction(functools.partial(ops.reduce, "sum")),
         **dict.fromkeys(("max", "amax"), _reduction(functools.partial(ops.reduce, "max"))),
@@ -274,7 +289,7 @@ SUPPORTED.update(
         "all": _reduction(lambda a, axes: ops.reduce("max", a == 0, axes) == 0),
         "mean": _reduction(_mean),
         "var": _reduction(_variance),
-        "std": _reduction(lambda a, axes: np.sqrt(_variance(a, axes))),
+        "std": _reduction(lambda a, axes, ddof=0: np.sqrt(_variance(a, axes, ddof))),
         "prod": _reduction(_product),
         "cumsum": _cumsum,
         "diff": _diff,
@@ -294,8 +309,13 @@ SUPPORTED.update(
         "stack": _stack,
         "hstack": _hstack,
         "vstack": lambda tup: _concatenate([ops.with_rank(x, 2) for x in lift_all(list(tup))]),
-        "zeros_like": _filled(0),
-        "ones_like": _filled(1),
+        "column_stack": lambda tup: _hstack(
+            [x.reshape(-1, 1) if x.ndim < 2 else x for x in lift_all(list(tup))]
+        ),
+        "append": lambda arr, values, axis=None: _concatenate([arr, values], axis),
+        "full_like": _full_like,
+        "zeros_like": lambda a, dtype=None: _full_like(a, 0),
+        "ones_like": lambda a, dtype=None: _full_like(a, 1),
         "shape": lambda a: a.shape,
         "ndim": lambda a: a.ndim,
         "size": lambda a: a.size,

@@ -6,10 +6,14 @@ A rule takes the builder, the node and its operands, and returns a better value 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from catenary.graph import ops
 from catenary.graph.builder import Builder, Rewrite, Value
 from catenary.graph.primitives import ENTRYWISE, Node
+
+_MOVES = ("reshape", "transpose", "slice", "concatenate", "take", "spread")
+_MAX_MOVES = 8  # in a row, that a rule looks back through
 
 
 def _uniform(x: Value) -> float | None:
@@ -74,6 +78,18 @@ def _softplus(x: Value) -> Value:
     return ops.entrywise("softplus", x)
 
 
+def _through_moves(x: Value, rule: Callable[[Value], Value | None], depth: int = 0) -> Value | None:
+    """Apply an entry-wise `rule` where `x` was computed, before its entries were moved."""
+    if x.node.op not in _MOVES:
+        return rule(x)
+    moved = []
+    for source in x.operands[:1] if x.node.op == "take" else x.operands:
+        if depth == _MAX_MOVES or (result := _through_moves(source, rule, depth + 1)) is None:
+            return None
+        moved.append(result)
+    return x.builder.emit(x.node.op, moved + x.operands[len(moved) :], *x.node.attrs)
+
+
 def _logarithm_of(x: Value) -> Value | None:
     """The logarithm of an exponential, a logistic, its complement or a softmax."""
     op, operands = x.node.op, x.operands
@@ -81,23 +97,25 @@ def _logarithm_of(x: Value) -> Value | None:
         return operands[0]
     if op == "logistic":
         return ops.entrywise("negative", _softplus(-operands[0]))
-    if op == "subtract" and operands[0].node.number == 1 and operands[1].node.op == "logistic":
-        return ops.entrywise("negative", _softplus(operands[1].operands[0]))
+    if op == "subtract" and operands[0].node.number == 1:
+        return _through_moves(operands[1], _logarithm_of_complement)
     if op == "divide" and operands[0].node.op == "exp":
         exponent = operands[0].operands[0]
         return ops.entrywise("subtract", exponent, ops.entrywise("log", operands[1]))
     if op == "add" and 1 in (operands[0].node.number, operands[1].node.number):
         return _log1p_of(operands[operands[0].node.number == 1])
-    if op in ("reshape", "slice") and (inner := _logarithm_of(operands[0])) is not None:
-        return x.builder.emit(op, [inner], *x.node.attrs)
     return None
+
+
+def _logarithm_of_complement(x: Value) -> Value | None:
+    return ops.entrywise("negative", _softplus(x.operands[0])) if x.node.op == "logistic" else None
 
 
 def _log1p_of(x: Value) -> Value | None:
     if x.node.op == "exp":
         return _softplus(x.operands[0])
-    if x.node.op == "negative" and x.operands[0].node.op == "logistic":
-        return _logarithm_of(1 - x.operands[0])
+    if x.node.op == "negative":
+        return _through_moves(x.operands[0], _logarithm_of_complement)
     return None
 
 
@@ -191,7 +209,7 @@ _ENTRYWISE_RULES: dict[str, Rewrite] = {
     "divide": _divide,
     "chain": _chain,
     "negative": _negative,
-    "log": lambda builder, node, x: _logarithm_of(x),
+    "log": lambda builder, node, x: _through_moves(x, _logarithm_of),
     "log1p": lambda builder, node, x: _log1p_of(x),
 }
 

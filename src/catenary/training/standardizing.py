@@ -9,6 +9,7 @@ import numpy as np
 
 from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import FLOAT64, blocks
+from catenary.algebra.model import Model, Side
 from catenary.algebra.objective import Objective
 from catenary.algebra.units import Scaling, Units
 from catenary.engines.kernel import Rows, read_rows
@@ -25,19 +26,30 @@ class Spread(NamedTuple):
     deviation: Array
     unusual: Array
 
-    def scale(self, centred: bool) -> Array:
-        return self.deviation if centred else np.hypot(self.mean, self.deviation)
+    def scale(self, centred: Array) -> Array:
+        return np.where(centred, self.deviation, np.hypot(self.mean, self.deviation))
+
+
+def _row_weights(examples: Examples) -> Array:
+    """0 for the rows that do not count."""
+    count = len(examples.Y)
+    weights = np.ones(count) if examples.weights is None else examples.weights.mean(axis=1)
+    return (
+        weights if examples.rows is None else weights * np.bincount(examples.rows, minlength=count)
+    )
+
+
+def _typical_rows(examples: Examples, count: int) -> Array:
+    """Rows at even steps of the running weight, so that a weight acts as repetition does."""
+    running = np.cumsum(_row_weights(examples))
+    return np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
 
 
 def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
     """Weighted moments of the rows that count, in one pass."""
-    weights = (
-        np.ones(len(examples.Y)) if examples.weights is None else examples.weights.mean(axis=1)
-    )
-    if examples.rows is not None:
-        weights = weights * np.bincount(examples.rows, minlength=len(weights))
+    weights = _row_weights(examples)
     # Measuring from a typical value keeps the digits of a column that lies far from 0.
-    sample = np.sort(read_rows(data, examples.evenly(_SAMPLE_ROWS), FLOAT64), axis=0)
+    sample = np.sort(read_rows(data, _typical_rows(examples, _SAMPLE_ROWS), FLOAT64), axis=0)
     present = np.count_nonzero(sample == sample, axis=0)
     median = np.nan_to_num(sample[present // 2, np.arange(sample.shape[1])])
     sums = np.zeros((4, data.shape[1]))
@@ -52,42 +64,69 @@ def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
     return Spread(mean, np.where(deviation > 1e-15 * abs(mean), deviation, 0), unusual)
 
 
+def _freedom(model: Model, side: Side) -> tuple[Array, Array]:
+    """Which columns the affine stages on that side can rescale, and which they can shift too."""
+    scaled, centred = np.zeros(model._width(side), bool), np.ones(model._width(side), bool)
+    for end in model._ends(side):
+        scaled[end.columns(side)] = True
+        centred[end.columns(side)] &= end.stage.bias or (side == "last" and not end.share)
+    return scaled, scaled & centred
+
+
 def _input_scaling(objective: Objective) -> Scaling | None:
-    stages = objective.model._affines("first")
-    if not stages:
+    scaled, centred = _freedom(objective.model, "first")
+    if not scaled.any():
         return None
-    centred = all(stage.bias for stage, _ in stages)
     spread = spread_of(objective.examples.X, objective.examples)
     scale = spread.scale(centred)
     # A column that seldom leaves its usual value is scaled by how far it goes when it does.
     rarity = np.sqrt(np.minimum(1, 2 * spread.unusual))
-    rarity = rarity if centred else np.where(abs(spread.mean) > spread.deviation, 1, rarity)
+    rarity = np.where(~centred & (abs(spread.mean) > spread.deviation), 1, rarity)
     factor = np.divide(rarity, scale, out=np.zeros_like(scale), where=scale > 0)
-    return Scaling(spread.mean * centred, factor)
+    return Scaling(spread.mean * centred, np.where(scaled, factor, 1))
 
 
 def target_weights(examples: Examples) -> Array:
     """Weights that measure each target in its own standard deviations."""
-    deviation = spread_of(examples.Y, examples, has_gaps=True).deviation
-    return np.asarray(1 / np.where(deviation > 0, deviation, 1) ** 2)
+    spread = spread_of(examples.Y, examples, has_gaps=True)
+    sizes = np.where(spread.deviation > 0, spread.deviation, abs(spread.mean))
+    return np.asarray(np.where(sizes > 0, sizes, 1) ** -2.0)
 
 
 def _output_units(objective: Objective, units: Units) -> Units:
-    examples, outputs = objective.examples, objective.model.output_size.dim
-    stages, targets = objective.model._affines("last"), examples.Y.shape[1]
+    examples, cost = objective.examples, objective.cost
+    scaled, centred = _freedom(objective.model, "last")
+    repeats = len(scaled) // max(examples.Y.shape[1], 1)
     if (
-        not stages
-        or objective.cost.link
-        or (targets != outputs and not objective.cost.of_residuals)
+        not scaled.any()
+        or cost.link
+        or (len(scaled) != examples.Y.shape[1] and not cost.of_residuals)
     ):
         return units
-    centred, spread = stages[0][0].bias, spread_of(examples.Y, examples, has_gaps=True)
+    # Outputs that stand for one target, as quantiles do, share its coordinates.
+    scaled, centred = (x.reshape(-1, repeats).all(axis=1) for x in (scaled, centred))
+    spread = spread_of(examples.Y, examples, has_gaps=True)
     scale = spread.scale(centred)
     scale = np.where(scale > 0, scale, 1e-6 * np.maximum(abs(spread.mean), 1e-6))
-    sizes = np.array([objective.cost._unit(x) for x in scale.tolist()])
+    sizes = np.array([cost._unit(x) for x in scale.tolist()])
     unit = np.mean(sizes if objective.target_weights is None else sizes * objective.target_weights)
-    scaling = Scaling(*(np.repeat(x, outputs // targets) for x in (spread.mean * centred, scale)))
-    return Units(units.inputs, scaling, float(unit))
+    scaling = (spread.mean * centred, np.where(scaled, scale, 1))
+    return Units(units.inputs, Scaling(*(x.repeat(repeats) for x in scaling)), float(unit))
+
+
+def _for_a_users_cost(objective: Objective, scaled: Units, plain: Units, seed: int) -> Units:
+    """It may not want outputs near the targets, so keep the better start of the two.
+
+    Its size is not known either, and is measured by its gradient there.
+    """
+    examples, start = objective.examples, objective.model.init(seed)
+    sample = replace(examples.subset(_typical_rows(examples, 256)), weights=None)
+    trial = replace(objective, examples=sample, strength=0.0, dtype=FLOAT64, engine="numpy")
+    value, gradient = replace(trial, units=scaled).value_and_gradient(start)
+    if not value <= np.nan_to_num(replace(trial, units=plain).value(start), nan=np.inf):
+        return plain
+    size = float(np.linalg.norm(gradient))
+    return replace(scaled, cost=size) if 0 < size < np.inf else scaled
 
 
 def standardized(objective: Objective, keep_dtype: bool, seed: int) -> Objective:
@@ -95,17 +134,8 @@ def standardized(objective: Objective, keep_dtype: bool, seed: int) -> Objective
     with np.errstate(over="ignore", under="ignore"):
         plain = Units(_input_scaling(objective))
         units = _output_units(objective, plain)
-    if units.outputs is not None and not objective.cost.of_residuals:
-        # A user's cost may not want outputs near the targets. Keep the better start of the two.
-        trial = replace(
-            objective, examples=objective.examples.subset(objective.examples.evenly(256))
-        )
-        start = objective.model.init(seed)
-        scaled, unscaled = (
-            replace(trial, units=x, dtype=FLOAT64, engine="numpy").value(start)
-            for x in (units, plain)
-        )
-        units = units if scaled <= unscaled or np.isnan(unscaled) else plain
+        if units.outputs is not None and not objective.cost.of_residuals:
+            units = _for_a_users_cost(objective, units, plain, seed)
     dtype = objective.dtype if keep_dtype or _fits_float32(units) else FLOAT64
     return replace(objective, units=units, dtype=dtype)
 

@@ -153,10 +153,11 @@ def _update_graph(
         values["gradient"] = values["gradient"] * values["per_row"]
         if "penalty" in values:
             values["gradient"] = values["gradient"] + values["penalty"] * values["params"]
+        if "low" in values:  # a fixed parameter's slope may be NaN, as an exponent's often is
+            values["gradient"] = np.where(values["low"] == values["high"], 0, values["gradient"])
         new = rule(values)
         if "low" in values:
-            low, high = values["low"], values["high"]
-            new["params"] = np.where(low == high, low, np.clip(new["params"], low, high))
+            new["params"] = np.clip(new["params"], values["low"], values["high"])
         return tuple(new[name] for name in ("params", *moments))
 
     return trace(update, *[per_example()] * len(own), *[shared()] * len(common))

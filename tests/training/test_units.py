@@ -1,0 +1,152 @@
+"""Without a start, the data's units do not matter to affine stages at a model's ends."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import r2_score
+
+import catenary as ct
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(200, 3))
+Y = np.c_[np.sin(X[:, 0]) + X[:, 1], X[:, 0] * X[:, 2]]
+NET = ct.mlp(3, [8], 2, ct.tanh)
+BRIEFLY = {"trainer": ct.Adam(epochs=4), "engine": "numpy"}
+
+
+def predicted(model, X, Y, **options):
+    fit = ct.fit(model, X, Y, **{**BRIEFLY, **options})
+    assert_array_equal(model.predict(fit.params, X).squeeze(), fit.predict(X).squeeze())
+    return fit.predict(X)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        NET,
+        ct.identity(3) >> NET.named("net") >> ct.identity,
+        NET - ct.dense(2),
+        -2 * NET,
+        ct.mlp(3, [4], 1) & ct.mlp(3, [4], 1),
+        (ct.affine(1, 4) | ct.affine(2, 4)) >> ct.tanh >> (ct.affine(4, 1) | ct.affine(4, 1)),
+    ],
+    ids=repr,
+)
+def test_scaling_and_shifting_each_column_changes_nothing(model):
+    scale, shift = np.array([1e-4, 1e3]), np.array([7, -1e5])
+    moved = predicted(model, X * [1e-6, 1, 1e5] + [0, 1e6, -3], Y * scale + shift)
+    assert_allclose((moved - shift) / scale, predicted(model, X, Y), atol=1e-6)
+
+
+def test_columns_beside_an_embedding_are_standardized_and_its_index_is_not():
+    model = (ct.affine(3, 4) | ct.embedding(5, 2)) >> ct.tanh >> ct.dense(2)
+    index = np.arange(200) % 5
+    moved = predicted(model, np.c_[1000 * X + 5000, index], Y)
+    assert_allclose(moved, predicted(model, np.c_[X, index], Y), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        NET + (ct.tanh >> ct.dense(2) >> ct.tanh),
+        ct.mlp(3, [4], 1) & (ct.dense(1) >> ct.softplus),
+        ct.affine(3, 2, bias=False) + NET,
+        0 * NET + NET,
+    ],
+    ids=repr,
+)
+def test_folding_keeps_the_cost_where_only_some_columns_can_be_rescaled(model):
+    inputs, targets = 3 * X + 2, 5 * Y - 1
+    fit = ct.fit(
+        model, inputs, targets, cost=ct.squared_error, trainer=ct.GradientDescent(1e-30, 1)
+    )
+    assert_allclose(fit.history["cost"], ct.squared_error.value(model, fit.params, inputs, targets))
+
+
+@pytest.mark.parametrize("trainer", [ct.Adam(epochs=4), ct.GradientDescent(epochs=9)], ids=repr)
+@pytest.mark.parametrize(
+    "cost",
+    [
+        ct.squared_error,
+        ct.absolute_error,
+        ct.quantile([0.2, 0.9]),
+        ct.cost(lambda f, y: (f - y) ** 2),
+    ],
+    ids=repr,
+)
+def test_costs_without_units_of_their_own(cost, trainer):
+    y, options = Y[:, 0] if "quantile" in repr(cost) else Y, {"cost": cost, "trainer": trainer}
+    expected = predicted(NET, X, y + 3, **options)
+    for scale in (1e-4, 1e3):
+        assert_allclose(predicted(NET, X, (y + 3) * scale, **options) / scale, expected, atol=1e-7)
+
+
+def test_the_defaults_score_the_same_in_any_units():
+    model, y = ct.mlp(3, [16], 1), Y[:, 0]
+    scores = [
+        r2_score(y * scale, ct.fit(model, X + shift, y * scale).predict(X + shift))
+        for scale, shift in ((1, 0), (1e-4, 0), (1000, 0), (1, [1e6, 0, 0]))
+    ]
+    assert min(scores) > 0.99 and np.ptp(scores) < 1e-4
+
+
+def test_a_penalty_is_minimized_as_stated():
+    inputs, y = X * [0.5, 1, 4] + 3, 10 * Y[:, 0]
+    cost, trainer = ct.regularize(ct.squared_error, 0.6), ct.GradientDescent(0.3, tolerance=1e-12)
+    fit = ct.fit(ct.dense(1), inputs, y, cost=cost, trainer=trainer, engine="numpy")
+    design = np.c_[inputs, np.ones(200)]
+    ridge = np.linalg.solve(
+        design.T @ design / 200 + np.diag([0.4, 0.4, 0.4, 0]), design.T @ y / 200
+    )
+    assert_allclose(fit.params, ridge, 1e-9)
+    assert_allclose(fit.history["cost"][-1], cost.value(fit.model, ridge, inputs, y))
+
+
+def test_the_default_cost_measures_each_output_in_its_deviations():
+    targets, options = Y * [1, 100], {"start": NET.init(0), "trainer": ct.GradientDescent(1e-9, 1)}
+    squares = np.mean((NET.predict(NET.init(0), X) - targets) ** 2, axis=0) / 2
+    assert_allclose(
+        ct.fit(NET, X, targets, **options).history["cost"], sum(squares / targets.var(0))
+    )
+    stated = ct.fit(NET, X, targets, cost=ct.squared_error, **options)
+    assert_allclose(stated.history["cost"], squares.sum())
+
+
+def test_a_constant_column_gets_no_weight_and_a_rare_one_is_not_magnified():
+    inputs = np.c_[X[:, 0], np.full(200, 0.1), np.arange(200) == 3]
+    weight = ct.fit(NET, inputs, Y, **BRIEFLY).values["0.weight"]
+    assert not weight[:, 1].any()
+    assert abs(weight[:, 2]).max() < 2  # by its deviation, it would be multiplied by 14
+
+
+def test_without_a_bias_there_is_no_centring():
+    inputs, trainer = X + 2, ct.GradientDescent(0.3, tolerance=1e-12)
+    fit = ct.fit(ct.dense(1, bias=False), inputs, Y[:, 0] + 5, trainer=trainer, engine="numpy")
+    assert_allclose(fit.params, np.linalg.lstsq(inputs, Y[:, 0] + 5)[0], 1e-8)
+
+
+def test_a_constant_target():
+    assert_allclose(predicted(NET, X, np.full((200, 2), [0, 1e4])), [[0, 1e4]] * 200, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "asked", "shift", "expected"),
+    [
+        ("f4", None, 0, "f4"),
+        ("f8", None, 0, "f8"),
+        ("i4", None, 0, "f8"),
+        ("f8", "f4", 0, "f4"),
+        ("f4", "f8", 0, "f8"),
+        ("f4", None, 1e6, "f8"),
+    ],
+)
+def test_precision(given, asked, shift, expected):
+    inputs = (10 * X + shift).astype(given)
+    fit = ct.fit(NET, inputs, Y, dtype=asked, **BRIEFLY)
+    assert fit.params.dtype == fit.predict(inputs).dtype == expected
+
+
+def test_targets_keep_their_digits_when_float32_inputs_turn_to_float64():
+    single = X.astype(np.float32)
+    expected = predicted(NET, single.astype(float), Y)
+    assert_allclose(predicted(NET, single, Y + 1e8) - 1e8, expected, atol=1e-6)
