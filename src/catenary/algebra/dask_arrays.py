@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import re
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from catenary.errors import DataError
+
+Summary = TypeVar("Summary")
+
+_FAN_IN = 16  # summaries that one task merges
 
 
 def is_dask(x: Any) -> bool:
@@ -47,3 +53,46 @@ def rows_counted_from(first_row: int) -> Iterator[None]:
     except DataError as error:
         number = r"(?<=at row )\d+(?=, column)|(?<=^Row )\d+"
         raise DataError(re.sub(number, lambda n: str(int(n[0]) + first_row), str(error))) from None
+
+
+def over_blocks(
+    summarize: Callable[..., Summary], merge: Callable[[Summary, Summary], Summary], *arrays: Any
+) -> Summary:
+    """Run `summarize(first_row, *blocks)` where each block of rows lives, and merge the results.
+
+    The order of merging is fixed, so retries and scheduling change no digit, and of several
+    faults in the data the first is reported. The arrays after the first may be None.
+    """
+    import dask
+
+    starts = list(itertools.accumulate(arrays[0].chunks[0][:-1], initial=0))
+    blocks = [[None] * len(starts) if x is None else _blocks(x) for x in arrays]
+    # As tasks of their own, the functions travel once and not with every block.
+    first, second = (dask.delayed([function], traverse=False) for function in (summarize, merge))
+    level = [dask.delayed(_summary)(first, *given) for given in zip(starts, *blocks, strict=True)]
+    while len(level) > 1:
+        groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
+        level = [dask.delayed(_merged)(second, *group) for group in groups]
+    result: Summary = level[0].compute()
+    if isinstance(result, ValueError):
+        raise result
+    return result
+
+
+def _blocks(x: Any) -> list[Any]:
+    # Optimizing each array apart would repeat the work that they share.
+    return list(x.to_delayed(optimize_graph=False).ravel())
+
+
+def _summary(summarize: list[Callable[..., Any]], first_row: int, *blocks: Any) -> Any:
+    try:
+        with rows_counted_from(first_row), np.errstate(all="ignore"):
+            return summarize[0](first_row, *blocks)
+    except ValueError as error:
+        return error
+
+
+def _merged(merge: list[Callable[..., Any]], *summaries: Any) -> Any:
+    errors = [x for x in summaries if isinstance(x, ValueError)]
+    with np.errstate(all="ignore"):
+        return errors[0] if errors else functools.reduce(merge[0], summaries)

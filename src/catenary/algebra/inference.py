@@ -21,7 +21,7 @@ from catenary.algebra.inputs import (
 from catenary.engines.choice import Engine, check_options, prepare, repays_compiling
 from catenary.engines.evaluator import Context
 from catenary.engines.kernel import read_rows
-from catenary.engines.libraries import Library, library_of, on_host
+from catenary.engines.libraries import Library, library_of
 from catenary.engines.work import work_of
 from catenary.errors import DataError
 from catenary.graph import ops
@@ -53,7 +53,7 @@ class Inference:
                 return out
         check_options(engine, threads)
         if is_dask(x):
-            return self._mapped(as_params(on_host(params), self.count), x, engine, threads)
+            return self._mapped(as_params(params, self.count), x, engine, threads)
         if library := library_of(x) or library_of(params):
             return self._foreign(library, params, x)
         params = as_params(params, self.count)
@@ -149,7 +149,7 @@ class Inference:
 
     @cached_property
     def _watched(self) -> Graph:
-        """The graph with a second output, NaN unless every input is finite: no extra pass is made."""
+        """The graph with a second output, NaN unless every input is finite. That saves a pass."""
         return trace(
             lambda params, x: (*call(self.graph, params, x), ops.total(x * 0)),
             *inputs_of(self.graph),

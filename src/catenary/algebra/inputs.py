@@ -10,6 +10,7 @@ import numpy as np
 
 from catenary.engines.evaluator import Context, evaluate
 from catenary.engines.kernel import Rows, read_rows
+from catenary.engines.libraries import on_host
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array, Graph
 
@@ -29,7 +30,7 @@ def is_sparse(x: Any) -> bool:
 def as_numbers(given: Any, name: str) -> Array:
     """An array of a real type, with NaN for blanks. An array that is one already is not copied."""
     try:
-        array = np.asarray(given)
+        array = np.asarray(on_host(given))
     except ValueError:
         raise SizeError(f"The rows of {name} differ in length. Give each the same.") from None
     if array.dtype.kind == "O":

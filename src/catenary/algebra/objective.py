@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from catenary.algebra.costs import Cost, as_cost
+from catenary.algebra.dask_arrays import Summary, is_dask, over_blocks
 from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
 from catenary.algebra.inference import EXPECTED_CALLS
 from catenary.algebra.inputs import as_params, blocks, first_where
 from catenary.algebra.model import Mode, Model, as_model
+from catenary.algebra.parts import SplitExamples, count_missing, in_precision, over_parts
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.kernel import Kernel
@@ -124,13 +126,14 @@ class Objective:
     engine: Engine = "auto"
     threads: int | None = None
     calls: int = 1
+    whole_mean_weight: float | None = None  # where `examples` are one block of many
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
         """What a graph takes after the parameters. The weights average 1."""
         examples, named = self.examples, dict[str, Any]()
         if examples.weights is not None:
-            named["weights"] = examples.weights / examples.counted(examples.weights).mean()
+            named["weights"] = examples.weights / self._mean_weight
         if self.target_weights is not None or self.units.cost != 1:
             given = np.ones(1) if self.target_weights is None else self.target_weights
             named["target_weights"] = given / self.units.cost
@@ -138,12 +141,39 @@ class Objective:
             if scaling is not None:
                 named[f"{prefix}_centre"], named[f"{prefix}_factor"] = scaling
         converted = {name: x.astype(self.dtype) for name, x in named.items()}
-        return {"x": examples.X, "y": examples.Y.astype(self.dtype, copy=False), **converted}
+        return {"x": examples.X, "y": in_precision(examples.Y, self.dtype), **converted}
+
+    @cached_property
+    def _mean_weight(self) -> float:
+        if self.whole_mean_weight is not None or self.examples.weights is None:
+            return self.whole_mean_weight or 1.0
+        return float(self.examples.counted(self.examples.weights).mean())
+
+    def over_workers(
+        self,
+        summarize: Callable[[Objective, int], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        """Merge `summarize(objective, first_row)` for each Dask block, or for all rows."""
+        if not isinstance(self.examples, SplitExamples):
+            return summarize(self, 0)
+        blank = replace(
+            self,
+            examples=Examples(None, np.empty((0, 0))),
+            threads=self.threads or 1,  # Dask runs blocks side by side
+            calls=self.calls * self.examples.X.numblocks[0],
+            whole_mean_weight=self._mean_weight,
+        )
+        return over_parts(
+            self.examples,
+            lambda part, start: summarize(replace(blank, examples=part), start),
+            merge,
+        )
 
     @cached_property
     def form(self) -> Form:
         inputs = [(name, Input(x.shape[-1:], x.ndim == 2)) for name, x in self.arguments.items()]
-        return Form(self.model, self.cost, tuple(inputs), bool(self.examples.missing))
+        return Form(self.model, self.cost, tuple(inputs), bool(count_missing(self.examples)))
 
     @cached_property
     def penalty(self) -> Array | None:
@@ -166,6 +196,9 @@ class Objective:
 
     def run(self, recipe: Recipe, params: Array, rows: Array | None = None) -> Sequence[Array]:
         """The outputs of a recipe's graph on `rows`, or else on all the rows that count."""
+        if isinstance(self.examples, SplitExamples):
+            assert rows is None
+            return self.over_workers(lambda block, _: block._sums(recipe, params), _added)
         if recipe not in self._kernels:
             self._kernels[recipe] = prepare(
                 graph_of(self.form, recipe),
@@ -178,6 +211,12 @@ class Objective:
         rows = self.examples.rows if rows is None else rows
         return self._kernels[recipe]([params, *self.arguments.values()], rows)
 
+    def _sums(self, recipe: Recipe, params: Array) -> Sequence[Array]:
+        sums = self.run(recipe, params)
+        by_row = any(node.varying for node in self._kernels[recipe].graph.results)
+        assert not by_row, "Summarize each block's rows where they are, with `over_workers`."
+        return sums
+
     def value(self, params: Array) -> float:
         return float(self.run(total_cost, params)[0]) / len(self.examples) + self.penalty_at(params)
 
@@ -188,10 +227,17 @@ class Objective:
         return float(cost) + self.penalty_at(params), gradient
 
 
+def _added(first: Sequence[Array], second: Sequence[Array]) -> Sequence[Array]:
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
 def check_outputs(cost: Cost, model: Model, params: Array, X: Any) -> None:
     """Refuse a model whose outputs on `X` are not what `cost` takes."""
     link = model._split_link()[1]
     if cost.link is None or link == cost.link or (link and cost.link == "exp"):
+        return
+    if is_dask(X):
+        over_blocks(lambda _, rows: check_outputs(cost, model, params, rows), lambda a, b: a, X)
         return
     for start, block in blocks(X, params.dtype):
         f = model.predict(params, block, engine="numpy")

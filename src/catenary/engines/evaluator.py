@@ -1,4 +1,4 @@
-"""The array evaluator: runs a graph with NumPy or another Array API library. It defines what is right.
+"""The array evaluator: runs a graph with NumPy or another array library. It defines what is right.
 
 Every value carries a leading axis for the examples, of length 1 if the value is shared.
 """

@@ -12,6 +12,7 @@ from catenary.algebra.costs import CrossEntropy, TracedCost
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Mode, Model
 from catenary.algebra.objective import Form, Objective, Recipe
+from catenary.algebra.parts import SplitExamples
 from catenary.algebra.plain import softmax
 from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
@@ -154,6 +155,10 @@ def over_blocks(
     merge: Callable[[Summary, Summary], Summary],
 ) -> Summary:
     """Summarize a recipe's per-row outputs a block at a time, and merge the summaries."""
+    if isinstance(objective.examples, SplitExamples):
+        return objective.over_workers(
+            lambda block, _: over_blocks(block, recipe, params, summarize, merge), merge
+        )
     count, rows = len(objective.examples), objective.examples.rows
     size = max(_BLOCK_ENTRIES // len(params), 4 * len(params))
     size = max(1, size // objective.model.output_size.dim)

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from catenary.algebra.costs import Cost
+from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
 from catenary.algebra.inputs import first_where
 from catenary.algebra.model import Model
+from catenary.algebra.parts import SplitExamples, in_precision, is_mapped
 from catenary.algebra.term import real
 from catenary.engines.kernel import read_rows
+from catenary.engines.libraries import on_host
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
+from catenary.training import large_data
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -51,10 +55,20 @@ def examples_of(
     weights: Any = None,
     sigma: Any = None,
 ) -> Examples:
-    rows = checked_inputs(model, X, dtype)
-    Y = checked_targets(cost, model.output_size.dim, y, rows.shape[0], dtype, classes, exact=True)
-    if np.isnan(Y).all():
-        raise DataError("Every target in y is missing. Give at least one.")
+    X, y, weights, sigma = map(on_host, (X, y, weights, sigma))
+    outputs = model.output_size.dim
+    checks = large_data.Checks(
+        lambda X: checked_inputs(model, X, dtype),
+        lambda y, count: checked_targets(cost, outputs, y, count, dtype, classes, exact=True),
+        weights_of,
+    )
+    if is_dask(X):
+        return large_data.on_workers(checks, model.input_size.dim, X, y, weights, sigma)
+    rows = checks.inputs(X)
+    if is_mapped(y) and len(y) == rows.shape[0]:
+        Y = large_data.mapped_targets(checks, y, classes)
+    elif np.isnan(Y := checks.targets(y, rows.shape[0])).all():
+        raise large_data.no_targets()
     return Examples(rows, Y, weights_of(Y, weights, sigma))
 
 
@@ -102,6 +116,8 @@ def with_validation(
     """The examples to train on and to validate on. `read(X, y, weights)` checks a given pair."""
     if validation is None:
         return examples, None
+    if isinstance(validation, numbers.Real) and isinstance(examples, SplitExamples):
+        raise ValueError("With Dask arrays, give validation as a pair (X, y), not as a share.")
     if isinstance(validation, numbers.Real):
         return held_out(examples, float(validation), by_class, seed)
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
@@ -113,10 +129,11 @@ def with_validation(
 
 
 def converted(examples: Examples, dtype: np.dtype[Any]) -> Examples:
-    return replace(examples, Y=examples.Y.astype(dtype, copy=False))
+    return replace(examples, Y=in_precision(examples.Y, dtype))
 
 
 def glimpse(examples: Examples) -> Examples:
     """A copy of up to 1,000 evenly spaced rows, or fewer if they are wide."""
     picks = examples.evenly(max(1, min(1000, 2**16 // max(examples.X.shape[1], 1))))
-    return Examples(read_rows(examples.X, picks, examples.Y.dtype), examples.Y[picks])
+    dtype = np.result_type(examples.Y.dtype, np.float32)
+    return Examples(read_rows(examples.X, picks, dtype), read_rows(examples.Y, picks, dtype))

@@ -18,10 +18,11 @@ from catenary.training.structure import is_formula
 from catenary.training.trainer import Trainer
 
 
-def trainer_for(model: Model, cost: Cost) -> Trainer:
+def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
+    """`in_blocks` says that the rows are a Dask array's, which Adam cannot step through."""
     leaves = list((model._split_link()[0] or model)._leaves())
     if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not is_formula(model):
-        return Adam()
+        return LBFGS() if in_blocks else Adam()
     return LevenbergMarquardt() if cost.curved and model.param_size.dim <= 1000 else LBFGS()
 
 

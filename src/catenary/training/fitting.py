@@ -11,20 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from catenary.algebra.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
-from catenary.algebra.examples import Examples, find_classes
+from catenary.algebra.dask_arrays import is_dask
+from catenary.algebra.examples import Examples
 from catenary.algebra.inference import EXPECTED_CALLS
-from catenary.algebra.inputs import FLOAT64, as_numbers, is_sparse
+from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model, as_model, brief
 from catenary.algebra.objective import Objective, check_outputs, wrong_outputs
+from catenary.algebra.parts import count_missing
 from catenary.algebra.term import whole
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, check_options
 from catenary.errors import ConvergenceWarning
 from catenary.graph.primitives import Array
-from catenary.training import data, defaults, starts
+from catenary.training import data, defaults, large_data, starts
 from catenary.training.loop import Callback, History, Watch, own_params, train
 from catenary.training.result import Fit
 from catenary.training.standardizing import standardized, target_weights
+from catenary.training.stepping import Stepper
 from catenary.training.trainer import State, Trainer
 from catenary.training.uncertainty.assessment import assess
 
@@ -81,15 +84,16 @@ def fit(
         else whole("seed", seed, 0) % 2**63
     )
     columns = data.column_names(X)
-    X = X if is_sparse(X) else as_numbers(X, "X")
+    X = large_data.as_inputs(X)
     model = _closed(as_model(model), X)
     link = model._split_link()[1]
     base, strength = as_cost(
         LINKED_COSTS.get(link, squared_error) if cost is None else cost
     )._split_penalty()
-    trainer = defaults.trainer_for(model, base) if trainer is None else _as_trainer(trainer)
+    usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
+    trainer = _as_trainer(usual if trainer is None else trainer, X)
     precision = defaults.precision_for(dtype, trainer, X)
-    classes = find_classes(
+    classes = large_data.classes_of(
         base if base.link else LINKED_COSTS.get(link, base), model.output_size.dim, y
     )
     examples, held = _examples(
@@ -148,7 +152,7 @@ def resume(
     callback: Callback | None = None,
 ) -> Fit:
     check_options(engine, threads)
-    trainer, state = _as_trainer(trainer or previous.trainer), previous.state.copy()
+    trainer, state = _as_trainer(trainer or previous.trainer, X), previous.state.copy()
     if type(trainer) is not type(previous.trainer):
         params = state.params if trainer.takes_float32 else state.params.astype(FLOAT64)
         state = State(params, state.seed, state.epoch)
@@ -197,7 +201,7 @@ def _trained(
         params=own_params(objective, outcome.params),
         history=history,
         status=outcome.status,
-        missing=objective.examples.missing,
+        missing=count_missing(objective.examples),
         uncertainty=assess(objective, outcome, watch.validation, known_noise),
         glimpse=data.glimpse(objective.examples),
     )
@@ -210,9 +214,14 @@ def _closed(model: Model, X: Any) -> Model:
     return model
 
 
-def _as_trainer(thing: object) -> Trainer:
+def _as_trainer(thing: object, X: Any) -> Trainer:
     if not isinstance(thing, Trainer):
         raise TypeError(f"Expected a trainer such as ct.Adam() or ct.LBFGS(), but got {thing!r}.")
+    if isinstance(thing, Stepper) and is_dask(X):
+        raise ValueError(
+            f"{type(thing).__name__} steps through the rows in one process, so it cannot take Dask "
+            "arrays. Use trainer=ct.LBFGS(), or store the rows in a file and give a memory map."
+        )
     return thing
 
 

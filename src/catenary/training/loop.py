@@ -125,13 +125,15 @@ def _ran_away(objective: Objective, start: Array, end: Array) -> bool:
 
 
 def _failure(objective: Objective, start: Array, epochs: int) -> Exception:
-    (costs,) = replace(objective, engine="numpy").run(row_costs, start)
-    if not np.isfinite(costs).all():
-        row = objective.examples.counted(np.arange(len(objective.examples.Y)))[
-            np.argmin(np.isfinite(costs))
-        ]
+    def first_fault(block: Objective, first_row: int) -> tuple[int, float] | None:
+        (costs,) = replace(block, engine="numpy").run(row_costs, start)
+        rows = block.examples.counted(first_row + np.arange(len(block.examples.Y)))
+        wrong = ~np.isfinite(costs)
+        return (rows[wrong][0], costs[wrong][0]) if wrong.any() else None
+
+    if fault := objective.over_workers(first_fault, lambda a, b: a or b):
         return DataError(
-            f"The cost of row {row} is {costs[~np.isfinite(costs)][0]} before any training. Start "
+            f"The cost of row {fault[0]} is {fault[1]} before any training. Start "
             "from parameters at which the model and the cost are defined, or leave that row out."
         )
     return DivergenceError(

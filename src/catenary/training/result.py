@@ -7,15 +7,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.algebra.costs import Cost
+from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import as_rows
 from catenary.algebra.model import Model, Wrt, brief
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine
+from catenary.engines.libraries import on_host
 from catenary.graph.primitives import Array
 from catenary.training.data import in_order
 from catenary.training.loop import History, Status
@@ -103,12 +104,13 @@ class Fit:
                 "This fit predicts numbers, not classes. Use predict, or fit a model that ends in "
                 "softmax or logistic."
             )
-        p = np.asarray(self.model.predict(self.params, self._ordered(X)))
+        p = on_host(self.model.predict(self.params, self._ordered(X)))
         if self.classes is None:
             return (p > 0.5).astype(int)
-        return self.classes[
-            (p[..., 0] > 0.5).astype(int) if p.shape[-1] == 1 else p.argmax(axis=-1)
-        ]
+        picks = (p[..., 0] > 0.5).astype(int) if p.shape[-1] == 1 else p.argmax(axis=-1)
+        if is_dask(picks):
+            return picks.map_blocks(self.classes.take, meta=self.classes[:0])
+        return self.classes[picks]
 
     @property
     def covariance(self) -> Array:

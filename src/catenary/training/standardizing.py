@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +14,7 @@ from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import FLOAT64, blocks
 from catenary.algebra.model import Model, Side
 from catenary.algebra.objective import Objective
+from catenary.algebra.parts import over_parts, over_targets
 from catenary.algebra.units import Scaling, Units
 from catenary.engines.kernel import Rows, read_rows
 from catenary.graph.primitives import Array
@@ -41,24 +45,38 @@ def _row_weights(examples: Examples) -> Array:
 
 def _typical_rows(examples: Examples, count: int) -> Array:
     """Rows at even steps of the running weight, so that a weight acts as repetition does."""
-    running = np.cumsum(_row_weights(examples))
-    return np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
+    totals = over_targets(examples, lambda part, at: {at: _row_weights(part).sum()}, operator.or_)
+    *before, whole = itertools.accumulate(totals.values(), initial=0.0)
+    earlier, marks = (
+        dict(zip(totals, before, strict=True)),
+        (np.arange(count) + 0.5) / count * whole,
+    )
+
+    def rows_short_of_each_mark(part: Examples, at: int) -> Array:
+        return np.searchsorted(earlier[at] + np.cumsum(_row_weights(part)), marks)
+
+    return over_targets(examples, rows_short_of_each_mark, np.add)
 
 
-def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
-    """Weighted moments of the rows that count, in one pass."""
-    weights = _row_weights(examples)
-    # Measuring from a typical value keeps the digits of a column that lies far from 0.
-    sample = np.sort(read_rows(data, _typical_rows(examples, _SAMPLE_ROWS), FLOAT64), axis=0)
-    present = np.count_nonzero(sample == sample, axis=0)
-    median = np.nan_to_num(sample[present // 2, np.arange(sample.shape[1])])
-    sums = np.zeros((4, data.shape[1]))
-    for start, block in blocks(data, FLOAT64):
+def _moments(median: Array, has_gaps: bool, examples: Examples, _: int) -> Array:
+    weights, sums = _row_weights(examples), np.zeros((4, len(median)))
+    for start, block in blocks(examples.X, FLOAT64):
         w, offsets = weights[start : start + len(block)], block - median
         sums[0] += w @ (offsets == offsets) if has_gaps else w.sum()
         offsets = np.nan_to_num(offsets) if has_gaps else offsets
         for total, terms in zip(sums[1:], (offsets, offsets * offsets, offsets != 0), strict=True):
             total += w @ terms
+    return sums
+
+
+def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
+    """Weighted moments of the rows that count, in one pass."""
+    # Measuring from a typical value keeps the digits of a column that lies far from 0.
+    sample = np.sort(read_rows(data, _typical_rows(examples, _SAMPLE_ROWS), FLOAT64), axis=0)
+    present = np.count_nonzero(sample == sample, axis=0)
+    median = np.nan_to_num(sample[present // 2, np.arange(sample.shape[1])])
+    moments = functools.partial(_moments, median, has_gaps)
+    sums = over_parts(replace(examples, X=data), moments, np.add)
     shift, square, unusual = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
     mean, deviation = median + shift, np.sqrt(np.maximum(square - shift * shift, 0))
     return Spread(mean, np.where(deviation > 1e-15 * abs(mean), deviation, 0), unusual)

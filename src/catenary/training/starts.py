@@ -9,10 +9,12 @@ import numpy as np
 
 from catenary.algebra.activations import Activation
 from catenary.algebra.combinators import Chain
+from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import FLOAT64, as_params
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
+from catenary.algebra.parts import over_targets
 from catenary.algebra.units import affine_arrays
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
@@ -37,12 +39,17 @@ def near_the_mean_rate(objective: Objective, params: Array) -> Array:
     """Start a model that ends in `affine >> exp` at the size of its targets."""
     body, link = objective.model._split_link()
     if link == "exp" and body is not None and objective.examples.Y.shape[1] == body.output_size.dim:
-        Y = objective.examples.counted(objective.examples.Y)
-        means = np.nansum(Y, axis=0) / np.maximum(np.count_nonzero(Y == Y, axis=0), 1)
+        sums, counts = over_targets(objective.examples, _sums_and_counts, np.add)
+        means = sums / np.maximum(counts, 1)
         for stage, offset in body._affines("last"):
             bias = affine_arrays(stage, params[offset:])[1]
             bias[:] = np.log(np.where(means > 0, means, 1))[: len(bias)]
     return params
+
+
+def _sums_and_counts(examples: Examples, _: int) -> Array:
+    Y = examples.counted(examples.Y)
+    return np.array([np.nansum(Y, axis=0), np.count_nonzero(Y == Y, axis=0)])
 
 
 def for_second_order(objective: Objective, rng: np.random.Generator) -> Array:

@@ -11,6 +11,7 @@ from catenary.algebra.costs import Huber, TracedCost
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
+from catenary.algebra.parts import SplitExamples
 from catenary.graph.primitives import Array
 from catenary.training import curvature
 from catenary.training.levenberg_marquardt import MAX_PARAMETERS
@@ -143,8 +144,7 @@ def _goodness(
             lines[f"residual deviation{suffix}"] = math.sqrt(squares[k])
             lines[f"R²{suffix}"] = float(explained[k])
     elif objective.cost.link == "exp":
-        y = targets.values
-        perfect = (targets.weights * (y - y * np.log(np.where(y > 0, y, 1)))).sum()
+        perfect = targets.summed(lambda w, y: w * (y - y * np.log(np.where(y > 0, y, 1)))).sum()
         lines["deviance"] = 2 * (total - float(perfect))
     elif objective.cost.link:
         lines["log-likelihood"] = -total
@@ -175,8 +175,9 @@ def _scores(
 def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> Array:
     """Some rows' residuals, scaled to a weight of 1. NaN stands for those that do not count."""
     examples = objective.examples
-    if len(examples) > _SCORED_ROWS:
-        picks = np.random.default_rng(0).choice(len(examples), _SCORED_ROWS, replace=False)
+    if len(examples) > _SCORED_ROWS or isinstance(examples, SplitExamples):
+        count = min(len(examples), _SCORED_ROWS)
+        picks = np.random.default_rng(0).choice(len(examples), count, replace=False)
         examples = examples.subset(
             np.sort(picks if examples.rows is None else examples.rows[picks])
         )

@@ -182,7 +182,7 @@ def of_likelihood(minimum: Minimum, targets: Targets, known: bool) -> Array:
     relative = (weights / targets.mean_weight) ** 2
     squared = replace(objective, examples=replace(objective.examples, weights=relative))
     information = NormalEquations(squared, minimum.params).matrix
-    middle = inverse.T @ information @ inverse * objective.examples.counted(relative).mean()
+    middle = inverse.T @ information @ inverse * float(objective.examples.counted(relative).mean())
     return inverse @ _root_of(middle / rows)
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from catenary.algebra.examples import Examples
+from catenary.algebra.parts import over_targets
 from catenary.graph.primitives import Array
 
 
@@ -12,21 +15,26 @@ class Targets:
     """A target counts if it is present and has a positive weight."""
 
     def __init__(self, examples: Examples) -> None:
-        Y = examples.counted(examples.Y)
-        present, self.mean_weight = Y == Y, 1.0
-        self.weights: Array = present
-        if examples.weights is not None:
-            given = examples.counted(examples.weights)
-            self.weights, self.mean_weight = given * present, float(given.mean())
-            present = self.weights > 0
-        self.values = np.where(present, Y, 0)
-        self.counts: Array = present.sum(axis=0)
+        self._examples, weights = examples, examples.weights
+        self.mean_weight = 1.0 if weights is None else float(examples.counted(weights).mean())
+        counts, self._totals, self._sums = self.summed(lambda w, y: np.stack([w > 0, w, w * y]))
+        self.counts: Array = counts.astype(int)
+
+    def summed(self, terms: Callable[[Array, Array], Array]) -> Array:
+        """Sum `terms(weights, values)` over the rows. Both are 0 where a target does not count."""
+
+        def of_part(part: Examples, _: int) -> Array:
+            Y = part.counted(part.Y)
+            weights = (Y == Y) * (1.0 if part.weights is None else part.counted(part.weights))
+            values = np.where(weights > 0, Y, 0).astype(float, copy=False)
+            return np.asarray(terms(weights, values).sum(axis=-2))
+
+        return over_targets(self._examples, of_part, np.add)
 
     def usual_weight(self) -> Array:
         """Of each output, the mean weight of the targets that count."""
-        return np.asarray(self.weights.sum(axis=0) / np.maximum(self.counts, 1))
+        return np.asarray(self._totals / np.maximum(self.counts, 1))
 
     def squares_about_the_mean(self) -> Array:
-        totals = self.weights.sum(axis=0)
-        means = (self.weights * self.values).sum(axis=0) / np.where(totals > 0, totals, 1)
-        return np.asarray((self.weights * (self.values - means) ** 2).sum(axis=0))
+        means = self._sums / np.where(self._totals > 0, self._totals, 1)
+        return self.summed(lambda w, y: w * (y - means) ** 2)
