@@ -1,22 +1,214 @@
 """The commands and their options. Each imports its work when it runs, so `--help` is quick."""
 
+import enum
+import io
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+import catenary as ct
+from catenary.cli.output import say
+
+if TYPE_CHECKING:
+    from catenary.tables import Table
+
+app = typer.Typer(
+    help="Fit models to tables, and predict with them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+# All that a mistake in a file, a path or an option raises. Anything else is a bug of ours.
+_MISTAKES = (ValueError, OSError, ImportError, MemoryError, ct.DivergenceError)
 
 
-@app.callback()
-def _about() -> None:
-    """Fit models to tables, and predict with them."""
+class Task(enum.StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+TablePath = Annotated[Path, typer.Argument(help="CSV, TSV, Excel or Parquet.")]
+ModelPath = Annotated[Path, typer.Argument(help="A saved model.")]
+Texts = list[str] | None
+
+Separator = Annotated[str | None, _option("SIGN", "Between fields: a character, tab or space.")]
+Encoding = Annotated[str | None, _option("NAME", "The text's encoding, such as cp1251.")]
+Header = Annotated[int | None, _option("LINE", "The line with the names, from 1; 0 for none.")]
+Sheet = Annotated[str | None, _option("NAME", "The workbook's sheet, by name or number.")]
+Decimal = Annotated[str | None, _option(".|,", "The decimal mark.")]
+DateOrder = Annotated[str | None, _option("dmy|mdy|ymd", "The order within dates.")]
+Missing = Annotated[Texts, _option("VALUE", "A value that means a blank. Repeatable.")]
+
+
+@app.command()
+def fit(
+    table: TablePath,
+    target: Annotated[str, _option("COLUMN", "The column to predict.")],
+    output: Annotated[Path | None, _option("MODEL", "Where to save the model.")] = None,
+    drop: Annotated[Texts, _option("COLUMN", "A column not to use. Repeatable.")] = None,
+    task: Annotated[Task | None, typer.Option(help="By default, the target decides.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and fit.")] = 0,
+    formula: Annotated[str | None, _option("TEXT", "A curve to fit: 'a * exp(-k * t)'.")] = None,
+    start: Annotated[Texts, _option("NAME=VALUE", "A parameter's start. Repeatable.")] = None,
+    bounds: Annotated[Texts, _option("NAME=LOW:HIGH", "A parameter's range. Repeatable.")] = None,
+    categorical: Annotated[Texts, _option("COLUMN", "Read it as labels. Repeatable.")] = None,
+    keep: Annotated[Texts, _option("COLUMN", "Use it, though like an ID. Repeatable.")] = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    missing: Missing = None,
+) -> None:
+    """Learn to predict one column from the others, or fit a formula."""
+    from catenary.cli.expression import parse
+
+    if formula is None and (start or bounds):
+        raise ValueError("--start and --bounds are for the parameters of a --formula.")
+    if formula is not None and task == Task.classification:
+        raise ValueError("A formula predicts numbers. Leave out --task.")
+    expression = None if formula is None else parse(formula)
+    _require_writable(output, table)
+    spelling = separator, encoding, header, sheet, decimal, date_order, missing
+    read = _read(table, *spelling, categorical=categorical or (), keep=keep or ())
+    say(f"{table}: {len(read.frame):,} rows, {len(read.frame.columns):,} columns", "bold")
+    for note in read.notes:
+        say(note)
+    name, dropped = read.name(target), {read.name(x) for x in drop or ()}
+    if name in dropped:
+        raise ValueError(f"{name!r} is the target, so it cannot be dropped.")
+    read = type(read)(read.frame.drop(columns=list(dropped)), read.notes)
+
+    if formula is not None and expression is not None:
+        from catenary.cli.curves import fit_curve
+
+        model: Any = fit_curve(read, name, formula, expression, start or (), bounds or ())
+    else:
+        from catenary.cli.learning import fit_table
+
+        kind: Any = task and {Task.classification: "labels", Task.regression: "numbers"}[task]
+        model = fit_table(read, name, kind, seed, wanted=output is not None)
+    if output is None:
+        say("\nNothing was saved. --output MODEL saves the model.")
+    else:
+        model.save(output)
+        say(f"\nSaved {output}, fitted to all the usable rows.")
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    table: TablePath,
+    output: Annotated[Path | None, _option("CSV", "By default, standard output.")] = None,
+    interval: Annotated[float | None, _option("LEVEL", "Add bounds, as for 0.95.")] = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    missing: Missing = None,
+) -> None:
+    """Write the table as CSV, with the model's predictions added."""
+    from catenary.cli.saved import with_predictions
+    from catenary.tables import write_csv
+
+    if interval is not None and not 0 < interval < 1:
+        raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {interval:g}.")
+    if output is not None and output.suffix.lower() in (".xlsx", ".parquet", ".gz", ".tsv"):
+        raise ValueError(f"Predictions are written as CSV, so name it {output.stem}.csv.")
+    _require_writable(output, model, table)
+    saved = ct.load(model)
+    read = _read(table, separator, encoding, header, sheet, decimal, date_order, missing)
+    for note in read.notes:
+        say(note, stderr=True)
+    columns = with_predictions(saved, read, interval)
+    write_csv(columns, output or (text := io.StringIO()))
+    if output is not None:
+        say(f"Wrote {len(read.frame):,} rows to {output}.", stderr=True)
+    elif sys.stdout.isatty():
+        say(text.getvalue().removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(text.getvalue().encode(errors="replace"))
+
+
+@app.command()
+def show(model: ModelPath) -> None:
+    """Describe a saved model."""
+    from catenary.cli import saved
+
+    saved.show(ct.load(model))
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    file: Annotated[Path, typer.Argument(help="Ends in .c or .onnx.")],
+    name: Annotated[str | None, typer.Option(help="Of the C function.")] = None,
+    jacobian: Annotated[bool, typer.Option("--jacobian", help="Add slopes, in C.")] = False,
+    float32: Annotated[bool, typer.Option("--float32", help="ONNX in single precision.")] = False,
+) -> None:
+    """Write a saved model as C source or as ONNX."""
+    from catenary.cli import saved
+
+    _require_writable(file, model)
+    saved.export(ct.load(model), file, name, jacobian, float32)
 
 
 @app.command()
 def demo() -> None:
-    """Train a small network on handwritten digits, as native vector code."""
+    """Train a small network on handwritten digits."""
     from catenary.cli.demo import run
 
     run()
 
 
-def main() -> None:
-    app(prog_name="catenary")
+def _read(path: Path, *spelling: Any, **columns: Any) -> "Table":
+    from catenary.tables import read_table
+
+    names = "separator", "encoding", "header", "sheet", "decimal", "date_order", "missing"
+    options = dict(zip(names, spelling, strict=True))
+    return read_table(path, **{**options, "missing": options["missing"] or None}, **columns)
+
+
+def _require_writable(output: Path | None, *inputs: Path) -> None:
+    """Find out before the work, not after it."""
+    if output is None:
+        return
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"Cannot write {output}. Name a file, in a folder that exists.")
+    if output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
+        raise ValueError(f"Writing {output} would destroy an input. Name another file.")
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    say(f"Warning: {message}", "yellow", stderr=True)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return "There is not enough memory." if isinstance(error, MemoryError) else str(error)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, on `arguments` or else those of the process, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings(action="default", category=UserWarning):
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="catenary")
+        except _MISTAKES as error:
+            say(f"Error: {_reason(error)}", "red", stderr=True)
+            sys.exit(1)

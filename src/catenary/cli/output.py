@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -25,6 +26,14 @@ def say(message: object = "", style: str = "", stderr: bool = False) -> None:
 
 def heading(title: str) -> None:
     say(f"\n{title}", "bold")
+
+
+@contextlib.contextmanager
+def working(task: str) -> Iterator[None]:
+    """A spinner, on a terminal."""
+    console = Console(stderr=True)
+    with console.status(plain(task)) if console.is_terminal else contextlib.nullcontext():
+        yield
 
 
 def grid(

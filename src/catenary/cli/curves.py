@@ -1,0 +1,171 @@
+"""`catenary fit --formula`: from an expression and a table to a fitted curve."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import catenary as ct
+from catenary.cli.expression import Expression, FormulaError, Name, evaluate, is_base, names_in
+from catenary.cli.numeric import read_numbers
+from catenary.cli.output import grid, heading, say
+from catenary.graph.primitives import Array
+from catenary.tables import Table
+from catenary.tables.hints import counted, find_name, listing, quote
+
+_PI = Name("pi")
+_GUESSES = 40
+_GUESS_ROWS = 500
+
+
+def fit_curve(
+    table: Table,
+    target: str,
+    text: str,
+    expression: Expression,
+    starts: Sequence[str],
+    bounds: Sequence[str],
+) -> ct.Fit:
+    given = {x: _number(value, x) for x, value in _assignments(starts, "--start k=0.1")}
+    ranges = {x: _range(value, x) for x, value in _assignments(bounds, "--bounds k=0:5")}
+    columns, names = _roles(expression, list(table.frame.columns), target, {*given, *ranges})
+    inputs = list(dict.fromkeys(columns.values()))
+    params = {}
+    for name in names:
+        low, high = ranges.get(name, (-math.inf, math.inf))
+        params[name] = ct.Param(given.get(name, _within(1.0, low, high)), low, high)
+
+    def curve(x: Any, /, **values: Any) -> Any:
+        row = [x] if len(inputs) == 1 else x
+        known = {name: row[inputs.index(column)] for name, column in columns.items()}
+        known |= {Name(name): value for name, value in values.items()}
+        return evaluate(expression, {_PI: np.float64(math.pi), **known})
+
+    curve.__name__ = f"{target} = {' '.join(text.split())}"
+    model = ct.formula(curve, params, len(inputs))
+
+    numbers, descriptions = read_numbers(table, [target, *inputs])
+    heading("Columns")
+    grid(zip([target, *inputs], descriptions, strict=True))
+    complete = ~np.isnan(numbers).any(axis=1)
+    if blank := len(numbers) - int(complete.sum()):
+        say(f"Left out {counted(blank, 'row')} with no number in one of these columns.")
+    X, y = numbers[complete, 1:], numbers[complete, 0]
+    if len(y) < len(names):
+        raise ct.DataError(
+            f"The formula has {counted(len(names), 'parameter')} ({listing(names)}), but the table "
+            f"has only {counted(len(y), 'complete row')}."
+        )
+
+    start = _best_start(model, X, y, [name not in given for name in names])
+    if not (defined := np.isfinite(model.predict(start, X, engine="numpy")[:, 0])).all():
+        lines = table.frame.index[complete]
+        raise ct.DataError(
+            f"The formula has no finite value on {lines.name} {lines[defined.argmin()]}, from the "
+            f"start {dict(zip(names, start.tolist(), strict=True))}. Give another with --start, or "
+            "leave that row out."
+        )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = ct.fit(model, X, y, start=start)
+    heading(f"Fit to {counted(len(y), 'row')}")
+    say(fit.summary())
+    for warning in caught:
+        advice = "Check the names and the formula, or give better values with --start."
+        warnings.warn(f"{warning.message} {advice}", stacklevel=1)
+    return replace(fit, columns=tuple(inputs))
+
+
+def _assignments(texts: Sequence[str], example: str) -> Iterator[tuple[str, str]]:
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or "=" in value:
+            raise FormulaError(f"{quote(text)} must be one name and its value, as in {example}.")
+        yield name.strip(), value
+
+
+def _number(text: str, name: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise FormulaError(f"{quote(text)}, for {name}, is not a number such as 0.5.") from None
+
+
+def _range(text: str, name: str) -> tuple[float, float]:
+    low, colon, high = text.partition(":")
+    ends = _number(low or "-inf", name), _number(high or "inf", name)
+    if not (colon and ends[0] <= ends[1]):
+        raise FormulaError(f"The bounds of {name} must be LOW:HIGH, LOW: or :HIGH, not {text!r}.")
+    return ends
+
+
+def _within(guess: float, low: float, high: float) -> float:
+    """`guess` if the bounds allow it, and else a number within them that varies with it."""
+    if low < guess < high:
+        return guess
+    if math.isfinite(high - low):
+        return low + (high - low) / (1 + abs(guess))
+    return low + abs(guess) if math.isfinite(low) else high - abs(guess)
+
+
+def _roles(
+    expression: Expression, headers: list[str], target: str, declared: set[str]
+) -> tuple[dict[Name, str], list[str]]:
+    """The column of each name that has one, and the parameters. `declared` ones are parameters."""
+    columns, params = dict[Name, str](), list[str]()
+    for name in names_in(expression):
+        text = name.text
+        alike = [x for x in headers if x.casefold() == text.casefold() and x != target]
+        if name.quoted or (text in headers and text not in declared):
+            columns[name] = headers[find_name(text, headers)]
+        elif text in declared:
+            params.append(text)
+        elif alike or (text == "e" and is_base(name, expression)):
+            meant = f"the column {quote(alike[0])}" if alike else "exp(...)"
+            raise FormulaError(
+                f"The formula's {text} could mean {meant}. If so, write that; if it is a "
+                f"parameter, say so with --start {text}=1."
+            )
+        elif name != _PI:
+            params.append(text)
+    others = listing((quote(x) for x in headers if x != target), 30)
+    if target in columns.values():
+        raise FormulaError(f"The formula uses the target, {quote(target)}. Write it with {others}.")
+    if not columns:
+        raise FormulaError(f"The formula uses none of the table's columns: {others}.")
+    if unused := sorted(declared - set(params)):
+        raise FormulaError(f"The formula has no {quote(unused[0])}. Check --start and --bounds.")
+    if not params:
+        raise FormulaError("The formula has nothing to fit. Add a parameter, as in a * x.")
+    return columns, params
+
+
+def _best_start(model: ct.Model, X: Array, y: Array, free: list[bool]) -> Array:
+    """Where short fits lead from the model's start, and from ever wilder guesses at `free` ones."""
+    first = best = model.init()
+    if not any(free):
+        return first
+    rng, every = np.random.default_rng(0), -(-len(y) // _GUESS_ROWS)
+    X, y, lowest, limits = X[::every], y[::every], math.inf, model._limits
+    # A rate or a position is likely to be about as large as the data, or as its reciprocal.
+    sizes = [size for size in np.median(abs(np.column_stack([X, y])), axis=0) if size > 1e-100]
+    scales = [1.0, *sizes, *(1 / size for size in sizes)]
+    for k in range(_GUESSES):
+        guess = rng.choice(scales, len(free)) * 10 ** rng.normal(0, 1.5 * k / _GUESSES, len(free))
+        guess *= rng.choice([1, -1], len(free), p=[1 - k / _GUESSES / 2, k / _GUESSES / 2])
+        if limits is not None:
+            guess = np.array(list(map(_within, guess, limits.low, limits.high)))
+        start = np.where(free, guess, first) if k else first
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.suppress(ct.DataError, ct.DivergenceError),
+        ):
+            trial = ct.fit(model, X, y, start=start, trainer=ct.LevenbergMarquardt(60))
+            if trial.history["cost"][-1] < lowest * (1 - 1e-6) - 1e-24 * np.mean(y * y):
+                best, lowest = trial.params, trial.history["cost"][-1]
+    return best

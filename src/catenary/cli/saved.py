@@ -1,0 +1,122 @@
+"""What the commands do with a saved model: a `Fit`, or any of the four estimators."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catenary.cli.numeric import read_numbers
+from catenary.cli.output import grid, heading, say
+from catenary.errors import DataError
+from catenary.graph.primitives import Array
+from catenary.tables import Table
+from catenary.tables.hints import counted
+from catenary.training.result import Fit
+
+
+def show(saved: Any) -> None:
+    if isinstance(saved, Fit):
+        say(saved.summary())
+    else:
+        say(f"{type(saved).__name__}, with {saved._network()[1].size:,} parameters", "bold")
+    if hasattr(saved, "encoding_"):
+        heading("Columns")
+        grid([(x.name, x.describe()) for x in saved.encoding_.features])
+    elif (columns := _columns(saved)) is not None:
+        heading("Columns")
+        grid([x] for x in columns)
+    if (classes := _classes(saved)) is not None:
+        heading("Classes")
+        grid([x] for x in classes)
+    if hasattr(saved, "coefs_"):
+        heading("Stages")
+        say(saved._network()[0].summary())
+
+
+def export(saved: Any, path: Path, name: str | None, jacobian: bool, single: bool) -> None:
+    if path.suffix.lower() == ".c" and not single:
+        saved.to_c(path, name, jacobian)
+        say(f"Wrote {path} and {path.with_suffix('.h')}, which says what the inputs are.")
+    elif path.suffix.lower() == ".onnx" and not (name or jacobian):
+        saved.to_onnx(path, np.float32 if single else None)
+        say(f"Wrote {path}. Its doc_string says what the inputs are.")
+    else:
+        raise ValueError(
+            f"Cannot export to {path} with these options. Name a .c file, which takes --name and "
+            "--jacobian, or an .onnx file, which takes --float32."
+        )
+
+
+def with_predictions(saved: Any, table: Table, level: float | None) -> dict[str, Any]:
+    """The table's own columns, and then the model's. Rows that it cannot predict get blanks."""
+    X, usable = _inputs(saved, table)
+    columns = {name: cells.tolist() for name, cells in table.frame.items()}
+    for name, values in _predictions(saved, X, level):
+        while name in columns:
+            name = f"new {name}"
+        columns[name] = np.full(len(usable), None)
+        columns[name][usable] = values.tolist()
+    return columns
+
+
+def _columns(saved: Any) -> Any:
+    return saved.columns if isinstance(saved, Fit) else getattr(saved, "feature_names_in_", None)
+
+
+def _classes(saved: Any) -> Any:
+    return saved.classes if isinstance(saved, Fit) else getattr(saved, "classes_", None)
+
+
+def _inputs(saved: Any, table: Table) -> tuple[Any, Array]:
+    """What the model takes, and which of the table's rows that holds."""
+    frame = table.frame
+    if not len(frame):
+        raise DataError("The table has no rows to predict.")
+    if hasattr(saved, "encoding_"):
+        return frame, np.ones(len(frame), bool)
+    names = _columns(saved)
+    width = saved.model.input_size.dim if isinstance(saved, Fit) else saved.n_features_in_
+    if names is None and len(frame.columns) != width:
+        raise DataError(
+            f"The model was fitted on {counted(width, 'column')} without names, so the table must "
+            f"have just those, in order. It has {len(frame.columns)}."
+        )
+    numbers = read_numbers(table, list(frame.columns if names is None else names))[0]
+    usable = np.asarray(~np.isnan(numbers).any(axis=1))
+    if not usable.all():
+        message = (
+            f"No prediction for {counted(int((~usable).sum()), 'row')} without a number, such "
+            f"as {frame.index.name} {frame.index[usable.argmin()]}."
+        )
+        if not usable.any():
+            raise DataError(message)
+        warnings.warn(message, stacklevel=1)
+    X = numbers[usable]
+    return X if names is None else type(frame)(X, columns=list(names)), usable
+
+
+def _predictions(saved: Any, X: Any, level: float | None) -> Iterator[tuple[str, Array]]:
+    is_fit, classes = isinstance(saved, Fit), _classes(saved)
+    interval = getattr(saved, "interval" if is_fit else "predict_interval", None)
+    if level is not None and (interval is None or classes is not None):
+        raise ValueError("This kind of model has no prediction intervals. Leave out --interval.")
+    if classes is None:
+        yield from _spread("prediction", saved.predict(X))
+    else:
+        yield from _spread("prediction", saved.classify(X) if is_fit else saved.predict(X))
+        p = (saved.predict(X) if is_fit else saved.predict_proba(X)).reshape(len(X), -1)
+        p = np.hstack([1 - p, p]) if p.shape[1] < len(classes) else p
+        yield from ((f"probability of {x}", p[:, k]) for k, x in enumerate(classes))
+    if level is not None and interval is not None:
+        for end, values in zip(("low", "high"), interval(X, level), strict=True):
+            yield from _spread(end, values)
+
+
+def _spread(name: str, values: Array) -> Iterator[tuple[str, Array]]:
+    outputs = values.reshape(len(values), -1).T
+    for number, output in enumerate(outputs, 1):
+        yield name if len(outputs) == 1 else f"{name} {number}", output
