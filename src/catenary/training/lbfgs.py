@@ -14,7 +14,7 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
 from catenary.training import curvature, starts
-from catenary.training.plateau import Plateau
+from catenary.training.endings import Plateau, is_perfect, separation
 from catenary.training.structure import is_formula, is_network
 from catenary.training.trainer import Report, State, Trainer
 
@@ -25,7 +25,7 @@ class LBFGS(Trainer):
     It remembers the last `memory` steps. It has converged when the cost no longer falls or, for a
     network, when fifty iterations have made next to no progress. With a `tolerance`, it has
     converged once no entry of the gradient is larger. By default there are at most 5,000
-    iterations.
+    iterations. Where the cost has kinks, as a quantile's does, it can end just short of the minimum.
 
     >>> import catenary as ct
     >>> median = ct.fit(ct.dense(1), [0, 1, 2, 3, 4], [0, 1, 2, 9, 4], cost=ct.absolute_error)
@@ -68,7 +68,10 @@ class LBFGS(Trainer):
             params, state.params = reached, reached.astype(objective.dtype)
             state.epoch += 1
             converged = converged or (plateau is not None and plateau.reached(cost))
-            ended = listen(Report([cost], converged)) or state.epoch == last
+            obstacle = separation(objective) if is_perfect(objective, cost) else ""
+            ended = (
+                listen(Report([cost], converged and not obstacle, obstacle)) or state.epoch == last
+            )
             return ended
 
         cost = exact.value_and_gradient(params)[0]

@@ -15,7 +15,7 @@ from catenary.algebra.term import whole
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
 from catenary.training import starts
-from catenary.training.plateau import Plateau
+from catenary.training.endings import Plateau, is_perfect, separation
 from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
 from catenary.training.structure import is_linear, is_network
 from catenary.training.trainer import Report, State, Trainer
@@ -26,16 +26,11 @@ _MATRICES = 8  # of the parameter count squared: two quadratics, sums per thread
 _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations
 _EPSILON = 2.0**-53
 _FADE = 0.9  # the fastest that the scale of a parameter may fall in an iteration
-_COST_NOISE = 1e-9  # a change in the cost, as a share of it, that rounding might explain
+_COST_NOISE = 1e-13  # a change in the cost, as a share of it, that rounding might explain
 
-_SEPARATED = (
-    "The cost has no minimum: the inputs separate the classes (or the zero counts) of some or all "
-    "rows perfectly, so it falls for as long as the parameters grow. Add a penalty, as in "
-    "cost=ct.regularize({}, 1e-3)."
-)
-_CORNERED = (
-    "Every step that would lower the cost leaves the domain of the model. Bound the parameters "
-    "with ct.Param(start, low=, high=), or give a better start."
+_STUCK = (
+    "No step lowers the cost, but this is not a minimum: here the model is flat, not smooth, or at "
+    "the edge of its domain. Bound the parameters with ct.Param, or give a better start."
 )
 
 
@@ -166,18 +161,26 @@ class _Search:
         while not self._has_converged():
             step = self.region.step(self.radius)
             if self._is_negligible(step):
-                stuck = cornered and self.region.decrement > 1e-6 * abs(self.quadratic.cost)
-                return self._report(True, _CORNERED if stuck else "")
+                return self._report(True, self._why_stuck(cornered))
             trial = self.form(self.objective, step.params)
             cornered = not trial.is_finite
             if cornered:
                 self.radius = step.length / 4
             elif self._take(step, trial):
                 if self._is_separated():
-                    return self._report(True, _SEPARATED.format(f"ct.{self.objective.cost}"))
+                    return self._report(True, separation(self.objective))
                 level = self.plateau is not None and self.plateau.reached(trial.cost)
                 return self._report(level or self._has_converged())
+            elif self.region.decrement < 100 * self.rounding**2:
+                break
         return self._report(True)
+
+    def _why_stuck(self, cornered: bool) -> str:
+        """Empty if the point is a minimum, perhaps at a kink, as nearly as can be told."""
+        size = abs(self.quadratic.cost) + bool(self.objective.cost.link)
+        promised = self.region.decrement - 100 * self.rounding**2
+        share = 1e-6 if cornered else min(0.5, 10 / len(self.objective.examples))
+        return _STUCK if promised > share * size and (cornered or not self.plateau) else ""
 
     def _report(self, ended: bool, obstacle: str = "") -> Report:
         if ended:
@@ -218,6 +221,8 @@ class _Search:
 
     def _is_separated(self) -> bool:
         """Whether the way downhill leads on and on, where all curvature has died away."""
+        if is_perfect(self.objective, self.quadratic.cost):
+            return True
         link = self.objective.cost.link
         if not link or not self.linear or self.region.decrement > 1e-10 * abs(self.first.cost):
             return False

@@ -1,4 +1,4 @@
-"""When to stop a network, whose cost can creep down for ever without predicting any better."""
+"""Endings for costs that fall for ever: a network's, and that of separable classes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from catenary.algebra.costs import SquaredError
 from catenary.algebra.objective import Objective
 from catenary.training.standardizing import spread_of
+from catenary.training.structure import is_linear
 
 _SHARE_OF_COST, _SHARE_OF_BASELINE = 1e-3, 1e-6
 
@@ -33,3 +34,17 @@ class Plateau:
         self._baseline = min(self._baseline, abs(cost)) if len(self._costs) == 1 else self._baseline
         little = _SHARE_OF_COST * abs(cost) + _SHARE_OF_BASELINE * self._baseline
         return len(self._costs) == self._costs.maxlen and self._costs[0] - cost <= little
+
+
+def is_perfect(objective: Objective, cost: float) -> bool:
+    """Whether a linear classifier has become certain of every row."""
+    classifies = objective.cost.link in ("logistic", "softmax")
+    return classifies and cost < 1e-12 and is_linear(objective.model)
+
+
+def separation(objective: Objective) -> str:
+    return (
+        "The cost has no minimum: the inputs separate the classes (or the zero counts) of some or "
+        "all rows perfectly, so it falls for as long as the parameters grow. Add a penalty, as in "
+        f"cost=ct.regularize(ct.{objective.cost}, 1e-3)."
+    )

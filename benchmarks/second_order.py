@@ -1,0 +1,113 @@
+"""Levenberg-Marquardt beside SciPy and scikit-learn: a network, a regression and a small curve."""
+
+import time
+
+import numpy as np
+from scipy.optimize import curve_fit, least_squares
+from sklearn.linear_model import LogisticRegression
+
+import catenary as ct
+from benchmarks.timing import duration, in_new_process, interleaved, report
+
+UNITS = 20
+NETWORK = ct.mlp(1, UNITS, 1, ct.tanh)
+X = np.linspace(-1, 1, 20_000)
+SINC = np.sinc(10 * X)
+
+
+def sinc_job(seeds=6):
+    ct.fit(NETWORK, X, SINC, trainer=ct.LevenbergMarquardt(), progress=False)
+    print("| seed | iterations | mean squared error | time |\n" + "| --- " * 4 + "|")
+    for seed in range(seeds):
+        start = time.perf_counter()
+        fit = ct.fit(NETWORK, X, SINC, trainer=ct.LevenbergMarquardt(), seed=seed, progress=False)
+        seconds, error = time.perf_counter() - start, np.mean((fit.predict(X) - SINC) ** 2)
+        print(f"| {seed} | {len(fit.history['cost'])} | {error:.1e} | {duration(seconds)} |")
+
+
+def network_iteration(iterations=20):
+    """Both begin at the same place. An iteration includes the trial steps that it rejects."""
+    start = NETWORK.init(0)
+
+    def parts(p):
+        outer, _, inner, bias = np.split(p, [UNITS, UNITS + 1, 2 * UNITS + 1])
+        return outer, np.tanh(X[:, None] * inner + bias)
+
+    def residuals(p):
+        outer, hidden = parts(p)
+        return hidden @ outer + p[UNITS] - SINC
+
+    def jacobian(p):
+        outer, hidden = parts(p)
+        slopes = (1 - hidden * hidden) * outer
+        return np.column_stack([hidden, np.ones_like(X), slopes * X[:, None], slopes])
+
+    def ours():
+        options = {"trainer": ct.LevenbergMarquardt(), "progress": False}
+        stop = lambda epoch, *_: epoch == iterations  # noqa: E731
+        return len(ct.fit(NETWORK, X, SINC, start=start, callback=stop, **options).history["cost"])
+
+    def scipy(method):
+        return least_squares(residuals, start, jacobian, method=method, max_nfev=iterations).njev
+
+    np.testing.assert_allclose(jacobian(start), NETWORK.jacobian(start, X, "params")[:, 0], 0, 1e-9)
+    runs = {"catenary": ours, "SciPy lm": lambda: scipy("lm"), "SciPy trf": lambda: scipy("trf")}
+    counts = {name: run() for name, run in runs.items()}
+    seconds = {name: x / counts[name] for name, x in interleaved(runs, rounds=3).items()}
+    report("one Levenberg-Marquardt iteration, 1-20-1, 20,000 rows", seconds, 10)
+
+
+def logistic_regression(rows=500_000, columns=50):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(rows, columns))
+    labels = (inputs @ rng.normal(0, 0.3, columns) > rng.logistic(size=rows)).astype(int)
+    model = ct.affine(columns, 1) >> ct.logistic
+
+    def peer(solver):
+        found = LogisticRegression(C=np.inf, solver=solver, tol=1e-8).fit(inputs, labels)
+        return np.append(found.coef_, found.intercept_)
+
+    runs = {
+        "catenary": lambda: ct.fit(model, inputs, labels, progress=False).params,
+        "scikit-learn newton-cholesky": lambda: peer("newton-cholesky"),
+        "scikit-learn lbfgs": lambda: peer("lbfgs"),
+    }
+    answers = [run() for run in runs.values()]
+    np.testing.assert_allclose(answers[1:], [answers[0]] * 2, atol=1e-5)
+    report("logistic regression, 500,000 x 50", interleaved(runs, rounds=3), 3, "with errors")
+
+
+CURVE = """
+import numpy as np, catenary as ct
+t = np.linspace(0, 5, 100)
+y = 3 * np.exp(-0.7 * t) + 0.5 + np.random.default_rng(0).normal(0, 0.05, 100)
+start = {"a": 1.0, "k": 1.0, "c": 0.0}
+def decay(t, a, k, c):
+    return a * np.exp(-k * t) + c
+"""
+
+
+def small_curve():
+    job = {}
+    exec(CURVE, job)
+    decay, t, y, start = (job[name] for name in ("decay", "t", "y", "start"))
+    model = ct.formula(decay, start)
+    runs = {
+        "catenary": lambda: ct.fit(model, t, y).params,
+        "SciPy curve_fit": lambda: curve_fit(decay, t, y, list(start.values()))[0],
+    }
+    np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-5)
+    first = np.median(
+        [in_new_process(CURVE, "ct.fit(ct.formula(decay, start), t, y)")[0] for _ in range(3)]
+    )
+    note = f"first call {duration(first)}, of 50 ms allowed"
+    report("a 100-point curve fit, repeated", interleaved(runs, repeats=100), 1, note)
+
+
+def main():
+    print("| job | Catenary | peers | ratio | target | note |\n" + "| --- " * 6 + "|")
+    network_iteration()
+    logistic_regression()
+    small_curve()
+    print()
+    sinc_job()
