@@ -10,6 +10,7 @@ import copy
 import faulthandler
 import json
 import random
+import signal
 import sys
 import tempfile
 import warnings
@@ -24,7 +25,7 @@ from catenary.graph.primitives import PRIMITIVES
 from catenary.training.saving import schema
 
 MEMORY_CAP = 3 * 2**30
-SECONDS_PER_CASE = 200  # only a hang comes near
+CPU_SECONDS_PER_CASE = 20  # only a hang comes near
 
 NUMBERS = [-1, 0, 1, 2, 3, 6, 17, 2**16, 2**24, 2**28, 2**31, 2**63, 10**30, 0.5, -2.5, 1e308]
 ODDITIES = [None, True, False, "", "x", [], {}, [[]], {"float": "nan"}, {"tuple": []}]
@@ -114,15 +115,20 @@ def case(seed, documents, path, native_share):
     return "used natively" if native else "used"
 
 
-def cap_memory():
+def set_limits():
     if sys.platform == "linux":
         import resource
 
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+        signal.signal(signal.SIGPROF, give_up)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_CASE)
+
+
+def give_up(*_):
+    raise RuntimeError("The case takes too long.")
 
 
 def main(first, count, native_share=1.0):
-    cap_memory()
     faulthandler.enable()
     warnings.simplefilter("ignore")
     outcomes, failures = collections.Counter(), {}
@@ -132,7 +138,7 @@ def main(first, count, native_share=1.0):
             fitted(name)[0].save(path)
             documents[name] = opened(path)
         for seed in range(int(first), int(first) + int(count)):
-            faulthandler.dump_traceback_later(SECONDS_PER_CASE, exit=True)
+            set_limits()
             try:
                 outcomes[case(seed, documents, path, float(native_share))] += 1
             except Exception as error:

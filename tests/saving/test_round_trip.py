@@ -194,10 +194,13 @@ def test_code_and_foreign_objects_are_not_saved(value, through_file, path):
     assert not path.exists()
 
 
-def test_what_could_not_be_loaded_is_not_saved(through_file, path):
+@pytest.mark.parametrize(
+    "model", [ct.tanh(2**27), ct.each(2**16, ct.affine(1, 2**10) >> ct.dense(1))]
+)
+def test_what_could_not_be_loaded_is_not_saved(model, through_file, path):
     through_file("old")
     with pytest.raises(ct.ModelFileError, match="was not written"):
-        through_file(ct.tanh(2**27))
+        through_file(model)
     assert ct.load(path) == "old"
 
 

@@ -37,6 +37,7 @@ def decode(document: Document, schema: Schema, auditor: Auditor) -> Any:
     decoder = _Decoder(document.arrays, schema, auditor)
     value = decoder.value(document.content)
     require(not decoder.arrays, "It holds arrays that nothing uses.")
+    auditor.finish()
     return value
 
 

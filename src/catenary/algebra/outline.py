@@ -56,7 +56,7 @@ def _stage(model: Model, given: int | None, slots: Iterator[tuple[str, Slot]] | 
     label = shortened(_label(model))
     if model.is_open:
         return Stage(type(model), label, given, *_while_open(model, parts), tuple(parts))
-    params, arrays = model.param_size.dim, ()
+    params, arrays = model.param_size.dim, tuple[str, ...]()
     if slots is None:
         params = 0
     elif params and not parts:

@@ -13,8 +13,8 @@ from catenary.algebra import activations, combinators, costs, custom, layers, pl
 from catenary.algebra.model import Model
 from catenary.algebra.parameters import ParameterArray
 from catenary.export.container import require
-from catenary.graph.primitives import Graph, Shape
-from catenary.graph.tracing import Input, inputs_of, per_example, shared, trace
+from catenary.graph.primitives import Graph
+from catenary.graph.tracing import Input, inputs_of, per_example, shared
 from catenary.tensors.sizes import Size
 
 # What any file may ask for, and how much more for each byte that it has.
@@ -22,7 +22,7 @@ FREE_ENTRIES, ENTRIES_PER_BYTE = 2**24, 8
 FREE_OPERATIONS, OPERATIONS_PER_BYTE = 100_000, 1
 
 _ATOM_OPERATIONS = 4
-_DERIVATIVE_GROWTH = 4
+_DERIVATIVE_GROWTH = 3
 _SCANS_PER_OPERATION = 100
 
 
@@ -37,6 +37,7 @@ class Auditor:
         self._entries = FREE_ENTRIES + ENTRIES_PER_BYTE * file_bytes
         self._operations = FREE_OPERATIONS + OPERATIONS_PER_BYTE * file_bytes
         self._widest_join = 0
+        self._outermost: dict[int, Model] = {}  # the closed models that no other contains so far
 
     def spend(self, entries: int = 0, operations: int = 0) -> None:
         self._entries -= entries
@@ -65,7 +66,7 @@ class Auditor:
             joins.append(max(earlier, len(node.args), *(joins[k] for k in node.args)))
         self._widest_join = max(joins, default=0)
         scans = sum(n for n, node in zip(joins, graph.nodes, strict=True) if node.op == "slice")
-        self.spend(operations=len(graph.nodes) + scans // _SCANS_PER_OPERATION)
+        self.spend(_entries(graph), len(graph.nodes) + scans // _SCANS_PER_OPERATION)
         return graph
 
     def record(self, record: Any) -> None:
@@ -77,14 +78,20 @@ class Auditor:
         if isinstance(record, Model) and not record.is_open:
             width = record.input_size.dim + record.output_size.dim
             self.spend(entries=width + (0 if record._parts else record.param_size.dim))
+            for part in record._parts:
+                self._outermost.pop(id(part), None)
+            self._outermost[id(record)] = record
 
-    def traced(self, function: Callable[..., Any], *inputs: Input) -> Shape:
-        """The shape of a function's result, if computing it is within the allowance."""
-        return self.result(trace(function, *inputs))
+    def finish(self) -> None:
+        """Trace every whole model, now that all of their parts are known to be affordable."""
+        for model in self._outermost.values():
+            shape = model._graph.results[0].shape
+            require(shape == (model.output_size.dim,), "A model's output has the wrong size.")
+            self.spend(_entries(model._graph))
 
-    def result(self, graph: Graph) -> Shape:
-        self.spend(entries=sum(node.size for node in graph.nodes))
-        return graph.results[0].shape
+
+def _entries(graph: Graph) -> int:
+    return sum(node.size for node in graph.nodes)
 
 
 def _operations(model: Model) -> int:

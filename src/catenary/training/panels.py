@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from catenary.training.result import Fit
 
 _GREY = "0.5"
 _GRID = 200
+_BANDS: dict[Literal["prediction", "mean"], str] = {
+    "prediction": "95% of new rows",
+    "mean": "95% band of the curve",
+}
 _MOST_NAMED = 12  # classes or outputs; more would not be legible
 
 
@@ -122,7 +126,7 @@ def _band(axes: Any, x: Array, low: Array, high: Array, bars: bool = False) -> A
 
 def _interval(sample: Sample, grid: Array) -> tuple[str, Array, Array] | None:
     """The band for new rows, or else for the curve, if the fit can vouch for one."""
-    for kind, label in (("prediction", "95% of new rows"), ("mean", "95% band of the curve")):
+    for kind, label in _BANDS.items():
         with contextlib.suppress(ValueError):
             ends = np.reshape(sample.fit.interval(grid, kind=kind), (2, len(grid), -1))
             low, high = ends[:, :, sample.columns][:, :, 0]
@@ -195,9 +199,10 @@ def regions(axes: Any, sample: Sample) -> None:
     from matplotlib.colors import to_rgba_array
 
     count = len(sample.labels)
-    handles = [_dots(axes, *sample.X[sample.y == k].T, f"C{k}") for k in range(count)]
-    extent = (*axes.get_xlim(), *axes.get_ylim())
-    plane = np.meshgrid(np.linspace(*extent[:2], _GRID), np.linspace(*extent[2:], _GRID))
+    groups = [sample.X[sample.y == k] for k in range(count)]
+    handles = [_dots(axes, X[:, 0], X[:, 1], f"C{k}") for k, X in enumerate(groups)]
+    left, right, bottom, top = extent = (*axes.get_xlim(), *axes.get_ylim())
+    plane = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
     likeliest = _per_class(sample.predict(np.stack(plane, -1).reshape(-1, 2))).argmax(axis=1)
     colours = to_rgba_array([f"C{k}" for k in range(count)], alpha=0.18)
     image = colours[likeliest].reshape(_GRID, _GRID, 4)

@@ -12,7 +12,7 @@ from catenary.algebra.inputs import FLOAT32, FLOAT64
 from catenary.algebra.soundness import Auditor
 from catenary.export.container import require
 from catenary.graph.primitives import Array, Shape
-from catenary.graph.tracing import per_example
+from catenary.graph.tracing import per_example, trace
 from catenary.training.result import Fit
 from catenary.training.stepping import Stepper
 from catenary.training.uncertainty.record import UNIDENTIFIED
@@ -24,25 +24,24 @@ class FitAuditor(Auditor):
     def record(self, record: Any) -> None:
         super().record(record)
         if isinstance(record, Fit):
+            require(record.model.param_size.dim, "The model has no parameters.")
             _check_floats("params", record.params, (record.model.param_size.dim,))
-            targets = self._targets(record)
+            targets = _targets(record)
             _check_labels(record)
             _check_units(record, targets)
             _check_state(record)
             _check_uncertainty(record, targets)
 
-    def _targets(self, fit: Fit) -> int:
-        """Trace the model and the cost, and say how many targets a row has."""
-        model, cost = fit.model, fit.cost._split_penalty()[0]
-        outputs = model.output_size.dim
-        require(model.param_size.dim, "The model has no parameters.")
-        require(self.result(model._graph) == (outputs,), "The model's output has the wrong size.")
-        targets = cost._target_count(outputs) or 0
-        graph = getattr(cost, "graph", None)
-        require(not graph or graph.inputs[0].size == outputs, "The cost is for another model.")
-        self.spend(entries=targets)
-        self.traced(cost._terms, per_example(outputs), per_example(targets))
-        return targets
+
+def _targets(fit: Fit) -> int:
+    """Check that the cost suits the model, and say how many targets a row has."""
+    model, cost = fit.model, fit.cost._split_penalty()[0]
+    outputs = model.output_size.dim
+    targets = cost._target_count(outputs) or 0
+    graph = getattr(cost, "graph", None)
+    require(not graph or graph.inputs[0].size == outputs, "The cost is for another model.")
+    trace(cost._terms, per_example(outputs), per_example(targets))
+    return targets
 
 
 def _check_floats(name: str, array: Array, shape: Shape, finite: bool = True) -> None:
