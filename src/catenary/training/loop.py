@@ -119,9 +119,13 @@ def _ran_away(objective: Objective, start: Array, end: Array) -> bool:
     """Whether the cost, though finite, has grown far past where it began."""
     if np.abs(end).max() <= 10 * max(np.abs(start).max(), 1):
         return False
-    few = _on_few_rows(objective)
-    first, last, trivial = (few.value(params) for params in (start, end, np.zeros_like(start)))
-    return not last - first <= _RUNAWAY * (abs(first) + abs(np.nan_to_num(trivial, posinf=0)))
+
+    def has_grown(rows: Objective) -> bool:
+        first, last, trivial = (rows.value(params) for params in (start, end, np.zeros_like(start)))
+        return not last - first <= _RUNAWAY * (abs(first) + abs(np.nan_to_num(trivial, posinf=0)))
+
+    # A few rows clear most fits cheaply, but only all of them can condemn one.
+    return has_grown(_on_few_rows(objective)) and has_grown(objective)
 
 
 def _failure(objective: Objective, start: Array, epochs: int) -> Exception:
