@@ -109,7 +109,6 @@ def fit(
         raise wrong_outputs(base, "ends in an affine stage, which can give any number")
     if start is None:
         objective = standardized(objective, dtype is not None, seed)
-        objective = replace(objective, examples=data.converted(examples, objective.dtype))
         params = starts.near_the_mean_rate(
             objective, trainer._start(objective, np.random.default_rng(seed))
         )
@@ -250,7 +249,6 @@ def _watch(
 ) -> Watch:
     validation = None
     if held is not None:
-        held = data.converted(held, objective.dtype)
         validation = replace(
             objective, examples=held, strength=0.0, units=Units(), calls=EXPECTED_CALLS
         )
