@@ -43,6 +43,7 @@ class LBFGS(Trainer):
             tolerance=None if self.tolerance is None else real("tolerance", self.tolerance, 0),
             memory=whole("memory", self.memory),
         )
+        real("memory", self.memory, 1, 1000)  # SciPy's workspace grows with its square
 
     def _epochs(self, objective: Objective) -> int:
         return self.iterations or 5000
