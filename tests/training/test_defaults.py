@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import datasets
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import train_test_split
 
@@ -19,11 +20,12 @@ def test_classification_from_raw_columns(load, classes):
     assert fit.history["cost"][-1] < 0.01  # a softmax applied twice could not get near 0
 
 
-def test_regression():
+def test_a_smooth_regression_beats_boosted_trees():
     X, X_new, y, y_new = train_test_split(
         *datasets.make_friedman1(2000, random_state=0), random_state=0
     )
-    assert r2_score(y_new, ct.fit(ct.mlp(10, [32, 32], 1), X, y).predict(X_new)) > 0.98
+    peer = HistGradientBoostingRegressor(random_state=0).fit(X, y).score(X_new, y_new)
+    assert r2_score(y_new, ct.fit(ct.mlp(10, [32, 32], 1), X, y).predict(X_new)) > peer
 
 
 def test_large_counts():

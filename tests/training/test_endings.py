@@ -112,13 +112,20 @@ def test_divergence_is_an_error_even_while_the_cost_is_finite(epochs, engine):
     ids=str,
 )
 def test_a_huge_rate_is_blamed_and_not_the_data(options):
-    with pytest.raises(ct.DivergenceError, match="diverged.*smaller rate"):
+    with pytest.raises(ct.DivergenceError, match=r"diverged.*smaller rate"):
         fitted(**options)
 
 
 def test_a_huge_rate_in_a_classifier():
     with pytest.raises(ct.DivergenceError, match="diverged"):
         ct.fit(NET >> ct.logistic, X, rng.random(30) < 0.5, trainer=ct.Adam(1e6, 20))
+
+
+def test_a_fit_that_raises_the_cost_of_most_rows_has_not_diverged():
+    spikes = np.where(np.arange(80) % 10 == 5, 1000.0, 0)
+    trainer = ct.GradientDescent(0.5, 100)
+    fit = ct.fit(ct.affine(1, 1), np.zeros(80), spikes, trainer=trainer, start=[0, 0])
+    assert fit.values["0.bias"] == pytest.approx([100])
 
 
 def test_a_start_outside_the_models_domain_is_not_called_divergence():
