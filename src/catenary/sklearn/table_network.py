@@ -3,12 +3,12 @@
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.algebra.activations import logistic, silu
+from catenary.algebra.activations import logistic, relu
 from catenary.algebra.combinators import chain, parallel
 from catenary.algebra.custom import formula
 from catenary.algebra.layers import dense, embedding
@@ -19,122 +19,139 @@ from catenary.graph.primitives import Array
 from catenary.sklearn.portable import both_classes
 from catenary.tables import Encoding
 
-Fitted = tuple[Model, Array]
-"""A model and its flat parameters."""
+DEFAULT_BODY = chain(*[dense(128), relu] * 3)
 
-DEFAULT_BODY = chain(*[dense(128), silu] * 3)
-
-_COSINES = 16
+_SEGMENTS = 16  # of the line that ranks a number
+_COSINES = 24
 _CURVES = 3
 _CODE_WIDTH = 8
-_FAR = 1e9  # spreads from the centre, past which softening gives its limit
+_FAR = 1e9  # interquartile ranges from the median, where softening has reached its limit
 
 
-def _soften(x: Any, centre: Any, factor: Any) -> Any:
-    z = np.clip((x - centre) * factor, -_FAR, _FAR)
-    return z / np.sqrt(1 + z * z / 9)
+class Fitted(NamedTuple):
+    """A model and its flat parameters."""
+
+    model: Model
+    params: Array
 
 
-def _restore(z: Any, centre: Any, spread: Any) -> Any:
-    return z * spread + centre
-
-
-def _curves(x: Any, frequency: Any, phase: Any, mixing: Any, scale: Any) -> Any:
-    x = np.atleast_1d(x)
-    waves = np.cos(frequency * x[:, None] + phase)
-    return np.concatenate([scale * x, (waves[:, None, :] @ mixing).ravel()])
-
-
-def _with_constants(function: Any, **constants: Array) -> Fitted:
+def _with_constants(function: Callable[..., Any], inputs: int, **constants: Array) -> Fitted:
     """The constants are fixed parameters, so that tables of one shape share their machine code."""
-    (width,) = {len(values) for values in constants.values()}
-    params = dict.fromkeys(constants, Param(np.zeros(width), fixed=True))
-    stage = formula(function, params, width)
-    return stage, stage.pack(constants)
+    params = {name: Param(np.zeros(x.shape), fixed=True) for name, x in constants.items()}
+    stage = formula(function, params, inputs)
+    return Fitted(stage, stage.pack(constants))
+
+
+def soften_and_rank(x: Any, median: Any, factor: Any, knots: Any, slopes: Any) -> Any:
+    x = np.atleast_1d(x)
+    z = np.clip((x - median) * factor, -_FAR, _FAR)
+    passed = np.clip((x[:, None] - knots) * slopes, 0, 1)
+    return np.concatenate([z / np.sqrt(1 + z * z / 9), 2 * passed.mean(axis=1) - 1])
 
 
 def scaling(matrix: Array, weights: Array, numbers: int) -> Fitted:
-    """Brings the first `numbers` columns within ±3, whatever their units and outliers."""
+    """Gives each of the first `numbers` columns twice, whatever its units and outliers.
+
+    First comes its softened distance from the median, within ±3, and then its rank, within ±1.
+    Ranks are among distinct values, so a column that is mostly 0 still spreads out the rest.
+    """
     rest = matrix.shape[1] - numbers
     if not numbers:
-        return identity(rest), np.empty(0)
-    low, lower, median, upper, high = np.quantile(
-        matrix[:, :numbers], [0, 0.25, 0.5, 0.75, 1], axis=0, weights=weights, method="inverted_cdf"
+        return Fitted(identity(rest), np.empty(0))
+    columns, shares = matrix[:, :numbers], np.linspace(0, 1, _SEGMENTS + 1)
+    lower, median, upper = np.quantile(
+        columns, [0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf"
     )
-    spread = np.where(upper > lower, upper - lower, high / 2 - low / 2)
-    factor = np.divide(1, spread, out=np.zeros(numbers), where=spread > 1e-300)
-    stage, params = _with_constants(_soften, centre=median, factor=factor)
-    return (stage | identity(rest) if rest else stage), params
-
-
-def restoring(centre: Array, spread: Array) -> Fitted:
-    """From standardized targets back to their own units."""
-    return _with_constants(_restore, centre=centre, spread=spread)
-
-
-def class_probabilities(classes: int) -> Fitted:
-    """From the members' outputs to a probability for each class."""
-    return formula(both_classes) if classes == 2 else identity(classes), np.empty(0)
-
-
-def class_head(classes: int) -> Model:
-    """A classifier's last stages."""
-    return (
-        dense(1).named("head") >> logistic
-        if classes == 2
-        else dense(classes).named("head") >> softmax
+    knots = np.array([np.quantile(np.unique(column), shares) for column in columns.T])
+    spread = np.where(upper > lower, upper - lower, knots[:, -1] / 2 - knots[:, 0] / 2)
+    stage, params = _with_constants(
+        soften_and_rank,
+        numbers,
+        median=median,
+        factor=_inverse(spread),
+        knots=knots[:, :-1],
+        slopes=_inverse(np.diff(knots)),
     )
+    return Fitted(stage | identity(rest) if rest else stage, params)
+
+
+def _inverse(lengths: Array) -> Array:
+    """0 where there is no length, so that a constant column has no effect."""
+    return np.asarray(1 / np.where(lengths > np.finfo(float).tiny, lengths, np.inf))
+
+
+def in_target_units(z: Any, centre: Any, spread: Any) -> Any:
+    return z * spread + centre
+
+
+def regression_ends(centre: Array, spread: Array) -> tuple[Model, Fitted]:
+    """A member's last stage, and the stage from the members' mean to the targets."""
+    last = _with_constants(in_target_units, len(centre), centre=centre, spread=spread)
+    return dense(len(centre)).named("head"), last
+
+
+def classification_ends(classes: int) -> tuple[Model, Fitted]:
+    """A member's last stages, and the stage from the members' mean to each class's probability."""
+    if classes == 2:
+        return dense(1).named("head") >> logistic, Fitted(formula(both_classes), np.empty(0))
+    return dense(classes).named("head") >> softmax, Fitted(identity(classes), np.empty(0))
+
+
+def learned_curves(x: Any, scale: Any, frequency: Any, phase: Any, mixing: Any) -> Any:
+    softened, rank = x[: len(scale)], x[len(scale) :]
+    waves = np.cos(frequency * rank[:, None] + phase)
+    return np.concatenate([scale * softened, (waves[:, None, :] @ mixing).ravel()])
 
 
 def member(encoding: Encoding, body: Model, head: Model) -> Model:
     """One network, from the scaled matrix to the standardized targets or the probabilities."""
     numbers, flags, _ = encoding.counts
-    parts = [_number_features(numbers)] if numbers else []
+    params = {
+        "scale": np.ones(numbers),
+        "frequency": np.zeros((numbers, _COSINES)),
+        "phase": np.zeros((numbers, _COSINES)),
+        "mixing": np.zeros((numbers, _COSINES, _CURVES)),
+    }
+    parts = [formula(learned_curves, params, 2 * numbers).named("numbers")] if numbers else []
     parts += [identity(flags)] if flags else []
     parts += [
         embedding(count, _CODE_WIDTH).named(f"code{k}")
         for k, count in enumerate(encoding.cardinalities)
     ]
     features = parallel(*parts)
-    features = identity(encoding.width) >> features >> identity(features.output_size.dim)
-    return features >> body.named("body") >> head
+    inputs, outputs = identity(features.input_size.dim), identity(features.output_size.dim)
+    return inputs >> features >> outputs >> body.named("body") >> head
 
 
-def _number_features(numbers: int) -> Model:
-    params = {
-        "frequency": np.zeros((numbers, _COSINES)),
-        "phase": np.zeros((numbers, _COSINES)),
-        "mixing": np.zeros((numbers, _COSINES, _CURVES)),
-        "scale": np.ones(numbers),
-    }
-    return formula(_curves, params, numbers).named("numbers")
-
-
-def start(network: Model, rng: np.random.Generator) -> Array:
+def start(network: Model, top_frequency: float, rng: np.random.Generator) -> Array:
     """Where a member begins: at random, but predicting the same for every row."""
     values = network.unpack(network.init(rng))
     values["head.weight"][:] = values["head.bias"][:] = 0
     if "numbers.mixing" in values:
         shape = values["numbers.phase"].shape
-        values["numbers.frequency"] = rng.normal(0, 2, shape)
+        evenly = (np.arange(_COSINES) + rng.random(shape)) / _COSINES
+        values["numbers.frequency"] = top_frequency**evenly
         values["numbers.phase"] = rng.uniform(-np.pi, np.pi, shape)
-        values["numbers.mixing"] = rng.normal(0, 1 / _COSINES, (*shape, _CURVES))
+        values["numbers.mixing"] = rng.normal(0, 1 / 16, (*shape, _CURVES))
     return network.pack(values)
 
 
 def rate_multipliers(network: Model) -> dict[str, float]:
     """Weights move in proportion to their starting size, which shrinks with their inputs."""
-    multipliers = {}
-    for name, values in network.unpack(np.zeros(network.param_size.dim)).items():
-        is_matrix = name.endswith(".weight") and values.ndim == 2 and not name.startswith("code")
-        multipliers[name] = 1 / math.sqrt(values.shape[1]) if is_matrix else 0.1
-    return multipliers
+
+    def multiplier(name: str, values: Array) -> float:
+        if name.startswith(("body", "head")) and name.endswith(".weight") and values.ndim == 2:
+            return 1 / math.sqrt(values.shape[1])
+        return 0.3 if name == "numbers.mixing" else 0.1
+
+    arrays = network.unpack(np.zeros(network.param_size.dim))
+    return {name: multiplier(name, values) for name, values in arrays.items()}
 
 
 def ensemble(first: Fitted, network: Model, members: Sequence[Array], last: Fitted) -> Fitted:
     """`first`, then the mean of `network` at each of the members' parameters, then `last`."""
-    named = {f"member{k}": (network, params) for k, params in enumerate(members)}
-    total = functools.reduce(operator.add, (network.named(name) for name in named))
-    model = first[0].named("scaling") >> (1 / len(members)) * total >> last[0].named("target")
+    copies = (network.named(f"member{k}") for k in range(len(members)))
+    mean = 1 / len(members) * functools.reduce(operator.add, copies)
+    model = first.model.named("scaling") >> mean >> last.model.named("target")
     # In a chain, the parameters of later stages come first.
-    return model, np.concatenate([last[1], *members, first[1]], dtype=np.float64)
+    return Fitted(model, np.concatenate([last.params, *members, first.params], dtype=np.float64))
