@@ -64,7 +64,7 @@ def change_array(arrays, rng):
     k = rng.randrange(len(arrays))
     old = arrays[k]
     poked = old.astype(float)
-    poked.flat[: rng.randrange(3)] = rng.choice([np.nan, np.inf, -1, 0, 1e30, 1e9])
+    poked.flat[: rng.randrange(3)] = rng.choice([np.nan, np.inf, -1, 0, 1e-300, 1e9, 1e300])
     dtype = rng.choice([np.float16, np.float32, np.float64, np.int64, np.uint8, bool])
     choices = [old.ravel()[1:], np.append(old, old), old[None], old.T, np.zeros(()), poked, poked]
     arrays[k] = rng.choice([*choices, old.astype(dtype), rng.choice(arrays)])

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-import reprlib
 from typing import Any
 
 import numpy as np
 
 from catenary.algebra.inputs import FLOAT32, FLOAT64
 from catenary.algebra.soundness import Auditor
+from catenary.algebra.units import affine_ends
 from catenary.export.container import require
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
+from catenary.training.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.result import Fit
 from catenary.training.stepping import Stepper
 from catenary.training.uncertainty.record import UNIDENTIFIED
@@ -44,7 +45,7 @@ def _targets(fit: Fit) -> int:
     return targets
 
 
-def _check_floats(name: str, array: Array, shape: Shape, finite: bool = True) -> None:
+def _check_floats(name: str, array: Array, shape: Shape, *, finite: bool = True) -> None:
     require(
         array.dtype in (FLOAT32, FLOAT64) and array.shape == shape,
         f"{name} must be floats of shape {shape}, not {array.dtype} of shape {array.shape}.",
@@ -69,8 +70,8 @@ def _check_labels(fit: Fit) -> None:
 def _check_units(fit: Fit, targets: int) -> None:
     model, units = fit.model, fit.units
     for scaling, size, affines in (
-        (units.inputs, model.input_size, model._ends("first")),
-        (units.outputs, model.output_size, model._ends("last")),
+        (units.inputs, model.input_size, affine_ends(model, "first")),
+        (units.outputs, model.output_size, affine_ends(model, "last")),
     ):
         require(affines or scaling is None, "Units need an affine stage to fold into.")
         for array in scaling or ():
@@ -87,11 +88,19 @@ def _check_state(fit: Fit) -> None:
     counts = (state.epoch, state.step, fit.missing)
     require(all(0 <= n < _MAX_COUNT for n in counts), "A count is out of range.")
     require(fit.history.keys() >= {"cost", "validation"}, "The history is incomplete.")
-    for name, array in state.memory.items():
-        suits = array.dtype.kind == "f" and array.shape in ((1,), state.params.shape)
-        if isinstance(fit.trainer, Stepper):  # native code updates these beside the parameters
-            suits = (array.dtype, array.shape) == (state.params.dtype, state.params.shape)
-        require(suits, f"The trainer's {reprlib.repr(name)} has the wrong type or shape.")
+    require(_has_usable_memory(fit), "The trainer's arrays have the wrong type, shape or values.")
+
+
+def _has_usable_memory(fit: Fit) -> bool:
+    memory, params = fit.state.memory, fit.state.params
+    if isinstance(fit.trainer, Stepper):  # native code updates these beside the parameters
+        return all((x.dtype, x.shape) == (params.dtype, params.shape) for x in memory.values())
+    if isinstance(fit.trainer, LevenbergMarquardt) and memory:
+        radius, scale = memory["radius"], memory["scale"]
+        shaped = (radius.shape, scale.shape) == ((1,), params.shape)
+        if not (shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all()):
+            return False
+    return all(array.dtype.kind == "f" for array in memory.values())
 
 
 def _check_uncertainty(fit: Fit, targets: int) -> None:
@@ -109,4 +118,5 @@ def _check_uncertainty(fit: Fit, targets: int) -> None:
         _check_floats("Scores", scores, (scores.size,), finite=False)
         require((scores >= np.append(0, scores)[:-1]).all(), "Scores must rise from 0.")
     if (weight := found.usual_weight) is not None:
-        _check_floats("The usual weight", weight, (1 if weight.size == 1 else targets,), False)
+        shape = (1 if weight.size == 1 else targets,)
+        _check_floats("The usual weight", weight, shape, finite=False)
