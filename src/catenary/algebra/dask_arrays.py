@@ -31,7 +31,7 @@ def in_row_blocks(x: Any, lengths: tuple[int, ...] | None = None) -> Any:
 
     if not is_dask(x):
         x = dask.array.from_array(np.asarray(x), chunks=-1)
-    x = x.to_dask_array() if hasattr(type(x), "to_dask_array") else x
+    x = x.map_partitions(np.asarray) if hasattr(type(x), "to_dask_array") else x
     if np.isnan(x.shape).any():
         x = x.copy().compute_chunk_sizes()
     if not x.ndim or (lengths and sum(lengths) != len(x)):

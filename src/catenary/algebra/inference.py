@@ -119,7 +119,7 @@ class Inference:
 
         x = in_row_blocks(x)
         rows, lone = as_rows(stand_in(x), self.width)
-        x = x.reshape(rows.shape)
+        x = in_row_blocks(x.reshape(rows.shape))
         single = is_float32(params if self.count else x)
         # Wrapped, they are sent to the workers once, and not with each block.
         inference, shared = (dask.delayed(thing, traverse=False) for thing in (self, params))

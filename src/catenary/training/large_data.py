@@ -85,12 +85,14 @@ def on_workers(
     checks: Checks, width: int, X: Any, y: Any, weights: Any, sigma: Any
 ) -> SplitExamples:
     """Examples whose arrays are Dask's, in matching blocks. One pass checks them all."""
+    import dask.array
+
     X = in_row_blocks(X)
-    X = X.reshape(as_rows(stand_in(X), width)[0].shape)
+    X = in_row_blocks(X.reshape(as_rows(stand_in(X), width)[0].shape))
     if not len(X):
         raise DataError("X has no rows. Give at least one example.")
     if sigma is not None and not np.ndim(sigma):
-        sigma = np.full_like(X[:, 0], sigma, FLOAT64)
+        sigma = dask.array.full(len(X), sigma, chunks=X.chunks[:1])
     given = {"y": y, "weights": weights, "sigma": sigma}
     y, weights, sigma = (None if x is None else _beside(X, x, name) for name, x in given.items())
 
