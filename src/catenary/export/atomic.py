@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import secrets
@@ -20,19 +21,14 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         if target.exists() and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, "The file is read-only")
         with draft.open("xb") as file:
-            try:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()  # Windows does not rename an open file
-                draft.replace(target)
-            except BaseException:
-                try:
-                    file.close()
-                finally:
-                    draft.unlink(missing_ok=True)
-                raise
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):  # it is gone if all went well
+            draft.unlink()

@@ -1,4 +1,7 @@
-"""`save` and `load`, for fits and for the estimators that are built on them."""
+"""`save` and `load`, for fits and for the estimators that are built on them.
+
+The machinery is imported where it is used, so that `import catenary` does not pay for it.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,9 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
-from catenary.algebra.codec import decode, encode
 from catenary.algebra.schema import Schema, schema_of
 from catenary.errors import ModelFileError
-from catenary.export import container
-from catenary.export.atomic import write_atomically
-from catenary.export.container import require
 from catenary.training.result import Fit
-from catenary.training.soundness import FitAuditor
 
 # The module of each class that `save_object` serves. A file cannot name a module itself.
 KINDS = dict.fromkeys(
@@ -56,12 +54,17 @@ def save_object(path: str | os.PathLike[str], kind: str, fields: Mapping[str, An
 
 
 def _write(path: str | os.PathLike[str], content: list[Any]) -> None:
+    from catenary.algebra.codec import encode
+    from catenary.export.atomic import write_atomically
+    from catenary.export.container import pack
+
     try:
-        data = container.pack(encode(content, schema()))
+        data = pack(encode(content, schema()))
         _read(io.BytesIO(data))  # a limit is better met now than when the file is needed
     except ModelFileError as error:
         raise ModelFileError(
-            f"{os.fspath(path)} was not written, because it could not be loaded. {error}"
+            f"{os.fspath(path)} was not written, because it could not be loaded. {error} "
+            "Meanwhile, pickle can keep the result."
         ) from error
     write_atomically(path, data)
 
@@ -80,7 +83,11 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read(file: BinaryIO) -> Any:
-    document = container.unpack(file)
+    from catenary.algebra.codec import decode
+    from catenary.export.container import require, unpack
+    from catenary.training.soundness import FitAuditor
+
+    document = unpack(file)
     try:
         kind, content = document.content
         restore = _restorer(kind)
@@ -98,10 +105,10 @@ def _read(file: BinaryIO) -> Any:
 def _restorer(kind: str) -> Callable[[Any], Any]:
     if kind == "Fit":
         return lambda fit: fit
-    require(
-        kind in KINDS,
-        f"It holds no fit or estimator, but a {reprlib.repr(kind)}. If a newer release saved it, "
-        "upgrade Catenary.",
-    )
+    if kind not in KINDS:
+        raise ModelFileError(
+            f"It holds no fit or estimator, but a {reprlib.repr(kind)}. If a newer release saved "
+            "it, upgrade Catenary."
+        )
     restore: Callable[[Any], Any] = getattr(importlib.import_module(KINDS[kind]), kind)._from_saved
     return restore
