@@ -48,6 +48,10 @@ def test_a_slightly_wrong_rule_in_a_cost(monkeypatch):
         ct.check_gradient(ct.affine(2, 1), ct.cost(lambda f, y: np.cosh(f - y)))
 
 
+def test_a_cost_with_fewer_targets_than_outputs():
+    assert ct.check_gradient(ct.affine(2, 3), ct.cost(lambda f, y: (f[:2] - y) ** 2 * f[2])) < 1e-8
+
+
 def test_a_nan_never_passes():
     with pytest.raises(ct.GradientError, match="is nan"):
         ct.check_gradient(ct.pointwise(np.sin, derivative=lambda x: np.sqrt(-1 - x * x)))

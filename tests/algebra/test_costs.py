@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import catenary as ct
 
@@ -43,6 +44,8 @@ def test_labels_and_one_hot_rows_cost_the_same():
     model, labels = LINE >> ct.softmax, [1, 0, 1]
     expected = both(ct.cross_entropy, model, PARAMS, X, np.eye(2)[labels])
     assert_allclose(both(ct.cross_entropy, model, PARAMS, X, labels), expected)
+    for same in (["b", "a", "b"], sparse.csr_array(np.eye(2)[labels])):
+        assert_allclose(both(ct.cross_entropy, model, PARAMS, X, same), expected)
 
 
 def test_far_logits_and_log_rates_are_not_clipped():

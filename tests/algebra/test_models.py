@@ -62,6 +62,7 @@ def test_sizes_that_do_not_fit(build, message):
         (lambda: ct.affine(2, 3) >> ct.dense, r"call dense\(n\)"),
         (lambda: ct.tanh(np.ones(3)), "model.predict"),
         (lambda: ct.elu(beta=1), "alpha"),
+        (lambda: ct.affine(1, 1).predict({"0.bias": 1}, 1), "model.pack"),
         (lambda: ct.dropout(1), r"\[0, 1\)"),
         (lambda: ct.tanh * ct.relu, "factor"),
         (lambda: ct.formula(lambda x, a: a * x, {"b": 1}), "by name"),

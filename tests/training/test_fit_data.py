@@ -142,6 +142,8 @@ def test_one_row_is_enough():
         ({"X": spoilt(X, (7, 1), np.nan)}, "X has nan at row 7, column 1"),
         ({"X": sparse.csr_array(spoilt(X, (7, 1), -np.inf))}, "X has -inf at row 7, column 1"),
         ({"X": spoilt(X, (7, 1), 1e60), "dtype": "float32"}, "too large for float32"),
+        ({"X": X * [1, 1e200, 1]}, "Column 1 is too large"),
+        ({"y": y * 1e-200}, "Column 0 is too small"),
         ({"X": X[:0], "y": y[:0]}, "no rows"),
         ({"X": X.astype(str)}, "real numbers"),
         ({"X": X[:, :, None]}, "must have shape"),

@@ -38,6 +38,18 @@ def test_scaling_and_shifting_each_column_changes_nothing(model):
     assert_allclose((moved - shift) / scale, predicted(model, X, Y), atol=1e-6)
 
 
+@pytest.mark.parametrize("with_values", [True, False])
+def test_slopes_follow_the_units_of_their_values_and_inputs(with_values):
+    model, per_input, per_output = ct.with_derivative(NET), np.array([1e-3, 1, 1e4]), [1e-2, 1e3]
+    targets = model.predict(model.init(5), X)
+    targets[:, :2] += 0 if with_values else np.nan
+    scale = np.r_[per_output, np.outer(per_output, 1 / per_input).ravel()]
+    moved = predicted(model, X * per_input + 9, targets * scale)
+    assert_allclose(moved / scale, predicted(model, X, targets), atol=1e-6)
+    fit = ct.fit(model, X * per_input + 9, targets * scale, trainer=ct.Adam(0.03, 100))
+    assert r2_score(targets[:, 2:], (fit.predict(X * per_input + 9) / scale)[:, 2:]) > 0.8
+
+
 def test_columns_beside_an_embedding_are_standardized_and_its_index_is_not():
     model = (ct.affine(3, 4) | ct.embedding(5, 2)) >> ct.tanh >> ct.dense(2)
     index = np.arange(200) % 5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -175,6 +176,17 @@ def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Eng
     return worst
 
 
+def _target_count(cost: Cost, outputs: int) -> int:
+    """A user's cost does not say, so find the most targets, up to one an output, that it takes."""
+    if (stated := cost._target_count(outputs)) is not None:
+        return stated
+    for count in range(outputs, 0, -1):
+        with contextlib.suppress(ValueError, IndexError):
+            cost._bound(outputs, count)
+            return count
+    return outputs
+
+
 def _check_cost(model: Model, cost: Cost, rng: np.random.Generator, engine: Engine) -> float:
     base, strength = cost._split_penalty()
     outputs, worst = model.output_size.dim, 0.0
@@ -182,8 +194,9 @@ def _check_cost(model: Model, cost: Cost, rng: np.random.Generator, engine: Engi
     def entry(row: int, column: int) -> str:
         return f"The slope of {cost} in {_column_name(model, column)} of {brief(model)}"
 
+    targets = _target_count(base, outputs)
     for params, x in _random_points(model, rng):
-        y = rng.uniform(0.1, 0.9, base._target_count(outputs) or outputs)
+        y = rng.uniform(0.1, 0.9, targets)
         y = y / y.sum() if base.link == "softmax" else y
         objective, _ = objective_at(cost, model, params, x[None], y[None], None, engine)
         derived = objective.value_and_gradient(params)[1]

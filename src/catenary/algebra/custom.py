@@ -59,9 +59,8 @@ def pointwise(fn: Callable[[Any], Any], derivative: Callable[[Any], Any] | None 
     number. `check_gradient` tells whether such a derivative is right.
 
     >>> mish = pointwise(lambda x: x * np.tanh(np.log1p(np.exp(x))))
-    >>> mish(2).predict([], [[0.0, 1.0], [2.0, 800.0]]).round(3)
-    array([[0.000e+00, 8.650e-01],
-           [1.944e+00, 8.000e+02]])
+    >>> mish(2).predict([], [[0.0, 1.0], [2.0, 800.0]]).round(3).tolist()
+    [[0.0, 0.865], [1.944, 800.0]]
     """
 
     def entry(x: Value) -> Value:

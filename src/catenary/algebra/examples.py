@@ -15,6 +15,7 @@ from catenary.algebra.inputs import (
     check_indices,
     first_where,
     is_blank,
+    is_sparse,
 )
 from catenary.algebra.model import Model
 from catenary.engines.kernel import Rows
@@ -118,6 +119,13 @@ def find_classes(cost: Cost, outputs: int, y: Any) -> Array | None:
     return np.arange(count).astype(numbers.dtype)
 
 
+def text_classes(cost: Cost, outputs: int, y: Any) -> Array | None:
+    """Without a fit to say otherwise, numbers are positions and only text needs numbering."""
+    is_numeric = isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in "biuf"
+    classes = None if is_numeric else find_classes(cost, outputs, y)
+    return classes if classes is not None and classes.dtype.kind not in "biuf" else None
+
+
 def _listed(classes: Array) -> str:
     return ", ".join(map(repr, classes[:6].tolist())) + ", ..." * (len(classes) > 6)
 
@@ -149,6 +157,7 @@ def checked_targets(
 
     With `exact`, numbers that `dtype` would round stay in float64, in case the fit turns to that.
     """
+    y = y.toarray() if is_sparse(y) else y
     renamed = classes is not None and (classes.dtype.kind not in "biuf" or classes[0] != 0)
     numbers = _numbered(y, classes) if renamed and classes is not None else None
     if numbers is None:

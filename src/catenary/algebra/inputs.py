@@ -73,6 +73,8 @@ def as_rows(given: Any, width: int, name: str = "X") -> tuple[Rows, bool]:
 
 
 def as_params(given: Any, count: int) -> Array:
+    if isinstance(given, dict):
+        raise TypeError("params must be one flat vector. Make it with model.pack(values).")
     params = as_numbers(given, "params")
     if params.shape != (count,):
         raise SizeError(

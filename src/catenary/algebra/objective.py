@@ -12,7 +12,13 @@ import numpy as np
 
 from catenary.algebra.costs import Cost, as_cost
 from catenary.algebra.dask_arrays import Summary, is_dask, over_blocks
-from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
+from catenary.algebra.examples import (
+    Examples,
+    checked_inputs,
+    checked_targets,
+    checked_weights,
+    text_classes,
+)
 from catenary.algebra.inference import EXPECTED_CALLS
 from catenary.algebra.inputs import as_params, blocks, first_where
 from catenary.algebra.model import Mode, Model, as_model
@@ -266,7 +272,7 @@ def objective_at(
     flat = as_params(params, as_model(model).param_size.dim)
     base, strength = as_cost(cost)._split_penalty()
     rows, outputs = checked_inputs(model, X, flat.dtype), model.output_size.dim
-    Y = checked_targets(base, outputs, y, rows.shape[0], flat.dtype)
+    Y = checked_targets(base, outputs, y, rows.shape[0], flat.dtype, text_classes(base, outputs, y))
     examples = Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
     check_outputs(base, model, flat, rows)
     bound = base._bound(outputs, Y.shape[1])

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.algebra.model import Model
+from catenary.algebra.model import End, Model, Side
+from catenary.algebra.wrappers import WithDerivative
 from catenary.graph.primitives import Array
 
 
@@ -34,13 +35,13 @@ class Units:
         """The model's own parameters that do what `params` do in these coordinates, in float64."""
         flat = params.astype(np.float64)
         if self.inputs is not None:
-            for end in model._ends("first"):
+            for end in affine_ends(model, "first"):
                 weight, bias = affine_arrays(end.stage, flat[end.offset :])
                 centre, factor = (x[end.columns("first")] for x in self.inputs)
                 weight *= factor
                 bias -= (weight @ centre)[: len(bias)]
         if self.outputs is not None:
-            for end in model._ends("last"):
+            for end in affine_ends(model, "last"):
                 weight, bias = affine_arrays(end.stage, flat[end.offset :])
                 centre, factor = (x[end.columns("last")] for x in self.outputs)
                 weight *= factor[:, None]
@@ -50,6 +51,11 @@ class Units:
     def weight_factors(self, model: Model) -> Array:
         """For each penalized position, the model's own parameter divided by the one in training."""
         return self.folded(model, model._penalized_mask) * model._penalized_mask
+
+
+def affine_ends(model: Model, side: Side) -> list[End]:
+    """The stages that units fold into. Slopes that are a model's last word follow from those."""
+    return (model.inner if isinstance(model, WithDerivative) else model)._ends(side)
 
 
 def affine_arrays(stage: Any, flat: Array) -> tuple[Array, Array]:

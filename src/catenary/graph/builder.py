@@ -216,8 +216,8 @@ class Value(NDArrayOperatorsMixin):
     def __float__(self) -> NoReturn:
         raise TraceError(
             "A traced value is not a Python number. Write NumPy's function in place of `math`'s "
-            "(np.exp for math.exp), leave out `float` and `int`, and return a list in place of "
-            "filling an array."
+            "(np.exp for math.exp), leave out `float` and `int`, return a list in place of filling "
+            "an array, and pick an entry with np.where in place of an index."
         )
 
     __int__ = __index__ = __round__ = __float__
@@ -225,7 +225,8 @@ class Value(NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TraceError(
             "A traced value cannot go into np.array or np.asarray, or index a NumPy array. Write "
-            "np.stack([a, b]) or a plain list for np.array([a, b]), and leave out np.asarray."
+            "np.stack([a, b]) or a plain list for np.array([a, b]), and leave out np.asarray. "
+            "If a library's function did this, write out its formula."
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

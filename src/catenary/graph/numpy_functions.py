@@ -166,7 +166,8 @@ def _moved_entries(function: Callable[..., Any]) -> Callable[..., Value]:
         if find_builder([*args, *options.values()]):
             raise TraceError(
                 "An index cannot depend on a traced value. Write np.where(mask, x, 0) for "
-                "x[mask], and use ct.embedding to look up rows."
+                "x[mask] and np.where(np.arange(len(x)) == k, x, 0).sum() for x[k], or use "
+                "ct.embedding to look up rows."
             )
         return ops.take(a.ravel(), function(np.arange(a.size).reshape(a.shape), *args, **options))
 

@@ -5,6 +5,7 @@ A rule takes the builder, the node and its operands, and returns a better value 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -78,16 +79,23 @@ def _softplus(x: Value) -> Value:
     return ops.entrywise("softplus", x)
 
 
-def _through_moves(x: Value, rule: Callable[[Value], Value | None], depth: int = 0) -> Value | None:
+def _through_moves(x: Value, rule: Callable[[Value], Value | None]) -> Value | None:
     """Apply an entry-wise `rule` where `x` was computed, before its entries were moved."""
-    if x.node.op not in _MOVES:
-        return rule(x)
-    moved = []
-    for source in x.operands[:1] if x.node.op == "take" else x.operands:
-        if depth == _MAX_MOVES or (result := _through_moves(source, rule, depth + 1)) is None:
-            return None
-        moved.append(result)
-    return x.builder.emit(x.node.op, moved + x.operands[len(moved) :], *x.node.attrs)
+
+    @functools.cache  # a value that is joined many times is visited once
+    def at(position: int, depth: int) -> Value | None:
+        value = Value(x.builder, position)
+        op, args, attrs, *_ = value.node
+        if op not in _MOVES:
+            return rule(value)
+        moved = []
+        for source in args[:1] if op == "take" else args:
+            if depth == _MAX_MOVES or (result := at(source, depth + 1)) is None:
+                return None
+            moved.append(result)
+        return x.builder.emit(op, moved + value.operands[len(moved) :], *attrs)
+
+    return at(x.position, 0)
 
 
 def _logarithm_of(x: Value) -> Value | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
 from catenary.algebra.inputs import first_where
 from catenary.algebra.model import Model
-from catenary.algebra.parts import SplitExamples, in_precision, is_mapped
+from catenary.algebra.parts import SplitExamples, is_mapped
 from catenary.algebra.term import real
 from catenary.engines.kernel import read_rows
 from catenary.engines.libraries import on_host
@@ -126,10 +125,6 @@ def with_validation(
         return examples, read(*validation)
     except ValueError as error:
         raise type(error)(f"In validation: {error}") from None
-
-
-def converted(examples: Examples, dtype: np.dtype[Any]) -> Examples:
-    return replace(examples, Y=in_precision(examples.Y, dtype))
 
 
 def glimpse(examples: Examples) -> Examples:

@@ -15,8 +15,10 @@ from catenary.algebra.inputs import FLOAT64, blocks
 from catenary.algebra.model import Model, Side
 from catenary.algebra.objective import Objective
 from catenary.algebra.parts import over_parts, over_targets
-from catenary.algebra.units import Scaling, Units
+from catenary.algebra.units import Scaling, Units, affine_ends
+from catenary.algebra.wrappers import WithDerivative
 from catenary.engines.kernel import Rows, read_rows
+from catenary.errors import DataError
 from catenary.graph.primitives import Array
 
 _SAMPLE_ROWS = 101
@@ -76,8 +78,16 @@ def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
     present = np.count_nonzero(sample == sample, axis=0)
     median = np.nan_to_num(sample[present // 2, np.arange(sample.shape[1])])
     moments = functools.partial(_moments, median, has_gaps)
-    sums = over_parts(replace(examples, X=data), moments, np.add)
+    sums = over_parts(replace(examples, X=data), moments, lambda a, b: a + b)
     shift, square, unusual = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
+    # An input too small to square is as good as constant, but such a target cannot be fitted.
+    too_small = has_gaps & (unusual > 0) & (square < 1e-290)
+    if (wrong := ~np.isfinite(square) | too_small).any():
+        column = np.argmax(wrong)
+        raise DataError(
+            f"Column {column} is too {'small' if too_small[column] else 'large'} in "
+            f"{'y' if has_gaps else 'X'}: float64 cannot hold its variance. Change its units."
+        )
     mean, deviation = median + shift, np.sqrt(np.maximum(square - shift * shift, 0))
     return Spread(mean, np.where(deviation > 1e-15 * abs(mean), deviation, 0), unusual)
 
@@ -85,7 +95,7 @@ def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
 def _freedom(model: Model, side: Side) -> tuple[Array, Array]:
     """Which columns the affine stages on that side can rescale, and which they can shift too."""
     scaled, centred = np.zeros(model._width(side), bool), np.ones(model._width(side), bool)
-    for end in model._ends(side):
+    for end in affine_ends(model, side):
         scaled[end.columns(side)] = True
         centred[end.columns(side)] &= end.stage.bias or (side == "last" and not end.share)
     return scaled, scaled & centred
@@ -111,25 +121,54 @@ def target_weights(examples: Examples) -> Array:
     return np.asarray(np.where(sizes > 0, sizes, 1) ** -2.0)
 
 
-def _output_units(objective: Objective, units: Units) -> Units:
-    examples, cost = objective.examples, objective.cost
-    scaled, centred = _freedom(objective.model, "last")
-    repeats = len(scaled) // max(examples.Y.shape[1], 1)
-    if (
-        not scaled.any()
-        or cost.link
-        or (len(scaled) != examples.Y.shape[1] and not cost.of_residuals)
-    ):
-        return units
+def _has_a_target_for_each_output(objective: Objective) -> bool:
+    outputs, targets = objective.model.output_size.dim, objective.examples.Y.shape[1]
+    return outputs == targets and not objective.cost.link
+
+
+def _nonzero(scale: Array, mean: Array) -> Array:
+    """A constant target needs next to nothing beside its centre."""
+    return np.where(scale > 0, scale, 1e-6 * np.maximum(abs(mean), 1e-6))
+
+
+def _cost_unit(objective: Objective, scale: Array) -> float:
+    sizes = np.array([objective.cost._unit(x) for x in scale.tolist()])
+    weights = 1 if objective.target_weights is None else objective.target_weights
+    return float(np.mean(sizes * weights))
+
+
+def _output_units(objective: Objective, inputs: Scaling | None) -> Units:
+    examples, (scaled, centred) = objective.examples, _freedom(objective.model, "last")
+    comparable = objective.cost.of_residuals or _has_a_target_for_each_output(objective)
+    if not scaled.any() or not comparable:
+        return Units(inputs)
     # Outputs that stand for one target, as quantiles do, share its coordinates.
-    scaled, centred = (x.reshape(-1, repeats).all(axis=1) for x in (scaled, centred))
+    repeats = len(scaled) // examples.Y.shape[1]
+    scaled, centred = (np.asarray(x.reshape(-1, repeats).all(axis=1)) for x in (scaled, centred))
     spread = spread_of(examples.Y, examples, has_gaps=True)
-    scale = spread.scale(centred)
-    scale = np.where(scale > 0, scale, 1e-6 * np.maximum(abs(spread.mean), 1e-6))
-    sizes = np.array([cost._unit(x) for x in scale.tolist()])
-    unit = np.mean(sizes if objective.target_weights is None else sizes * objective.target_weights)
+    scale = _nonzero(spread.scale(centred), spread.mean)
     scaling = (spread.mean * centred, np.where(scaled, scale, 1))
-    return Units(units.inputs, Scaling(*(x.repeat(repeats) for x in scaling)), float(unit))
+    outputs = Scaling(*(x.repeat(repeats) for x in scaling))
+    return Units(inputs, outputs, _cost_unit(objective, scale))
+
+
+def _units_with_slopes(objective: Objective, inputs: Scaling | None, values: int) -> Units:
+    """After the first `values` outputs come slopes, in their value's unit over their input's."""
+    examples, (scaled, centred) = objective.examples, _freedom(objective.model, "last")
+    if not scaled.any() or not _has_a_target_for_each_output(objective):
+        return Units()
+    per_input = np.ones(objective.model.input_size.dim)
+    if inputs is not None:  # a constant column keeps its weights, which its slopes determine
+        per_input = np.where(inputs.factor > 0, inputs.factor, 1)
+        inputs = inputs._replace(factor=per_input)
+    spread = spread_of(examples.Y, examples, has_gaps=True)
+    sizes = spread.scale(centred)
+    own, slopes = np.split(sizes, [values])
+    implied = np.sqrt(np.mean((slopes.reshape(values, -1) / per_input) ** 2, axis=1))
+    scale = np.where(scaled[:values], _nonzero(np.maximum(own, implied), spread.mean[:values]), 1)
+    factor = np.concatenate([scale, np.outer(scale, per_input).ravel()])
+    unit = _cost_unit(objective, _nonzero(sizes, spread.mean))
+    return Units(inputs, Scaling(spread.mean * centred, factor), unit)
 
 
 def _for_a_users_cost(objective: Objective, scaled: Units, plain: Units, seed: int) -> Units:
@@ -150,8 +189,12 @@ def _for_a_users_cost(objective: Objective, scaled: Units, plain: Units, seed: i
 def standardized(objective: Objective, keep_dtype: bool, seed: int) -> Objective:
     """The same objective, in standardized coordinates, and in float64 if they need it."""
     with np.errstate(over="ignore", under="ignore"):
-        plain = Units(_input_scaling(objective))
-        units = _output_units(objective, plain)
+        model, inputs = objective.model, _input_scaling(objective)
+        if isinstance(model, WithDerivative):
+            units = _units_with_slopes(objective, inputs, model.inner.output_size.dim)
+            plain = Units()
+        else:
+            units, plain = _output_units(objective, inputs), Units(inputs)
         if units.outputs is not None and not objective.cost.of_residuals:
             units = _for_a_users_cost(objective, units, plain, seed)
     dtype = objective.dtype if keep_dtype or _fits_float32(units) else FLOAT64
