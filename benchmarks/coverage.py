@@ -47,6 +47,7 @@ WAYS = {
         "validation": 0.2,
         "patience": 10,
     },
+    "L-BFGS": {"trainer": ct.LBFGS()},
     "Adam": {"trainer": ct.Adam()},
     "Adam, validation": {"trainer": ct.Adam(), "validation": 0.2},
 }

@@ -52,6 +52,11 @@ class _Split(NamedTuple):
         return ops.spread(self.form.prediction(params, row, Mode(), self.body))
 
     def jacobian(self, params: Value, row: Row) -> Value:
+        z = self.outputs(params, row)
+        if len(z) == 1:  # a plain gradient has fewer operations than a batch of one
+            return ops.spread(
+                derivatives.pull_back(z, ops.full(z.builder, (1,), 1), [params])[0][None]
+            )
         graph = _graph(self.outputs, params, row)
         return ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0))
 
@@ -132,19 +137,12 @@ def residuals(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
     return ops.spread(form.weighted(ops.full(params.builder, errors.shape, 1), row)), errors
 
 
-def whitened_rows(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
-    """For squared error: the Jacobian and the residuals, times the roots of their weights."""
+def whitened_rows(form: Form, params: Value, row: Row) -> Value:
+    """For squared error: the Jacobian and, last, the residuals, times the roots of the weights."""
     weights, errors = residuals(form, params, row)
-    jacobian = _Split.of(form).jacobian(params, row)
-    if form.missing or "weights" in row or "target_weights" in row:
-        root = np.sqrt(weights)
-        return ops.chain(root[:, None], jacobian), ops.chain(root, errors)
-    return jacobian, errors
-
-
-def weights_and_rows(form: Form, params: Value, row: Row) -> tuple[Value, Value, Value]:
-    """Each target's weight, and then `whitened_rows`."""
-    return residuals(form, params, row)[0], *whitened_rows(form, params, row)
+    both = ops.concatenate([_Split.of(form).jacobian(params, row), errors[:, None]], axis=1)
+    weighted = form.missing or "weights" in row or "target_weights" in row
+    return ops.chain(np.sqrt(weights)[:, None], both) if weighted else both
 
 
 def over_blocks(

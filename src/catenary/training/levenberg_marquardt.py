@@ -108,7 +108,8 @@ class _Search:
         calls = 100 if self.plateau else 10 if self.linear else 20
         self.objective = replace(objective, dtype=FLOAT64, calls=calls)
         self.form = NormalEquations if self.plateau else first_form(objective)
-        self.first = self.quadratic = self.form(self.objective, params)
+        self.first: Quadratic = self.form(self.objective, params)
+        self.quadratic = self.first
         if not self.first.is_finite:
             self._blame_the_slopes()
             return

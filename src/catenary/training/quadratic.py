@@ -103,8 +103,8 @@ class Factored(Quadratic):
     def __init__(self, objective: Objective, params: Array) -> None:
         limits, count = objective.model._limits, len(params)
 
-        def rows(jacobian: Array, residuals: Array) -> Array:
-            block = np.concatenate([jacobian, residuals[..., None]], axis=2).reshape(-1, count + 1)
+        def rows(whitened: Array) -> Array:
+            block = whitened.reshape(-1, count + 1)
             if limits is not None:
                 block[:, :count][:, limits.fixed] = 0
             return block if block.size <= _FEW_ENTRIES else triangle(block)
@@ -135,7 +135,7 @@ class Factored(Quadratic):
 
 
 def triangle(*blocks: Array) -> Array:
-    return np.linalg.qr(np.concatenate(blocks), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate(blocks), mode="r"))
 
 
 def can_factor(objective: Objective) -> bool:

@@ -39,7 +39,7 @@ def near_the_mean_rate(objective: Objective, params: Array) -> Array:
     """Start a model that ends in `affine >> exp` at the size of its targets."""
     body, link = objective.model._split_link()
     if link == "exp" and body is not None and objective.examples.Y.shape[1] == body.output_size.dim:
-        sums, counts = over_targets(objective.examples, _sums_and_counts, np.add)
+        sums, counts = over_targets(objective.examples, _sums_and_counts, lambda a, b: a + b)
         means = sums / np.maximum(counts, 1)
         for stage, offset in body._affines("last"):
             bias = affine_arrays(stage, params[offset:])[1]

@@ -42,7 +42,7 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
         length = math.sqrt(move @ move)
         if not length > 1.1 * radius:
             break
-        damping += (length / radius - 1) * length * length / (move @ (move / curvatures))
+        damping += (length / radius - 1) * length * length / float(move @ (move / curvatures))
     return -move @ spectrum.directions, damping > 0
 
 
@@ -63,7 +63,7 @@ class Region:
         while True:
             move = np.zeros(len(self.params))
             move[free], damped = damped_move(spectrum, radius)
-            if self.limits is None:
+            if isinstance(free, slice):
                 return move / self.scale, damped
             still_free = free & free_positions(self.params, move, self.limits)
             if np.array_equal(still_free, free):
@@ -81,7 +81,7 @@ class Region:
 
     def _within_bounds(self, move: Array, limits: Limits) -> Array:
         """The better of clipping the move, and of following it as far as the first bound."""
-        clipped = np.clip(self.params + move, limits.low, limits.high)
+        clipped: Array = np.clip(self.params + move, limits.low, limits.high)
         crossing = clipped != self.params + move
         if not crossing.any():
             return clipped

@@ -27,6 +27,9 @@ from catenary.training.uncertainty.targets import Targets
 # linearization describes.
 ROWS_PER_PARAMETER = 10
 _FLEXIBLE_FORMULA = 30  # parameters, past which a nonlinear formula is judged as a network is
+# A network at a minimum has also chosen where its units bend, which in simulations uses about half
+# as much freedom again as its parameters do.
+_ADAPTIVITY = 1.5
 _MOST_PARAMETERS = 1000
 _SMALL_JOB = 5e7  # multiply-adds
 _SCORED_ROWS = 2000
@@ -168,7 +171,10 @@ def _scores(
         return as_scores(_errors(validation, params, found.usual_weight))
     if not plenty:
         return ()
-    leverage = count / outputs / targets.counts  # on average, and at most
+    # The average leverage. Each row's own, from the Jacobian, covers no better and costs more.
+    leverage = count / outputs / targets.counts
+    if outcome.status == "converged" or outcome.quadratic is not None:
+        leverage = leverage * _ADAPTIVITY
     return as_scores(_errors(objective, outcome.params, None) / (1 - leverage))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from dataclasses import replace
 
 import numpy as np
@@ -138,8 +137,8 @@ def _of_several(
         whitened = np.where(weights > 0, errors * np.sqrt(weights), 0)
         return np.asarray(whitened.T @ whitened)
 
-    def leverages(jacobian: Array, _: Array) -> Array:
-        return np.asarray(((jacobian @ inverse) ** 2).sum(axis=(0, 2)) / rows)
+    def leverages(whitened: Array) -> Array:
+        return np.asarray(((whitened[..., :-1] @ inverse) ** 2).sum(axis=(0, 2)) / rows)
 
     if known is not None:
         noise, freedom = np.diag(known), np.zeros(outputs)
@@ -149,7 +148,7 @@ def _of_several(
             minimum._uses().reshape(-1, outputs).sum(axis=0)
             if apart
             else curvature.over_blocks(
-                objective, curvature.whitened_rows, params, leverages, operator.add
+                objective, curvature.whitened_rows, params, leverages, np.add
             )
         )
         if freedom.min() < (1e-6 if apart else _LEAST_FREEDOM):
@@ -163,8 +162,8 @@ def _of_several(
     sizes = np.where(deviations > 0, deviations, 1)
     mixing = _root_of(noise / sizes / sizes[:, None]).T * sizes
 
-    def spread(jacobian: Array, _: Array) -> Array:
-        return triangle(np.concatenate(mixing @ (jacobian @ inverse)) / rows)
+    def spread(whitened: Array) -> Array:
+        return triangle(np.concatenate(mixing @ (whitened[..., :-1] @ inverse)) / rows)
 
     middle = curvature.over_blocks(objective, curvature.whitened_rows, params, spread, triangle)
     if objective.penalty is not None:

@@ -10,6 +10,7 @@ import numpy as np
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model
 from catenary.algebra.term import real
+from catenary.engines.choice import Engine
 from catenary.engines.kernel import Rows, read_rows
 from catenary.errors import DataError, UncertaintyError
 from catenary.graph.primitives import Array
@@ -93,9 +94,9 @@ def _errors(model: Model, fit: Fit, covariance: Covariance, rows: Rows) -> Array
     errors = np.empty((rows.shape[0], model.output_size.dim))
     size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
     params = fit.params.astype(FLOAT64)
+    engine: Engine = "auto" if len(errors) > size else "numpy"
     for start in range(0, len(errors), size):
         block = slice(start, start + size)
-        engine = "auto" if len(errors) > size else "numpy"
         slopes = model.jacobian(params, read_rows(rows, block, FLOAT64), "params", engine=engine)
         slopes[..., ~covariance.root.any(axis=1) & ~covariance.blind.any(axis=1)] = 0
         seen, unseen = (np.linalg.norm(slopes @ x, axis=2) for x in covariance[:2])
