@@ -39,7 +39,7 @@ def test_scaling_and_shifting_each_column_changes_nothing(model):
 
 
 @pytest.mark.parametrize("with_values", [True, False])
-def test_slopes_follow_the_units_of_their_values_and_inputs(with_values):
+def test_slopes_follow_the_units_of_their_values_and_inputs(with_values, tmp_path):
     model, per_input, per_output = ct.with_derivative(NET), np.array([1e-3, 1, 1e4]), [1e-2, 1e3]
     targets = model.predict(model.init(5), X)
     targets[:, :2] += 0 if with_values else np.nan
@@ -48,6 +48,8 @@ def test_slopes_follow_the_units_of_their_values_and_inputs(with_values):
     assert_allclose(moved / scale, predicted(model, X, targets), atol=1e-6)
     fit = ct.fit(model, X * per_input + 9, targets * scale, trainer=ct.Adam(0.03, 100))
     assert r2_score(targets[:, 2:], (fit.predict(X * per_input + 9) / scale)[:, 2:]) > 0.8
+    fit.save(tmp_path / "fit")
+    assert_array_equal(ct.load(tmp_path / "fit").predict(X), fit.predict(X))
 
 
 def test_columns_beside_an_embedding_are_standardized_and_its_index_is_not():
