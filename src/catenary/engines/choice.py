@@ -15,6 +15,7 @@ from catenary.graph.primitives import Graph
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
 _COMPILE_SECONDS = 0.1
+_COMPILE_SECONDS_PER_NODE = 5e-4
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -27,7 +28,8 @@ def check_options(engine: str, threads: int | None = None) -> None:
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:
-    return calls * work_of(graph).numpy_seconds(rows) > _COMPILE_SECONDS
+    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * len(graph.nodes)
+    return calls * work_of(graph).numpy_seconds(rows) > compiling
 
 
 def prepare(

@@ -16,6 +16,7 @@ from catenary.engines.native.schedule import Schedule
 from catenary.engines.native.vectorize import Machine, plan
 
 _LINE_BYTES = 64
+_CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
 _ROWS_AHEAD = 8  # how early a shuffled row is fetched
 
 
@@ -75,9 +76,18 @@ class Tiles:
         return self.scratch.offset(self.element, buffer.place + offset)
 
     def _run(self, nests: Sequence[Nest], tile: Tile) -> None:
-        panel = self.scratch.offset(self.element, self.schedule.scratch)
-        for nest in nests:
-            call_nest(self.code, nest, self.machine, self.locate, tile, panel)
+        if len(nests) <= _CALLS_PER_FUNCTION:
+            panel = self.scratch.offset(self.element, self.schedule.scratch)
+            for nest in nests:
+                call_nest(self.code, nest, self.machine, self.locate, tile, panel)
+            return
+        arguments = [*tile, self.scratch, *self.inputs]
+        for start in range(0, len(nests), _CALLS_PER_FUNCTION):
+            code = Function(self.code.module, VOID, [argument.type for argument in arguments])
+            scratch, *inputs = code.arguments[len(tile) :]
+            some = Tiles(self.schedule, self.machine, scratch, inputs, [])
+            some._run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]))
+            self.code.call(VOID, code.finish(), *arguments)
 
     def _read_rows(
         self, data: Value, view: View, order: Value | None, first: Value, rows: Value

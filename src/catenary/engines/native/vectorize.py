@@ -117,7 +117,7 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
             blocks[k] = min(nest.extents[k], most)
         order.sort(key=lambda k: -nest.extents[k])
     elif axis is not None and not across and term + body <= 6:
-        blocks[axis] *= next(n for n in (4, 2, 1) if length % (n * lanes) == 0 or n == 1)
+        blocks[axis] *= min(4, -(-length // lanes))
     return Plan(cycles, axis, lanes, tuple(blocks), tuple(order))
 
 

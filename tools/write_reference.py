@@ -1,0 +1,114 @@
+"""Writes docs/reference.md from the docstrings. A test checks that the page is current."""
+
+import ast
+import functools
+import inspect
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import catenary
+import catenary.sklearn
+
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+
+# By the start of a name's module. The first that matches counts.
+SECTIONS = {
+    "Sizes and tensors": (
+        "tensors.sizes",
+        "tensors.indices",
+        "tensors.isomorphism",
+        "tensors.tensor",
+    ),
+    "Models": ("algebra.model", "algebra.layers", "algebra.plain"),
+    "Activations": ("algebra.activations",),
+    "Combinators": ("algebra.combinators", "algebra.wrappers"),
+    "Your own functions": ("algebra.custom", "algebra.parameters"),
+    "Costs": ("algebra.costs",),
+    "Checking": ("algebra.checking", "tensors"),
+    "Training": ("training",),
+    "Estimators": ("sklearn",),
+    "Errors": ("errors",),
+}
+
+
+def signature(thing):
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for name, parameter in inspect.signature(thing).parameters.items()
+        if name != "self"
+    ]
+    return str(inspect.Signature(parameters))
+
+
+def as_markdown(docstring):
+    text = inspect.cleandoc(docstring or "")
+
+    def listed(match):
+        entries = re.split(r"\n(?=\S)", textwrap.dedent(match[1]).strip())
+        return "".join(re.sub(r"^(\w+):", r"- `\1`:", " ".join(x.split())) + "\n" for x in entries)
+
+    text = re.sub(r"^(?:Args|Attributes):\n((?: +.*\n?)+)", listed, text, flags=re.M)
+    return re.sub(
+        r"^>>>(?:.+\n?)+", lambda x: f"```pycon\n{x[0].strip()}\n```\n", text, flags=re.M
+    ).strip()
+
+
+@functools.cache
+def documented_values(module):
+    """The strings that follow assignments at the top of a module, by the name assigned."""
+    body = ast.parse(inspect.getsource(sys.modules[module])).body
+    return {
+        statement.target.id: after.value.value
+        for statement, after in zip(body, body[1:], strict=False)
+        if isinstance(statement, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+
+
+def members(kind):
+    for name in dir(kind):
+        owner = next(base for base in kind.__mro__ if name in vars(base))
+        member = vars(owner)[name]
+        is_value = isinstance(member, property | functools.cached_property)
+        if name[0] == "_" or not owner.__module__.startswith("catenary"):
+            continue
+        if (is_value or inspect.isroutine(member)) and (
+            text := inspect.getdoc(getattr(kind, name))
+        ):
+            if member.__doc__ and getattr(member, "__module__", "catenary").startswith("catenary"):
+                call = "" if is_value else signature(getattr(kind, name))
+                yield f"**`.{name}{call}`**: {as_markdown(text)}"
+
+
+def entry(name, thing):
+    if inspect.isfunction(thing):
+        return [f"### `{name}`", f"`{name}{signature(thing)}`", as_markdown(thing.__doc__)]
+    if not inspect.isclass(thing):
+        text = documented_values(thing.__module__).get(name) or thing.__doc__
+        return [f"### `{name}`", as_markdown(text)]
+    made_by_users = not issubclass(thing, Exception) and name not in ("Model", "Cost", "Fit")
+    call = [f"`{name}{signature(thing)}`"] if made_by_users else []
+    return [f"### `{name}`", *call, as_markdown(thing.__doc__), *members(thing)]
+
+
+def page():
+    sections = {title: [] for title in SECTIONS}
+    for package in (catenary, catenary.sklearn):
+        for name in package.__all__:
+            thing = getattr(package, name)
+            module = thing.__module__.removeprefix("catenary.")
+            title = next(title for title, starts in SECTIONS.items() if module.startswith(starts))
+            sections[title] += entry(name, thing)
+    parts = [
+        "# API reference",
+        "Everything is in `catenary`, except the estimators, which are in `catenary.sklearn`.\n"
+        "`python tools/write_reference.py` writes this page from the docstrings.",
+    ]
+    for title, entries in sections.items():
+        parts += [f"## {title}", *entries]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
