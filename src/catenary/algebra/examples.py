@@ -233,5 +233,5 @@ def checked_weights(given: Any, Y: Array, name: str = "weights") -> Array:
             "Give finite numbers that are not negative."
         )
     if not weights.any():
-        raise DataError(f"{name} is 0 everywhere. Make some of it positive.")
+        raise DataError(f"{name} is 0 everywhere. Make some of it more than zero.")
     return weights
