@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.optimize import least_squares
 from sklearn.datasets import load_breast_cancer
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import catenary as ct
 
@@ -166,7 +167,7 @@ def test_separable_classes_are_explained():
 def test_units_do_not_matter(trainer, factor, shift):
     X, z, rng = table()
     y = z + rng.normal(size=300)
-    moved = X + [shift, 0, 0]
+    moved = X + np.array([shift, 0, 0])
     fit = ct.fit(ct.dense(1), moved, factor * y, trainer=trainer)
     assert_allclose(
         fit.predict(moved) / factor, sm.OLS(y, sm.add_constant(X)).fit().predict(), atol=1e-6
@@ -310,3 +311,19 @@ ct.fit(ct.formula(lambda t, a, k: a * np.exp(-k * t), {"a": 1.0, "k": 1.0}), t, 
 assert not {"scipy", "llvmlite"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("trainer", [LM, ct.LBFGS()])
+def test_blas_has_one_thread_during_a_fit_and_gets_its_own_back(trainer):
+    def counts():
+        return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+    def interrupt(*_):
+        seen.append(counts())
+        raise KeyboardInterrupt
+
+    with threadpool_limits(2):
+        seen = [counts()]
+        with pytest.raises(KeyboardInterrupt):
+            ct.fit(ct.mlp(1, 8, 1), TIMES, COUNTS, trainer=trainer, callback=interrupt)
+        assert seen == [counts(), {1}]

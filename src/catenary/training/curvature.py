@@ -92,8 +92,11 @@ def _total_product(a: Value, b: Value) -> Value:
     return ops.total(ops.contract(ops.spread(a), ops.spread(b), (0, 1), (0, 2), (1, 2)))
 
 
-def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, Value, Value]:
-    """The sums of the cost, its gradient and its generalized Gauss-Newton matrix."""
+def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
+    """The sums of the cost, its gradient and its generalized Gauss-Newton matrix.
+
+    The matrix is symmetric, so it comes as strips of rows that begin at the diagonal.
+    """
     split = _Split.of(form)
     z = split.outputs(params, row)
     cost, slope, bend = split.cost(z, row), split.slope(z, row), split.curvature(z, row)
@@ -102,7 +105,12 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, Value,
     jacobian = split.jacobian(params, row)
     bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
     gradient = _total_product(slope[:, None], jacobian).ravel()
-    return ops.total(cost), gradient, _total_product(bent, jacobian)
+    height = max(12, -(-len(params) // 8))
+    strips = [
+        _total_product(bent[:, k : k + height], jacobian[:, k:])
+        for k in range(0, len(params), height)
+    ]
+    return ops.total(cost), gradient, *strips
 
 
 def _affine_sums(stage: Affine, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:

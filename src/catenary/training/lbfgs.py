@@ -13,7 +13,7 @@ from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
-from catenary.training import curvature, starts
+from catenary.training import blas, curvature, starts
 from catenary.training.endings import Plateau, is_perfect, separation
 from catenary.training.structure import is_formula, is_network
 from catenary.training.trainer import Report, State, Trainer
@@ -25,7 +25,7 @@ class LBFGS(Trainer):
     It remembers the last `memory` steps. It has converged when the cost no longer falls or, for a
     network, when fifty iterations have made next to no progress. With a `tolerance`, it has
     converged once no entry of the gradient is larger. By default there are at most 5,000
-    iterations. Where the cost has kinks, as a quantile's does, it can end just short of the minimum.
+    iterations. Where the cost has kinks, as a quantile's does, it can end a little short.
 
     >>> import catenary as ct
     >>> median = ct.fit(ct.dense(1), [0, 1, 2, 3, 4], [0, 1, 2, 9, 4], cost=ct.absolute_error)
@@ -112,23 +112,17 @@ class LBFGS(Trainer):
             if record(np.clip(intermediate_result.x / scale, low, high), cost):
                 raise StopIteration
 
-        endless = 2**31 - 1
-        minimize(
-            value_and_gradient,
-            start * scale,
-            method="L-BFGS-B",
-            jac=True,
-            bounds=None if limits is None else Bounds(low * scale, high * scale),
-            callback=after_iteration,
-            options={
-                "maxiter": endless,
-                "maxfun": endless,
-                "maxcor": self.memory,
-                "maxls": 50,
-                "ftol": 1e-15,
-                "gtol": self.tolerance or 0,
-            },
-        )
+        options = {"maxcor": self.memory, "maxls": 50, "ftol": 1e-15, "gtol": self.tolerance or 0}
+        with blas.on_one_thread():
+            minimize(
+                value_and_gradient,
+                start * scale,
+                method="L-BFGS-B",
+                jac=True,
+                bounds=None if limits is None else Bounds(low * scale, high * scale),
+                callback=after_iteration,
+                options={"maxiter": 2**31 - 1, "maxfun": 2**31 - 1, **options},
+            )
         return cost
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import whole
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
-from catenary.training import starts
+from catenary.training import blas, starts
 from catenary.training.endings import Plateau, is_perfect, separation
 from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
 from catenary.training.structure import is_linear, is_network
@@ -22,6 +23,7 @@ from catenary.training.trainer import Report, State, Trainer
 from catenary.training.trust_region import Region, Step
 
 MAX_PARAMETERS = 5000
+_THREADED_BLAS = 500  # parameters, past which a factorization repays threads
 _MATRICES = 8  # of the parameter count squared: two quadratics, sums per thread, and the spectrum
 _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations
 _EPSILON = 2.0**-53
@@ -62,6 +64,20 @@ class LevenbergMarquardt(Trainer):
 
     def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
         return starts.for_second_order(objective, rng)
+
+    def _drive(
+        self,
+        objective: Objective,
+        state: State,
+        epochs: int,
+        watched: bool,
+        listen: Callable[[Report], bool],
+    ) -> None:
+        count = objective.model.param_size.dim
+        tiny = count <= 16 and len(objective.examples) <= 1000  # BLAS would start no threads
+        alone = not tiny and (count <= _THREADED_BLAS or objective.threads == 1)
+        with blas.on_one_thread() if alone else contextlib.nullcontext():
+            super()._drive(objective, state, epochs, watched, listen)
 
     def _run(
         self, objective: Objective, state: State, epochs: int, watched: bool

@@ -71,9 +71,14 @@ class Quadratic(ABC):
 class NormalEquations(Quadratic):
     def __init__(self, objective: Objective, params: Array) -> None:
         count, limits = len(objective.examples), objective.model._limits
-        cost, self.gradient, self.matrix = (
+        cost, self.gradient, *strips = (
             x / count for x in objective.run(curvature.normal_equations, params)
         )
+        self.matrix = np.empty((len(params), len(params)))
+        for strip in strips:
+            k = len(params) - strip.shape[1]
+            self.matrix[k : k + len(strip), k:] = strip
+            self.matrix[k:, k : k + len(strip)] = strip.T
         self.cost = float(cost) + objective.penalty_at(params)
         if objective.penalty is not None:
             self.gradient += objective.penalty * params

@@ -1,0 +1,37 @@
+"""Keeps BLAS on one thread while a trainer alternates it with native code.
+
+After each small factorization, BLAS's idle threads spin on the cores that the kernels need.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+_lock = threading.Lock()
+_limits: list[Any] = []  # one for each fit in progress
+
+
+@functools.cache
+def _controller(scipy_is_loaded: bool) -> Any:
+    """SciPy brings a BLAS of its own, so look again once it is there."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    """The limit is the whole process's. Whichever fit ends last restores the first setting."""
+    with _lock:
+        controller = _controller("scipy.linalg" in sys.modules)
+        _limits.append(controller.limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
