@@ -109,7 +109,7 @@ def on_workers(
         found = row_weights(Y := targets(y), weights, sigma)
         return np.array([not np.isnan(Y).all(), found is None or found.any()])
 
-    has_targets, has_weight = over_blocks(check, np.logical_or, X, y, weights, sigma)
+    has_targets, has_weight = over_blocks(check, lambda a, b: a | b, X, y, weights, sigma)
     if not has_targets:
         raise no_targets()
     if not has_weight:

@@ -50,7 +50,7 @@ def _thinned(fit: Fit, X: Any, y: Any) -> Examples:
     dtype, cost = np.dtype(float), fit.cost._split_penalty()[0]
     given = data.examples_of(fit.model, cost, dtype, fit.classes, data.in_order(X, fit.columns), y)
     picks = given.evenly(max(1, min(_MOST_ROWS, _MOST_ENTRIES // max(given.X.shape[1], 1))))
-    return Examples(read_rows(given.X, picks, dtype), given.Y[picks])
+    return Examples(read_rows(given.X, picks, dtype), read_rows(given.Y, picks, dtype))
 
 
 def _rows(fit: Fit, examples: Examples) -> list[tuple[Sample, list[Panel]]]:
