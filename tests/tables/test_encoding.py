@@ -63,7 +63,7 @@ def test_columns_are_matched_by_name(encoding):
     np.testing.assert_array_equal(encoding.encode(shuffled), encoding.encode(frame))
     with pytest.raises(DataError, match="no column 'size'"):
         encoding.encode(frame.drop(columns="size"))
-    with pytest.raises(DataError, match="5 columns, but training had 6"):
+    with pytest.raises(DataError, match="5 features, but the model is expecting 6"):
         encoding.encode(np.ones((2, 5)))
     with pytest.raises(DataError, match="no column 'T'"):
         Encoding.infer(pd.DataFrame({"t": [1, 2], "T": [3, 4]})).encode(pd.DataFrame({"t": [1]}))

@@ -30,7 +30,7 @@ from catenary.tables.hints import DateOrder, DecimalMark
 _MOST_RESIDUALS = 10_000
 
 
-class _TableEstimator(Portable, BaseEstimator):
+class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         model: Model | None = None,
@@ -74,7 +74,7 @@ class _TableEstimator(Portable, BaseEstimator):
     def encode(self, frame: Any) -> Array:
         """A table as the matrix of numbers that `model_` and the exports take."""
         check_is_fitted(self)
-        return self.encoding_.encode(frame)
+        return self.encoding_.encode(frame, owner=type(self).__name__)
 
     def _read(self, X: Any, Y: Array, sample_weight: Any) -> tuple[Encoding, Rows]:
         encoding = Encoding.infer(
@@ -99,6 +99,11 @@ class _TableEstimator(Portable, BaseEstimator):
         check_options("auto", self.threads)
         count = whole("members", self.members, 2)
         body = table_network.DEFAULT_BODY if self.model is None else as_model(self.model)
+        if not body.is_open:
+            raise SizeError(
+                "model must be an open stage, which takes its input size from the table. Begin it "
+                "with dense(n) in place of affine(m, n) or mlp."
+            )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         first = table_network.scaling(rows.X, rows.weights, encoding.counts[0])
         scaled = first.model.predict(first.params, rows.X, engine="numpy").astype(np.float32)
@@ -140,7 +145,7 @@ class _TableEstimator(Portable, BaseEstimator):
         raise NotImplementedError
 
 
-class TableClassifier(ClassifierMixin, _TableEstimator):
+class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     """Classifies the rows of a raw table, with an average of small networks.
 
     A table is a pandas or Polars frame, a 2-D array or a list of rows. It may hold numbers at any
@@ -193,7 +198,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):
         return int(count)
 
 
-class TableRegressor(RegressorMixin, _TableEstimator):
+class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
     """Predicts one or several numbers from the rows of a raw table, with prediction intervals.
 
     The tables, the arguments and `encoding_`, `model_`, `params_` and `recipe_` are as for
@@ -211,7 +216,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table and a number, or a row of them, for each row."""
-        y = check_array(_given(self, y), dtype=np.float64, ensure_2d=False, input_name="y")
+        y = _numbers(_given(self, y))
         encoding, rows = self._read(X, y.reshape(len(y), -1), sample_weight)
         centre, spread = _centre_and_spread(rows.Y, rows.weights)
         rows = rows._replace(Y=(rows.Y - centre) / np.where(spread > 0, spread, 1))
@@ -278,6 +283,14 @@ def _classes(y: Array) -> tuple[Array, Array]:
                 "TableRegressor to predict a quantity, or give the labels as text."
             )
     return classes, numbers
+
+
+def _numbers(y: Array) -> Array:
+    if y.dtype.kind in "OUS" and any(isinstance(cell, str | bytes) for cell in y.flat):
+        raise DataError("y holds text. Convert it to numbers, or use TableClassifier for labels.")
+    if y.dtype.kind in "Mm":
+        raise DataError("y holds dates or durations. Convert them to numbers, such as days.")
+    return np.asarray(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"))
 
 
 def _centre_and_spread(Y: Array, weights: Array) -> tuple[Array, Array]:

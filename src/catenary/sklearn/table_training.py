@@ -32,7 +32,7 @@ _PATIENCE = 1 / 3
 
 
 class Recipe(NamedTuple):
-    """How fine the detail that a member can learn from each number, and how hard it must earn it."""
+    """How fine the detail that a member can learn from a number, and how soon it forgets."""
 
     top_frequency: float
     weight_decay: float
@@ -103,7 +103,7 @@ class Training:
         rivals = rivals if math.isfinite(trials[first].error) else []
         with ThreadPoolExecutor(threads) as pool:
             try:
-                trials.update(zip(rivals, pool.map(self._member, [0] * len(rivals), rivals)))
+                trials.update(pool.map(lambda name: (name, self._member(0, name)), rivals))
                 chosen = min(trials, key=lambda name: trials[name].error)
                 others = pool.map(lambda k: self._member(k, chosen), range(1, len(self.seeds)))
                 return chosen, [member.params for member in (trials[chosen], *others)]
@@ -114,7 +114,8 @@ class Training:
         """Each row's outputs from the member that did not train on it, or NaN if all did."""
         outputs = np.full((len(self.fold), self.network.output_size.dim), np.nan)
         for k, params in enumerate(members):
-            outputs[self.fold == k] = self.network.predict(params, self.rows.X[self.fold == k])
+            held = self.fold == k
+            outputs[held] = self.network.predict(params, self.rows.X[held], engine="numpy")
         return outputs
 
     def _member(self, k: int, recipe: str) -> Member:
@@ -136,6 +137,7 @@ class Training:
             start=start,
             seed=seed,
             threads=1,
+            engine="native",  # the members together repay compiling, however few the rows
             progress=False,
             callback=judge,
         )

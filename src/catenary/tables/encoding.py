@@ -108,11 +108,13 @@ class Encoding:
             )
         return cls(features, hints.named, hints.missing, hints.separator)
 
-    def encode(self, frame: Any, *, report: Report = warnings.warn) -> Floats:
+    def encode(
+        self, frame: Any, *, report: Report = warnings.warn, owner: str = "the model"
+    ) -> Floats:
         """The table as a new C-contiguous float64 matrix, with every entry finite.
 
         Columns are matched by name, or by position where either table has no names. A stray word
-        among numbers or dates is read as a blank, and `report` is told.
+        among numbers or dates is read as a blank, and `report` is told. Errors name the `owner`.
         """
         table = Frame(frame)
         used = [feature for feature in self.features if not isinstance(feature, LeftOut)]
@@ -120,7 +122,9 @@ class Encoding:
         # Another separator means another program, whose decimal mark may differ too.
         same_source = None in (hints.separator, self.separator) or hints.separator == self.separator
         parts: list[Floats] = []
-        for feature, column in zip(used, _columns(table, self._match(table), hints), strict=True):
+        for feature, column in zip(
+            used, _columns(table, self._match(table, owner), hints), strict=True
+        ):
             if isinstance(feature, Quantity) and not same_source:
                 feature = replace(feature, decimal=None)
             parts += feature.encode(column, report)
@@ -132,7 +136,7 @@ class Encoding:
             matrix[rows] = np.array([parts[i][rows] for i in self._order], np.float64).T
         return matrix
 
-    def _match(self, table: Frame) -> list[int]:
+    def _match(self, table: Frame, owner: str) -> list[int]:
         """Where the table has each column that is used."""
         used = [i for i, feature in enumerate(self.features) if not isinstance(feature, LeftOut)]
         if not (self.named and table.hints.named):
@@ -140,9 +144,10 @@ class Encoding:
                 return used
             # A file without a header may still hold its target, as the training file did.
             if self.named or table.hints.named or table.attached is None:
-                raise DataError(
-                    f"The table has {counted(len(table.names), 'column')}, but training had "
-                    f"{len(self.features)}. Without names on both, they are matched by position."
+                raise DataError(  # in the words that scikit-learn expects
+                    f"X has {len(table.names)} features, but {owner} is expecting "
+                    f"{len(self.features)} features as input. Without names on both tables, "
+                    "columns are matched by position."
                 )
         exact = {name: position for position, name in enumerate(table.names)}
         names = [self.features[i].name for i in used]
