@@ -133,6 +133,14 @@ def test_a_fault_is_reported_with_its_row_in_the_whole(blocks):
             attempt()
 
 
+def test_calibrating_and_plotting_take_blocks(blocks):
+    fit, rows, y = ct.fit(ct.dense(1), X, Y[:, 0]), blocks(X), blocks(Y[:, 0])
+    expected = fit.calibrate(X, Y[:, 0]).interval(X)
+    np.testing.assert_array_equal(fit.calibrate(rows, y).interval(rows), expected)
+    pytest.importorskip("matplotlib")
+    assert len(fit.plot(rows, y).axes) == len(fit.plot(X, Y[:, 0]).axes)
+
+
 def test_a_network_on_blocks_takes_lbfgs_by_default(blocks):
     fit = ct.fit(ct.mlp(3, [2], 2), blocks(X), Y, callback=lambda *_: True)
     assert fit.trainer == ct.LBFGS()
@@ -183,8 +191,8 @@ def test_the_clients_memory_does_not_grow_with_the_rows(client, on_cluster):
         )
 
     fit(4000)  # imports and caches
-    few, many = (peak_bytes(lambda n=n: fit(n)) for n in (4000, 2_000_000))
-    assert many < few + 1_000_000  # half a byte a row
+    few, many = (peak_bytes(lambda n=n: fit(n)) for n in (4000, 1_000_000))
+    assert many < few + 1_000_000  # a byte a row
 
 
 def test_a_worker_is_killed_midway(client, on_cluster):

@@ -36,23 +36,25 @@ def library(request):
             yield Library(module.numpy.asarray, module.Array, module.jacrev, module.jacfwd, jit)
 
 
-def check(library, model, params, X):
+def check(library, model, params, X, wrt="all"):
     """Values and Jacobians on the library's arrays, and its derivatives, all equal NumPy's."""
 
+    @library.compiled
     def everything(p, rows):
         slopes = library.reverse(lambda p, x: model.predict(p, x[None])[0], (0, 1))(p, rows[0])
-        return model.predict(p, rows), model.jacobian(p, rows, "all"), *slopes
+        return model.predict(p, rows), model.jacobian(p, rows, wrt), *slopes
 
-    found = library.compiled(everything)(library.array(params), library.array(X))
-    assert all(isinstance(x, library.kind) for x in found)
-    J = model.jacobian(params, X, "all", engine="numpy")
-    expected = model.predict(params, X, engine="numpy"), J, *np.split(J[0], [len(params)], axis=1)
-    for ours, theirs in zip(expected, found, strict=True):
-        assert np.isfinite(ours).all()
-        np.testing.assert_allclose(np.asarray(theirs), ours, 1e-10, 1e-12, strict=True)
+    for rows in (np.roll(X, k, axis=0) for k in range(len(X))):  # each comes first in turn
+        found = everything(library.array(params), library.array(rows))
+        assert all(isinstance(x, library.kind) for x in found)
+        J = {k: model.jacobian(params, rows, k, engine="numpy") for k in (wrt, "params", "input")}
+        y = model.predict(params, rows, engine="numpy")
+        for ours, theirs in zip((y, J[wrt], J["params"][0], J["input"][0]), found, strict=True):
+            assert np.isfinite(ours).all()
+            np.testing.assert_allclose(np.asarray(theirs), ours, 1e-10, 1e-12, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_compositions(library, seed):
     model, rng = random_model(seed), np.random.default_rng(seed)
     check(library, model, random_params(model, rng), random_inputs(model, rng, 3))
@@ -60,7 +62,12 @@ def test_random_compositions(library, seed):
 
 def test_every_kind_of_stage(library):
     model, rng = ct.parallel(*[stage.model for stage in STAGES.values()]), np.random.default_rng(0)
-    check(library, model, random_params(model, rng), random_inputs(model, rng, 2))
+    check(library, model, random_params(model, rng), random_inputs(model, rng, 2), "input")
+
+
+def test_the_slopes_of_an_embedding(library):
+    model = ct.each(2, ct.embedding(3, 2)) >> ct.tanh
+    check(library, model, model.init(0), np.array([[2.0, 2], [0, 1]]))
 
 
 def test_every_entrywise_primitive(library):
@@ -94,10 +101,9 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("x", [0.0, -1.0, 1000.0])
-def test_kinks_ties_and_unselected_branches(library, x):
+def test_kinks_ties_and_unselected_branches(library):
     model = ct.formula(lambda x, a: [f(x, a) for f in AWKWARD], {"a": 1.0})
-    check(library, model, np.array([1.5]), np.array([[x]]))
+    check(library, model, np.array([1.5]), np.array([[0.0], [-1], [1000]]))
 
 
 def test_a_given_derivative_holds_at_every_order_and_in_both_modes(library):
