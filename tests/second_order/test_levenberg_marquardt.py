@@ -327,3 +327,26 @@ def test_blas_has_one_thread_during_a_fit_and_gets_its_own_back(trainer):
         with pytest.raises(KeyboardInterrupt):
             ct.fit(ct.mlp(1, 8, 1), TIMES, COUNTS, trainer=trainer, callback=interrupt)
         assert seen == [counts(), {1}]
+
+
+@pytest.mark.parametrize("size", [1, -0.05, 100])
+def test_logistic_regression_from_a_saturated_start(size):
+    X, y = load_breast_cancer(return_X_y=True)
+    model, X = ct.dense(1) >> ct.logistic, X[:, :10]
+    fit = ct.fit(model, X, y, start=np.full(11, size))
+    assert_allclose(fit.params, ct.fit(model, X, y).params, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_huber_from_a_start_where_no_row_has_curvature(seed):
+    X, z, rng = table(seed=seed)
+    y = 1e4 * (z + rng.standard_cauchy(300))
+    fit = ct.fit(ct.dense(1), X, y, cost=ct.huber(1.0), trainer=LM)
+    median = sm.QuantReg(y, sm.add_constant(X, prepend=False)).fit(0.5).params
+    assert fit.history["cost"][-1] <= fit.cost.value(fit.model, median, X, y)
+
+
+def test_a_peak_that_starts_far_from_the_data_is_not_called_converged():
+    peak = ct.formula(lambda t, a, m: a * np.exp(-((t - m) ** 2)), {"a": 1.0, "m": 20.0})
+    with pytest.warns(ct.ConvergenceWarning, match="flat.*better start"):
+        ct.fit(peak, TIMES, np.exp(-9 * (TIMES - 1) ** 2))

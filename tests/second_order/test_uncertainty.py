@@ -158,6 +158,12 @@ def test_a_users_cost_gets_the_sandwich():
     assert_allclose(fit.standard_errors, sm.OLS(Y[:, 1], A).fit().HC1_se, rtol=1e-5)
 
 
+def test_huber_has_no_errors_when_its_curvature_rests_on_few_rows():
+    assert np.isfinite(ct.fit(DECAY, T, COUNTS, cost=ct.huber(0.07)).standard_errors).all()
+    with pytest.raises(ct.UncertaintyError, match="Too few rows"):
+        _ = ct.fit(DECAY, T, COUNTS, cost=ct.huber(1e-4)).standard_errors
+
+
 def test_adam_has_errors_only_at_the_minimum():
     near = ct.fit(DECAY, T, COUNTS, trainer=ct.Adam(0.05))
     assert_allclose(near.standard_errors, ct.fit(DECAY, T, COUNTS).standard_errors, rtol=0.01)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -133,8 +134,20 @@ def gradient_products(form: Form, params: Value, row: Row) -> Value:
     return _total_product(gradient, gradient)
 
 
-def sensitivities(form: Form, params: Value, row: Row) -> Value:
-    """The sum of the outputs' squared slopes in each parameter."""
+def curvature_moments(form: Form, params: Value, row: Row) -> Value:
+    """The sums of the size of each example's curvature, and of its square."""
+    split = _Split.of(form)
+    size = abs(split.curvature(split.outputs(params, row), row)).sum().reshape(1)
+    return ops.total(ops.spread(ops.concatenate([size, size * size])))
+
+
+def sensitivities(objective: Objective, params: Array) -> Array:
+    """The root mean square of the outputs' slope in each parameter."""
+    (squares,) = replace(objective, calls=1).run(_squared_slopes, params)
+    return np.sqrt(squares / len(objective.examples))
+
+
+def _squared_slopes(form: Form, params: Value, row: Row) -> Value:
     jacobian = _Split.of(form).jacobian(params, row)
     return ops.total((jacobian * jacobian).sum(axis=0))
 

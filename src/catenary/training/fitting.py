@@ -23,7 +23,8 @@ from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, check_options
 from catenary.errors import ConvergenceWarning
 from catenary.graph.primitives import Array
-from catenary.training import data, defaults, large_data, starts
+from catenary.training import data, defaults, large_data, pilots, starts
+from catenary.training.first_order import Adam
 from catenary.training.loop import Callback, History, Watch, own_params, train
 from catenary.training.result import Fit
 from catenary.training.standardizing import standardized, target_weights
@@ -60,7 +61,9 @@ def fit(
         cost: By default it suits the last stage: logistic error, cross-entropy, Poisson, or else
             squared error, with each of several outputs measured in its target's deviations.
         trainer: By default Levenberg-Marquardt for a formula or one affine stage (L-BFGS past
-            1,000 parameters, or for a cost without curvature), and Adam for networks.
+            1,000 parameters, or for a cost without curvature), and Adam for networks. With few
+            rows for its parameters and no `start` or `validation`, short trials on held-out rows
+            choose that Adam's weight decay, which `fit.trainer` then shows.
         start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
             Without it, affine stages at the model's ends train in standardized units.
         weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
@@ -115,6 +118,9 @@ def fit(
     else:
         params = starts.given_start(model, start, seed)
     check_outputs(base, model, own_params(objective, params), examples.X)
+    watch = _watch(objective, held, patience, callback, progress)
+    if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
+        trainer = pilots.with_decay(usual, objective, params, classes is not None, seed)
     untrained = Fit(
         model=model,
         params=params,
@@ -130,7 +136,6 @@ def fit(
         target_weights=scales,
         state=State(params.astype(objective.dtype), seed),
     )
-    watch = _watch(objective, held, patience, callback, progress)
     return _trained(untrained, objective, None, watch, known_noise=sigma is not None)
 
 

@@ -130,9 +130,8 @@ def _scale(objective: Objective, params: Array) -> Array:
     """Powers of two that make a unit change of each of a formula's parameters matter alike."""
     if not is_formula(objective.model):
         return np.ones(len(params))
-    (squares,) = replace(objective, calls=1).run(curvature.sensitivities, params)
     with np.errstate(all="ignore"):
-        norms = np.sqrt(squares / len(objective.examples))
+        norms = curvature.sensitivities(objective, params)
         # A formula's start tells the size of a step, unless it is 0.
         powers = np.round(np.log2(norms / (np.linalg.norm(norms * params) or 1)))
     return np.asarray(2.0 ** np.where(np.isfinite(powers), powers, 0))

@@ -95,7 +95,8 @@ class NormalEquations(Quadratic):
         scale = scale[free]
         values, vectors = np.linalg.eigh(self.matrix[free][:, free] / scale / scale[:, None])
         slopes = (self.gradient[free] / scale) @ vectors
-        noise = _NORMAL_NOISE * (abs(values).max(initial=0) or 1)
+        implied = slopes @ slopes / abs(self.cost) if self.cost else 0  # by the slopes alone
+        noise = _NORMAL_NOISE * (max(abs(values).max(initial=0), implied) or 1)
         resolved = values > noise
         # A slope without curvature is real where the cost is straight, as Huber's is far out.
         slopes *= resolved | (slopes * slopes > 10 * noise * abs(self.cost))

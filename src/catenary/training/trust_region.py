@@ -36,13 +36,18 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
     in it (Moré, 1978).
     """
     damping = 0.0
+    if radius < math.inf:  # begin where no one direction is too long, so that nothing overflows
+        damping = float((abs(spectrum.slopes) / radius - spectrum.curvatures).max(initial=0))
     for _ in range(30):
         curvatures = spectrum.curvatures + damping
         move = spectrum.slopes / curvatures
         length = math.sqrt(move @ move)
         if not length > 1.1 * radius:
             break
-        damping += (length / radius - 1) * length * length / float(move @ (move / curvatures))
+        unit = move / length  # the move's own square may overflow
+        damping += (length / radius - 1) / float(unit @ (unit / curvatures))
+    else:  # a step that ignored the radius would be tried again for ever
+        return -move @ spectrum.directions * (radius / length), True
     return -move @ spectrum.directions, damping > 0
 
 

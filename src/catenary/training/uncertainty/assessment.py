@@ -108,6 +108,9 @@ def _at_minimum(
         root, noise = covariance.of_squared_error(minimum, targets, known)
     elif objective.cost.link:
         root = covariance.of_likelihood(minimum, targets, known)
+    elif _rests_on_few_rows(minimum):
+        reason = f"Too few rows lie where {objective.cost} is curved to measure errors by."
+        return found._replace(reason=reason, bands=False)
     else:
         root = covariance.of_any_cost(minimum, targets)
     settled = outcome.quadratic is not None and outcome.status == "converged"
@@ -124,6 +127,12 @@ def _at_minimum(
         noise=noise if found.bands else None,
         goodness=_goodness(minimum, targets, freedom, noise, known),
     )
+
+
+def _rests_on_few_rows(minimum: Minimum) -> bool:
+    """As Huber's curvature does, when `delta` is far below the noise."""
+    ((total, squares),) = minimum.objective.run(curvature.curvature_moments, minimum.params)
+    return not total * total > squares * minimum.used * ROWS_PER_PARAMETER / 2
 
 
 def _goodness(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import replace
 
 import numpy as np
@@ -31,7 +32,7 @@ from catenary.training.uncertainty.record import (
 )
 from catenary.training.uncertainty.targets import Targets
 
-_LEAST_FREEDOM = 3  # for each output, below which the outputs share one noise level
+_LEAST_FREEDOM = 3  # for an output to have a noise level of its own
 
 
 class Minimum:
@@ -143,17 +144,21 @@ def _of_several(
     if known is not None:
         noise, freedom = np.diag(known), np.zeros(outputs)
     else:
-        noise = curvature.over_blocks(objective, curvature.residuals, params, products, np.add)
+        noise = curvature.over_blocks(
+            objective, curvature.residuals, params, products, operator.add
+        )
         freedom = targets.counts - (
             minimum._uses().reshape(-1, outputs).sum(axis=0)
             if apart
             else curvature.over_blocks(
-                objective, curvature.whitened_rows, params, leverages, np.add
+                objective, curvature.whitened_rows, params, leverages, operator.add
             )
         )
-        if freedom.min() < (1e-6 if apart else _LEAST_FREEDOM):
-            freedom = np.full(outputs, freedom.sum())
-            noise = np.trace(noise) * np.eye(outputs)
+        # An output with too few targets of its own borrows the noise of all.
+        starved = freedom < (1e-6 if apart else _LEAST_FREEDOM)
+        pooled = np.diag(starved * np.trace(noise))
+        noise = np.where(starved | starved[:, None], pooled, noise)
+        freedom = np.where(starved, freedom.sum(), freedom)
         noise = noise / np.sqrt(np.outer(freedom, freedom))
     deviations = np.sqrt(noise.diagonal())
     if apart:
