@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn import datasets
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import train_test_split
 
@@ -35,3 +36,56 @@ def test_large_counts():
     fit = ct.fit(ct.mlp(2, [16], 1, ct.tanh) >> ct.exp, X, rng.poisson(rate))
     assert fit.cost == ct.poisson
     assert r2_score(rate, fit.predict(X)) > 0.99
+
+
+def test_a_network_does_not_learn_the_noise_of_a_small_table():
+    X, X_new, y, y_new = train_test_split(*datasets.load_diabetes(return_X_y=True), random_state=1)
+    model = ct.mlp(10, [32, 32], 1)
+    linear = LinearRegression().fit(X, y).score(X_new, y_new)
+    assert r2_score(y_new, ct.fit(model, X, y).predict(X_new)) > linear - 0.05
+    assert r2_score(y_new, ct.fit(model, X, y, trainer=ct.Adam()).predict(X_new)) < linear - 0.2
+
+
+def test_a_classifier_is_not_overconfident_on_noisy_labels():
+    X, y = datasets.make_classification(2000, n_informative=6, flip_y=0.2, random_state=0)
+    fit = ct.fit(ct.mlp(20, [32], 1) >> ct.logistic, X[:500], y[:500])
+    linear = LogisticRegression().fit(X[:500], y[:500]).predict_proba(X[500:])
+    assert log_loss(y[500:], fit.predict(X[500:])) < log_loss(y[500:], linear) + 0.02
+
+
+@pytest.mark.parametrize("points", [15, 60, 200])
+def test_a_curve_without_noise_is_not_smoothed(points):
+    x = np.linspace(-3, 3, points)
+    model = ct.mlp(1, [32, 32], 1, ct.tanh)
+    fit, plain = (ct.fit(model, x, np.sinc(x), trainer=trainer) for trainer in (None, ct.Adam()))
+    assert fit.history["cost"][-1] < 1.1 * plain.history["cost"][-1]
+
+
+def test_the_chosen_trainer_repeats_the_fit_in_any_units_and_its_trials_go_unseen():
+    (X, y), model, seen = datasets.load_diabetes(return_X_y=True), ct.mlp(10, [32], 1), []
+    fit = ct.fit(model, X, y, callback=lambda epoch, params, history: seen.append(epoch))
+    assert fit.trainer != ct.Adam()
+    assert seen == list(range(1, len(fit.history["cost"]) + 1))
+    assert np.array_equal(ct.fit(model, X, y, trainer=fit.trainer).params, fit.params)
+    assert ct.fit(model, 1e3 * X + 1e6, 1e-4 * y).trainer == fit.trainer
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"trainer": ct.Adam()},
+        {"start": {}},
+        {"validation": 0.2},
+        {"cost": ct.regularize(ct.squared_error, 0.1)},
+        {"weights": np.arange(442) < 3},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_no_decay_is_chosen_against_the_users_word_or_from_too_few_rows(options):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    assert ct.fit(ct.mlp(10, [32], 1), X, y, **options).trainer == ct.Adam()
+
+
+def test_classes_of_one_row_are_learnt():
+    X, y = np.random.default_rng(0).normal(size=(60, 8)), np.arange(60)
+    assert np.array_equal(ct.fit(ct.mlp(8, [32], 60) >> ct.softmax, X, y).classify(X), y)

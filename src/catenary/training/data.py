@@ -89,7 +89,7 @@ def held_out(
     examples: Examples, share: float, by_class: bool, seed: int
 ) -> tuple[Examples, Examples]:
     """Split at random. With `by_class`, each class is split alike and keeps a row for training."""
-    share, Y = real("validation", share, 0, 1, "()"), examples.Y
+    share, Y = real("validation", share, 0, 1, "()"), examples.counted(examples.Y)
     labels = np.zeros(len(Y))
     if by_class:
         labels = np.nan_to_num(Y[:, 0].round(), nan=-1) if Y.shape[1] == 1 else Y.argmax(axis=1)
@@ -100,6 +100,7 @@ def held_out(
     # Rounding the running total, not each class, keeps the whole share right.
     taken = np.minimum(np.diff(np.round(ends * share), prepend=0), sizes - 1)
     chosen = np.arange(len(Y)) - np.repeat(ends - sizes, sizes) < np.repeat(taken, sizes)
+    order = examples.counted(np.arange(len(examples.Y)))[order]
     parts = examples.subset(np.sort(order[~chosen])), examples.subset(np.sort(order[chosen]))
     if not all(len(x) and (x.weights is None or x.counted(x.weights).any()) for x in parts):
         raise DataError(
