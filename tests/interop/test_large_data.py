@@ -159,6 +159,8 @@ def peak_bytes(function):
 def client():
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # The scheduler serves HTTP even without a dashboard, by default on a port that may be taken.
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options)
     with cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
