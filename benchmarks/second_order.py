@@ -81,7 +81,7 @@ CURVE = """
 import numpy as np, catenary as ct
 t = np.linspace(0, 5, 100)
 y = 3 * np.exp(-0.7 * t) + 0.5 + np.random.default_rng(0).normal(0, 0.05, 100)
-start = {"a": 1.0, "k": 1.0, "c": 0.0}
+guess = {"a": 1.0, "k": 1.0, "c": 0.0}
 def decay(t, a, k, c):
     return a * np.exp(-k * t) + c
 """
@@ -90,15 +90,15 @@ def decay(t, a, k, c):
 def small_curve():
     job = {}
     exec(CURVE, job)
-    decay, t, y, start = (job[name] for name in ("decay", "t", "y", "start"))
-    model = ct.formula(decay, start)
+    decay, t, y, guess = (job[name] for name in ("decay", "t", "y", "guess"))
+    model = ct.formula(decay, guess)
     runs = {
         "catenary": lambda: ct.fit(model, t, y).params,
-        "SciPy curve_fit": lambda: curve_fit(decay, t, y, list(start.values()))[0],
+        "SciPy curve_fit": lambda: curve_fit(decay, t, y, list(guess.values()))[0],
     }
     np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-5)
     first = np.median(
-        [in_new_process(CURVE, "ct.fit(ct.formula(decay, start), t, y)")[0] for _ in range(3)]
+        [in_new_process(CURVE, "ct.fit(ct.formula(decay, guess), t, y)")[0] for _ in range(3)]
     )
     note = f"first call {duration(first)}, of 50 ms allowed"
     report("a 100-point curve fit, repeated", interleaved(runs, repeats=100), 1, note)
