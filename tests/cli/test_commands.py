@@ -121,6 +121,14 @@ def test_a_formula_without_starts_finds_scipys_fit():
     assert f"{values[0]:.5g}"[:-1] in run("show decay.cat").out
 
 
+def test_guesses_far_from_a_narrow_peak_end_and_find_it():
+    x = np.linspace(400, 500, 41)
+    pd.DataFrame({"x": x, "y": 0.4 * np.exp(-0.5 * ((x - 451) / 4) ** 2)}).to_csv("peak.csv")
+    formula = "--formula 'a / w * exp(-0.5 * ((x - m) / w)^2)'"
+    assert run(f"fit peak.csv --target y {formula} --output peak.cat").code == 0
+    np.testing.assert_allclose(abs(ct.load("peak.cat").params), [1.6, 4, 451])
+
+
 def test_a_formula_predicts_by_column_name_and_leaves_blanks():
     line = """fit data.csv --target count --formula 'a*exp(-t/lambda) + c*"dose (mg)"^2'"""
     assert run(f"{line} --start lambda=900 --bounds c=2: --output two.cat").code == 0

@@ -184,6 +184,16 @@ def test_a_mistake_is_named_and_leaves_no_model(options, message):
         mlp.predict(X)
 
 
+def test_a_failure_loses_nothing():
+    mlp = MLPRegressor(solver="sgd", batch_size=10, **{**QUICK, "learning_rate_init": 0.01})
+    before = mlp.fit(X, NUMBERS).predict(X)
+    for train in (mlp.fit, mlp.partial_fit):
+        with pytest.raises(ct.DivergenceError):
+            train(X * 1e30, NUMBERS)
+        assert np.array_equal(mlp.predict(X), before)
+    assert mlp.partial_fit(X, NUMBERS).score(X, NUMBERS) > 0.7
+
+
 def test_mistakes_in_the_data():
     mlp = MLPClassifier(warm_start=True, **QUICK).fit(X, LABELS)
     before, holed = mlp.predict_proba(X), X.copy()

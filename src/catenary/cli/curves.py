@@ -20,7 +20,8 @@ from catenary.tables import Table
 from catenary.tables.hints import counted, find_name, listing, quote
 
 _PI = Name("pi")
-_GUESSES = 40
+_GUESSES = 2000
+_TRIALS = 20  # of guesses at random, and as many of the most promising
 _GUESS_ROWS = 500
 
 
@@ -146,26 +147,38 @@ def _roles(
 
 
 def _best_start(model: ct.Model, X: Array, y: Array, free: list[bool]) -> Array:
-    """Where short fits lead from the model's start, and from ever wilder guesses at `free` ones."""
+    """Where short fits lead, from the model's start and from guesses at the `free` parameters."""
     first = best = model.init()
     if not any(free):
         return first
-    rng, every = np.random.default_rng(0), -(-len(y) // _GUESS_ROWS)
-    X, y, lowest, limits = X[::every], y[::every], math.inf, model._limits
-    # A rate or a position is likely to be about as large as the data, or as its reciprocal.
-    sizes = [size for size in np.median(abs(np.column_stack([X, y])), axis=0) if size > 1e-100]
-    scales = [1.0, *sizes, *(1 / size for size in sizes)]
-    for k in range(_GUESSES):
-        guess = rng.choice(scales, len(free)) * 10 ** rng.normal(0, 1.5 * k / _GUESSES, len(free))
-        guess *= rng.choice([1, -1], len(free), p=[1 - k / _GUESSES / 2, k / _GUESSES / 2])
-        if limits is not None:
-            guess = np.array(list(map(_within, guess, limits.low, limits.high)))
-        start = np.where(free, guess, first) if k else first
+    every, lowest = -(-len(y) // _GUESS_ROWS), math.inf
+    X, y = X[::every], y[::every]
+    guesses = np.where(free, _guesses(model, np.column_stack([X, y])), first)
+    # A curve of the right shape is promising whatever its height, which a fit soon puts right.
+    with np.errstate(all="ignore"):
+        curves = np.array([model.predict(guess, X, engine="numpy")[:, 0] for guess in guesses])
+        curves -= curves.mean(axis=1, keepdims=True)
+        likeness = np.nan_to_num(curves @ y / np.linalg.norm(curves, axis=1), posinf=0)
+    for start in (first, *guesses[:_TRIALS], *guesses[np.argsort(-likeness)[:_TRIALS]]):
         with (
             warnings.catch_warnings(action="ignore"),
             contextlib.suppress(ct.DataError, ct.DivergenceError),
         ):
             trial = ct.fit(model, X, y, start=start, trainer=ct.LevenbergMarquardt(60))
+            # Among fits that are equal but for rounding, the plainest start wins.
             if trial.history["cost"][-1] < lowest * (1 - 1e-6) - 1e-24 * np.mean(y * y):
                 best, lowest = trial.params, trial.history["cost"][-1]
     return best
+
+
+def _guesses(model: ct.Model, numbers: Array) -> Array:
+    """A position, a width or a rate is likely to be on the data's scale, or its reciprocal."""
+    rng, shape = np.random.default_rng(0), (_GUESSES, model.param_size.dim)
+    sizes = np.append(np.quantile(abs(numbers), [0.25, 0.5, 0.75], axis=0), numbers.std(axis=0) / 2)
+    sizes = sizes[sizes > 1e-100]
+    guesses = rng.choice([1.0, 1.0, *sizes, *1 / sizes], shape)
+    guesses *= 10 ** rng.normal(0, rng.choice([0.02, 0.5, 1.5], shape))
+    guesses *= rng.choice([1, -1], shape, p=[0.85, 0.15])
+    if (limits := model._limits) is None:
+        return np.asarray(guesses)
+    return np.asarray(np.vectorize(_within)(guesses, limits.low, limits.high))

@@ -32,7 +32,7 @@ def run() -> None:
         fit = ct.fit(model, X, y, engine="native", progress=False)
         seconds.append(time.perf_counter() - began)
     (first, warm), costs = seconds, fit.history["cost"]
-    steps = f"{fit.state.step:,} Adam steps in {len(costs)} epochs"
+    steps = f"{fit.state.step:,} Adam steps in {len(costs)} epochs, after trials of decay"
     grid(
         [
             ("compiling", f"{max(first - warm, 0) * 1000:.0f} ms", "once; then from a disk cache"),

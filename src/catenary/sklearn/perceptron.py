@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -129,21 +130,40 @@ class Perceptron(Layered):
         """
         self._check_arguments()
         fresh = not (self.warm_start and hasattr(self, "coefs_"))
-        if fresh:  # so that a failure leaves no mixture of two fits
-            for name in [x for x in vars(self) if x.endswith("_") or x in ("_layers", "_momentum")]:
-                delattr(self, name)
+        with self._starting_over() if fresh else contextlib.nullcontext():
+            sample, held = self._samples(
+                fresh, X, y, sample_weight, X_val, y_val, sample_weight_val
+            )
+            return self._train(sample, held, incremental=False)
+
+    @contextlib.contextmanager
+    def _starting_over(self) -> Iterator[None]:
+        """Forget the last fit, unless this one fails."""
+        before = dict(vars(self))
+        for name in [x for x in before if x.endswith("_") or x in ("_layers", "_momentum")]:
+            delattr(self, name)
+        try:
+            yield
+        except Exception:
+            self.__dict__ = before
+            raise
+
+    def _samples(
+        self, fresh: bool, X: Any, y: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any
+    ) -> tuple[Sample, Sample | None]:
+        """The rows to train on, and those that were given for validation."""
         X, y = self._checked(X, y, reset=fresh)
         self._learn_targets(y)
-        sample, held = self._sample(X, y, sample_weight), None
-        if any(x is not None for x in (X_val, y_val, sample_weight_val)):
+        sample, held = self._sample(X, y, weights), None
+        if any(x is not None for x in (X_val, y_val, weights_val)):
             if X_val is None or y_val is None or self.solver == "lbfgs":
                 raise ValueError("Give both X_val and y_val, with solver='adam' or 'sgd'.")
             try:
-                held = self._sample(*self._checked(X_val, y_val, reset=False), sample_weight_val)
+                held = self._sample(*self._checked(X_val, y_val, reset=False), weights_val)
             except ValueError as error:
                 raise DataError(f"In X_val and y_val: {error}") from None
             held = self._weighted(held, sample)
-        return self._train(self._weighted(sample, sample), held, incremental=False)
+        return self._weighted(sample, sample), held
 
     def _check_partial(self) -> bool:
         """Check the arguments for `partial_fit`, and say whether this is the first fit."""
@@ -224,6 +244,7 @@ class Perceptron(Layered):
             else:
                 self._descend(model, start, sample, held, rng, incremental, engine)
         except DivergenceError as error:
+            vars(self).pop("_momentum", None)  # it would ruin the next partial_fit too
             raise SolverError(
                 "Training diverged: the solver produced non-finite or runaway weights. Lower "
                 "learning_rate_init, or scale the data."
