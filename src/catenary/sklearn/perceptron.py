@@ -31,6 +31,7 @@ from catenary.training.fitting import fit
 SolverName = Literal["lbfgs", "sgd", "adam"]
 RateMode = Literal["constant", "invscaling", "adaptive"]
 
+_MANY_STEPS = 100  # worth compiling for, as a search or a cross-validation fits again and again
 _RANGES: dict[tuple[str, ...], tuple[float, float, str]] = {
     ("alpha", "power_t", "tol"): (0, math.inf, "[)"),
     ("learning_rate_init", "epsilon"): (0, math.inf, "()"),
@@ -237,19 +238,27 @@ class Perceptron(Layered):
             self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
         self.n_iter_, self.out_activation_ = 0, link
         # One more fit is the mark of a loop, which repays compiling however small each turn is.
-        engine: Any = "native" if goes_on or incremental else "auto"
+        looping = goes_on or incremental
+        engine: Any = "native" if looping or self._most_steps(sample) >= _MANY_STEPS else "auto"
         try:
             if self.solver == "lbfgs":
                 self._minimize(model, start, sample, engine)
             else:
                 self._descend(model, start, sample, held, rng, incremental, engine)
         except DivergenceError as error:
-            vars(self).pop("_momentum", None)  # it would ruin the next partial_fit too
+            self.__dict__.pop("_momentum", None)  # it would ruin the next partial_fit too
             raise SolverError(
                 "Training diverged: the solver produced non-finite or runaway weights. Lower "
                 "learning_rate_init, or scale the data."
             ) from error
         return self
+
+    def _batch_rows(self) -> int:
+        return 200 if self.batch_size == "auto" else self.batch_size
+
+    def _most_steps(self, sample: Sample) -> int:
+        batches = 1 if self.solver == "lbfgs" else math.ceil(len(sample.Y) / self._batch_rows())
+        return self.max_iter * batches
 
     def _cost_factor(self, outputs: int) -> float:
         """scikit-learn reports the outputs' mean squared error, though it descends their sum."""
@@ -304,7 +313,7 @@ class Perceptron(Layered):
             self._momentum = Momentum(self.learning_rate_init)
         if self.batch_size != "auto" and self.batch_size > rows:
             warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=4)
-        size = min(200 if self.batch_size == "auto" else self.batch_size, rows)
+        size = min(self._batch_rows(), rows)
         batches = Batches(size, np.arange(rows), rng if self.shuffle else None)
         rule, factor = (
             self._rule(1 if incremental else self.max_iter),
