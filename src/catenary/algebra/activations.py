@@ -34,6 +34,9 @@ class Activation(Atom):
         defaults = DEFINITIONS[self.name].function.__kwdefaults__ or {}
         if unknown := options.keys() - defaults.keys():
             raise TypeError(f"{self.name} has the options {list(defaults)}, not {sorted(unknown)}.")
+        if defaults and isinstance(size, float):
+            name = next(iter(defaults))
+            raise TypeError(f"Options are keywords. Write {self.name}({name}={size}).")
         chosen = {**dict(self.options), **{name: real(name, x) for name, x in options.items()}}
         changed = tuple(sorted((name, x) for name, x in chosen.items() if x != defaults[name]))
         stage: Model = self._with(options=changed)

@@ -176,9 +176,12 @@ def checked_targets(
             f"X has {rows} rows, but y has shape {numbers.shape}. Give a target for each row."
         )
     if count is not None and Y.shape[1] != count and not (labelled and Y.shape[1] == 1):
+        remedy = "Change y, or the size of the model's last stage."
+        if Y.shape[1] == 1 and outputs > 1 and (np.floor(Y) == Y).all():
+            remedy += " If y holds class labels, end the model with softmax."
         raise SizeError(
             f"The model and {cost} need {count} target{'s' * (count != 1)} in each row, but y has "
-            f"shape {numbers.shape}. Change y, or the size of the model's last stage."
+            f"shape {numbers.shape}. {remedy}"
         )
     with np.errstate(over="ignore"):
         converted = np.ascontiguousarray(Y, dtype)
@@ -203,13 +206,17 @@ def _check_domain(cost: Cost, outputs: int, Y: Array) -> None:
         _refuse(
             Y,
             wrong,
-            f"With {outputs} outputs, the labels are the whole numbers 0 to {outputs - 1}.",
+            f"With {outputs} outputs, the labels are the whole numbers 0 to {outputs - 1}. "
+            "Give each class an output; to use other numbers as names, pass y.astype(str).",
         )
     elif cost.link == "exp":
         _refuse(Y, Y < 0, f"The targets of {cost} cannot be negative.")
     elif cost.link:
         _refuse(
-            Y, (Y < 0) | (Y > 1), f"The targets of {cost} are labels or probabilities, from 0 to 1."
+            Y,
+            (Y < 0) | (Y > 1),
+            f"The targets of {cost} are labels or probabilities, from 0 to 1. For more classes, "
+            "end the model with softmax; to use other numbers as names, pass y.astype(str).",
         )
         if cost.link == "softmax" and (off := abs(Y.sum(axis=1) - 1) > 1e-3).any():
             raise DataError(

@@ -60,12 +60,21 @@ def affine(inputs: SizeLike, outputs: SizeLike, bias: bool = True) -> Model:
     >>> affine(2, 1).predict([1, 2, 3], [10, 100])
     array([213.])
     """
-    return Affine(Size(inputs), Size(outputs), bool(bias))
+    return Affine(Size(inputs), Size(outputs), _has_bias(bias))
 
 
 def dense(outputs: SizeLike, bias: bool = True) -> Model:
     """An affine stage that takes its input size from what comes before it."""
-    return Affine(None, Size(outputs), bool(bias))
+    return Affine(None, Size(outputs), _has_bias(bias))
+
+
+def _has_bias(bias: object) -> bool:
+    if not isinstance(bias, bool | np.bool_):
+        raise TypeError(
+            f"bias is True or False, not {bias!r}. The stages are affine(inputs, outputs) and "
+            "dense(outputs), and an activation follows them, as in dense(16) >> relu."
+        )
+    return bool(bias)
 
 
 class LayerNorm(Atom):

@@ -245,11 +245,10 @@ class Model(Term):
 
     def pack(self, values: Mapping[str, ArrayLike]) -> Array:
         """The inverse of `unpack`."""
-        if wrong := values.keys() ^ self._slots.keys():
-            raise ValueError(
-                f"The parameters are named {list(self._slots)}, so {sorted(wrong, key=str)} "
-                "must be added or left out."
-            )
+        if unknown := [name for name in values if name not in self._slots]:
+            raise ValueError(f"The model has no {unknown}. Use its names: {list(self._slots)}.")
+        if absent := [name for name in self._slots if name not in values]:
+            raise ValueError(f"The values lack {absent}. Give one for each of the parameters.")
         arrays = {name: as_numbers(value, name) for name, value in values.items()}
         single = bool(arrays) and all(x.dtype == np.float32 for x in arrays.values())
         flat = np.empty(self.param_size.dim, np.float32 if single else np.float64)
@@ -410,10 +409,12 @@ def brief(model: Model) -> str:
 def as_model(thing: object) -> Model:
     if isinstance(thing, Model):
         return thing
-    remedy = "Wrap a function in ct.pointwise or ct.formula, and call dense(n) or dropout(p) first."
-    raise TypeError(
-        f"Expected a model, but got {thing!r}. {remedy if callable(thing) else ''}".strip()
-    )
+    remedy = "Models are built from stages, such as ct.dense(16), ct.tanh and ct.constant(1.0)."
+    if callable(thing):
+        remedy = (
+            "Wrap a function in ct.pointwise or ct.formula, and call dense(n) or dropout(p) first."
+        )
+    raise TypeError(f"Expected a model, but got {thing!r:.100}. {remedy}")
 
 
 def size_text(size: Size) -> str:

@@ -46,6 +46,13 @@ class ParameterArray(Term):
     @staticmethod
     def of(name: str, given: Param | ArrayLike) -> ParameterArray:
         param = given if isinstance(given, Param) else Param(given)
+        if np.ndim(param.fixed) or np.ndim(param.penalized):
+            raise ValueError(
+                f"fixed and penalized are True or False for the whole of {name!r}. Split it into "
+                "two parameters."
+            )
+        if param.low is None or param.high is None:
+            raise ValueError(f"A bound of {name!r} is None. Leave it out, or give an infinity.")
         try:
             shape = np.shape(param.start)
             start, low, high = (

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from catenary.errors import SizeError, TraceError
-from catenary.graph import ops
+from catenary.graph import ops, slips
 from catenary.graph.builder import SUPPORTED, Value, find_builder
 from catenary.graph.ops import entrywise, lift_all, select
 from catenary.graph.primitives import COMPARISONS, ELEMENTARY
@@ -178,6 +178,11 @@ def _index(a: Value, key: Any) -> Value:
     parts = key if isinstance(key, tuple) else (key,)
     if not a.shape and any(part is not None and part is not ... for part in parts):
         len(a)  # says what to do about a scalar
+    if sum(part is not None and part is not ... for part in parts) > a.ndim:
+        raise TraceError(
+            f"An array of shape {a.shape} has too few axes for that index. The function sees one "
+            "example, so write x[0] for x[:, 0]."
+        )
     if not all(map(_is_plain_index, parts)):
         return _moved_entries(operator.getitem)(a, key)
     shape = np.broadcast_to(0, a.shape)[key].shape  # NumPy also checks the bounds
@@ -253,7 +258,8 @@ SUPPORTED.update(
         **dict.fromkeys(("power", "float_power"), _power),
         **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: select(a, b != 0, 0)),
         **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: select(a, 1, b != 0)),
-        **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: (a != 0) != (b != 0)),
+        "logical_xor": lambda a, b: (a != 0) != (b != 0),
+        "bitwise_xor": slips.caret,
         **dict.fromkeys(("logical_not", "invert"), lambda a: a == 0),
         **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
         **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
@@ -320,5 +326,11 @@ SUPPORTED.update(
         "shape": lambda a: a.shape,
         "ndim": lambda a: a.ndim,
         "size": lambda a: a.size,
+    }
+)
+SUPPORTED.update(
+    {
+        name: slips.not_across_rows(name, SUPPORTED[name])
+        for name in ("mean", "var", "std", "max", "amax", "min", "amin", "cumsum")
     }
 )

@@ -112,6 +112,8 @@ class Adam(Stepper):
     multipliers: Mapping[str, float] | Iterable[tuple[str, float]] = ()
 
     def __post_init__(self) -> None:
+        if np.shape(self.betas) != (2,):
+            raise ValueError(f"betas is {self.betas!r}. Give a pair, such as (0.9, 0.999).")
         first, second = (real("Each of betas", beta, 0, 1, "[)") for beta in self.betas)
         multipliers = dict(self.multipliers).items()
         vars(self).update(

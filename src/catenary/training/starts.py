@@ -25,6 +25,8 @@ _SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that give
 
 def given_start(model: Model, start: Any, seed: int) -> Array:
     """The user's start, checked. Names that are left out start where they would anyway."""
+    if hasattr(start, "resume"):
+        raise TypeError("start takes parameters, not a fit. Give fit.params, or call fit.resume.")
     if isinstance(start, Mapping):
         start = model.pack({**model.unpack(model.init(seed)), **start})
     params = as_params(start, model.param_size.dim).astype(FLOAT64)
