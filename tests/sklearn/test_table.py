@@ -63,7 +63,7 @@ def regressor():
 
 @pytest.fixture(scope="module")
 def classifier():
-    return TableClassifier(**SMALL).fit(FRAME, grade(RENT))
+    return TableClassifier().fit(FRAME, grade(RENT))
 
 
 @parametrize_with_checks([TableClassifier(**SMALL), TableRegressor(**SMALL)])
@@ -184,7 +184,7 @@ def test_a_table_of_few_distinct_rows_is_learned():
 
 def test_weights_move_the_fit():
     twice, y = np.vstack([X, X]), np.repeat([0.0, 1.0], 100)
-    fitted = TableRegressor(**SMALL).fit(twice, y, sample_weight=1e-9 * (1 + 8 * y))
+    fitted = TableRegressor(**SMALL).fit(twice, y, sample_weight=1e307 * (1 + 8 * y))
     assert abs(fitted.predict(X).mean() - 0.9) < 0.05
 
 

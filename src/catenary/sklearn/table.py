@@ -90,6 +90,7 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
             raise SizeError(f"X has {len(matrix)} rows, but y has {len(Y)}. Give one for each row.")
         given = np.ones(len(Y)) if sample_weight is None else sample_weight
         weights = checked_weights(given, Y[:, :1], "sample_weight")[:, 0]
+        weights = np.ldexp(weights, -np.frexp(weights.max())[1])  # exact, and no sum overflows
         return encoding, merged(Rows(matrix, Y, weights))
 
     def _train(

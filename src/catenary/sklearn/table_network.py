@@ -1,5 +1,6 @@
 """The stages of a table estimator's model: scaling, one member, and the average of members."""
 
+import fnmatch
 import functools
 import math
 import operator
@@ -26,6 +27,9 @@ _COSINES = 24
 _CURVES = 3
 _CODE_WIDTH = 8
 _FAR = 1e9  # interquartile ranges from the median, where softening has reached its limit
+
+# A column's scale moves fast, so that the useful columns drown the rest before noise is learned.
+_NUMBER_RATES = {"numbers.scale": 6.0, "numbers.mixing": 0.05}
 
 
 class Fitted(NamedTuple):
@@ -100,7 +104,8 @@ def classification_ends(classes: int) -> tuple[Model, Fitted]:
 def learned_curves(x: Any, scale: Any, frequency: Any, phase: Any, mixing: Any) -> Any:
     softened, rank = x[: len(scale)], x[len(scale) :]
     waves = np.cos(frequency * rank[:, None] + phase)
-    return np.concatenate([scale * softened, (waves[:, None, :] @ mixing).ravel()])
+    curves = (waves[:, None, :] @ mixing)[:, 0]
+    return np.concatenate([scale * softened, (scale[:, None] * curves).ravel()])
 
 
 def member(encoding: Encoding, body: Model, head: Model) -> Model:
@@ -127,6 +132,8 @@ def start(network: Model, top_frequency: float, rng: np.random.Generator) -> Arr
     """Where a member begins: at random, but predicting the same for every row."""
     values = network.unpack(network.init(rng))
     values["head.weight"][:] = values["head.bias"][:] = 0
+    for name in fnmatch.filter(values, "code*"):
+        values[name][:, 0] = 0  # for new categories, which training may never show
     if "numbers.mixing" in values:
         shape = values["numbers.phase"].shape
         evenly = (np.arange(_COSINES) + rng.random(shape)) / _COSINES
@@ -140,9 +147,11 @@ def rate_multipliers(network: Model) -> dict[str, float]:
     """Weights move in proportion to their starting size, which shrinks with their inputs."""
 
     def multiplier(name: str, values: Array) -> float:
-        if name.startswith(("body", "head")) and name.endswith(".weight") and values.ndim == 2:
+        if name.startswith("code"):
+            return 1  # an embedding reads one input at a time
+        if name.endswith(".weight") and values.ndim == 2:
             return 1 / math.sqrt(values.shape[1])
-        return 0.3 if name == "numbers.mixing" else 0.1
+        return _NUMBER_RATES.get(name, 0.1)
 
     arrays = network.unpack(np.zeros(network.param_size.dim))
     return {name: multiplier(name, values) for name, values in arrays.items()}
