@@ -34,7 +34,7 @@ class Work(NamedTuple):
         return 2e-9 + self.products / 50e9 + self.other / 20e9
 
     def numpy_seconds(self, rows: int) -> float:
-        return self.operations * 1.5e-6 + rows * (self.products / 20e9 + self.entries / 1e9)
+        return (self.operations + 20) * 3e-6 + rows * (self.products / 20e9 + self.entries / 1e9)
 
 
 @functools.lru_cache(maxsize=256)
