@@ -13,6 +13,7 @@ REDUCTIONS = frozenset({"sum", "max", "contract", "total", "total_contract"})
 
 # A reduction's last step is repeated for every accumulator, so only light work may join it.
 _LIGHT = 8
+_MOST_NODES = 100  # in one nest, since the time to compile a function grows faster than it does
 
 
 @dataclass(eq=False)
@@ -78,6 +79,8 @@ class Fusion:
             elif op in POINTWISE:
                 homes = {home.get(reader) for reader in self._readers[position]}
                 only = homes.pop() if len(homes) == 1 else None
+                if only and len(only[0].term) + len(only[0].body) >= _MOST_NODES:
+                    only = None
                 group, in_term = home[position] = only or (
                     groups.setdefault(position, Group()),
                     False,
@@ -102,7 +105,7 @@ class Fusion:
 
     def may_append(self, group: Group, following: Group, members: set[int]) -> bool:
         """Whether `following` can run in the nest of `group`, whose `members` are given."""
-        if following.head is not None:
+        if following.head is not None or len(members) + len(following.body) > _MOST_NODES:
             return False
         if self.domain(group.members[-1]) != self.domain(following.body[-1]):
             return False
