@@ -147,3 +147,30 @@ def test_any_form_of_array_gives_the_result_of_a_clean_one(form, engine, tmp_pat
         other.predict(given, engine=engine), clean.predict(X, engine=engine)
     )
     np.testing.assert_array_equal(given.toarray() if form == "sparse" else np.asarray(given), X)
+
+
+SCATTERED = """
+import ctypes, mmap, os
+import numpy as np
+from catenary.engines.native.target import Library, assemble, current_target
+
+text = "define double @run(double %x) { %y = fmul double %x, 1.5  ret double %y }"
+code = assemble(text, current_target())
+libraries = [Library(code, "run")]
+
+apart, holes = 3 * 2**30, 400
+reserved = mmap.mmap(-1, apart * holes, mmap.MAP_PRIVATE, mmap.PROT_READ)
+start = np.frombuffer(reserved, "u1").ctypes.data
+for k in range(1, holes):
+    ctypes.CDLL(None).munmap(ctypes.c_void_p(start + k * apart), ctypes.c_size_t(mmap.PAGESIZE))
+for _ in range(1000):
+    libraries.append(Library(code, "run"))
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(libraries[-1].address)(2) == 3
+os._exit(0)  # closing `reserved` would unmap what now lies in its holes
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's placement of mappings")
+def test_code_reaches_its_constants_when_free_pages_lie_gigabytes_apart():
+    result = subprocess.run([sys.executable, "-c", SCATTERED], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

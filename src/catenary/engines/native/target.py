@@ -31,6 +31,15 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def links_in_one_block(self) -> bool:
+        """Whether llvmlite has JITLink here, which keeps an object's code beside its constants.
+
+        The older linker maps each section anywhere, and aborts the process if two land further
+        apart than the small code model reaches.
+        """
+        return "windows" not in self.triple
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
 
@@ -70,8 +79,10 @@ def _target_for(level: str) -> Target:
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    near = target.links_in_one_block
+    reloc, model = ("pic", "small") if near else ("static", "jitdefault")  # large, and ELF
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model
     )
 
 
@@ -88,7 +99,7 @@ def assemble(text: str, target: Target) -> bytes:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=_host().links_in_one_block)
 
 
 _library_numbers = itertools.count()
