@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -27,6 +28,7 @@ class Builder:
         self.rewriting = bool(rewrites)
         self._rewrites = rewrites
         self._positions: dict[tuple[Any, ...], int] = {}
+        self._seams: dict[int, list[int]] = {}
 
     def emit(self, op: str, args: Sequence[Value] = (), *attrs: Any) -> Value:
         key = (op, tuple([self._own(arg) for arg in args]), attrs)
@@ -52,6 +54,13 @@ class Builder:
             )
         self.nodes.append(node)
         return len(self.nodes) - 1
+
+    def seams(self, joined: Value) -> list[int]:
+        """Where each part of a concatenation starts, and the last ends. Every slice of it asks."""
+        if joined.position not in self._seams:
+            lengths = (part.shape[joined.node.attrs[0]] for part in joined.operands)
+            self._seams[joined.position] = list(itertools.accumulate(lengths, initial=0))
+        return self._seams[joined.position]
 
     def lift(self, thing: Any) -> Value:
         """A traced value from a traced value, numbers, or nested lists that mix the two."""

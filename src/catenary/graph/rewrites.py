@@ -5,6 +5,7 @@ A rule takes the builder, the node and its operands, and returns a better value 
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 from collections.abc import Callable
@@ -159,10 +160,10 @@ def _slice(builder: Builder, node: Node, x: Value) -> Value | None:
         skipped = x.node.attrs[1]
         return ops.cut(x.operands[0], skipped + start, skipped + stop, axis)
     if x.node.op == "concatenate" and x.node.attrs[0] == axis:
-        for part in x.operands:
-            if start >= 0 and stop <= part.shape[axis]:
-                return ops.cut(part, start, stop, axis)
-            start, stop = start - part.shape[axis], stop - part.shape[axis]
+        seams = builder.seams(x)
+        k = bisect.bisect_right(seams, start) - 1
+        if stop <= seams[k + 1]:
+            return ops.cut(Value(builder, x.node.args[k]), start - seams[k], stop - seams[k], axis)
     return None
 
 
