@@ -18,7 +18,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import catenary as ct
+from catenary.algebra.codec import encode
+from catenary.export.container import pack
 from catenary.sklearn import MLPClassifier, MLPRegressor
+from catenary.training.saving import schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -224,6 +227,23 @@ def test_a_saved_estimator_predicts_and_trains_on(tmp_path):
     assert same_weights(loaded.partial_fit(frame, LABELS), mlp.partial_fit(frame, LABELS))
     with pytest.raises(ValueError, match="same order"):
         loaded.predict(frame[["b", "a", "c"]])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda fields: fields["coefs_"][0].fill(np.nan),
+        lambda fields: fields["intercepts_"][1].fill(np.inf),
+        lambda fields: fields.update(classes_=fields["classes_"][:1]),
+        *(lambda fields, x=x: fields.pop(x) for x in ("classes_", "_multilabel", "t_", "n_iter_")),
+    ],
+)
+def test_a_file_with_unusable_fitted_state_is_refused(tmp_path, spoil):
+    fields = MLPClassifier(**QUICK).fit(X, LABELS)._saved_fields()
+    spoil(fields)
+    (tmp_path / "mlp.cat").write_bytes(pack(encode(["MLPClassifier", fields], schema())))
+    with pytest.raises(ct.ModelFileError, match="not a valid model"):
+        ct.load(tmp_path / "mlp.cat")
 
 
 @pytest.mark.parametrize("y", [LABELS, LABELS == "low", np.column_stack([X > 0])[:, :2]])

@@ -101,6 +101,11 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             )
         self._multilabel, self.classes_ = multilabel, classes
 
+    def _check_targets(self) -> None:
+        head = self._head(np.empty((0, len(self.classes_) if self._multilabel else 1)))
+        if self.classes_.ndim != 1 or head != (self.n_outputs_, self.out_activation_):
+            raise ValueError("its classes do not fit its outputs")
+
     def _targets(self, y: Array) -> Array:
         count = len(self.classes_)
         if y.shape[1:] != ((count,) if self._multilabel else ()):

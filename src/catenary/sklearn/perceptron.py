@@ -91,6 +91,9 @@ class Perceptron(Layered):
     def _learn_targets(self, y: Array) -> None:
         """Note, at the first fit, what the targets are."""
 
+    def _check_targets(self) -> None:
+        """Check what a file says the targets are."""
+
     def _targets(self, y: Array) -> Array:
         raise NotImplementedError
 
@@ -385,9 +388,15 @@ class Perceptron(Layered):
         model, params = mlp._network()
         if (model.input_size.dim, model.output_size.dim) != (mlp.n_features_in_, mlp.n_outputs_):
             raise ValueError("its layers do not fit its inputs and outputs")
+        if not np.isfinite(params).all():
+            raise ValueError("its weights are not all finite")
+        for name in ("t_", "n_iter_", "n_layers_"):
+            whole(name, getattr(mlp, name), 0)
         if "_momentum" in fields:
             mlp._momentum = Momentum(**fields["_momentum"])
-            if any(x.shape != params.shape for x in mlp._momentum.moments.values()):
-                raise ValueError("its solver's state does not fit its layers")
+            moments = mlp._momentum.moments.values()
+            if any(x.shape != params.shape or not np.isfinite(x).all() for x in moments):
+                raise ValueError("its solver's state does not fit its layers, or is not finite")
+        mlp._check_targets()
         mlp._adopt(params, model)
         return mlp
