@@ -64,7 +64,11 @@ def measure(job):
     weights = {name: np.asarray(x) for name, x in on_jax.items()}
     jax_forward = jax.jit(lambda p, x: peers.forward(peers.Jax, job, p, x))
 
-    for rows, threads, repeats in ((X[:1], 1, 5000), (X[:100], 1, 1000), (X, permitted_cores(), 3)):
+    for rows, threads, repeats in (
+        (X[:1], 1, 5000),
+        (X[:100], 1, 1000),
+        (X, permitted_cores(), 10),
+    ):
         session = onnx_session(job, model.unpack(params), threads)
         x_jax, x_torch = peers.Jax.array(rows), torch.tensor(rows)
         runs = {
@@ -103,7 +107,13 @@ def measure(job):
             "JAX": lambda f=by_jax: jax.block_until_ready(f(on_jax, x_jax)),
             "PyTorch": lambda f=by_torch: f(on_torch, x_torch),
         }
-        compare(f"Jacobians in the {wrt}, 10,000 rows, {shape}", runs, target, 3, flat)
+        compare(
+            f"Jacobians in the {wrt}, 10,000 rows, {shape}",
+            runs,
+            target,
+            30 if wrt == "input" else 3,
+            flat,
+        )
 
 
 def main():

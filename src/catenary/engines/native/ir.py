@@ -216,6 +216,9 @@ class Value:
         alignment = kind.bits // 8
         if lanes is None or lanes == kind.lanes:
             return self.code.emit(kind, f"load {kind}, {self}, align {alignment}")
+        if lanes > 1 and lanes.bit_count() == 1:  # a shorter vector needs no mask
+            short = self.load(kind.times(lanes))
+            return short.shuffle(short.like(0), [min(k, lanes) for k in range(kind.lanes)])
         code, name = self.code, f"llvm.masked.load.{kind.suffix}.p0"
         mask, rest = code.first_lanes(lanes, kind.lanes), code.constant(kind, 0)
         return code.call(kind, name, self, code.constant(I32, alignment), mask, rest)
@@ -225,6 +228,8 @@ class Value:
         code, alignment = self.code, value.type.bits // 8
         if lanes is None or lanes == value.type.lanes:
             code.emit(VOID, f"store {value}, {self}, align {alignment}")
+        elif lanes > 1 and lanes.bit_count() == 1:
+            self.store(value.shuffle(value, range(lanes)))
         else:
             name = f"llvm.masked.store.{value.type.suffix}.p0"
             mask = code.first_lanes(lanes, value.type.lanes)
