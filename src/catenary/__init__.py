@@ -50,10 +50,10 @@ from catenary.tensors.tensor import Tensor
 from catenary.training.descent import descend
 from catenary.training.first_order import Adam, GradientDescent
 from catenary.training.fitting import fit
-from catenary.training.lbfgs import LBFGS
-from catenary.training.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.result import Fit
 from catenary.training.saving import load
+from catenary.training.second_order.lbfgs import LBFGS
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 
 __version__ = "0.1.0"
 

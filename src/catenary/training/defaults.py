@@ -12,8 +12,8 @@ from catenary.algebra.inputs import FLOAT32, FLOAT64, is_float32
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
 from catenary.training.first_order import Adam
-from catenary.training.lbfgs import LBFGS
-from catenary.training.levenberg_marquardt import LevenbergMarquardt
+from catenary.training.second_order.lbfgs import LBFGS
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.structure import is_formula
 from catenary.training.trainer import Trainer
 

@@ -13,7 +13,7 @@ from catenary.algebra.objective import Objective, row_costs
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
 from catenary.training.progress import ProgressBar
-from catenary.training.quadratic import Quadratic
+from catenary.training.second_order.quadratic import Quadratic
 from catenary.training.trainer import Report, State, Trainer
 
 Status: TypeAlias = Literal["converged", "limit", "patience", "stopped"]

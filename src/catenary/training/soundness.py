@@ -13,8 +13,8 @@ from catenary.algebra.units import affine_ends
 from catenary.export.container import require
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
-from catenary.training.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.result import Fit
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.stepping import Stepper
 from catenary.training.uncertainty.record import UNIDENTIFIED
 

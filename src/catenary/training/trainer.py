@@ -11,7 +11,7 @@ import numpy as np
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import Term
 from catenary.graph.primitives import Array
-from catenary.training.quadratic import Quadratic
+from catenary.training.second_order.quadratic import Quadratic
 
 
 @dataclass(eq=False)

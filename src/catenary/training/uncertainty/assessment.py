@@ -13,10 +13,10 @@ from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
 from catenary.algebra.parts import SplitExamples
 from catenary.graph.primitives import Array
-from catenary.training import curvature
-from catenary.training.levenberg_marquardt import MAX_PARAMETERS
 from catenary.training.loop import Outcome, own_params
-from catenary.training.quadratic import can_factor
+from catenary.training.second_order import curvature
+from catenary.training.second_order.levenberg_marquardt import MAX_PARAMETERS
+from catenary.training.second_order.quadratic import can_factor
 from catenary.training.structure import is_formula, is_linear
 from catenary.training.uncertainty import covariance
 from catenary.training.uncertainty.covariance import Minimum

@@ -12,8 +12,8 @@ from catenary.algebra.layers import Affine
 from catenary.algebra.objective import Objective
 from catenary.algebra.units import Scaling
 from catenary.graph.primitives import Array
-from catenary.training import curvature
-from catenary.training.quadratic import (
+from catenary.training.second_order import curvature
+from catenary.training.second_order.quadratic import (
     Factored,
     NormalEquations,
     Quadratic,
@@ -21,7 +21,7 @@ from catenary.training.quadratic import (
     first_form,
     triangle,
 )
-from catenary.training.trust_region import free_positions
+from catenary.training.second_order.trust_region import free_positions
 from catenary.training.uncertainty.record import (
     AT_BOUND,
     ESTIMATED,

@@ -15,8 +15,8 @@ from catenary.engines.choice import Engine
 from catenary.engines.kernel import Rows, read_rows
 from catenary.errors import DataError, UncertaintyError
 from catenary.graph.primitives import Array
-from catenary.training.curvature import LINKS
 from catenary.training.data import examples_of, weights_of
+from catenary.training.second_order.curvature import LINKS
 from catenary.training.uncertainty.record import Covariance, Uncertainty, as_scores
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
-from catenary.training import blas, curvature, starts
-from catenary.training.endings import Plateau, is_perfect, separation
+from catenary.training import starts
+from catenary.training.second_order import blas, curvature
+from catenary.training.second_order.endings import Plateau, is_perfect, separation
 from catenary.training.structure import is_formula, is_network
 from catenary.training.trainer import Report, State, Trainer
 

@@ -15,7 +15,7 @@ import numpy as np
 from catenary.algebra.costs import SquaredError
 from catenary.algebra.objective import Objective
 from catenary.graph.primitives import Array
-from catenary.training import curvature
+from catenary.training.second_order import curvature
 
 # Curvatures below these shares of the largest are rounding noise.
 _NORMAL_NOISE, _FACTORED_NOISE = 1e-13, 1e-26

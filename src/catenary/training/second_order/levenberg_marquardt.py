@@ -13,8 +13,9 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import whole
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array
-from catenary.training import blas, starts
-from catenary.training.search import Search, no_curvature
+from catenary.training import starts
+from catenary.training.second_order import blas
+from catenary.training.second_order.search import Search, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
 MAX_PARAMETERS = 5000

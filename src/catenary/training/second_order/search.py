@@ -12,12 +12,18 @@ from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.objective import Objective
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
-from catenary.training import curvature
-from catenary.training.endings import Plateau, is_perfect, separation
-from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
+from catenary.training.second_order import curvature
+from catenary.training.second_order.endings import Plateau, is_perfect, separation
+from catenary.training.second_order.quadratic import (
+    Factored,
+    NormalEquations,
+    Quadratic,
+    can_factor,
+    first_form,
+)
+from catenary.training.second_order.trust_region import Region, Step
 from catenary.training.structure import is_linear, is_network
 from catenary.training.trainer import Report, State
-from catenary.training.trust_region import Region, Step
 
 _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations
 _EPSILON = 2.0**-53

@@ -1,0 +1,1 @@
+"""Levenberg-Marquardt and L-BFGS, and the curvature that error bars also rest on."""
