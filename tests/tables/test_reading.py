@@ -234,7 +234,7 @@ def test_a_missing_file_and_a_missing_extra(read, tmp_path, monkeypatch):
     with pytest.raises(DataError, match=r"Cannot read .*absent\.csv"):
         read_table(tmp_path / "absent.csv")
     monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(ImportError, match=r"catenary\[tables\]"):
+    with pytest.raises(ImportError, match="pip install pandas"):
         read(CLEAN)
 
 

@@ -53,7 +53,8 @@ def is_blank(values: Array) -> Array:
     test = np.frompyfunc(
         lambda x: x is None or ((x == x) is not True and (x == x) is not np.True_), 1, 1
     )
-    return np.asarray(test(values), bool)
+    with np.errstate(invalid="ignore"):  # Python 3.14 sets the flag when it compares a NaN
+        return np.asarray(test(values), bool)
 
 
 def as_rows(given: Any, width: int, name: str = "X") -> tuple[Rows, bool]:

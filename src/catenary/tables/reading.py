@@ -107,6 +107,7 @@ def read_table(
         hints = with_habits(hints, columns)
         if missing is None:
             hints = hints.with_options(missing=_find_sentinels(columns, hints, notes))
+    frame = frame.copy(deep=False)  # pandas 2 keeps the columns read above, without the hints
     hints.attach(frame)
     return Table(frame, tuple(notes))
 
@@ -116,7 +117,8 @@ def _require(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"Reading this file needs {module}. Install it with: pip install 'catenary[tables]'"
+            f"Reading this file needs {module}. Install the readers with: "
+            "pip install pandas charset-normalizer clevercsv openpyxl pyarrow"
         ) from error
 
 
