@@ -46,6 +46,8 @@ def _drop_broadcasts(builder: Builder, node: Node, *args: Value) -> Value | None
 def _add(builder: Builder, node: Node, a: Value, b: Value) -> Value | None:
     if a.node.number == 0 or b.node.number == 0:
         return b if a.node.number == 0 else a
+    if a.position == b.position and a.node.op == "multiply" and a.operands[0].node.number == 0.5:
+        return a.operands[1]  # the slope of half a square
     if b.node.op == "negative":
         return ops.entrywise("subtract", a, b.operands[0])
     return None

@@ -40,15 +40,13 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
     """The examples per tile, such that each thread's share of `rows` is a few full tiles."""
     row_bytes = itemsize * (work.entries + 1)
     # Small values should stay in the cache, but large weights should be read as seldom as can be.
-    wanted = (
-        256 if work.products * itemsize > 2**18 else min(max(_NEAR_BYTES // row_bytes, 64), 256)
-    )
+    wanted = min(max(max(_NEAR_BYTES, 2 * work.products * itemsize) // row_bytes, 64), 256)
     most = 1 << max(1, min(wanted, _MOST_BYTES // row_bytes)).bit_length() - 1
-    share = max(-(-rows // threads), min(rows, FEWEST_SHARED_ROWS), 1)
+    share = -(-rows // min(threads, -(-rows // FEWEST_SHARED_ROWS)))
     if share > 8 * most:
         return most
     even = -(-share // -(-share // most))
-    return round_up(even, 16 if even > 64 else 8 if even > 16 else 4 if even > 4 else 1)
+    return round_up(even, 4 if even > 16 else 1)
 
 
 def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:

@@ -81,7 +81,9 @@ def _cycles(steps: Sequence[Step], axis: int | None, lanes: int) -> float:
         stride = step.access.strides[axis] if step.access and axis is not None else 0
         own_rows = step.op == "take" and axis is not None and _varies(steps, step.args[0], axis)
         scattered = step.op != "random" and (stride > 1 or own_rows)
-        total += 1.5 * lanes if scattered else WEIGHTS.get(step.op, 1) / 2
+        total += (
+            (4 if step.op == "store" else 2) * lanes if scattered else WEIGHTS.get(step.op, 1) / 2
+        )
     return total
 
 
@@ -171,7 +173,8 @@ def _plan_product(nest: Nest, machine: Machine, axis: int, lanes: int, moving: i
     cycles = depth * (per_depth * reuse / rows + packing * vectors)
     cycles += reuse * vectors * (_cycles(nest.body, axis, lanes) + 0.5)
     if scalar_bytes > _SECOND_CACHE_BYTES and all(scalar.strides[k] > lanes for k in nest.reduced):
-        cycles *= 1.4  # each step of depth brings in a cache line and uses a part of it
+        # Each step of depth brings in a cache line and uses a part of it.
+        cycles *= 1.1 if scalar.buffer.kind == "tile" else 1.3
     stays_near = not packing and vector_bytes <= _FIRST_CACHE_BYTES // 2
     order = [*others, *reusing, axis] if stays_near else [*others, axis, *reusing]
     cycles *= math.prod(extents[k] for k in others)
