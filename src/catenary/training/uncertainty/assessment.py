@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.algebra.costs import Huber, TracedCost
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
@@ -32,7 +31,7 @@ _FLEXIBLE_FORMULA = 30  # parameters, past which a nonlinear formula is judged a
 _ADAPTIVITY = 1.5
 _MOST_PARAMETERS = 1000
 _SMALL_JOB = 5e7  # multiply-adds
-_SCORED_ROWS = 2000
+_SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
 
 
 def assess(
@@ -56,7 +55,7 @@ def _with_covariance(
     found: Uncertainty, objective: Objective, outcome: Outcome, targets: Targets
 ) -> Uncertainty:
     model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
-    if not (cost.curved or isinstance(cost, Huber | TracedCost)):
+    if not (cost.curved or cost.partly_curved):
         return found._replace(reason=f"{cost} has no curvature to measure errors by.")
     flexible = _is_flexible(model)
     if (flexible or not cost.curved) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
@@ -92,8 +91,11 @@ def _is_flexible(model: Model) -> bool:
 def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
     """Whether one Gauss-Newton matrix is cheap, in itself or beside the training."""
     count, outputs = objective.model.param_size.dim, objective.model.output_size.dim
-    small = len(objective.examples) * outputs * count * count <= _SMALL_JOB
-    return count <= _MOST_PARAMETERS and (small or count * outputs <= 10 * outcome.epochs)
+    rows = len(objective.examples)
+    summing, factoring = rows * outputs * count**2, 50 * count**3
+    small = summing + factoring / 10 <= _SMALL_JOB
+    modest = summing / 10 + factoring <= outcome.epochs * rows * count
+    return count <= _MOST_PARAMETERS and (small or modest)
 
 
 def _at_minimum(
@@ -190,8 +192,9 @@ def _scores(
 def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> Array:
     """Some rows' residuals, scaled to a weight of 1. NaN stands for those that do not count."""
     examples = objective.examples
-    if len(examples) > _SCORED_ROWS or isinstance(examples, SplitExamples):
-        count = min(len(examples), _SCORED_ROWS)
+    most = min(max(_SCORED_ENTRIES // examples.Y.shape[1], _SCORED_ROWS // 5), _SCORED_ROWS)
+    if len(examples) > most or isinstance(examples, SplitExamples):
+        count = min(len(examples), most)
         picks = np.random.default_rng(0).choice(len(examples), count, replace=False)
         examples = examples.subset(
             np.sort(picks if examples.rows is None else examples.rows[picks])
