@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from catenary.algebra.activations import exp, logistic
-from catenary.algebra.costs import CrossEntropy, TracedCost
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Mode, Model
 from catenary.algebra.objective import Form, Objective, Recipe
@@ -24,7 +23,7 @@ Summary = TypeVar("Summary")
 Row = dict[str, Any]
 
 LINKS: dict[str, Model] = {"logistic": logistic, "softmax": softmax, "exp": exp}
-_BLOCK_ENTRIES = 2**18
+_BLOCK_ENTRIES = 2**17
 
 
 def _graph(function: Callable[[Value, Row], Any], first: Value, row: Row) -> Graph:
@@ -78,7 +77,7 @@ class _Split(NamedTuple):
         if self.form.cost.link and self.link is None:
             # Fisher scoring: the observed curvature vanishes wherever a count or a label is 0.
             row = {**row, "expected": z}
-        if isinstance(self.form.cost, CrossEntropy | TracedCost) and len(z) > 1:
+        if not self.form.cost.entrywise and len(z) > 1:
             return derivatives.jacobian(_graph(self._slope, z, row), [z, *row.values()], 0)
 
         def diagonal(z: Value, row: Row) -> Value:
