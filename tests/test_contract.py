@@ -1,6 +1,7 @@
-"""What every stage, combinator and cost must do. A new kind fails here until it has an example."""
+"""What every stage, cost and trainer must do. A new stage or cost fails until it has an example."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from random_models import random_inputs, random_params
 
 import catenary as ct
 from catenary.algebra.activations import DEFINITIONS
+from catenary.algebra.objective import objective_at
+from catenary.training.second_order.quadratic import NormalEquations
+from catenary.training.trainer import Trainer
 
 ROWS = 19  # more than a vector holds, and a multiple of no vector's width
 
@@ -108,3 +112,28 @@ def test_costs(loss, tmp_path):
     assert ct.check_gradient(model, cost, engine="numpy") < 1e-12
     fit = ct.fit(model, X, Y, cost=cost, trainer=ct.Adam(epochs=2), engine="numpy")
     reloaded(fit, X, Y, tmp_path)
+
+
+@pytest.mark.parametrize("kind", sorted(kinds_of(Trainer), key=str), ids=lambda x: x.__name__)
+def test_trainers(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(ROWS, 2))
+    y = X @ [1, -2] + rng.normal(size=ROWS)
+    best = np.linalg.lstsq(np.column_stack([X, np.ones(ROWS)]), y, rcond=None)[0]
+    for engine in ("numpy", "native"):
+        fit = ct.fit(ct.dense(1), X, y, trainer=kind(), engine=engine)
+        assert_allclose(fit.params, best, atol=1e-3)
+    with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
+        reloaded(fit, X, y, tmp_path)
+
+
+@losses
+def test_the_gauss_newton_matrix_of_a_linear_model_is_its_hessian(loss):
+    (cost, model, targets, _), (params, X) = loss, at_random(loss.model)
+    Y = targets(np.random.default_rng(1), ROWS)
+    objective, _ = objective_at(cost, model, params, X, Y, None, "numpy")
+    hessian = [
+        (objective.value_and_gradient(params + h)[1] - objective.value_and_gradient(params - h)[1])
+        for h in 1e-6 * np.eye(len(params))
+    ]
+    assert_allclose(NormalEquations(objective, params).matrix, np.array(hessian) / 2e-6, 1e-6, 1e-7)

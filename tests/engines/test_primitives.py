@@ -174,3 +174,10 @@ def test_kernels_compile_for_aarch64(itemsize):
     for code in (x.split(b"\n", 1)[1] for x in built):
         assert code[:4] == b"\x7fELF"
         assert int.from_bytes(code[18:20], "little") == 183  # the machine number of AArch64
+
+
+@pytest.mark.parametrize("width", [3, 17])
+def test_a_maximum_starts_below_every_number(width, layout):
+    rows = np.repeat([[-np.inf], [-1e300]], width, axis=1)
+    kernel = prepare(trace(np.max, per_example(width)), DTYPES[1], 2, engine="native")
+    np.testing.assert_array_equal(kernel([rows])[0], rows[:, 0])

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,9 +10,11 @@ import catenary as ct
 from catenary.algebra.model import Mode
 from catenary.engines.evaluator import Context, evaluate
 from catenary.graph import ops
+from catenary.graph.batching import call_batched
 from catenary.graph.derivatives import total_gradient
 from catenary.graph.tracing import per_example, shared, trace
 
+ORDERS = list(itertools.permutations(range(3)))
 FAR = np.array([-800.0, -40, 0, 40, 800])
 SOFTPLUS, LOGISTIC = np.logaddexp(0, FAR), expit(FAR)
 
@@ -155,3 +159,27 @@ def test_a_gradient_costs_a_few_evaluations_at_any_depth():
         gradient = gradient_graph(model)
         assert len(gradient.nodes) < 3 * len(model._graph.nodes)
         assert entries(gradient) < 3 * entries(model._graph)
+
+
+@pytest.mark.parametrize("first", ORDERS)
+def test_transpositions_merge_with_each_other_and_with_products(first):
+    x = np.random.default_rng(0).normal(size=(1, 3, 3, 3))
+    turned = x[0].transpose(first)
+    for second in ORDERS:
+        graph = trace(lambda a, k=second: a.transpose(first).transpose(k), per_example(3, 3, 3))
+        assert_array_equal(run(graph, x)[0], turned.transpose(second))
+    graph = trace(lambda a: a.transpose(first) @ a[0], per_example(3, 3, 3))
+    assert_allclose(run(graph, x)[0], turned @ x[0, 0], 1e-12)
+
+
+def test_entries_that_tie_for_the_maximum_share_its_slope():
+    assert_array_equal(value_and_slope(ct.formula(np.max, inputs=3), [2, 1, 2])[1], [[0.5, 0, 0.5]])
+
+
+def test_a_bad_index_does_not_reach_the_next_table_of_a_batch():
+    look_up = trace(ops.take, per_example(3), per_example())
+    graph = trace(
+        lambda *both: call_batched(look_up, [], both)[0], per_example(4, 3), per_example(4)
+    )
+    found = run(graph, np.arange(12.0).reshape(1, 4, 3), np.array([[3.0, -1, 2, 0]]))
+    assert_array_equal(found, [[np.nan, np.nan, 8, 9]])

@@ -64,3 +64,32 @@ def test_a_tolerance_bounds_the_gradient():
 def test_bad_limits_are_refused(kind, iterations):
     with pytest.raises(ValueError, match="iterations"):
         kind(iterations)
+
+
+def test_a_tolerance_out_of_reach_warns_and_does_not_spoil_the_fit():
+    t = np.linspace(1e7, 5e7, 40)
+    model = ct.formula(lambda t, a, k: a * np.exp(-k * t), {"a": 1e6, "k": 1e-7})
+    y = 3e6 * np.exp(-7e-8 * t) + np.cos(t)
+    with pytest.warns(ct.ConvergenceWarning, match="past the tolerance"):
+        fit = ct.fit(model, t, y, trainer=ct.LBFGS(tolerance=1e-6))
+    assert fit.status == "limit"
+    assert_allclose(fit.params, [3e6, 7e-8], rtol=1e-5)
+
+
+def test_a_slope_against_a_bound_is_within_any_tolerance():
+    model = ct.formula(lambda x, a, b: a * x + b, {"a": ct.Param(1.0, low=0), "b": 0.0})
+    fit = ct.fit(model, [0, 1, 2], [2, 1, 0], trainer=ct.LBFGS(tolerance=1e-6))
+    assert fit.status == "converged"
+    assert_allclose(fit.params, [0, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, a, b: np.sqrt(a) * x + b, lambda x, a, b: a * np.exp(-((x - b - 100) ** 2))],
+    ids=["edge of the domain", "misplaced peak"],
+)
+def test_being_stuck_is_not_called_converged(function):
+    x = np.linspace(1, 5, 40)
+    with pytest.warns(ct.ConvergenceWarning, match="not a minimum"):
+        fit = ct.fit(ct.formula(function, {"a": 1.0, "b": 0.0}), x, -3 * x - 1, trainer=ct.LBFGS())
+    assert fit.status == "limit"

@@ -214,3 +214,29 @@ def test_intervals_are_shaped_as_predictions_and_match_columns():
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ct.fit(DECAY, T, COUNTS).interval(T, **options)
+
+
+def test_a_penalty_gives_back_degrees_of_freedom():
+    fit = ct.fit(ct.dense(1), X, Y[:, 0], cost=ct.regularize(ct.squared_error, 2.0))
+    precision = A.T @ A + np.diag([2.0, 2.0, 0]) * 40
+    freedom = 40 - np.trace(np.linalg.solve(precision, A.T @ A))
+    variance = np.sum((fit.predict(X) - Y[:, 0]) ** 2) / freedom
+    assert_allclose(fit.covariance, variance * np.linalg.inv(precision), rtol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_softmax_of_two_classes_has_the_bands_of_a_logistic(dtype):
+    y = 1 * (np.random.default_rng(1).logistic(size=40) < X[:, 0])
+    new = np.vstack([NEW, [100, 300]])  # the last is certain to more digits than there are
+    expected = np.array(ct.fit(ct.dense(1) >> ct.logistic, X, y).interval(new, kind="mean"))
+    fit = ct.fit(ct.dense(2) >> ct.softmax, X, y, dtype=dtype)
+    found = np.array(fit.interval(new, kind="mean"))
+    assert_allclose(found[..., 1], expected, rtol=1e-4)
+    assert_allclose(found[::-1, :, 0], 1 - expected, atol=1e-4)
+
+
+def test_resuming_does_not_drop_sigma_in_silence():
+    fit = ct.fit(DECAY, T, COUNTS, sigma=0.3)
+    with pytest.raises(ValueError, match="Pass sigma= again"):
+        fit.resume(T, COUNTS)
+    assert_allclose(fit.resume(T, COUNTS, sigma=0.3).covariance, fit.covariance, rtol=1e-6)

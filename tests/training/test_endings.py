@@ -150,3 +150,16 @@ def test_progress(wanted, terminal, delay, shown, capsys, monkeypatch):
     fitted(7, progress=wanted)
     out, err = capsys.readouterr()
     assert not out and bool(err) == ("7/7" in err) == shown
+
+
+def test_a_validation_cost_that_is_never_finite_names_its_row():
+    model = ct.formula(lambda x, a: a * np.log(x), {"a": 1.0})
+    with pytest.raises(ct.DataError, match=r"validation cost.*row 1 is nan"):
+        ct.fit(model, [1, 2, 3], [0, 2, 3], validation=([2, -1], [0, 1]), patience=5)
+
+
+def test_warnings_point_at_the_callers_line():
+    trainer = ct.GradientDescent(epochs=2, tolerance=1e-9)
+    with pytest.warns(ct.ConvergenceWarning) as caught:
+        ct.fit(ct.dense(1), [1, 2], [0, 2], trainer=trainer).resume([1, 2], [0, 2])
+    assert [x.filename for x in caught] == [__file__] * 2

@@ -191,3 +191,18 @@ def test_descend_ends_by_steps_tolerance_or_the_callers_rule():
     assert descent(stop=lambda steps, v: v[0] <= 2) == (2, 2, "stopped")
     with pytest.raises(ct.SizeError, match="shape"):
         ct.descend(lambda v: 1.0, [0, 0], 0.1)
+
+
+def test_weight_decay_follows_the_schedule():
+    fit = fitted(ct.Adam(0.02, 4, weight_decay=0.7, schedule=[1, 0]))
+    assert_array_equal(fit.params, fitted(ct.Adam(0.02, 2, None, 0.7, "constant")).params)
+
+
+@pytest.mark.parametrize("schedule", ["cosine", [0, 1e-6, 1, 1]], ids=str)
+def test_steps_that_the_schedule_shortens_are_not_convergence(schedule):
+    trainer, x = ct.GradientDescent(0.5, 400, tolerance=1e-2, schedule=schedule), X[:, 0]
+    fit = ct.fit(ct.dense(1), x, 3 * x + 1, trainer=trainer, engine="numpy")
+    assert fit.status == "converged" and fit.history["cost"][-1] < 1e-3 * np.var(3 * x)
+    slow = ct.GradientDescent(1e-3, 100, tolerance=1e-5, schedule="linear")
+    with pytest.warns(ct.ConvergenceWarning, match="limit"):
+        ct.fit(ct.dense(1), x, 3 * x + 1, trainer=slow, engine="numpy")

@@ -26,6 +26,10 @@ class Cost(Term):
     link: ClassVar[Link | None] = None
     # Whether its curvature in the prediction is positive, as Levenberg-Marquardt needs.
     curved: ClassVar[bool] = False
+    # Whether it may be so in places. Levenberg-Marquardt is then allowed, but is not the default.
+    partly_curved: ClassVar[bool] = False
+    # Whether each term reads one output, so that the curvature is diagonal, which saves work.
+    entrywise: ClassVar[bool] = False
     # Whether it depends on the prediction and the target only through their difference.
     of_residuals: ClassVar[bool] = False
 
@@ -93,6 +97,7 @@ def as_cost(thing: object) -> Cost:
 
 class SquaredError(Cost):
     curved: ClassVar[bool] = True
+    entrywise: ClassVar[bool] = True
     of_residuals: ClassVar[bool] = True
 
     def _terms(self, f: Any, y: Any) -> Any:
@@ -128,7 +133,13 @@ absolute_error: Cost = AbsoluteError()
 
 class Huber(Cost):
     delta: float
+
+    partly_curved: ClassVar[bool] = True
+    entrywise: ClassVar[bool] = True
     of_residuals: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        vars(self).update(delta=real("Huber's delta", self.delta, 0, ends="(]"))
 
     def _terms(self, f: Any, y: Any) -> Any:
         r = y - f
@@ -143,12 +154,18 @@ class Huber(Cost):
 
 def huber(delta: float = 1.0) -> Cost:
     """With `r = y - f`: `r² / 2` up to `delta`, and `delta * (|r| - delta / 2)` beyond."""
-    return Huber(real("Huber's delta", delta, 0, ends="(]"))
+    return Huber(delta)
 
 
 class Quantile(Cost):
     levels: tuple[float, ...]
     of_residuals: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not self.levels:
+            raise ValueError("quantile needs at least one level, such as 0.5.")
+        levels = tuple(real("A quantile's level", q, 0, 1, "()") for q in self.levels)
+        vars(self).update(levels=levels)
 
     def _terms(self, f: Any, y: Any) -> Any:
         levels, r = np.array(self.levels), y[:, None] - f.reshape(len(y), -1)
@@ -174,10 +191,7 @@ def quantile(levels: float | Iterable[float]) -> Cost:
 
     With several targets, the outputs are all levels of the first, then of the second, and so on.
     """
-    listed = list(levels) if isinstance(levels, Iterable) else [levels]
-    if not listed:
-        raise ValueError("quantile needs at least one level, such as 0.5.")
-    return Quantile(tuple(real("A quantile's level", q, 0, 1, "()") for q in listed))
+    return Quantile(tuple(levels) if isinstance(levels, Iterable) else (levels,))
 
 
 # The graph rewrites the logarithm of a logistic, a softmax or an exponential, so these three work
@@ -187,6 +201,7 @@ def quantile(levels: float | Iterable[float]) -> Cost:
 class LogisticError(Cost):
     link: ClassVar[Link | None] = "logistic"
     curved: ClassVar[bool] = True
+    entrywise: ClassVar[bool] = True
 
     def _terms(self, f: Any, y: Any) -> Any:
         return -(ops.chain(y, np.log(f)) + ops.chain(1 - y, np.log(1 - f)))
@@ -219,6 +234,7 @@ cross_entropy: Cost = CrossEntropy()
 class Poisson(Cost):
     link: ClassVar[Link | None] = "exp"
     curved: ClassVar[bool] = True
+    entrywise: ClassVar[bool] = True
 
     def _terms(self, f: Any, y: Any) -> Any:
         return f - ops.chain(y, np.log(f))
@@ -256,6 +272,8 @@ def regularize(cost: Cost, strength: float) -> Cost:
 class TracedCost(Cost):
     name: str
     graph: Graph
+
+    partly_curved: ClassVar[bool] = True
 
     def _terms(self, f: Any, y: Any) -> Any:
         return call(self.graph, f, y)[0]

@@ -166,8 +166,6 @@ _RULES: dict[type, Callable[[Any], object]] = {
     combinators.Scaled: lambda f: len(f.parts) == 1 and math.isfinite(f.factor),
     combinators.SharedInput: lambda f: f.parts and _shared_input(f),
     wrappers.Frozen: _frozen,
-    costs.Huber: lambda cost: costs.huber(cost.delta),
-    costs.Quantile: lambda cost: costs.quantile(cost.levels),
     costs.Regularized: lambda cost: costs.regularize(cost.cost, cost.strength) == cost,
     costs.TracedCost: _traced_cost,
 }

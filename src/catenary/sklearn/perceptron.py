@@ -283,12 +283,10 @@ class Perceptron(Layered):
             progress=bool(self.verbose),
         )
         self._adopt(result.params.astype(start.dtype), model)
-        costs, penalty = (
-            result.history["cost"],
-            shrinking / 2 * (result.params[penalized] ** 2).sum(),
-        )
+        penalty = shrinking / 2 * (result.params[penalized] ** 2).sum()
+        data_term = result.history["cost"][-1] - penalty
         self.n_iter_ = result.state.epoch
-        self.loss_ = float((costs[-1] - penalty) * self._cost_factor(self.n_outputs_) + penalty)
+        self.loss_ = float(data_term * self._cost_factor(self.n_outputs_) + penalty)
         if result.status == "limit":
             message = (
                 f"lbfgs failed to converge after {self.n_iter_} iteration(s). Raise max_iter or "
@@ -318,10 +316,8 @@ class Perceptron(Layered):
             warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=4)
         size = min(self._batch_rows(), rows)
         batches = Batches(size, np.arange(rows), rng if self.shuffle else None)
-        rule, factor = (
-            self._rule(1 if incremental else self.max_iter),
-            self._cost_factor(self.n_outputs_),
-        )
+        rule = self._rule(1 if incremental else self.max_iter)
+        factor = self._cost_factor(self.n_outputs_)
         referee = Referee(self, start, rows, score)
         try:
             fit(

@@ -29,7 +29,7 @@ class GradientDescent(Stepper):
     A step uses all rows, or `batch_size` shuffled ones. With `nesterov`, the parameters move by
     `momentum * v - rate * gradient`, with the new `v`. Training has converged once an epoch changes
     no parameter by as much as `tolerance`. By default there are 1,000 steps, or 100,000 with a
-    tolerance, in at least 10 epochs. `schedule` is as for `Adam`.
+    tolerance, in at least 10 epochs. `schedule` is as for `Adam`, and scales the tolerance too.
     """
 
     rate: float = 0.05
@@ -81,8 +81,10 @@ class GradientDescent(Stepper):
         move = np.where(values["nesterov"], values["momentum"] * velocity + downhill, velocity)
         return {"params": params + move, "velocity": velocity}
 
-    def _has_converged(self, before: Array, after: Array) -> bool:
-        return bool(np.abs(after - before).max() < self.tolerance)
+    def _has_converged(self, change: Array, steps: Array, total: int) -> bool:
+        # A step that is short because the rate is warming up or dying down proves nothing.
+        pace = schedules.factors(self.schedule, steps, total).mean()
+        return bool(np.abs(change).max() < pace * self.tolerance)
 
 
 class Adam(Stepper):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -81,43 +81,34 @@ def fit(
             returns true to stop.
     """
     check_options(engine, threads)
-    seed = (
-        int(np.random.default_rng().integers(2**32))
-        if seed is None
-        else whole("seed", seed, 0) % 2**63
-    )
-    columns = data.column_names(X)
+    seed, columns = _as_seed(seed), data.column_names(X)
     X = large_data.as_inputs(X)
     model = _closed(as_model(model), X)
-    link = model._split_link()[1]
-    base, strength = as_cost(
-        LINKED_COSTS.get(link, squared_error) if cost is None else cost
-    )._split_penalty()
+    outputs, link = model.output_size.dim, model._split_link()[1]
+    suited = LINKED_COSTS.get(link, squared_error)
+    base, strength = as_cost(suited if cost is None else cost)._split_penalty()
     usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
     trainer = _as_trainer(usual if trainer is None else trainer, X)
+
     precision = defaults.precision_for(dtype, trainer, X)
-    classes = large_data.classes_of(
-        base if base.link else LINKED_COSTS.get(link, base), model.output_size.dim, y
-    )
-    examples, held = _examples(
-        model, base, precision, classes, columns, (X, y, weights, sigma), validation, seed
-    )
-    base = base._bound(model.output_size.dim, examples.Y.shape[1])
+    classes = large_data.classes_of(base if base.link else suited, outputs, y)
+    read = _reader(model, base, precision, classes, columns)
+    examples = read(X, y, weights, sigma)
+    examples, held = data.with_validation(examples, validation, read, classes is not None, seed)
+
+    base = base._bound(outputs, examples.Y.shape[1])
     relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
     scales = target_weights(examples) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
-    if base.link and model._affines("last") and start is None:
-        raise wrong_outputs(base, "ends in an affine stage, which can give any number")
     if start is None:
         objective = standardized(objective, dtype is not None, seed)
-        params = starts.near_the_mean_rate(
-            objective, trainer._start(objective, np.random.default_rng(seed))
-        )
+        params = _chosen_start(objective, trainer, seed)
     else:
         params = starts.given_start(model, start, seed)
     check_outputs(base, model, own_params(objective, params), examples.X)
+
     watch = _watch(objective, held, patience, callback, progress)
     if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
         trainer = pilots.with_decay(usual, objective, params, classes is not None, seed)
@@ -136,7 +127,7 @@ def fit(
         target_weights=scales,
         state=State(params.astype(objective.dtype), seed),
     )
-    return _trained(untrained, objective, None, watch, known_noise=sigma is not None)
+    return _trained(untrained, objective, None, watch, sigma is not None, stacklevel=3)
 
 
 def resume(
@@ -156,38 +147,37 @@ def resume(
     callback: Callback | None = None,
 ) -> Fit:
     check_options(engine, threads)
+    epochs = None if epochs is None else whole("epochs", epochs)
+    if previous.uncertainty.known_noise and sigma is None and weights is None:
+        raise ValueError(
+            "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
+            "the noise estimated."
+        )
     trainer, state = _as_trainer(trainer or previous.trainer, X), previous.state.copy()
     if type(trainer) is not type(previous.trainer):
         params = state.params if trainer.takes_float32 else state.params.astype(FLOAT64)
         state = State(params, state.seed, state.epoch)
-    model, (base, strength), dtype = (
-        previous.model,
-        previous.cost._split_penalty(),
-        state.params.dtype,
-    )
-    given = (data.in_order(X, previous.columns), y, weights, sigma)
-    examples, held = _examples(
-        model, base, dtype, previous.classes, previous.columns, given, validation, state.seed
-    )
-    objective = Objective(
-        model,
-        base,
-        strength,
-        examples,
-        dtype,
-        previous.units,
-        previous.target_weights,
-        engine,
-        threads,
-    )
+
+    model, classes, dtype = previous.model, previous.classes, state.params.dtype
+    base, strength = previous.cost._split_penalty()
+    read = _reader(model, base, dtype, classes, previous.columns)
+    examples, by_class = read(X, y, weights, sigma), classes is not None
+    examples, held = data.with_validation(examples, validation, read, by_class, state.seed)
+
+    units, scales = previous.units, previous.target_weights
+    objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
     watch = _watch(objective, held, patience, callback, progress)
-    epochs = None if epochs is None else whole("epochs", epochs)
-    untrained = replace(previous, trainer=trainer, state=state)
-    return _trained(untrained, objective, epochs, watch, known_noise=sigma is not None)
+    before = replace(previous, trainer=trainer, state=state)
+    return _trained(before, objective, epochs, watch, sigma is not None, stacklevel=4)
 
 
 def _trained(
-    before: Fit, objective: Objective, epochs: int | None, watch: Watch, known_noise: bool
+    before: Fit,
+    objective: Objective,
+    epochs: int | None,
+    watch: Watch,
+    known_noise: bool,
+    stacklevel: int,
 ) -> Fit:
     """Train on from `before`, whose state is advanced in place."""
     trainer = before.trainer
@@ -199,7 +189,7 @@ def _trained(
             f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
             "limit, call resume, or give a better start."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
     return replace(
         before,
         params=own_params(objective, outcome.params),
@@ -209,6 +199,19 @@ def _trained(
         uncertainty=assess(objective, outcome, watch.validation, known_noise),
         glimpse=data.glimpse(objective.examples),
     )
+
+
+def _as_seed(seed: int | None) -> int:
+    if seed is None:
+        return int(np.random.default_rng().integers(2**32))
+    return whole("seed", seed, 0) % 2**63
+
+
+def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
+    if objective.cost.link and objective.model._affines("last"):
+        raise wrong_outputs(objective.cost, "ends in an affine stage, which can give any number")
+    params = trainer._start(objective, np.random.default_rng(seed))
+    return starts.near_the_mean_rate(objective, params)
 
 
 def _closed(model: Model, X: Any) -> Model:
@@ -229,20 +232,19 @@ def _as_trainer(thing: object, X: Any) -> Trainer:
     return thing
 
 
-def _examples(
+def _reader(
     model: Model,
     cost: Cost,
     dtype: np.dtype[Any],
     classes: Array | None,
     columns: tuple[str, ...] | None,
-    given: tuple[Any, ...],
-    validation: Any,
-    seed: int,
-) -> tuple[Examples, Examples | None]:
+) -> Callable[..., Examples]:
+    """Checks `(X, y, weights, sigma)`, for training and for validation alike."""
+
     def read(X: Any, *rest: Any) -> Examples:
         return data.examples_of(model, cost, dtype, classes, data.in_order(X, columns), *rest)
 
-    return data.with_validation(read(*given), validation, read, classes is not None, seed)
+    return read
 
 
 def _watch(
@@ -257,6 +259,5 @@ def _watch(
         validation = replace(
             objective, examples=held, strength=0.0, units=Units(), calls=EXPECTED_CALLS
         )
-    return Watch(
-        validation, None if patience is None else whole("patience", patience), callback, progress
-    )
+    patience = None if patience is None else whole("patience", patience)
+    return Watch(validation, patience, callback, progress)

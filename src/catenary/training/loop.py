@@ -70,6 +70,8 @@ def train(
     params = state.params if referee.best_params is None else referee.best_params
     if trainer.takes_float32 and _ran_away(objective, referee.start, params):
         raise _failure(objective, referee.start, len(history["cost"]))
+    if watch.validation and referee.best_params is None:
+        raise _never_validated(watch.validation, own_params(objective, params))
     last = referee.last
     quadratic = last.quadratic if referee.best_params is None or not referee.waited else None
     return Outcome(params, referee.status, referee.epochs, last.obstacle, quadratic)
@@ -128,14 +130,29 @@ def _ran_away(objective: Objective, start: Array, end: Array) -> bool:
     return has_grown(_on_few_rows(objective)) and has_grown(objective)
 
 
-def _failure(objective: Objective, start: Array, epochs: int) -> Exception:
-    def first_fault(block: Objective, first_row: int) -> tuple[int, float] | None:
-        (costs,) = replace(block, engine="numpy").run(row_costs, start)
+def _first_fault(objective: Objective, params: Array) -> tuple[int, float] | None:
+    """The first row whose cost is not finite, and that cost."""
+
+    def in_block(block: Objective, first_row: int) -> tuple[int, float] | None:
+        (costs,) = replace(block, engine="numpy").run(row_costs, params)
         rows = block.examples.counted(first_row + np.arange(len(block.examples.Y)))
         wrong = ~np.isfinite(costs)
         return (rows[wrong][0], costs[wrong][0]) if wrong.any() else None
 
-    if fault := objective.over_workers(first_fault, lambda a, b: a or b):
+    return objective.over_workers(in_block, lambda a, b: a or b)
+
+
+def _never_validated(validation: Objective, params: Array) -> DataError:
+    fault = _first_fault(validation, params)
+    blame = f" That of row {fault[0]} is {fault[1]}." if fault else ""
+    return DataError(
+        f"The validation cost was not finite in any epoch, so none could be chosen.{blame} "
+        "Validate on rows at which the model and the cost are defined."
+    )
+
+
+def _failure(objective: Objective, start: Array, epochs: int) -> Exception:
+    if fault := _first_fault(objective, start):
         return DataError(
             f"The cost of row {fault[0]} is {fault[1]} before any training. Start "
             "from parameters at which the model and the cost are defined, or leave that row out."

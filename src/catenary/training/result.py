@@ -96,10 +96,8 @@ class Fit:
 
     def classify(self, X: Any) -> Any:
         """The likeliest of the original labels, or a 0 or 1 for each of many logistic outputs."""
-        multilabel = (
-            self.cost._split_penalty()[0].link or self.model._split_link()[1]
-        ) == "logistic"
-        if self.classes is None and not multilabel:
+        link = self.cost._split_penalty()[0].link or self.model._split_link()[1]
+        if self.classes is None and link != "logistic":
             raise ValueError(
                 "This fit predicts numbers, not classes. Use predict, or fit a model that ends in "
                 "softmax or logistic."

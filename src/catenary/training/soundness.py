@@ -14,8 +14,6 @@ from catenary.export.container import require
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
 from catenary.training.result import Fit
-from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
-from catenary.training.stepping import Stepper
 from catenary.training.uncertainty.record import UNIDENTIFIED
 
 _MAX_COUNT = 2**62  # of epochs or steps, with room to go on
@@ -88,19 +86,9 @@ def _check_state(fit: Fit) -> None:
     counts = (state.epoch, state.step, fit.missing)
     require(all(0 <= n < _MAX_COUNT for n in counts), "A count is out of range.")
     require(fit.history.keys() >= {"cost", "validation"}, "The history is incomplete.")
-    require(_has_usable_memory(fit), "The trainer's arrays have the wrong type, shape or values.")
-
-
-def _has_usable_memory(fit: Fit) -> bool:
-    memory, params = fit.state.memory, fit.state.params
-    if isinstance(fit.trainer, Stepper):  # native code updates these beside the parameters
-        return all((x.dtype, x.shape) == (params.dtype, params.shape) for x in memory.values())
-    if isinstance(fit.trainer, LevenbergMarquardt) and memory:
-        radius, scale = memory["radius"], memory["scale"]
-        shaped = (radius.shape, scale.shape) == ((1,), params.shape)
-        if not (shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all()):
-            return False
-    return all(array.dtype.kind == "f" for array in memory.values())
+    floats = all(array.dtype.kind == "f" for array in state.memory.values())
+    usable = floats and fit.trainer._can_resume(state)
+    require(usable, "The trainer's arrays have the wrong type, shape or values.")
 
 
 def _check_uncertainty(fit: Fit, targets: int) -> None:

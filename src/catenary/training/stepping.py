@@ -57,7 +57,12 @@ class Stepper(Trainer):
         order = epoch_orders(listed, state.seed, range(state.epoch, state.epoch + epochs))
         return order, numbers * count
 
-    def _has_converged(self, before: Array, after: Array) -> bool:
+    def _can_resume(self, state: State) -> bool:
+        wanted = state.params.dtype, state.params.shape  # native code updates them side by side
+        return all((x.dtype, x.shape) == wanted for x in state.memory.values())
+
+    def _has_converged(self, change: Array, steps: Array, total: int) -> bool:
+        """Whether to stop, after the `steps` of one epoch have made this `change`."""
         return False
 
     def _run(
@@ -92,9 +97,8 @@ class Stepper(Trainer):
             order, offsets = self._orders(objective, state, now)
             table = np.empty((now, len(starts), len(settings) + 1), dtype)
             table[..., 0] = 1 / counts
-            for k, column in enumerate(
-                self._settings(objective, state, numbers, total).values(), 1
-            ):
+            settings = self._settings(objective, state, numbers, total)
+            for k, column in enumerate(settings.values(), 1):
                 table.reshape(len(numbers), -1)[:, k] = column
             steps = Steps(
                 order,
@@ -112,7 +116,9 @@ class Stepper(Trainer):
             state.epoch, state.step = state.epoch + now, state.step + len(numbers)
             with np.errstate(over="ignore", invalid="ignore"):
                 costs = sums.reshape(now, -1).sum(axis=1) / rows + penalty
-                converged = self._seeks_tolerance and self._has_converged(before, state.params)
+                converged = self._seeks_tolerance and self._has_converged(
+                    state.params - before, numbers, total
+                )
             yield Report(costs.tolist(), converged)
 
 

@@ -60,6 +60,10 @@ class Trainer(Term):
         """Where to begin if the user does not say, in the objective's coordinates."""
         return objective.model.init(rng)
 
+    def _can_resume(self, state: State) -> bool:
+        """Whether `state.memory`, arrays of floats that a file gave, is fit to go on from."""
+        return True
+
     def _run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:

@@ -1,4 +1,4 @@
-"""Endings for costs that fall for ever: a network's, and that of separable classes."""
+"""Endings away from a minimum: a network's plateau, separable classes, and being stuck."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ from catenary.training.standardizing import spread_of
 from catenary.training.structure import is_linear
 
 _SHARE_OF_COST, _SHARE_OF_BASELINE = 1e-3, 1e-6
+STUCK = (
+    "No step lowers the cost, but this is not a minimum: here the model is flat, not smooth, or at "
+    "the edge of its domain. Bound the parameters with ct.Param, or give a better start."
+)
 
 
 class Plateau:

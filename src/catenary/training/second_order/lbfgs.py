@@ -15,9 +15,12 @@ from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
 from catenary.training import starts
 from catenary.training.second_order import blas, curvature
-from catenary.training.second_order.endings import Plateau, is_perfect, separation
-from catenary.training.structure import is_formula, is_network
+from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
+from catenary.training.second_order.trust_region import free_positions
+from catenary.training.structure import is_formula, is_linear, is_network
 from catenary.training.trainer import Report, State, Trainer
+
+_TOUCHING = 1e-6  # a distance, in scaled parameters
 
 
 class LBFGS(Trainer):
@@ -65,55 +68,75 @@ class LBFGS(Trainer):
         plateau, last = Plateau(objective, 50) if creeps else None, state.epoch + epochs
         params, ended = state.params.astype(FLOAT64), False
 
-        def record(reached: Array, cost: float, converged: bool = False) -> bool:
+        def record(reached: Array, cost: float, converged: bool, obstacle: str = "") -> bool:
             nonlocal params, ended
             params, state.params = reached, reached.astype(objective.dtype)
             state.epoch += 1
             converged = converged or (plateau is not None and plateau.reached(cost))
-            obstacle = separation(objective) if is_perfect(objective, cost) else ""
-            ended = (
-                listen(Report([cost], converged and not obstacle, obstacle)) or state.epoch == last
-            )
+            obstacle = separation(objective) if is_perfect(objective, cost) else obstacle
+            report = Report([cost], converged and not obstacle, obstacle)
+            ended = listen(report) or state.epoch == last
             return ended
 
         cost = exact.value_and_gradient(params)[0]
         if not math.isfinite(cost):
-            record(params, cost)  # the loop finds the row to blame
+            record(params, cost, False)  # the loop finds the row to blame
         # A line search can fail at a kink or at the domain's edge, and a formula's scales drift.
         # So begin afresh for as long as that helps.
         while not ended:
-            before, cost = cost, self._descend(exact, params, cost, record)
-            if not ended and (self.tolerance is not None or not before - cost > 1e-12 * abs(cost)):
-                record(params, cost, converged=True)
+            before, (cost, cornered) = cost, self._descend(exact, params, cost, record)
+            if not ended and not before - cost > 1e-12 * abs(cost):
+                record(params, cost, True, self._why_stuck(exact, params, cornered))
+
+    def _why_stuck(self, objective: Objective, params: Array, cornered: bool) -> str:
+        """Empty if `params`, from which no step lowers the cost, will do as a minimum."""
+        with np.errstate(all="ignore"):
+            if cornered or _is_flat(objective, params):
+                return STUCK
+            if not self.tolerance:
+                return ""
+            slope = _steepest(objective, params, objective.value_and_gradient(params)[1])
+        if slope <= self.tolerance:
+            return ""
+        return (
+            f"No step lowers the cost, but the gradient has an entry of {slope:.3g}, past the "
+            f"tolerance of {self.tolerance:g}. Raise the tolerance, or leave it out."
+        )
 
     def _descend(
         self, objective: Objective, start: Array, cost: float, record: Callable[..., bool]
-    ) -> float:
-        """Run SciPy's method until it or `record` stops, and return the cost that was reached."""
+    ) -> tuple[float, bool]:
+        """Run SciPy's method until it or `record` stops.
+
+        Return the cost that was reached, and whether `start` is at the edge of the model's domain.
+        """
         from scipy.optimize import Bounds, minimize
 
-        plain = self.tolerance is not None
-        unit = 1.0 if plain else abs(cost) or 1.0
-        scale = np.ones(len(start)) if plain else _scale(objective, start)
+        unit, scale = abs(cost) or 1.0, _scale(objective, start)
         low, high = np.full(len(start), -np.inf), np.full(len(start), np.inf)
         if (limits := objective.model._limits) is not None:
             low, high = (np.where(limits.fixed, start, x) for x in (limits.low, limits.high))
+        latest, cornered = start, False  # a line search ends where it took its latest gradient
 
         def value_and_gradient(x: Array) -> tuple[float, Array]:
+            nonlocal latest, cornered
             with np.errstate(all="ignore"):
-                value, gradient = objective.value_and_gradient(np.clip(x / scale, low, high))
-                gradient = np.where(low < high, gradient / scale / unit, 0)
+                value, latest = objective.value_and_gradient(np.clip(x / scale, low, high))
+                gradient = np.where(low < high, latest / scale / unit, 0)
                 if value - cost < 1e6 * unit and math.isfinite(gradient @ gradient):
                     return value / unit, gradient
+                cornered |= math.isnan(value) and abs(x - start * scale).max() < _TOUCHING
             return cost / unit + 1, np.zeros_like(x)  # a wall, from which the line search retreats
 
         def after_iteration(intermediate_result: Any) -> None:
             nonlocal cost
             cost = float(intermediate_result.fun) * unit
-            if record(np.clip(intermediate_result.x / scale, low, high), cost):
+            reached, enough = np.clip(intermediate_result.x / scale, low, high), self.tolerance
+            level = enough is not None and _steepest(objective, reached, latest) <= enough
+            if record(reached, cost, level):
                 raise StopIteration
 
-        options = {"maxcor": self.memory, "maxls": 50, "ftol": 1e-15, "gtol": self.tolerance or 0}
+        options = {"maxcor": self.memory, "maxls": 50, "ftol": 1e-15, "gtol": 0}
         with blas.on_one_thread():
             minimize(
                 value_and_gradient,
@@ -124,7 +147,19 @@ class LBFGS(Trainer):
                 callback=after_iteration,
                 options={"maxiter": 2**31 - 1, "maxfun": 2**31 - 1, **options},
             )
-        return cost
+        return cost, cornered
+
+
+def _steepest(objective: Objective, params: Array, gradient: Array) -> float:
+    """The largest slope that no bound stands against."""
+    free = free_positions(params, -gradient, objective.model._limits)
+    return float(abs(gradient[free]).max(initial=0))
+
+
+def _is_flat(objective: Objective, params: Array) -> bool:
+    """Whether a formula is too far from the data to feel them, as a misplaced peak is."""
+    curved = is_formula(objective.model) and not is_linear(objective.model)
+    return curved and not curvature.sensitivities(objective, params).any()
 
 
 def _scale(objective: Objective, params: Array) -> Array:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from catenary.algebra.costs import Huber, TracedCost
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import whole
 from catenary.errors import SizeError
@@ -52,6 +51,13 @@ class LevenbergMarquardt(Trainer):
     def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
         return starts.for_second_order(objective, rng)
 
+    def _can_resume(self, state: State) -> bool:
+        if not state.memory:
+            return True
+        radius, scale = state.memory["radius"], state.memory["scale"]
+        shaped = (radius.shape, scale.shape) == ((1,), state.params.shape)
+        return bool(shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all())
+
     def _drive(
         self,
         objective: Objective,
@@ -85,7 +91,7 @@ class LevenbergMarquardt(Trainer):
 
 
 def _check(objective: Objective) -> None:
-    if not (objective.cost.curved or isinstance(objective.cost, Huber | TracedCost)):
+    if not (objective.cost.curved or objective.cost.partly_curved):
         raise no_curvature(objective)
     if (count := objective.model.param_size.dim) > MAX_PARAMETERS:
         raise SizeError(

@@ -13,7 +13,7 @@ from catenary.algebra.objective import Objective
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.training.second_order import curvature
-from catenary.training.second_order.endings import Plateau, is_perfect, separation
+from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
 from catenary.training.second_order.quadratic import (
     Factored,
     NormalEquations,
@@ -29,11 +29,6 @@ _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1
 _EPSILON = 2.0**-53
 _FADE = 0.9  # the fastest that the scale of a parameter may fall in an iteration
 _COST_NOISE = 1e-13  # a change in the cost, as a share of it, that rounding might explain
-
-_STUCK = (
-    "No step lowers the cost, but this is not a minimum: here the model is flat, not smooth, or at "
-    "the edge of its domain. Bound the parameters with ct.Param, or give a better start."
-)
 
 
 def no_curvature(objective: Objective) -> ValueError:
@@ -137,11 +132,11 @@ class Search:
         size = abs(self.quadratic.cost) + bool(self.objective.cost.link)
         promised = self.region.decrement - 100 * self.rounding**2
         share = 1e-6 if cornered else min(0.5, 10 / len(self.objective.examples))
-        return _STUCK if promised > share * size and (cornered or not self.plateau) else ""
+        return STUCK if promised > share * size and (cornered or not self.plateau) else ""
 
     def _report(self, ended: bool, obstacle: str = "") -> Report:
         if ended and not obstacle and self._is_flat():
-            obstacle = _STUCK
+            obstacle = STUCK
         return Report([self.quadratic.cost], ended and not obstacle, obstacle, self.quadratic)
 
     def _take(self, step: Step, trial: Quadratic) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from catenary.algebra.custom import formula
 from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model
@@ -76,18 +77,24 @@ def _of_the_mean(fit: Fit, rows: Rows, level: float) -> list[Array]:
     freedom = found.covariance.freedom if found.noise is None else found.noise.freedom
     reach = critical_value(level, freedom)
     body, link = fit.model._split_link()
-    model = body if body is not None and link in ("logistic", "exp") else fit.model
+    model = fit.model if body is None else body
+    if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
+        model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
     centre = model.predict(fit.params, rows)
     half = reach * _errors(model, fit, found.covariance, rows)
-    if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
-        p = np.clip(centre, 1e-300, 1 - 1e-16)
-        centre, half, link = np.log(p / (1 - p)), half / (p * (1 - p)), "logistic"
     ends = [centre - half, centre + half]
     if link is None:
         return ends
     return [
         LINKS[link](x.shape[1]).predict([], np.clip(x, -1e300, 1e300), engine="numpy") for x in ends
     ]
+
+
+def _log_odds(logits: Any) -> Any:
+    """From the logits, since a probability near 1 has no digits left for its complement."""
+    others = np.where(np.eye(len(logits)), -np.inf, logits)
+    top = others.max(axis=1)
+    return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
 def _errors(model: Model, fit: Fit, covariance: Covariance, rows: Rows) -> Array:
