@@ -1,4 +1,5 @@
 import contextlib
+import importlib.metadata
 import io
 import re
 import shlex
@@ -69,6 +70,10 @@ def test_the_demo_reaches_its_accuracy():
     assert code == 0
     assert "affine(64, 32) >> relu >> dense(10) >> softmax" in out
     assert float(re.search(r"accuracy: ([\d.]+)%", out)[1]) >= 96
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert run("--version")[:2] == (0, f"catenary {importlib.metadata.version('catenary')}\n")
 
 
 def test_help_loads_nothing_heavy():

@@ -49,6 +49,21 @@ DateOrder = Annotated[str | None, _option("dmy|mdy|ymd", "The order within dates
 Missing = Annotated[Texts, _option("VALUE", "A value that means a blank. Repeatable.")]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"catenary {ct.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def fit(
     table: TablePath,
