@@ -141,5 +141,5 @@ def test_bad_requests_are_explained_and_leave_no_figure(monkeypatch):
         fit.plot(X, y)
     assert not pyplot.get_fignums()
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"catenary\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         fit.plot()

@@ -23,7 +23,7 @@ def write_onnx(graph: Graph, params: Array, path: Path, notes: Sequence[str]) ->
         from onnx import helper
     except ModuleNotFoundError:
         raise ModuleNotFoundError(
-            "Export to ONNX needs onnx. Install it with: pip install 'catenary[onnx]'"
+            "Export to ONNX needs onnx. Install it with: pip install onnx"
         ) from None
     from catenary.export.onnx_nodes import Writer
 

@@ -99,7 +99,7 @@ def _figure(*inches: float) -> Any:
         from matplotlib import pyplot
     except ImportError:
         raise ImportError(
-            "Plots need matplotlib. Install it with: pip install 'catenary[plot]'"
+            "Plots need matplotlib. Install it with: pip install matplotlib"
         ) from None
     figure = pyplot.figure(figsize=inches, layout="constrained")
     if "inline" in pyplot.get_backend():
