@@ -2,6 +2,7 @@ import _thread
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -15,6 +16,7 @@ import catenary as ct
 from catenary.engines import cores
 from catenary.engines.native import compiler, kernel, pool
 from catenary.engines.work import Work
+from catenary.graph.primitives import Graph
 
 MODEL = ct.affine(12, 40) >> ct.tanh >> ct.dropout(0.2) >> ct.dense(3)
 X, Y = np.split(np.random.default_rng(0).normal(size=(700, 15)), [12], axis=1)
@@ -65,6 +67,20 @@ def test_a_step_too_long_for_one_call_is_taken_in_several(monkeypatch):
     np.testing.assert_allclose(trained(700).params, expected.params, atol=1e-10)
 
 
+def test_steps_draw_the_same_noise_however_they_are_cut_into_calls(monkeypatch):
+    expected = trained()
+    monkeypatch.setattr(kernel, "_CALL_SECONDS", 0)
+    np.testing.assert_array_equal(trained().params, expected.params)
+
+
+@pytest.mark.parametrize("count", [1, 2, 15, 16, 17])
+def test_the_update_reaches_every_parameter(count, eager):
+    model, rows = ct.affine(count, 1, bias=False), np.ones((40, count))
+    options = {"trainer": ct.GradientDescent(0.5, 1), "start": np.zeros(count)}
+    fit = ct.fit(model, rows, np.ones(40), engine="native", **options)
+    np.testing.assert_allclose(fit.params, 0.5)
+
+
 def test_one_fit_serves_eight_threads():
     fit, rows = trained(), np.tile(X, (8, 1))
     expected = fit.predict(rows, engine="numpy")
@@ -87,8 +103,16 @@ def test_fits_at_once_do_not_disturb_each_other(eager):
         np.testing.assert_array_equal(fit.params, trained(seed=seed).params)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("batch", [50, 700])
-def test_ctrl_c_ends_a_long_fit_and_frees_the_helpers(batch, eager, monkeypatch):
+def test_ctrl_c_ends_a_long_fit_and_frees_the_helpers(batch, eager, interruptible, monkeypatch):
     launch, calls = kernel._launch, []
 
     def interrupted(*arguments):
@@ -142,6 +166,17 @@ def test_compiled_code_is_released():
     compiler.compiled.cache_clear()
     gc.collect()
     assert library() is None
+
+
+def test_five_hundred_models_leave_no_more_behind_than_three_hundred():
+    def graphs_alive_after(factors):
+        for factor in factors:
+            model = factor * ct.affine(1, 1)
+            ct.fit(model, X[:9, 0], Y[:9, 0], engine="numpy").predict(X[:9, 0], engine="numpy")
+        gc.collect()
+        return sum(type(x) is Graph for x in gc.get_objects())
+
+    assert graphs_alive_after(range(1, 301)) >= graphs_alive_after(range(301, 501))
 
 
 def test_the_permitted_cores_follow_affinity_quota_and_environment(monkeypatch):
