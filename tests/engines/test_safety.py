@@ -107,6 +107,14 @@ def test_a_warm_prediction_still_refuses_bad_input(rows):
         model.predict(params, X)
 
 
+def test_a_warm_call_refuses_a_bad_index_that_leaves_no_trace_in_the_output():
+    model = ct.embedding(3, 2) >> ct.pointwise(lambda x: np.where(x > 0, x, 0))
+    for call in (model.predict, lambda *given: model.jacobian(*given, "params")):
+        call(model.init(), np.array([[1.0]]))
+        with pytest.raises(ct.DataError, match="row 0, column 0"):
+            call(model.init(), np.array([[7.0]]))
+
+
 def _mapped(X, folder):
     np.save(folder / "X.npy", X)
     return np.load(folder / "X.npy", mmap_mode="r")

@@ -75,13 +75,9 @@ def _as_labels(y: Any) -> tuple[Array, Array] | None:
 
 
 def _class_count(cost: Cost, outputs: int) -> int | None:
-    return (
-        outputs
-        if cost.link == "softmax"
-        else 2
-        if (cost.link, outputs) == ("logistic", 1)
-        else None
-    )
+    if cost.link == "softmax":
+        return outputs
+    return 2 if (cost.link, outputs) == ("logistic", 1) else None
 
 
 def find_classes(cost: Cost, outputs: int, y: Any) -> Array | None:

@@ -69,7 +69,9 @@ class Inference:
         if compiled and (kernel := self._direct(dtype, count)) is not None:
             if len(self._shortcuts) >= _REMEMBERED_SHAPES:
                 self._shortcuts.clear()
-            self._shortcuts[getattr(x, "shape", None), 1, dtype, engine, threads] = kernel, shape
+            if not self.indices:  # a bad one reads NaN, which need not reach the output
+                key = getattr(x, "shape", None), 1, dtype, engine, threads
+                self._shortcuts[key] = kernel, shape
             with np.errstate(over="ignore"):
                 if kernel(
                     params, read_rows(rows, slice(None), dtype), out := np.empty(shape, dtype)

@@ -34,6 +34,10 @@ from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import Input, trace
 
 
+def scaled_input(row: dict[str, Any]) -> Any:
+    return (row["x"] - row["x_centre"]) * row["x_factor"] if "x_factor" in row else row["x"]
+
+
 class Form(NamedTuple):
     """All that decides an objective's graphs. `inputs` names the arguments after the parameters."""
 
@@ -46,8 +50,7 @@ class Form(NamedTuple):
         self, params: Value, row: dict[str, Any], mode: Mode, body: Model | None = None
     ) -> Any:
         """The output for one row, of the model or of `body`, the model without its link."""
-        x = (row["x"] - row["x_centre"]) * row["x_factor"] if "x_factor" in row else row["x"]
-        f = (body or self.model)._apply(params, x, mode)
+        f = (body or self.model)._apply(params, scaled_input(row), mode)
         if "y_factor" in row:
             f = f * row["y_factor"]
             f = f if self.cost.of_residuals else f + row["y_centre"]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from catenary.algebra.activations import exp, logistic
+from catenary.algebra.dask_arrays import Summary
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Mode, Model
-from catenary.algebra.objective import Form, Objective, Recipe
+from catenary.algebra.objective import Form, Objective, Recipe, scaled_input
 from catenary.algebra.parts import SplitExamples
 from catenary.algebra.plain import softmax
 from catenary.graph import derivatives, ops
@@ -19,7 +20,6 @@ from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, like, trace
 
-Summary = TypeVar("Summary")
 Row = dict[str, Any]
 
 LINKS: dict[str, Model] = {"logistic": logistic, "softmax": softmax, "exp": exp}
@@ -115,7 +115,7 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
 
 def _affine_sums(stage: Affine, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:
     """The matrix of one affine stage is `x xᵀ ⊗ bend`, which saves a factor of the outputs."""
-    x = (row["x"] - row["x_centre"]) * row["x_factor"] if "x_factor" in row else row["x"]
+    x = scaled_input(row)
     x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
     bend = bend if bend.ndim == 2 else bend * np.eye(len(bend))
     if "y_factor" in row:
@@ -165,7 +165,7 @@ def whitened_rows(form: Form, params: Value, row: Row) -> Value:
     return ops.chain(np.sqrt(weights)[:, None], both) if weighted else both
 
 
-def over_blocks(
+def summarize_rows(
     objective: Objective,
     recipe: Recipe,
     params: Array,
@@ -175,7 +175,7 @@ def over_blocks(
     """Summarize a recipe's per-row outputs a block at a time, and merge the summaries."""
     if isinstance(objective.examples, SplitExamples):
         return objective.over_workers(
-            lambda block, _: over_blocks(block, recipe, params, summarize, merge), merge
+            lambda block, _: summarize_rows(block, recipe, params, summarize, merge), merge
         )
     count, rows = len(objective.examples), objective.examples.rows
     size = max(_BLOCK_ENTRIES // len(params), 4 * len(params))

@@ -115,7 +115,7 @@ class Factored(Quadratic):
                 block[:, :count][:, limits.fixed] = 0
             return block if block.size <= _FEW_ENTRIES else triangle(block)
 
-        both = curvature.over_blocks(objective, curvature.whitened_rows, params, rows, triangle)
+        both = curvature.summarize_rows(objective, curvature.whitened_rows, params, rows, triangle)
         both /= math.sqrt(len(objective.examples))
         if objective.penalty is not None:
             roots = np.sqrt(objective.penalty)

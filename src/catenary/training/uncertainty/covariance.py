@@ -144,13 +144,13 @@ def _of_several(
     if known is not None:
         noise, freedom = np.diag(known), np.zeros(outputs)
     else:
-        noise = curvature.over_blocks(
+        noise = curvature.summarize_rows(
             objective, curvature.residuals, params, products, operator.add
         )
         freedom = targets.counts - (
             minimum._uses().reshape(-1, outputs).sum(axis=0)
             if apart
-            else curvature.over_blocks(
+            else curvature.summarize_rows(
                 objective, curvature.whitened_rows, params, leverages, operator.add
             )
         )
@@ -170,7 +170,7 @@ def _of_several(
     def spread(whitened: Array) -> Array:
         return triangle(np.concatenate(mixing @ (whitened[..., :-1] @ inverse)) / rows)
 
-    middle = curvature.over_blocks(objective, curvature.whitened_rows, params, spread, triangle)
+    middle = curvature.summarize_rows(objective, curvature.whitened_rows, params, spread, triangle)
     if objective.penalty is not None:
         prior = np.sqrt(objective.penalty * noise.diagonal().mean() / rows)
         middle = triangle(middle, prior[:, None] * inverse)
