@@ -13,8 +13,9 @@ from catenary.engines.choice import prepare
 from catenary.engines.native import direct, kernel
 
 PAGE = mmap.PAGESIZE
-mprotect = ctypes.CDLL(None).mprotect
-mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+if sys.platform != "win32":  # pytest imports this file everywhere, looking for doctests
+    mprotect = ctypes.CDLL(None).mprotect
+    mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def guarded(array, at_end):
