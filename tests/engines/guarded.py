@@ -1,4 +1,4 @@
-"""Runs kernels with an unreadable page hard against each array, so that one stray access crashes."""
+"""Runs kernels with an unreadable page hard against each array, so that a stray access crashes."""
 
 import ctypes
 import mmap
