@@ -100,6 +100,7 @@ STAGES = {
         if name in ACTIVATIONS
     },
     "options": _plain(ct.leaky_relu(3, slope=0.2), lambda x: np.maximum(x, 0.2 * x)),
+    "elu_options": _plain(ct.elu(3, alpha=2), lambda x: np.where(x > 0, x, 2 * np.exp(x) - 2)),
     "identity": _plain(ct.identity(3), lambda x: x),
     "softmax": _plain(ct.softmax(3), lambda x: np.exp(x) / np.exp(x).sum()),
     "constant": _plain(ct.constant([4, 5])(3), lambda x: np.array([4.0, 5]), outputs=2),

@@ -106,3 +106,9 @@ def test_targets_that_do_not_suit(cost, link, y, message):
 def test_options_out_of_range(build):
     with pytest.raises(ValueError, match=r"must be|at least one"):
         build()
+
+
+def test_quantiles_of_several_targets_come_target_by_target():
+    model, cost = ct.affine(1, 4, bias=False), ct.quantile([0.25, 0.5])
+    value = cost.value(model, [1, 2, 30, 40], [1], [[0, 50]])
+    assert value == 0.75 * 1 + 0.5 * 2 + 0.25 * 20 + 0.5 * 10

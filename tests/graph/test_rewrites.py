@@ -183,3 +183,14 @@ def test_a_bad_index_does_not_reach_the_next_table_of_a_batch():
     )
     found = run(graph, np.arange(12.0).reshape(1, 4, 3), np.array([[3.0, -1, 2, 0]]))
     assert_array_equal(found, [[np.nan, np.nan, 8, 9]])
+
+
+def test_slices_that_overlap_in_any_way_add_their_slopes():
+    spans = list(itertools.combinations(range(5), 2))
+    for first, second in itertools.product(spans, repeat=2):
+
+        def total(x, first=first, second=second):
+            return x[slice(*first)].sum() + 2 * x[slice(*second)].sum()
+
+        slopes = value_and_slope(ct.formula(total, inputs=4), np.ones(4))[1]
+        assert_array_equal(slopes, [[total(x) for x in np.eye(4)]])

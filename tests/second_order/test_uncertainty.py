@@ -145,8 +145,10 @@ def test_the_mean_of_a_linked_model_is_bounded_through_the_link(link):
     family = sm.families.Poisson() if link == "exp" else sm.families.Binomial()
     y = 1.0 * (np.random.default_rng(1).logistic(size=40) < X[:, 0])
     fit = ct.fit(ct.dense(1) >> getattr(ct, link), X, y)
-    peer = sm.GLM(y, A, family).fit(tol=1e-14).get_prediction(NEW_A).conf_int()
-    assert_allclose(np.transpose(fit.interval(NEW, kind="mean")), peer, rtol=1e-6)
+    peer = sm.GLM(y, A, family).fit(tol=1e-14)
+    bands = peer.get_prediction(NEW_A).conf_int()
+    assert_allclose(np.transpose(fit.interval(NEW, kind="mean")), bands, rtol=1e-6)
+    assert f"{peer.deviance if link == 'exp' else peer.llf:.7g}" in fit.summary()
     with pytest.raises(ct.UncertaintyError, match="calibrate" if link == "exp" else "'mean'"):
         fit.interval(NEW)
     even = ct.fit(fit.model, X, y, weights=np.full(40, 7))
@@ -240,3 +242,12 @@ def test_resuming_does_not_drop_sigma_in_silence():
     with pytest.raises(ValueError, match="Pass sigma= again"):
         fit.resume(T, COUNTS)
     assert_allclose(fit.resume(T, COUNTS, sigma=0.3).covariance, fit.covariance, rtol=1e-6)
+
+
+def test_a_penalty_widens_the_errors_of_several_outputs_as_it_does_those_of_one():
+    def errors(outputs):
+        model = ct.formula(lambda t, a: a * t, {"a": ct.Param(np.ones(outputs), penalized=True)})
+        cost = ct.regularize(ct.squared_error, 2.0 * outputs)  # it is on the mean square
+        return ct.fit(model, T, np.column_stack([COUNTS] * outputs), cost=cost).standard_errors
+
+    assert_allclose(errors(2), [errors(1)[0]] * 2, rtol=1e-8)
