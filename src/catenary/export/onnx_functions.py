@@ -67,7 +67,13 @@ def _sine(quarters: int, x: Any) -> Any:
     for part in coefficients.HALF_PI["double"]:
         rest = rest - (2 * turns - quarters) * part
     near = np.sin(rest) * (1 - 2 * (turns - 2 * np.floor(turns / 2)))
-    return select(abs(x) < _REDUCES_EXACTLY, near, np.cos(x) if quarters else np.sin(x))
+    return select(abs(x) < _REDUCES_EXACTLY, near, _far_cosine(x) if quarters else np.sin(x))
+
+
+def _far_cosine(x: Any) -> Any:
+    """From sines, since older releases of ONNX Runtime have no Cos in float64."""
+    doubles = abs(2 * x) < math.inf
+    return select(doubles, np.sin(2 * x) / (2 * np.sin(x)), 1 - 2 * np.sin(x / 2) ** 2)
 
 
 def _arctan2(element: str, y: Any, x: Any) -> Any:
