@@ -110,3 +110,21 @@ def test_each_interpreter_covers_every_primitive():
     assert all(len(slopes.RULES[op]) == count for op, count in ENTRYWISE.items())
     on_duals = {op for op in ENTRYWISE if op in witness._ON_DUALS or hasattr(ct.Dual, op)}
     assert witness.RULES.keys() | on_duals == of_one_example - {"random"}
+
+
+def test_adding_comparisons_means_what_it_does_in_numpy():
+    def steps(x):
+        return np.stack([(x > 0) + (x > 1), (x > 0).astype(float) + (x > 1)])
+
+    x = np.array([-1, 0.5, 2])
+    np.testing.assert_array_equal(ct.formula(steps).predict([], x), steps(x).T)
+
+
+def test_changing_a_slice_in_place_is_refused():
+    def shifted(x):
+        part = x[:2]
+        part += 1
+        return x
+
+    with pytest.raises(ct.TraceError, match="a = a \\+ b"):
+        ct.formula(shifted, inputs=3)

@@ -69,17 +69,13 @@ class Inference:
         if compiled and (kernel := self._direct(dtype, count)) is not None:
             if len(self._shortcuts) >= _REMEMBERED_SHAPES:
                 self._shortcuts.clear()
-            if not self.indices:  # a bad one reads NaN, which need not reach the output
-                key = getattr(x, "shape", None), 1, dtype, engine, threads
-                self._shortcuts[key] = kernel, shape
+            self._shortcuts[getattr(x, "shape", None), 1, dtype, engine, threads] = kernel, shape
             with np.errstate(over="ignore"):
-                if kernel(
-                    params, read_rows(rows, slice(None), dtype), out := np.empty(shape, dtype)
-                ):
-                    return out
-        return self._in_blocks(params, rows, "native" if compiled else "numpy", threads).reshape(
-            shape
-        )
+                block, out = read_rows(rows, slice(None), dtype), np.empty(shape, dtype)
+            if kernel(params, block, out):
+                return out
+        out = self._in_blocks(params, rows, "native" if compiled else "numpy", threads)
+        return out.reshape(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _remembered, (self.graph, self.shape, tuple(self.indices.items()))
@@ -147,7 +143,18 @@ class Inference:
             return None
         from catenary.engines.native.direct import direct_kernel
 
-        return direct_kernel(self.graph, dtype, min(_usual_rows(rows), 32))
+        return direct_kernel(self._spoilable, dtype, min(_usual_rows(rows), 32))
+
+    @cached_property
+    def _spoilable(self) -> Graph:
+        """The graph with NaN for its output where an index is bad, so that a shortcut declines."""
+
+        def output(params: Any, x: Any) -> Any:
+            picks, counts = x[list(self.indices)], np.array(list(self.indices.values()))
+            valid = np.all((picks >= 0) & (picks < counts) & (picks == np.floor(picks)))
+            return ops.select(valid, call(self.graph, params, x)[0], np.nan)
+
+        return trace(output, *inputs_of(self.graph)) if self.indices else self.graph
 
     @cached_property
     def _watched(self) -> Graph:

@@ -126,6 +126,11 @@ def _in_place(name: str) -> Callable[[Value, Any], Value]:
         result: Value = SUPPORTED[name](self, other)
         if not self.shape:
             return result
+        if self.node.op == "slice" and not self.builder.rewriting:
+            raise TraceError(
+                "Changing a slice in place would also change the array that it was cut from, "
+                "which cannot be traced. Write `a = a + b` for `a += b`."
+            )
         self.position = result.position  # as in NumPy, every name for an array sees the change
         return self
 
@@ -204,7 +209,8 @@ class Value(NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> Value:
         if np.dtype(dtype).kind != "f":
             raise TraceError("Traced values are floats. Use np.floor or a comparison instead.")
-        return self.copy()
+        number: Value = self * 1.0  # no longer a comparison, if it was one
+        return number
 
     def copy(self) -> Value:
         return Value(self.builder, self.position)

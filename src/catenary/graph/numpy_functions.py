@@ -33,6 +33,13 @@ def _power(base: Any, exponent: Any) -> Any:
     return root * root * base if n % 2 else root * root
 
 
+def _add(a: Any, b: Any) -> Value:
+    a, b = lift_all([a, b])
+    # In a user's code, as in NumPy, the sum of two comparisons is their `or`.
+    truths = not a.builder.rewriting and a.node.op in COMPARISONS and b.node.op in COMPARISONS
+    return entrywise("maximum" if truths else "add", a, b)
+
+
 def _extremum(op: str) -> Callable[[Any, Any], Value]:
     def apply(a: Any, b: Any) -> Value:
         # A constant goes second, where it wins ties: a relu has slope 0 at 0 however it is written.
@@ -246,7 +253,7 @@ def _full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
 
 
 _SAME_NAME = (
-    *("add", "subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2"),
+    *("subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2"),
     *COMPARISONS,
     *(op for op in ELEMENTARY if op not in ("logistic", "softplus")),
 )
@@ -264,6 +271,7 @@ SUPPORTED.update(
         **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
         **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
         **dict.fromkeys(("positive", "copy"), Value.copy),
+        "add": _add,
         "greater": lambda a, b: entrywise("less", b, a),
         "greater_equal": lambda a, b: entrywise("less_equal", b, a),
         "maximum": _extremum("maximum"),
