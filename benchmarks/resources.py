@@ -52,7 +52,8 @@ def starting():
     for job in NAMED:
         show(f"one epoch of {job} on {job.rows:,} rows, all cold", *in_new_process(*training(job)))
     for rows in (1, 200_000):
-        setup = f"import catenary as ct, numpy as np; m, X = ct.mlp(20, [64, 64], 1), np.ones(({rows}, 20))"
+        setup = "import catenary as ct, numpy as np\n"
+        setup += f"m, X = ct.mlp(20, [64, 64], 1), np.ones(({rows}, 20))"
         show(
             f"a first `predict` of {rows:,} row(s), all cold",
             *in_new_process(setup, "m.predict(m.init(), X)"),

@@ -119,9 +119,7 @@ def main():
         **PEERS,
         **({"torch.compile": peers.train_torch_compiled} if options.torch_compile else {}),
     }
-    print(
-        f"{permitted_cores()} core(s), each with a float32 peak of {peak_flops(4) / 1e9:.0f} GFLOP/s"
-    )
+    print(f"{permitted_cores()} core(s); float32 peak of one: {peak_flops(4) / 1e9:.0f} GFLOP/s")
     drawn = dict.fromkeys(networks.drawn(options.seed, options.count), 1)
     jobs = {"named": networks.NAMED, "others": networks.OTHERS, "drawn": drawn}[options.jobs]
     ratios = [measure(job, target, makers) for job, target in jobs.items()]

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import itertools
 import re
 import sys
 import textwrap
@@ -61,7 +62,7 @@ def documented_values(module):
     body = ast.parse(inspect.getsource(sys.modules[module])).body
     return {
         statement.target.id: after.value.value
-        for statement, after in zip(body, body[1:], strict=False)
+        for statement, after in itertools.pairwise(body)
         if isinstance(statement, ast.AnnAssign) and isinstance(after, ast.Expr)
     }
 
@@ -71,14 +72,11 @@ def members(kind):
         owner = next(base for base in kind.__mro__ if name in vars(base))
         member = vars(owner)[name]
         is_value = isinstance(member, property | functools.cached_property)
-        if name[0] == "_" or not owner.__module__.startswith("catenary"):
-            continue
-        if (is_value or inspect.isroutine(member)) and (
-            text := inspect.getdoc(getattr(kind, name))
-        ):
-            if member.__doc__ and getattr(member, "__module__", "catenary").startswith("catenary"):
-                call = "" if is_value else signature(getattr(kind, name))
-                yield f"**`.{name}{call}`**: {as_markdown(text)}"
+        homes = (owner.__module__, getattr(member, "__module__", owner.__module__))
+        ours = name[0] != "_" and all(home.startswith("catenary") for home in homes)
+        if ours and (is_value or inspect.isroutine(member)) and member.__doc__:
+            call = "" if is_value else signature(getattr(kind, name))
+            yield f"**`.{name}{call}`**: {as_markdown(inspect.getdoc(getattr(kind, name)))}"
 
 
 def entry(name, thing):
