@@ -25,7 +25,8 @@ def main():
     model = ct.affine(64, 32) >> ct.relu >> ct.dense(10) >> ct.softmax
     accuracies = {}
     for cost in (ct.cross_entropy, ct.cost(bounded_error)):
-        fit = ct.fit(model, X, noisy, cost=cost)
+        # Plain Adam shows the cost's own effect: the default would also choose a weight decay.
+        fit = ct.fit(model, X, noisy, cost=cost, trainer=ct.Adam())
         accuracies[repr(cost)] = np.mean(fit.classify(X_new) == y_new)
         print(f"{cost!r:20} {accuracies[repr(cost)]:.1%} of held-out digits")
     return accuracies

@@ -39,7 +39,7 @@ class Units:
                 weight, bias = affine_arrays(end.stage, flat[end.offset :])
                 centre, factor = (x[end.columns("first")] for x in self.inputs)
                 weight *= factor
-                bias -= (weight @ centre)[: len(bias)]
+                bias -= np.einsum("ij,j->i", weight, centre)[: len(bias)]
         if self.outputs is not None:
             for end in affine_ends(model, "last"):
                 weight, bias = affine_arrays(end.stage, flat[end.offset :])

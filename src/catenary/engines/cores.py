@@ -14,7 +14,9 @@ MAX_THREADS = 256
 FEWEST_SHARED_ROWS = 8  # fewer do not repay a thread's own copy of the sums
 _WAKE_SECONDS = 60e-6  # to start a sleeping thread on a call
 _MEET_SECONDS = 1e-6  # for threads to meet twice in a step
-_SHARE_SECONDS = 0.35e-9  # to move one parameter and its gradient between cores
+# To move one parameter and its gradient between cores, which may share no cache. Parameters that
+# fit no core's own cache come from afar anyway.
+_SHARE_SECONDS, _SHARE_SECONDS_UNCACHED, _CACHED_PARAMETERS = 1e-9, 0.35e-9, 2**19
 _UPDATE_SECONDS = 0.2e-9  # to update one parameter
 
 
@@ -53,10 +55,11 @@ def threads_for_rows(work: Work, rows: int, limit: int | None) -> int:
 
 def threads_for_steps(work: Work, batch: int, limit: int | None) -> int:
     """For training steps of `batch` rows, between which the threads stay awake."""
+    moving = _SHARE_SECONDS if work.sums <= _CACHED_PARAMETERS else _SHARE_SECONDS_UNCACHED
 
     def seconds(threads: int) -> float:
         rows = batch * work.native_seconds / min(threads, -(-batch // FEWEST_SHARED_ROWS))
-        sharing = _MEET_SECONDS * math.log2(threads) + work.sums * _SHARE_SECONDS * (threads > 1)
+        sharing = _MEET_SECONDS * math.log2(threads) + work.sums * moving * (threads > 1)
         update = work.sums * _UPDATE_SECONDS / threads
         return (rows + update) * (1 + 0.1 * math.log2(threads)) + sharing
 

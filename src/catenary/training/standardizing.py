@@ -60,14 +60,19 @@ def _typical_rows(examples: Examples, count: int) -> Array:
     return over_targets(examples, rows_short_of_each_mark, np.add)
 
 
+def _weighted_sum(weights: Array, rows: Array) -> Array:
+    """Not by `@`, after which BLAS's threads would spin on the cores that training needs."""
+    return np.asarray(np.einsum("i,ij->j", weights, rows))
+
+
 def _moments(median: Array, has_gaps: bool, examples: Examples, _: int) -> Array:
     weights, sums = _row_weights(examples), np.zeros((4, len(median)))
     for start, block in blocks(examples.X, FLOAT64):
         w, offsets = weights[start : start + len(block)], block - median
-        sums[0] += w @ (offsets == offsets) if has_gaps else w.sum()
+        sums[0] += _weighted_sum(w, offsets == offsets) if has_gaps else w.sum()
         offsets = np.nan_to_num(offsets) if has_gaps else offsets
         for total, terms in zip(sums[1:], (offsets, offsets * offsets, offsets != 0), strict=True):
-            total += w @ terms
+            total += _weighted_sum(w, terms)
     return sums
 
 

@@ -13,8 +13,8 @@ from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
-from catenary.training import starts
-from catenary.training.second_order import blas, curvature
+from catenary.training import blas, starts
+from catenary.training.second_order import curvature
 from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
 from catenary.training.second_order.trust_region import free_positions
 from catenary.training.structure import is_formula, is_linear, is_network

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator
 
@@ -12,8 +11,7 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import whole
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array
-from catenary.training import starts
-from catenary.training.second_order import blas
+from catenary.training import blas, starts
 from catenary.training.second_order.search import Search, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
@@ -69,7 +67,7 @@ class LevenbergMarquardt(Trainer):
         count = objective.model.param_size.dim
         tiny = count <= 16 and len(objective.examples) <= 1000  # BLAS would start no threads
         alone = not tiny and (count <= _THREADED_BLAS or objective.threads == 1)
-        with blas.on_one_thread() if alone else contextlib.nullcontext():
+        with blas.on_one_thread(alone):
             super()._drive(objective, state, epochs, watched, listen)
 
     def _run(

@@ -12,6 +12,7 @@ from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
 from catenary.algebra.parts import SplitExamples
 from catenary.graph.primitives import Array
+from catenary.training import blas
 from catenary.training.loop import Outcome, own_params
 from catenary.training.second_order import curvature
 from catenary.training.second_order.levenberg_marquardt import MAX_PARAMETERS
@@ -200,9 +201,9 @@ def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> 
             np.sort(picks if examples.rows is None else examples.rows[picks])
         )
     plain = replace(examples, weights=None)
-    present, errors = replace(objective, examples=plain, engine="auto", calls=1).run(
-        curvature.residuals, params
-    )
+    scored = replace(objective, examples=plain, engine="auto", calls=1)
+    with blas.on_one_thread(len(params) > _FLEXIBLE_FORMULA):  # for the sake of the next fit
+        present, errors = scored.run(curvature.residuals, params)
     weights = usual_weight if examples.weights is None else examples.counted(examples.weights)
     weights = (present > 0) * (1 if weights is None else weights)
     return np.where(weights > 0, errors * np.sqrt(weights), np.nan)

@@ -11,14 +11,19 @@ from catenary.algebra.parts import over_targets
 from catenary.graph.primitives import Array
 
 
+def _counts(part: Examples, _: int) -> Array:
+    present = ~np.isnan(part.counted(part.Y))
+    counting = present if part.weights is None else present & (part.counted(part.weights) > 0)
+    return np.asarray(np.count_nonzero(counting, axis=0))
+
+
 class Targets:
     """A target counts if it is present and has a positive weight."""
 
     def __init__(self, examples: Examples) -> None:
         self._examples, weights = examples, examples.weights
         self.mean_weight = 1.0 if weights is None else float(examples.counted(weights).mean())
-        counts, self._totals, self._sums = self.summed(lambda w, y: np.stack([w > 0, w, w * y]))
-        self.counts: Array = counts.astype(int)
+        self.counts: Array = over_targets(examples, _counts, np.add)
 
     def summed(self, terms: Callable[[Array, Array], Array]) -> Array:
         """Sum `terms(weights, values)` over the rows. Both are 0 where a target does not count."""
@@ -33,8 +38,9 @@ class Targets:
 
     def usual_weight(self) -> Array:
         """Of each output, the mean weight of the targets that count."""
-        return np.asarray(self._totals / np.maximum(self.counts, 1))
+        return np.asarray(self.summed(lambda w, y: w) / np.maximum(self.counts, 1))
 
     def squares_about_the_mean(self) -> Array:
-        means = self._sums / np.where(self._totals > 0, self._totals, 1)
+        totals, sums = self.summed(lambda w, y: np.stack([w, w * y]))
+        means = sums / np.where(totals > 0, totals, 1)
         return self.summed(lambda w, y: w * (y - means) ** 2)

@@ -1,6 +1,6 @@
 """Keeps BLAS on one thread while a trainer alternates it with native code.
 
-After each small factorization, BLAS's idle threads spin on the cores that the kernels need.
+After each small product or factorization, BLAS's idle threads spin on the cores that the kernels need.
 """
 
 from __future__ import annotations
@@ -25,8 +25,11 @@ def _controller(scipy_is_loaded: bool) -> Any:
 
 
 @contextlib.contextmanager
-def on_one_thread() -> Iterator[None]:
+def on_one_thread(needed: bool = True) -> Iterator[None]:
     """The limit is the whole process's. Whichever fit ends last restores the first setting."""
+    if not needed:
+        yield
+        return
     with _lock:
         controller = _controller("scipy.linalg" in sys.modules)
         _limits.append(controller.limit(limits=1, user_api="blas"))
