@@ -1,6 +1,6 @@
 """Keeps BLAS on one thread while a trainer alternates it with native code.
 
-After each small product or factorization, BLAS's idle threads spin on the cores that the kernels need.
+After each small product, BLAS's idle threads spin on the cores that the kernels need.
 """
 
 from __future__ import annotations

@@ -150,3 +150,4 @@ def _launch(
         code.run(address, me * parts // threads)
 
     run_together(job, threads)
+    del held[1:]  # the work is done: a late helper reads only the frame and the counters
