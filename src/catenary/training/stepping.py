@@ -19,6 +19,8 @@ from catenary.training.trainer import Report, State, Trainer
 _REPORT_SECONDS = 0.1
 _REPORT_ROWS = 2**19  # bounds the memory of the shuffled orders
 _REPORT_STEPS = 2**15
+_DEALS = 16
+_DEALT_COUNTS = range(2**8, 2**16 + 1)  # fewer rows have too few cuts, and more would need memory
 
 
 class Stepper(Trainer):
@@ -135,15 +137,34 @@ class Stepper(Trainer):
 
 
 def epoch_orders(rows: Array, seed: int, epochs: range) -> Array:
-    """`rows` shuffled for each epoch, by the seed and its number alone, however a run is cut up."""
-    bits = np.random.PCG64([seed, 1])
-    origin, rng = bits.state, np.random.Generator(bits)
-    orders = np.tile(rows.astype(np.int64, copy=False), (len(epochs), 1))
+    """`rows` shuffled for each epoch, by the seed and its number alone, however a run is cut up.
+
+    A true shuffle can take longer than a small model's epoch. So one often serves several
+    epochs: each deals the shuffled rows again, by the same permutation, from a random cut.
+    """
+    count = len(rows)
+    orders = np.empty((len(epochs), count), np.int64)
+    if count not in _DEALT_COUNTS:
+        bits, orders[:] = np.random.PCG64([seed, 1]), rows
+        origin, rng = bits.state, np.random.Generator(bits)
+        for epoch, order in zip(epochs, orders, strict=True):
+            bits.state = origin
+            bits.advance(epoch * 0x9E3779B97F4A7C15F39CC0605CEDC835)  # far apart: the golden ratio
+            rng.shuffle(order)
+        return orders.ravel()
     for epoch, order in zip(epochs, orders, strict=True):
-        bits.state = origin
-        bits.advance(epoch * 0x9E3779B97F4A7C15F39CC0605CEDC835)  # far apart, by the golden ratio
-        rng.shuffle(order)
+        number, deal = divmod(epoch, _DEALS)
+        if not deal or epoch == epochs.start:
+            permutation, cuts = _shuffle(count, seed, number)
+            deck = np.tile(rows[permutation].astype(np.int64, copy=False), 2)
+        deck[cuts[deal] :].take(permutation, out=order, mode="clip")  # "raise" would buffer
     return orders.ravel()
+
+
+@functools.lru_cache(maxsize=2)  # a watched run asks for one epoch at a time
+def _shuffle(count: int, seed: int, number: int) -> tuple[Array, list[int]]:
+    rng = np.random.default_rng([seed, 1, number])
+    return rng.permutation(count), rng.choice(count, _DEALS, replace=False).tolist()
 
 
 def _constraints(objective: Objective, params: Array) -> dict[str, Array]:

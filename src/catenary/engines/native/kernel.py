@@ -18,7 +18,7 @@ from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
-_STEP_SECONDS = 0.15  # a longer step is taken in several calls
+_STEP_SECONDS = 0.12  # a longer step is taken in several calls
 # Where parts are cheap, more of them even out a helper's late start.
 _PARTS_PER_THREAD = 4
 _SMALL_PART_BYTES = 2**17
@@ -45,13 +45,16 @@ class NativeKernel(Kernel):
         return compiled(self.graph, update, self.dtype.itemsize, self._tile, self._target)
 
     def _rows_in(self, seconds: float) -> int:
-        return int(seconds * self.threads / self.work.native_seconds)
+        per_row = self.work.native_seconds * self.dtype.itemsize / 8
+        return int(seconds * self.threads / per_row)
 
     def _all_ready(self, arguments: Sequence[Rows]) -> bool:
         return all(is_ready(x, self.dtype) for x in arguments)
 
     def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
-        rows = min(self._rows_in(_CALL_SECONDS), 2**20)  # float32 sums drift over more rows
+        # Each call's sums are added up here, so large ones want few calls.
+        seconds = _STEP_SECONDS if self.work.sums > 2**18 else _CALL_SECONDS
+        rows = min(self._rows_in(seconds), 2**20)  # float32 sums drift over more rows
         if order is not None or not self._all_ready(arguments):
             rows = min(rows, BLOCK_BYTES // self._row_bytes)
         round_of_tiles = self._tile * self.threads
