@@ -13,7 +13,6 @@ from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise, Steps
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import per_example, shared, trace
-from catenary.training import blas
 from catenary.training.trainer import Report, State, Trainer
 
 _REPORT_SECONDS = 0.1
@@ -68,16 +67,8 @@ class Stepper(Trainer):
         """Whether to stop, after the `steps` of one epoch have made this `change`."""
         return False
 
-    def _drive(
-        self,
-        objective: Objective,
-        state: State,
-        epochs: int,
-        watched: bool,
-        listen: Callable[[Report], bool],
-    ) -> None:
-        with blas.on_one_thread(watched and objective.engine != "numpy"):  # as validation uses it
-            super()._drive(objective, state, epochs, watched, listen)
+    def _holds_blas(self, objective: Objective, watched: bool) -> bool:
+        return watched and objective.engine != "numpy"  # validation uses it between epochs
 
     def _run(
         self, objective: Objective, state: State, epochs: int, watched: bool

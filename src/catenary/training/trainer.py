@@ -11,6 +11,7 @@ import numpy as np
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import Term
 from catenary.graph.primitives import Array
+from catenary.training import blas
 from catenary.training.second_order.quadratic import Quadratic
 
 
@@ -64,6 +65,10 @@ class Trainer(Term):
         """Whether `state.memory`, arrays of floats that a file gave, is fit to go on from."""
         return True
 
+    def _holds_blas(self, objective: Objective, watched: bool) -> bool:
+        """Whether BLAS should keep to one thread during the run, out of the kernels' way."""
+        return False
+
     def _run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
@@ -79,6 +84,7 @@ class Trainer(Term):
         listen: Callable[[Report], bool],
     ) -> None:
         """Run until `listen` returns true. A trainer whose loop is a library's overrides this."""
-        for report in self._run(objective, state, epochs, watched):
-            if listen(report):
-                return
+        with blas.on_one_thread(self._holds_blas(objective, watched)):
+            for report in self._run(objective, state, epochs, watched):
+                if listen(report):
+                    return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import whole
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array
-from catenary.training import blas, starts
+from catenary.training import starts
 from catenary.training.second_order.search import Search, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
@@ -56,19 +56,10 @@ class LevenbergMarquardt(Trainer):
         shaped = (radius.shape, scale.shape) == ((1,), state.params.shape)
         return bool(shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all())
 
-    def _drive(
-        self,
-        objective: Objective,
-        state: State,
-        epochs: int,
-        watched: bool,
-        listen: Callable[[Report], bool],
-    ) -> None:
+    def _holds_blas(self, objective: Objective, watched: bool) -> bool:
         count = objective.model.param_size.dim
         tiny = count <= 16 and len(objective.examples) <= 1000  # BLAS would start no threads
-        alone = not tiny and (count <= _THREADED_BLAS or objective.threads == 1)
-        with blas.on_one_thread(alone):
-            super()._drive(objective, state, epochs, watched, listen)
+        return not tiny and (count <= _THREADED_BLAS or objective.threads == 1)
 
     def _run(
         self, objective: Objective, state: State, epochs: int, watched: bool
