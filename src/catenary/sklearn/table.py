@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -26,6 +25,7 @@ from catenary.sklearn.table_rows import Rows, folds, merged
 from catenary.sklearn.table_training import Training
 from catenary.tables import Encoding
 from catenary.tables.hints import DateOrder, DecimalMark
+from catenary.training.uncertainty.intervals import conformal_rank
 
 _MOST_RESIDUALS = 10_000
 
@@ -242,7 +242,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
         """
         level, centre = real("level", level, 0, 1, "()"), self.predict(X)
         count = len(self.residuals_)
-        rank = max(math.ceil((count + 1) * level - 1e-9), 1)
+        rank = conformal_rank(count, level)
         if rank > count or count < 2:
             raise UncertaintyError(
                 f"The errors of {count:,} distinct training rows are too few for an interval of "

@@ -128,16 +128,23 @@ def _weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Arr
     return given
 
 
+def conformal_rank(count: int, level: float) -> int:
+    """Which of `count` sorted scores, from 1, a further one stays within with probability `level`.
+
+    A rank above `count` means that the scores are too few.
+    """
+    return max(math.ceil((count + 1) * level - 1e-9), 1)
+
+
 def _quantiles(scores: tuple[Array, ...], level: float) -> Array:
-    """The order statistic that a further score stays within, with probability `level` or more."""
-    ranks = [math.ceil((len(x) + 1) * level - 1e-9) for x in scores]
+    ranks = [conformal_rank(len(x), level) for x in scores]
     if any(rank > len(x) for rank, x in zip(ranks, scores, strict=True)):
         raise UncertaintyError(
             f"An interval of level {level:g} needs {math.ceil(level / (1 - level) - 1e-9):,} "
             f"held-out targets for each output, and there are {min(map(len, scores)):,}. Call "
             "calibrate(X, y) with more rows, or lower the level."
         )
-    return np.array([x[max(rank, 1) - 1] for rank, x in zip(ranks, scores, strict=True)])
+    return np.array([x[rank - 1] for rank, x in zip(ranks, scores, strict=True)])
 
 
 def _is_classifier(fit: Fit) -> bool:
