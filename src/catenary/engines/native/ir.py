@@ -1,7 +1,4 @@
-"""A small writer of LLVM's text form, with Python's operators on its values.
-
-Writing the text directly is several times quicker than building `llvmlite.ir` objects.
-"""
+"""A small writer of LLVM's text form, with Python's operators on its values."""
 
 from __future__ import annotations
 
