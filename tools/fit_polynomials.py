@@ -61,6 +61,13 @@ FITS = [
         lambda r: r**2 / abs(mp.expm1(r)),
         *(-0.347, (0.347, 0.347), (4, 9)),
     ),
+    Fit(
+        "TANH",
+        "tanh(r) = r + r³ P(r²), for |r| ≤ 0.1734",
+        of_square(lambda r: (mp.tanh(r) - r) / r**3),
+        of_square(lambda r: r**3 / mp.tanh(r)),
+        *(0, (0.1734**2, 0.1734**2), (1, 5)),
+    ),
     log_fit("LOG", 0.1716, (2, 6)),
     log_fit("PRECISE_LOG", 0.1716, (3, 7)),
     log_fit("WIDE_LOG", 0.3334, (3, 9)),

@@ -47,6 +47,18 @@ EXP = {
     ),
 }
 
+# tanh(r) = r + r³ P(r²), for |r| ≤ 0.1734.
+# Relative errors before rounding: 5.5e-08 and 4.1e-18.
+TANH = {
+    "float": (
+        -0.3333127, 0.13110386,
+    ),
+    "double": (
+        -0.3333333333333248, 0.1333333333278074, -0.05396825277682296,
+        0.02186937032890211, -0.00885729589010086, 0.00344467917224674,
+    ),
+}
+
 # 2 artanh(s) = 2s + s³ P(s²), for |s| ≤ 0.1716.
 # Relative errors before rounding: 8.0e-10 and 1.2e-18.
 LOG = {

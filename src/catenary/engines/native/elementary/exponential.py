@@ -105,9 +105,14 @@ def logistic(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    size = abs(x).at_most(20)
-    grown = _bounded_expm1(size + size)
-    return copysign(grown / (grown + 2), x)
+    """By the addition formula, from 2x = n ln 2 + 2r. The series of tanh(r) is very short."""
+    x = x.at_least(-20).at_most(20)
+    n, exponent = nearest_whole(x, 2 * _LOG2_E, exponent_bias(x))
+    r = n.multiply_add(-_LN_2 / 2, x)  # its error grows with n, but the slope falls far faster
+    near = r * power_series(r * r, (1, *coefficients.TANH[r.type.element]))
+    power = _power_of_two(exponent)
+    below, above = -(1 - power), power + 1  # written so as to keep the sign of -0
+    return near.multiply_add(above, below) / near.multiply_add(below, above)
 
 
 def sinh(x: Value) -> Value:
