@@ -4,13 +4,15 @@ import ctypes
 import mmap
 import sys
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 from random_graphs import random_case
 
 import catenary as ct
+from catenary.engines import cores, work
 from catenary.engines.choice import prepare
-from catenary.engines.native import direct, kernel
+from catenary.engines.native import direct, kernel, shards
 
 PAGE = mmap.PAGESIZE
 if sys.platform != "win32":  # pytest imports this file everywhere, looking for doctests
@@ -60,6 +62,12 @@ def exercise(seed, at_end):
     model = ct.mlp(inputs, [hidden], outputs, ct.tanh)
     X, y = (rng.normal(size=(rows, n)).astype(dtype) for n in (inputs, outputs))
     params = ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native").params
+    with (
+        patch.object(kernel, "team_for_steps", lambda *_: cores.Team(2 + seed % 3, sharded=True)),
+        patch.object(work, "_LARGE_MATRIX", 4),
+        patch.multiple(shards, _PIECE_ENTRIES=1, _FEWEST_PIECE_ROWS=3),
+    ):
+        ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native")
     arrays = [guarded(x, at_end) for x in (params, X, y)]
     assert direct.direct_kernel(model._graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
 

@@ -9,8 +9,6 @@ from random_graphs import random_case
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise
 from catenary.engines.native import compiler, direct
-from catenary.engines.native.memory import Layout
-from catenary.engines.native.schedule import schedule
 from catenary.engines.native.target import Target, current_target
 from catenary.graph import ops
 from catenary.graph.derivatives import total_gradient
@@ -20,18 +18,6 @@ from catenary.graph.tracing import per_example, shared, trace
 SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65]
 DTYPES = [np.dtype(np.float32), np.dtype(np.float64)]
-
-
-@pytest.fixture(params=[True, False], ids=["examples fastest", "entries fastest"])
-def layout(request, monkeypatch):
-    def forced(graph, machine, tile):
-        return schedule(graph, Layout(tile, machine.lanes, request.param and tile > 1))
-
-    monkeypatch.setenv("CATENARY_CACHE", "")
-    monkeypatch.setattr(compiler, "best_schedule", forced)
-    compiler.compiled.cache_clear()
-    yield
-    compiler.compiled.cache_clear()
 
 
 @pytest.fixture(params=["", "avx2", "baseline"], ids=lambda level: level or "host")

@@ -26,8 +26,8 @@ X = X.copy()
 @pytest.fixture
 def eager(monkeypatch):
     """Use every thread that is allowed, whether or not the work repays it."""
-    for name in ("threads_for_rows", "threads_for_steps"):
-        monkeypatch.setattr(kernel, name, lambda work, rows, limit: limit or 2)
+    monkeypatch.setattr(kernel, "threads_for_rows", lambda work, rows, limit: limit or 2)
+    monkeypatch.setattr(kernel, "team_for_steps", lambda work, rows, limit: cores.Team(limit or 2))
 
 
 def trained(batch=200, **options):
@@ -209,7 +209,7 @@ def test_quotas_of_both_kinds_of_control_group(files, expected, tmp_path):
 
 def test_threads_grow_with_the_work():
     small, large = Work(1000, 2000, 100, 40, 400), Work(5_000_000, 10_000, 5000, 40, 1_600_000)
-    assert cores.threads_for_steps(small, 8, 64) == cores.threads_for_rows(small, 100, 64) == 1
-    assert cores.threads_for_steps(large, 4096, 64) > 32
+    assert cores.team_for_steps(small, 8, 64).threads == cores.threads_for_rows(small, 100, 64) == 1
+    assert cores.team_for_steps(large, 4096, 64).threads > 32
     assert cores.threads_for_rows(small, 10**7, 64) == 64
     assert cores.threads_for_rows(small, 10**7, 3) == 3

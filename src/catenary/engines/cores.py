@@ -7,6 +7,7 @@ import functools
 import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from catenary.engines.work import Work
 
@@ -14,10 +15,11 @@ MAX_THREADS = 256
 FEWEST_SHARED_ROWS = 8  # fewer do not repay a thread's own copy of the sums
 _WAKE_SECONDS = 60e-6  # to start a sleeping thread on a call
 _MEET_SECONDS = 1e-6  # for threads to meet twice in a step
-# To move one parameter and its gradient between cores, which may share no cache. Parameters that
+# To move one value there and back between cores, which may share no cache. Parameters that
 # fit no core's own cache come from afar anyway.
 _SHARE_SECONDS, _SHARE_SECONDS_UNCACHED, _CACHED_PARAMETERS = 1e-9, 0.35e-9, 2**19
 _UPDATE_SECONDS = 0.2e-9  # to update one parameter
+_MOST_SHARDED_ROWS, _MOST_SHARDED_ENTRIES = 128, 2**23  # the whole batch is one tile
 
 
 @functools.cache
@@ -53,14 +55,42 @@ def threads_for_rows(work: Work, rows: int, limit: int | None) -> int:
     return min(useful, limit or permitted_cores()) if useful > 1 else 1
 
 
-def threads_for_steps(work: Work, batch: int, limit: int | None) -> int:
+class Team(NamedTuple):
+    """The threads of a training step share out its rows, or else own shards of the parameters."""
+
+    threads: int
+    sharded: bool = False
+
+
+def team_for_steps(work: Work, batch: int, limit: int | None) -> Team:
     """For training steps of `batch` rows, between which the threads stay awake."""
+    counts = range(1, (limit or permitted_cores()) + 1)
+    seconds = {Team(n): _seconds_by_rows(work, batch, n) for n in counts}
+    if (
+        work.matrices
+        and batch <= _MOST_SHARDED_ROWS
+        and batch * work.entries <= _MOST_SHARDED_ENTRIES
+    ):
+        seconds |= {Team(n, True): _seconds_by_shards(work, batch, n) for n in counts[1:]}
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _crowding(threads: int) -> float:
+    return 1 + 0.1 * math.log2(threads)
+
+
+def _seconds_by_rows(work: Work, batch: int, threads: int) -> float:
     moving = _SHARE_SECONDS if work.sums <= _CACHED_PARAMETERS else _SHARE_SECONDS_UNCACHED
+    rows = batch * work.native_seconds / min(threads, -(-batch // FEWEST_SHARED_ROWS))
+    sharing = _MEET_SECONDS * math.log2(threads) + work.sums * moving * (threads > 1)
+    return (rows + work.sums * _UPDATE_SECONDS / threads) * _crowding(threads) + sharing
 
-    def seconds(threads: int) -> float:
-        rows = batch * work.native_seconds / min(threads, -(-batch // FEWEST_SHARED_ROWS))
-        sharing = _MEET_SECONDS * math.log2(threads) + work.sums * moving * (threads > 1)
-        update = work.sums * _UPDATE_SECONDS / threads
-        return (rows + update) * (1 + 0.1 * math.log2(threads)) + sharing
 
-    return min(range(1, (limit or permitted_cores()) + 1), key=seconds)
+def _seconds_by_shards(work: Work, batch: int, threads: int) -> float:
+    owned = sum(map(math.prod, work.matrices))
+    products = work.product_seconds * owned / work.sums
+    spread = batch * products + owned * _UPDATE_SECONDS
+    values = batch * sum(map(sum, work.matrices)) * threads / 2  # each part adds a partial sum
+    meetings = (2 * len(work.matrices) + 1) * _MEET_SECONDS * math.log2(threads)
+    alone = _seconds_by_rows(work, batch, 1) - spread
+    return alone + spread / threads * _crowding(threads) + values * _SHARE_SECONDS + meetings

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, TOTALS, Graph
+from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, TOTALS, Graph, Shape
 
 # In multiply-adds, each on one entry.
 WEIGHTS = {
@@ -19,19 +19,35 @@ WEIGHTS = {
 }
 
 
+_LARGE_MATRIX = 2**14  # entries, from which sharing out its work repays a meeting of threads
+_MOVES = ("reshape", "transpose", "concatenate")
+
+
+def is_large_matrix(entries: int) -> bool:
+    return entries >= _LARGE_MATRIX
+
+
 class Work(NamedTuple):
-    """Counts for one example, except `sums`: the entries of the outputs summed over examples."""
+    """Counts for one example, except `sums`: the entries of the outputs summed over examples.
+
+    `matrices` has the shapes of the large products that go straight into those outputs.
+    """
 
     products: int
     other: int
     entries: int
     operations: int
     sums: int
+    matrices: tuple[Shape, ...] = ()
+
+    @property
+    def product_seconds(self) -> float:
+        return self.products / 50e9
 
     @property
     def native_seconds(self) -> float:
         """A rough time per example on one core. Fixed figures keep choices reproducible."""
-        return 2e-9 + self.products / 50e9 + self.other / 20e9
+        return 2e-9 + self.product_seconds + self.other / 20e9
 
     def numpy_seconds(self, rows: int) -> float:
         return (self.operations + 20) * 3e-6 + rows * (self.products / 20e9 + self.entries / 1e9)
@@ -55,4 +71,10 @@ def work_of(graph: Graph) -> Work:
             other += weight * node.size
         entries += node.size if node.varying and weight else 0
     sums = sum(node.size for node in graph.results if not node.varying)
-    return Work(products, other, entries, len(graph.nodes), sums)
+    worked_on = {x for node in graph.nodes if node.op not in _MOVES for x in node.args}
+    matrices = tuple(
+        node.shape
+        for position, node in enumerate(graph.nodes)
+        if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
+    )
+    return Work(products, other, entries, len(graph.nodes), sums, matrices)

@@ -36,7 +36,7 @@ from catenary.engines.native.loops import element_type
 from catenary.engines.native.points import Tile
 from catenary.engines.native.pool import aligned_bytes
 from catenary.engines.native.target import Library, Target, assemble, current_target
-from catenary.engines.native.tiles import Tiles, scratch_size
+from catenary.engines.native.tiles import Span, Tiles, scratch_size
 from catenary.graph.primitives import Array, Graph
 
 DirectKernel: TypeAlias = Callable[[object, object, Array], bool]
@@ -124,7 +124,7 @@ def build(graph: Graph, itemsize: int, tile: int, target: Target) -> bytes:
                     zero, scratch = code.integer(0), flag.offset(BYTE, _FLAG_BYTES)
                     batch = Tile(rows, code.constant(BOOL, 1), zero, code.constant(I32, 0))
                     tiles = Tiles(schedule, machine, scratch, [params, x], [out])
-                    tiles.emit(0, rows, None, zero, batch)
+                    tiles.emit(Span(zero, zero, rows), batch)
                     computed[0] = code.call(BOOL, finite, out, sizes[2])
                 code.emit(VOID, f"store atomic i64 0, {flag} release, align 8")
                 claimed[0] = computed[0]

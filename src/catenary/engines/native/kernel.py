@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from catenary.engines.cores import threads_for_rows, threads_for_steps
+from catenary.engines.cores import Team, team_for_steps, threads_for_rows
 from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, Rows, Steps, is_ready
 from catenary.engines.native.compiler import Compiled, compiled, tile_rows
-from catenary.engines.native.driver import Frame
-from catenary.engines.native.pool import run_together, scratch_memory
+from catenary.engines.native.frame import Frame
+from catenary.engines.native.pool import BELL, run_together, scratch_memory
 from catenary.engines.native.target import current_target
 from catenary.engines.native.teamwork import WORDS_PER_PART
 from catenary.errors import SizeError
@@ -35,7 +35,12 @@ class NativeKernel(Kernel):
         tile_for: int | None = None,
     ) -> None:
         super().__init__(graph, dtype, update)
-        self.threads = (threads_for_steps if update else threads_for_rows)(self.work, rows, threads)
+        self.threads, sharded = (
+            team_for_steps(self.work, rows, threads)
+            if update
+            else Team(threads_for_rows(self.work, rows, threads))
+        )
+        self._sharded_rows = rows if sharded else 0
         sharing = (tile_for, 1) if tile_for else (rows, self.threads)
         self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
         self._target = current_target()
@@ -43,6 +48,12 @@ class NativeKernel(Kernel):
 
     def _code(self, update: Graph | None) -> Compiled:
         return compiled(self.graph, update, self.dtype.itemsize, self._tile, self._target)
+
+    def _training_code(self, batch: int) -> Compiled:
+        if batch > self._sharded_rows:
+            return self._code(self.update)
+        recipe = self.graph, self.update, self.dtype.itemsize, self._sharded_rows, self._target
+        return compiled(*recipe, self.threads)
 
     def _rows_in(self, seconds: float) -> int:
         per_row = self.work.native_seconds * self.dtype.itemsize / 8
@@ -62,13 +73,13 @@ class NativeKernel(Kernel):
 
     def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
         code = self._code(None)
-        small = self.threads > 1 and code.scratch * self.dtype.itemsize <= _SMALL_PART_BYTES
+        small = self.threads > 1 and code.own_scratch * self.dtype.itemsize <= _SMALL_PART_BYTES
         each = (
             -(-rows // (self.threads * (_PARTS_PER_THREAD if small else 1) * code.tile)) * code.tile
         )
         parts = -(-rows // each)
         steps = Steps(None, np.zeros(1, np.int64), np.array([rows], np.int64), np.empty(0), noise)
-        with scratch_memory(parts * code.scratch * self.dtype.itemsize) as memory:
+        with scratch_memory(parts * code.own_scratch * self.dtype.itemsize) as memory:
             _launch(code, min(self.threads, parts), parts, steps, memory, None, [*inputs, *outputs])
             scratch = memory.view(self.dtype).reshape(parts, -1)
             for node, out, place in zip(self.graph.results, outputs, code.places, strict=True):
@@ -93,15 +104,17 @@ class NativeKernel(Kernel):
             1, per_call if ready else min(per_call, BLOCK_BYTES // self._row_bytes // batch)
         )
         costs = np.empty(len(steps.starts), self.dtype)
-        code, table = self._code(self.update), np.ascontiguousarray(steps.table, self.dtype)
+        code, threads = self._training_code(batch), self.threads
+        table = np.ascontiguousarray(steps.table, self.dtype)
+        scratch_bytes = (code.shared_scratch + threads * code.own_scratch) * self.dtype.itemsize
         for first in range(0, len(costs), per_call):
             these = slice(first, first + per_call)
             noise = Noise(steps.noise.seed, steps.noise.step + first)
             some = Steps(steps.order, steps.starts[these], steps.counts[these], table[these], noise)
             inputs, some = (arguments, some) if ready else self._converted(arguments, some)
             arrays = [*inputs, None, None, *state, *fixed]
-            with scratch_memory(self.threads * code.scratch * self.dtype.itemsize) as memory:
-                _launch(code, self.threads, self.threads, some, memory, costs[these], arrays)
+            with scratch_memory(scratch_bytes) as memory:
+                _launch(code, threads, threads, some, memory, costs[these], arrays)
         return costs.astype(np.float64)
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
@@ -141,9 +154,10 @@ def _launch(
     arrays: Sequence[Array | None],
 ) -> None:
     counters = np.zeros(parts * WORDS_PER_PART, np.int64)
-    held = [counters, scratch, steps.starts, steps.counts, steps.order, steps.table, costs, *arrays]
+    held = [BELL, counters, scratch, steps.starts, steps.counts, steps.order, steps.table, costs]
+    held += arrays
     addresses = [0 if x is None else x.ctypes.data for x in held]
-    numbers = [parts, len(steps.starts), *steps.noise]
+    numbers = [parts, len(steps.starts), *steps.noise, BELL[0]]
     assert len(numbers) + len(held) - len(arrays) == len(Frame._fields)
     frame = np.array(numbers + addresses, np.int64)
 
@@ -153,4 +167,4 @@ def _launch(
         code.run(address, me * parts // threads)
 
     run_together(job, threads)
-    del held[1:]  # the work is done: a late helper reads only the frame and the counters
+    del held[2:]  # the work is done: a late helper reads only the frame, bell and counters

@@ -9,13 +9,22 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from catenary.engines.native.arithmetic import RULES, as_number
-from catenary.engines.native.ir import BOOL, I32, I64, POINTER, VOID, Function, Type, Value
+from catenary.engines.native.ir import I32, VOID, Function, Type, Value
 from catenary.engines.native.nests import Access, Buffer, Nest, copy_nest, dense_strides
 from catenary.engines.native.points import Evaluator, Point, Tile
 from catenary.engines.native.transposition import transpose_block
 from catenary.engines.native.vectorize import Machine, Plan, plan, transposed_axes
+
+
+class Errand(NamedTuple):
+    """A call, `function(state, times)`, that a nest makes before each of its blocks."""
+
+    function: str
+    state: Value
+    times: int
 
 
 def element_type(machine: Machine) -> Type:
@@ -35,6 +44,7 @@ def call_nest(
     locate: Callable[[Buffer, int], Value],
     tile: Tile,
     panel: Value,
+    errand: Errand | None = None,
 ) -> None:
     """Run `nest` from `code`.
 
@@ -43,10 +53,13 @@ def call_nest(
     """
     steps = [step for step in (*nest.term, *nest.body) if step.op != "random"]
     places = list(dict.fromkeys((x.access.buffer, x.access.offset) for x in steps if x.access))
-    inner = Function(code.module, VOID, [POINTER] * (len(places) + 1) + [I64, BOOL, I64, I32])
+    arguments = [*itertools.starmap(locate, places), *([errand.state] if errand else []), panel]
+    inner = Function(code.module, VOID, [argument.type for argument in (*arguments, *tile)])
     bases = dict(zip(places, inner.arguments, strict=False))
-    _Loops(inner, nest, machine, bases, inner.arguments[-5], Tile(*inner.arguments[-4:])).emit()
-    code.call(VOID, inner.finish(), *itertools.starmap(locate, places), panel, *tile)
+    errand = errand and errand._replace(state=inner.arguments[len(places)])
+    own_panel, *own_tile = inner.arguments[len(arguments) - 1 :]
+    _Loops(inner, nest, machine, bases, own_panel, Tile(*own_tile), errand).emit()
+    code.call(VOID, inner.finish(), *arguments, *tile)
 
 
 class _Loops:
@@ -58,9 +71,10 @@ class _Loops:
         bases: dict[tuple[Buffer, int], Value],
         panel: Value,
         tile: Tile,
+        errand: Errand | None,
     ) -> None:
         self.code, self.nest, self.machine, self.panel, self.tile = code, nest, machine, panel, tile
-        self.plan = plan(nest, machine)
+        self.plan, self.errand = plan(nest, machine), errand
         self.axis, self.lanes = self.plan.axis, self.plan.lanes
         self.element = element_type(machine)
         self.vectors = Evaluator(code, self.element, bases, tile, self.axis, self.lanes)
@@ -103,6 +117,8 @@ class _Loops:
                 self.vectors.vector, pointers, strides, lengths[axes[1]], lengths[axes[0]]
             )
             return
+        if errand := self.errand:
+            self.code.call(VOID, errand.function, errand.state, self.code.integer(errand.times))
         points = self._points(corner, lengths)
         results: Sequence[Value | None] = (
             self._reduce(points) if self.term else [None] * len(points)

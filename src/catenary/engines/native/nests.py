@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -144,6 +144,17 @@ class Nest:
     def is_copy(self) -> bool:
         return [step.op for step in self.body] == ["load", "store"]
 
+    def span(self, access: Access) -> int:
+        """How many entries the access touches."""
+        return math.prod(n for n, step in zip(self.extents, access.strides, strict=True) if step)
+
+    def with_accesses(self, change: Callable[[Access], Access]) -> Nest:
+        body, term = (
+            tuple(x._replace(access=change(x.access)) if x.access else x for x in steps)
+            for steps in (self.body, self.term)
+        )
+        return replace(self, body=body, term=term)
+
     def simplified(self) -> Nest:
         """Without axes of length 1, and with axes joined where memory runs on through both."""
         extents, accesses = list(self.extents), self.accesses
@@ -155,19 +166,12 @@ class Nest:
                 extents[outer], extents[inner] = 1, extents[inner] * extents[outer]
         axes = [axis for axis, n in enumerate(extents) if n > 1]
 
-        def narrowed(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-            return tuple(
-                step._replace(access=at._replace(strides=tuple(at.strides[a] for a in axes)))
-                if (at := step.access)
-                else step
-                for step in steps
-            )
+        def narrowed(access: Access) -> Access:
+            return access._replace(strides=tuple(access.strides[axis] for axis in axes))
 
         return replace(
-            self,
+            self.with_accesses(narrowed),
             extents=tuple(extents[axis] for axis in axes),
-            body=narrowed(self.body),
-            term=narrowed(self.term),
             reduced=frozenset(k for k, axis in enumerate(axes) if axis in self.reduced),
             counted=axes.index(self.counted) if self.counted in axes else None,
         )

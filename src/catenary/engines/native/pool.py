@@ -63,6 +63,7 @@ class _Helpers:
 
 
 _helpers = _Helpers()
+BELL = np.zeros(1, np.int64)  # counts native calls, for helpers that wait for the next
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.forget)
 

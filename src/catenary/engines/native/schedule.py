@@ -33,6 +33,10 @@ class Schedule:
     each_tile: list[Nest]
     after: list[Nest]
 
+    @property
+    def nests(self) -> list[Nest]:
+        return [*self.before, *self.each_tile, *self.after]
+
 
 def schedule(graph: Graph, layout: Layout) -> Schedule:
     return _Lowering(graph, layout).run()

@@ -9,13 +9,15 @@ while it holds a part, and an interrupted caller leaves nobody waiting.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from catenary.engines.native.ir import BOOL, I32, I64, POINTER, VOID, Function, Module, Type, Value
 from catenary.engines.native.target import Target
 
 WORDS_PER_PART = 16  # two counters, on cache lines that no other part shares
 _SPINS = 400  # then give the core to whoever else wants it
+_LINGERING_SPINS = 1400  # about a third of a millisecond
 
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
@@ -33,11 +35,12 @@ def _claim(counter: Value, phase: Value) -> Value:
 
 
 def _waiter(module: Module, target: Target) -> str:
-    code = Function(module, VOID, [POINTER, I64])
-    counter, phase = code.arguments
+    """`wait(counter, value, patience)`: until the counter reaches it, or for that many spins."""
+    code = Function(module, VOID, [POINTER, I64, I64])
+    counter, value, patience = code.arguments
     with code.repeat([code.integer(0)]) as turn:
         (spins,) = turn.carried
-        pending = _read(counter) < phase
+        pending = (_read(counter) < value) & (spins < patience)
         with code.when(pending & (spins >= _SPINS)):
             code.call(I32, _YIELD)
         with code.when(pending):
@@ -69,4 +72,21 @@ def share(
                 code.emit(VOID, f"store atomic {phase}, {claimed.offset(I64, 1)} release, align 8")
         with code.loop(0, parts) as turn:
             done = counters.offset(I64, turn.index * WORDS_PER_PART + 1)
-            code.call(VOID, _waiter(code.module, target), done, phase)
+            code.call(VOID, _waiter(code.module, target), done, phase, code.integer(2**62))
+
+
+@contextmanager
+def staying_near(bell: Value, rings: Value, me: Value, target: Target) -> Iterator[None]:
+    """Keep a helper awake for a moment after a call, since calls tend to come in runs.
+
+    Waking a thread can take longer than its share of the work. The caller rings `bell` from native
+    code, because only then is the interpreter's lock free for a helper to fetch the next job.
+    Before this call it had rung at least `rings` times.
+    """
+    code, is_caller = bell.code, me.equals(0)
+    with code.when(is_caller):
+        code.emit(I64, f"atomicrmw add {bell}, i64 1 release")
+    yield
+    with code.when(~is_caller):
+        patience = code.integer(_LINGERING_SPINS)
+        code.call(VOID, _waiter(code.module, target), bell, rings + 2, patience)

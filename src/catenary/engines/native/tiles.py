@@ -3,28 +3,45 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from catenary.engines.native.ir import I32, POINTER, VOID, Function, Value
-from catenary.engines.native.loops import call_nest, element_type, panel_size
+from catenary.engines.native.ir import I64, POINTER, VOID, Function, Value
+from catenary.engines.native.lookahead import LINE_BYTES, Lookahead, cursor_bytes, prefetch
+from catenary.engines.native.loops import Errand, call_nest, element_type, panel_size
 from catenary.engines.native.memory import round_up
 from catenary.engines.native.nests import Buffer, Nest, View
 from catenary.engines.native.points import Tile
 from catenary.engines.native.schedule import Schedule
 from catenary.engines.native.vectorize import Machine, plan
 
-_LINE_BYTES = 64
 _CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
-_ROWS_AHEAD = 8  # how early a shuffled row is fetched
+_ROWS_AHEAD = 8  # how early a shuffled row is fetched, where no product does that
+
+
+class Span(NamedTuple):
+    """The places from `begin` to `end` of a batch that starts at place `first`."""
+
+    first: Value
+    begin: Value
+    end: Value
+
+
+def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
+    """Floats for the largest panel, and one spare vector."""
+    panel = max((panel_size(nest, plan(nest, machine)) for nest in nests), default=0)
+    return round_up(panel + machine.lanes, LINE_BYTES)
+
+
+def _panel_place(schedule: Schedule, machine: Machine) -> int:
+    return round_up(schedule.scratch + cursor_bytes(schedule) // machine.itemsize, LINE_BYTES)
 
 
 def scratch_size(schedule: Schedule, machine: Machine) -> int:
-    """Floats for the schedule's buffers, then for the largest panel, then one spare vector."""
-    nests = [*schedule.before, *schedule.each_tile, *schedule.after]
-    panel = max((panel_size(nest, plan(nest, machine)) for nest in nests), default=0)
-    return round_up(schedule.scratch + panel + machine.lanes, _LINE_BYTES)
+    """Floats for the schedule's buffers, then the lookahead's cursor, then a panel."""
+    return _panel_place(schedule, machine) + panel_room(schedule.nests, machine)
 
 
 class Tiles:
@@ -36,33 +53,45 @@ class Tiles:
         machine: Machine,
         scratch: Value,
         inputs: Sequence[Value],
-        outputs: Sequence[Value],
+        outputs: Sequence[Value] = (),
     ) -> None:
         self.schedule, self.machine, self.scratch = schedule, machine, scratch
         self.inputs, self.outputs = inputs, outputs
         self.code: Function = scratch.code
         self.element = element_type(machine)
+        self.lookahead: Lookahead | None = None
 
     def emit(
-        self, begin: Value | int, end: Value | int, order: Value | None, first: Value, noise: Tile
+        self, span: Span, batch: Tile, order: Value | None = None, following: Span | None = None
     ) -> None:
-        """Work on places `begin` to `end` of a batch. There must be at least one.
+        """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
 
-        The batch starts at `first` in the list of rows `order`, or in the data if that is null.
-        `noise` gives the batch's key and first row.
+        Training steps give their list of rows, which may be null, and the next step's span.
         """
         schedule, height = self.schedule, self.schedule.layout.rows
-        self._run(schedule.before, noise)
-        with self.code.loop(begin, end, height) as turn:
-            rows = (self.code.integer(end) - turn.index).at_most(height)
-            tile = Tile(rows, turn.index.equals(begin), noise.first_row + turn.index, noise.key)
-            for place, view in schedule.inputs.items():
-                self._read_rows(self.inputs[place], view, order, first + turn.index, rows)
-            self._run(schedule.each_tile, tile)
+        if following and (lookahead := Lookahead(schedule, self.machine)).per_block:
+            self.lookahead = lookahead
+        self.run(schedule.before, batch)
+        with self.code.loop(span.begin, span.end, height) as turn:
+            rows = (span.end - turn.index).at_most(height)
+            is_first = turn.index.equals(span.begin)
+            self.read(order, span.first + turn.index, rows)
+            if self.lookahead and order and following:
+                rest = span._replace(begin=turn.index + height)
+                first, begin, end = map((rest.begin < rest.end).select, rest, following)
+                places = first + begin, first + end.at_most(begin + height)
+                self.lookahead.aim(self._cursor, self.inputs, order, *places)
+            self.run(
+                schedule.each_tile, Tile(rows, is_first, batch.first_row + turn.index, batch.key)
+            )
             for pointer, view in zip(self.outputs, schedule.outputs, strict=True):
                 if view.pitch:
                     self._copy_run(pointer, view, turn.index, rows, inward=False)
-        self._run(schedule.after, noise)
+        self.run(schedule.after, batch)
+
+    @property
+    def _cursor(self) -> Value:
+        return self.scratch.offset(self.element, self.schedule.scratch)
 
     def locate(self, buffer: Buffer, offset: int = 0) -> Value:
         if buffer.values is not None:
@@ -75,27 +104,38 @@ class Tiles:
             return self.inputs[buffer.place].offset(self.element, offset)
         return self.scratch.offset(self.element, buffer.place + offset)
 
-    def _run(self, nests: Sequence[Nest], tile: Tile) -> None:
+    def run(self, nests: Sequence[Nest], tile: Tile, panel: Value | None = None) -> None:
+        panel = panel or self.scratch.offset(
+            self.element, _panel_place(self.schedule, self.machine)
+        )
         if len(nests) <= _CALLS_PER_FUNCTION:
-            panel = self.scratch.offset(self.element, self.schedule.scratch)
             for nest in nests:
-                call_nest(self.code, nest, self.machine, self.locate, tile, panel)
+                errand = self._errand(nest)
+                call_nest(self.code, nest, self.machine, self.locate, tile, panel, errand)
             return
-        arguments = [*tile, self.scratch, *self.inputs]
+        arguments = [*tile, panel, self.scratch, *self.inputs]
         for start in range(0, len(nests), _CALLS_PER_FUNCTION):
             code = Function(self.code.module, VOID, [argument.type for argument in arguments])
-            scratch, *inputs = code.arguments[len(tile) :]
-            some = Tiles(self.schedule, self.machine, scratch, inputs, [])
-            some._run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]))
+            panel, scratch, *inputs = code.arguments[len(tile) :]
+            some = Tiles(self.schedule, self.machine, scratch, inputs)
+            some.lookahead = self.lookahead
+            some.run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]), panel)
             self.code.call(VOID, code.finish(), *arguments)
 
-    def _read_rows(
-        self, data: Value, view: View, order: Value | None, first: Value, rows: Value
-    ) -> None:
+    def _errand(self, nest: Nest) -> Errand | None:
+        if self.lookahead and (pieces := self.lookahead.per_block.get(nest)):
+            return Errand(self.lookahead.function(self.code.module), self._cursor, pieces)
+        return None
+
+    def read(self, order: Value | None, first: Value, rows: Value) -> None:
         """Rows past the tile's last keep stale numbers, which no sum and no output reads."""
-        if order is None:
-            self._copy_run(data, view, first, rows, inward=True)
-            return
+        for place, view in self.schedule.inputs.items():
+            if order is None:
+                self._copy_run(self.inputs[place], view, first, rows, inward=True)
+            else:
+                self._gather(self.inputs[place], view, order, first, rows)
+
+    def _gather(self, data: Value, view: View, order: Value, first: Value, rows: Value) -> None:
         code, size = self.code, math.prod(view.shape)
         shuffled = order.cast("ptrtoint", "i64").differs(0)
         with code.when(~shuffled):
@@ -103,20 +143,14 @@ class Tiles:
         with code.when(shuffled), code.loop(0, rows) as turn:
 
             def row(k: Value) -> Value:
-                return data.offset(
-                    self.element, order.offset(k.type, first + k).load(k.type) * size
-                )
+                return data.offset(self.element, order.offset(I64, first + k).load(I64) * size)
 
-            if size > self.machine.lanes:
-                self._fetch(row((turn.index + _ROWS_AHEAD).at_most(rows - 1)), size)
+            if size > self.machine.lanes and not self.lookahead:
+                ahead = row((turn.index + _ROWS_AHEAD).at_most(rows - 1))
+                with code.loop(0, size, LINE_BYTES // self.machine.itemsize) as line:
+                    prefetch(ahead.offset(self.element, line.index))
             target = self.locate(view.buffer).offset(self.element, turn.index * view.pitch)
             self._copy_row(row(turn.index), target, size)
-
-    def _fetch(self, row: Value, size: int) -> None:
-        read, keep, data = (self.code.constant(I32, n) for n in (0, 2, 1))
-        with self.code.loop(0, size, _LINE_BYTES // self.machine.itemsize) as turn:
-            line = row.offset(self.element, turn.index)
-            self.code.call(VOID, "llvm.prefetch.p0", line, read, keep, data)
 
     def _copy_run(self, data: Value, view: View, first: Value, rows: Value, inward: bool) -> None:
         """Copy consecutive rows between the caller's array and the tile."""

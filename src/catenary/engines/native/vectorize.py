@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from catenary.engines.native.nests import Access, Nest, Step
+from catenary.engines.native.nests import Nest, Step
 from catenary.engines.work import WEIGHTS
 
 _FIRST_CACHE_BYTES = 2**15
@@ -59,6 +59,12 @@ def plan(nest: Nest, machine: Machine) -> Plan:
     )
 
 
+def block_count(nest: Nest, machine: Machine) -> int:
+    """How many blocks of results the nest's plan works out."""
+    blocks = plan(nest, machine).blocks
+    return _turns([nest.extents[k] for k in nest.kept], [blocks[k] for k in nest.kept])
+
+
 def _turns(extents: Sequence[int], blocks: Sequence[int]) -> int:
     return math.prod(-(-n // block) for n, block in zip(extents, blocks, strict=True))
 
@@ -100,7 +106,7 @@ def _by_stride(nest: Nest) -> list[int]:
 def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
     length = 1 if axis is None else nest.extents[axis]
     lanes = min(machine.lanes, 1 << (length - 1).bit_length())
-    if nest.is_product and axis is not None:
+    if nest.is_product and nest.reduced and axis is not None:
         moving = [k for k in (0, 1) if nest.accesses[k].strides[axis]]
         if axis not in nest.reduced and len(moving) == 1:
             return _plan_product(nest, machine, axis, lanes, moving[0])
@@ -146,10 +152,6 @@ def _register_tile(rows: int, vectors: int, registers: int) -> tuple[float, int,
     )
 
 
-def _span(nest: Nest, access: Access) -> int:
-    return math.prod(n for n, stride in zip(nest.extents, access.strides, strict=True) if stride)
-
-
 def _plan_product(nest: Nest, machine: Machine, axis: int, lanes: int, moving: int) -> Plan:
     """Each multiply-add takes a vector of one operand and a single entry of the other."""
     extents = nest.extents
@@ -166,7 +168,7 @@ def _plan_product(nest: Nest, machine: Machine, axis: int, lanes: int, moving: i
     depth = math.prod(extents[k] for k in nest.reduced)
     reuse = math.prod(extents[k] for k in reusing)
     leap = min((vector.strides[k] for k in nest.reduced), default=0) * machine.itemsize
-    vector_bytes, scalar_bytes = (_span(nest, x) * machine.itemsize for x in (vector, scalar))
+    vector_bytes, scalar_bytes = (nest.span(x) * machine.itemsize for x in (vector, scalar))
     far_apart = vector.buffer.kind != "tile" and leap >= 512 and vector_bytes > _FIRST_CACHE_BYTES
     packing = 3.0 if vector.strides[axis] > 1 else 1.0 if far_apart and reuse > 2 * height else 0.0
 

@@ -1,0 +1,17 @@
+import pytest
+
+from catenary.engines.native import compiler
+from catenary.engines.native.memory import Layout
+from catenary.engines.native.schedule import schedule
+
+
+@pytest.fixture(params=[True, False], ids=["examples fastest", "entries fastest"])
+def layout(request, monkeypatch):
+    def forced(graph, machine, tile):
+        return schedule(graph, Layout(tile, machine.lanes, request.param and tile > 1))
+
+    monkeypatch.setenv("CATENARY_CACHE", "")
+    monkeypatch.setattr(compiler, "best_schedule", forced)
+    compiler.compiled.cache_clear()
+    yield
+    compiler.compiled.cache_clear()

@@ -1,0 +1,86 @@
+"""Steps in which threads own shards of the parameters equal the array evaluator's."""
+
+import numpy as np
+import pytest
+
+import catenary as ct
+from catenary.algebra.objective import graph_of, objective_at, training_step
+from catenary.engines import cores, work
+from catenary.engines.native import by_shards, kernel, shards
+
+TIED = ct.formula(lambda x, w: w.T @ np.tanh(w @ x), {"w": np.eye(9, 7) + 0.1}, inputs=7)
+TWICE = ct.formula(lambda x, a, b: (a + b) @ x, dict.fromkeys("ab", np.eye(5, 7)), inputs=7)
+MODELS = {
+    "layers": ct.mlp(7, [37, 2, 21], 5, ct.tanh),
+    "dropout": ct.affine(7, 19) >> ct.relu >> ct.dropout(0.3) >> ct.dense(1),
+    "residual": ct.affine(7, 18) >> ct.residual(ct.dense(11) >> ct.gelu >> ct.dense(18)),
+    "branched": ct.branch(ct.affine(7, 17), ct.affine(7, 4) >> ct.elu) >> ct.dense(3),
+    "embedding": (ct.embedding(4, 6) | ct.identity(6)) >> ct.dense(9) >> ct.relu >> ct.dense(2),
+    "tied weights": TIED,
+    "one gradient for two matrices": TWICE,
+}
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Shard every matrix, into several pieces, and collect the plans."""
+    made = []
+    monkeypatch.setattr(kernel, "team_for_steps", lambda _, __, limit: cores.Team(limit, True))
+    monkeypatch.setattr(work, "_LARGE_MATRIX", 8)
+    monkeypatch.setattr(shards, "_PIECE_ENTRIES", 1)
+    monkeypatch.setattr(shards, "_FEWEST_PIECE_ROWS", 3)
+    monkeypatch.setattr(by_shards, "shard", lambda *x: made.append(shards.shard(*x)) or made[-1])
+    yield made
+    work.work_of.cache_clear()
+
+
+def trained(model, batch, **options):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(45, model.input_size.dim)), rng.normal(size=(45, model.output_size.dim))
+    X[:, 0] = rng.integers(4, size=45)
+    trainer, cost = ct.Adam(0.01, 3, batch, weight_decay=0.1), ct.regularize(ct.squared_error, 0.1)
+    return ct.fit(model, X, y, trainer=trainer, cost=cost, **{"engine": "native", **options})
+
+
+def assert_as_with_numpy(model, batch, threads):
+    expected, found = trained(model, batch, engine="numpy"), trained(model, batch, threads=threads)
+    np.testing.assert_allclose(found.params, expected.params, atol=1e-10)
+    np.testing.assert_allclose(found.history["cost"], expected.history["cost"], rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_kind_of_model(name, plans, layout):
+    assert_as_with_numpy(MODELS[name], 19, 2)
+    (plan,) = plans
+    assert any(isinstance(phase, shards.Cut) for phase in plan.phases)
+    assert bool(plan.gradients) == (MODELS[name] not in (TIED, TWICE))
+
+
+@pytest.mark.parametrize(("batch", "threads"), [(1, 2), (2, 5), (45, 3), (8, 64)])
+def test_batches_and_thread_counts(batch, threads, plans, layout):
+    assert_as_with_numpy(MODELS["layers"], batch, threads)
+    assert len(plans[0].gradients) == 4
+
+
+def test_the_result_is_the_same_if_no_helper_turns_up(plans, layout, monkeypatch):
+    together = trained(MODELS["layers"], 19, threads=3)
+    monkeypatch.setattr(kernel, "run_together", lambda job, threads: job(0))
+    np.testing.assert_array_equal(trained(MODELS["layers"], 19, threads=3).params, together.params)
+
+
+def test_a_batch_larger_than_the_kernel_was_made_for_is_shared_by_rows(plans, layout, monkeypatch):
+    made = kernel.NativeKernel
+    monkeypatch.setattr(kernel, "NativeKernel", lambda *x: made(*x[:3], 4, *x[4:]))
+    assert_as_with_numpy(MODELS["layers"], 19, 2)
+    assert not plans
+
+
+def test_wide_layers_are_sharded_for_small_batches_only():
+    model, cost = ct.mlp(300, [400], 10, ct.relu), ct.squared_error
+    objective, _ = objective_at(cost, model, model.init(), [[0] * 300], [[0] * 10], None, "numpy")
+    counts = work.work_of(graph_of(objective.form, training_step))
+    assert [sorted(shape) for shape in counts.matrices] == [[300, 400]]
+    assert cores.team_for_steps(counts, 4, 2) == (2, True)
+    assert cores.team_for_steps(counts, 1000, 2) == (2, False)
+    assert cores.team_for_steps(counts, 4, 1) == (1, False)
+    assert_as_with_numpy(model, 4, 2)
