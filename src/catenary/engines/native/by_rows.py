@@ -43,11 +43,8 @@ class ByRows:
             scratch = frame.scratch.offset(self.element, part * self.own_scratch)
             arrays = inputs_in(words, self.graph), outputs_in(words, self.graph)
             tiles = Tiles(self.schedule, self.machine, scratch, *arrays)
-            if self.update:
-                following = self._span(frame, (step + 1).at_most(frame.steps - 1), part)
-                tiles.emit(span, frame.batch(step), frame.order, following)
-            else:
-                tiles.emit(span, frame.batch(step))
+            following = self._span(frame, (step + 1).at_most(frame.steps - 1), part)
+            tiles.emit(span, frame.batch(step), frame.order if self.update else None, following)
         return code.finish()
 
     def _update_phase(self, update: Graph) -> str:

@@ -53,7 +53,7 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
     share = -(-rows // min(threads, -(-rows // FEWEST_SHARED_ROWS)))
     if share > 8 * most:
         return most
-    even = -(-share // -(-share // most))
+    even = -(-share // max(1, share // most))
     return round_up(even, 4 if even > 16 else 1)
 
 

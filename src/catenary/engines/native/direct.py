@@ -19,6 +19,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from catenary.engines.native import cache
+from catenary.engines.native.arrays import DATA, DTYPE, FLAGS, HEADER, RANK, SHAPE
 from catenary.engines.native.compiler import best_schedule, machine_of
 from catenary.engines.native.ir import (
     BOOL,
@@ -43,8 +44,6 @@ DirectKernel: TypeAlias = Callable[[object, object, Array], bool]
 
 _MAX_SCRATCH_BYTES = 2**21
 _FLAG_BYTES = 64
-_HEADER = object.__basicsize__  # an object's type is the last word of its header
-_DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + 8 * word for word in (0, 1, 2, 5, 6))
 _READABLE, _WRITEABLE = 0x101, 0x501  # NumPy's flags for C-contiguous, aligned and writeable
 _METH_FASTCALL = 0x80
 
@@ -66,12 +65,12 @@ def _counter(module: Module) -> str:
     """`entries(array, ndarray, dtype, flags)`: its size, or -1 unless it is as the rest say."""
     code = Function(module, I64, [POINTER, POINTER, POINTER, I32])
     array, ndarray, dtype, flags = code.arguments
-    with code.when(_field(array, _HEADER - 8, POINTER).equals(ndarray), [code.integer(-1)]) as size:
-        rank = _field(array, _RANK, I32).cast("sext", "i64")
-        plain = (_field(array, _FLAGS, I32) & flags).equals(flags) & (rank > 0)
-        with code.when(plain & _field(array, _DTYPE, POINTER).equals(dtype), size) as counted:
+    with code.when(_field(array, HEADER - 8, POINTER).equals(ndarray), [code.integer(-1)]) as size:
+        rank = _field(array, RANK, I32).cast("sext", "i64")
+        plain = (_field(array, FLAGS, I32) & flags).equals(flags) & (rank > 0)
+        with code.when(plain & _field(array, DTYPE, POINTER).equals(dtype), size) as counted:
             with code.loop(0, rank, carried=[code.integer(1)]) as axis:
-                axis.carried[0] *= _field(array, _SHAPE, POINTER).offset(I64, axis.index).load(I64)
+                axis.carried[0] *= _field(array, SHAPE, POINTER).offset(I64, axis.index).load(I64)
             counted[0] = axis.carried[0]
         size[0] = counted[0]
     return code.finish(result=size[0])
@@ -117,7 +116,7 @@ def build(graph: Graph, itemsize: int, tile: int, target: Target) -> bytes:
             sizes[0].equals(count) & sizes[1].equals(rows * width) & sizes[2].equals(rows * outputs)
         )
         with code.when(fits & (rows > 0), called) as checked:
-            params, x, out, flag = (_field(array, _DATA, POINTER) for array in (*arrays, memory))
+            params, x, out, flag = (_field(array, DATA, POINTER) for array in (*arrays, memory))
             busy = code.emit(I64, f"atomicrmw xchg {flag}, i64 1 acquire")
             with code.when(busy.equals(0), checked) as claimed:
                 with code.when(code.call(BOOL, finite, x, sizes[1]), claimed) as computed:

@@ -9,6 +9,7 @@ import numpy as np
 
 from catenary.engines.cores import Team, team_for_steps, threads_for_rows
 from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, Rows, Steps, is_ready
+from catenary.engines.native.arrays import address_of
 from catenary.engines.native.compiler import Compiled, compiled, tile_rows
 from catenary.engines.native.frame import Frame
 from catenary.engines.native.pool import BELL, run_together, scratch_memory
@@ -156,12 +157,11 @@ def _launch(
     counters = np.zeros(parts * WORDS_PER_PART, np.int64)
     held = [BELL, counters, scratch, steps.starts, steps.counts, steps.order, steps.table, costs]
     held += arrays
-    addresses = [0 if x is None else x.ctypes.data for x in held]
+    addresses = [0 if x is None else address_of(x) for x in held]
     numbers = [parts, len(steps.starts), *steps.noise, BELL[0]]
     assert len(numbers) + len(held) - len(arrays) == len(Frame._fields)
     frame = np.array(numbers + addresses, np.int64)
-
-    address = frame.ctypes.data
+    address = address_of(frame)
 
     def job(me: int, _alive: object = (frame, held)) -> None:
         code.run(address, me * parts // threads)

@@ -66,7 +66,7 @@ class Tiles:
     ) -> None:
         """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
 
-        Training steps give their list of rows, which may be null, and the next step's span.
+        `order` lists the rows, unless it is None or null. `following` is the next step's span.
         """
         schedule, height = self.schedule, self.schedule.layout.rows
         if following and (lookahead := Lookahead(schedule, self.machine)).per_block:
@@ -76,11 +76,12 @@ class Tiles:
             rows = (span.end - turn.index).at_most(height)
             is_first = turn.index.equals(span.begin)
             self.read(order, span.first + turn.index, rows)
-            if self.lookahead and order and following:
+            if self.lookahead and following:
                 rest = span._replace(begin=turn.index + height)
                 first, begin, end = map((rest.begin < rest.end).select, rest, following)
+                null = Value(self.code, POINTER, "null")
                 places = first + begin, first + end.at_most(begin + height)
-                self.lookahead.aim(self._cursor, self.inputs, order, *places)
+                self.lookahead.aim(self._cursor, self.inputs, order or null, *places)
             self.run(
                 schedule.each_tile, Tile(rows, is_first, batch.first_row + turn.index, batch.key)
             )
