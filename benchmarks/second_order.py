@@ -1,10 +1,11 @@
-"""Levenberg-Marquardt beside SciPy and scikit-learn: a network, a regression and a small curve."""
+"""Levenberg-Marquardt beside SciPy and scikit-learn: a network, a regression and small fits."""
 
+import inspect
 import time
 
 import numpy as np
 from scipy.optimize import curve_fit, least_squares
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import catenary as ct
 from benchmarks.timing import duration, in_new_process, interleaved, report
@@ -104,10 +105,83 @@ def small_curve():
     report("a 100-point curve fit, repeated", interleaved(runs, repeats=100), 1, note)
 
 
+# Each formula, the truth, and the start.
+CURVES = {
+    "saturation": (lambda x, top, half: top * x / (half + x), [2, 1.5], [1, 1]),
+    "peak": (
+        lambda x, a, mean, width, c: a * np.exp(-(((x - mean) / width) ** 2) / 2) + c,
+        [3, 2.2, 0.5, 0.3],
+        [2, 2, 1, 0],
+    ),
+    "dose response": (
+        lambda x, low, high, mid, n: low + (high - low) / (1 + (mid / x) ** n),
+        [0.2, 3, 2, 2.5],
+        [0, 2, 1, 1],
+    ),
+    "damped wave": (
+        lambda x, a, k, w, phase, c: a * np.exp(-k * x) * np.cos(w * x + phase) + c,
+        [2, 0.4, 4, 0.5, 0.1],
+        [1, 0.5, 3.8, 0, 0],
+    ),
+}
+
+
+def curve(name, rows, option=""):
+    function, truth, start = CURVES[name]
+    x, sigma = np.linspace(0.1, 5, rows), np.linspace(0.03, 0.08, rows)
+    y = function(x, *truth) + np.random.default_rng(0).normal(0, sigma)
+    low, high = (-1, 10) if option == "bounds" else (-np.inf, np.inf)
+    names = list(inspect.signature(function).parameters)[1:]
+    model = ct.formula(
+        function, {k: ct.Param(x, low, high) for k, x in zip(names, start, strict=True)}
+    )
+    options = {"sigma": sigma} if option == "sigma" else {}
+    return f"{name}, {rows:,} points{option and ', with ' + option}", {
+        "catenary": lambda: ct.fit(model, x, y, **options).params,
+        "curve_fit": lambda: curve_fit(function, x, y, start, bounds=(low, high), **options)[0],
+    }
+
+
+def regression(kind, rows, columns):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(rows, columns))
+    y = inputs @ rng.normal(0, 0.5, columns) + rng.logistic(size=rows) + 0.5
+    model, peers = ct.affine(columns, 1), {"scikit-learn": LinearRegression()}
+    if kind == "logistic":
+        model, y = model >> ct.logistic, (y > 0).astype(int)
+        solvers = ("newton-cholesky", "lbfgs")
+        peers = {x: LogisticRegression(C=np.inf, solver=x, tol=1e-8) for x in solvers}
+    runs = {
+        name: lambda peer=peer: np.append(peer.fit(inputs, y).coef_, peer.intercept_)
+        for name, peer in peers.items()
+    }
+    ours = {"catenary": lambda: ct.fit(model, inputs, y, progress=False).params}
+    return f"{kind} regression, {rows:,} x {columns}", ours | runs
+
+
+def small_fits():
+    for job, runs in (
+        curve("saturation", 20),
+        curve("peak", 200),
+        curve("peak", 200, "bounds"),
+        curve("dose response", 50, "sigma"),
+        curve("damped wave", 1000),
+        curve("peak", 5000),
+        regression("linear", 100, 3),
+        regression("linear", 2000, 20),
+        regression("logistic", 200, 4),
+        regression("logistic", 5000, 10),
+    ):
+        ours, *theirs = (run() for run in runs.values())
+        np.testing.assert_allclose(theirs, [ours] * len(theirs), rtol=1e-4, atol=1e-5)
+        report(job, interleaved(runs, repeats=20))
+
+
 def main():
     print("| job | Catenary | peers | ratio | target | note |\n" + "| --- " * 6 + "|")
     network_iteration()
     logistic_regression()
     small_curve()
+    small_fits()
     print()
     sinc_job()
