@@ -199,8 +199,14 @@ class Objective:
                 0.0 if self.penalty is None else float((self.penalty * params * params).sum()) / 2
             )
 
+    def _kernel(self, recipe: Recipe) -> Kernel:
+        graph, rows = graph_of(self.form, recipe), len(self.examples)
+        return prepare(
+            graph, self.dtype, rows, calls=self.calls, engine=self.engine, threads=self.threads
+        )
+
     @cached_property
-    def _kernels(self) -> dict[Recipe, Kernel]:
+    def _functions(self) -> dict[Recipe, Callable[[Array], list[Array]]]:
         return {}
 
     def run(self, recipe: Recipe, params: Array, rows: Array | None = None) -> Sequence[Array]:
@@ -208,23 +214,17 @@ class Objective:
         if isinstance(self.examples, SplitExamples):
             assert rows is None
             return self.over_workers(lambda block, _: block._sums(recipe, params), _added)
-        if recipe not in self._kernels:
-            self._kernels[recipe] = prepare(
-                graph_of(self.form, recipe),
-                self.dtype,
-                len(self.examples),
-                calls=self.calls,
-                engine=self.engine,
-                threads=self.threads,
-            )
-        rows = self.examples.rows if rows is None else rows
-        return self._kernels[recipe]([params, *self.arguments.values()], rows)
+        if rows is not None:
+            return self._kernel(recipe)([params, *self.arguments.values()], rows)
+        if recipe not in self._functions:
+            data = list(self.arguments.values())
+            self._functions[recipe] = self._kernel(recipe).of_params(data, self.examples.rows)
+        return self._functions[recipe](params)
 
     def _sums(self, recipe: Recipe, params: Array) -> Sequence[Array]:
-        sums = self.run(recipe, params)
-        by_row = any(node.varying for node in self._kernels[recipe].graph.results)
+        by_row = any(node.varying for node in graph_of(self.form, recipe).results)
         assert not by_row, "Summarize each block's rows where they are, with `over_workers`."
-        return sums
+        return self.run(recipe, params)
 
     def value(self, params: Array) -> float:
         return float(self.run(total_cost, params)[0]) / len(self.examples) + self.penalty_at(params)

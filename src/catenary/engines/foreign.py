@@ -15,9 +15,10 @@ import numpy as np
 from catenary.engines import evaluator
 from catenary.engines.evaluator import Context
 from catenary.engines.libraries import Library
+from catenary.engines.program import Program, Rule
 from catenary.graph import ops, slopes
 from catenary.graph.builder import Value
-from catenary.graph.primitives import ENTRYWISE, Graph, Node
+from catenary.graph.primitives import ENTRYWISE, Graph
 from catenary.graph.tracing import inputs_of, trace
 
 _CHOICES = ("select", "maximum", "minimum", "chain")
@@ -26,33 +27,49 @@ _CHOICES = ("select", "maximum", "minimum", "chain")
 def evaluate_in(
     library: Library, graph: Graph, arguments: list[Any], context: Context
 ) -> list[Any]:
-    return evaluator.evaluate(_guarded(graph), arguments, context, _rules(library))
+    return _program(library, graph)(context, arguments)
 
 
-@functools.cache
-def _rules(library: Library) -> dict[str, Callable[..., Any]]:
+@functools.lru_cache(maxsize=256)
+def _program(library: Library, graph: Graph) -> Program:
+    return Program(_guarded(graph), library.xp, _rules(library))
+
+
+def _rules(library: Library) -> dict[str, Rule]:
     xp = library.xp
 
-    def chain(c: Context, node: Node, a: Any, b: Any) -> Any:
+    def chain(c: Context, a: Any, b: Any) -> Any:
         product = a * b  # kept wherever it is a number, since it has a slope even at 0
         return xp.where(xp.isnan(product) & ((a == 0) | (b == 0)), c.array(0), product)
 
-    def scatter(c: Context, node: Node, values: Any, index: Any) -> Any:
-        return evaluator.scatter(c, node, values, index, library.added_at)
+    # These two are smooth at 0, so their parts must all take the same side of it.
+    def logistic(c: Context, x: Any) -> Any:
+        small = xp.exp(xp.where(x > 0, -x, x))
+        return xp.where(x > 0, c.array(1), small) / (1 + small)
 
-    return evaluator.RULES | {
-        "erf": lambda c, node, x: library.special.erf(x),
-        "erfc": lambda c, node, x: library.special.erfc(x),
-        "cbrt": lambda c, node, x: library.cbrt(x),
-        "exp2": lambda c, node, x: 2.0**x,
-        "abs": lambda c, node, x: xp.where(x == 0, c.array(0), xp.abs(x)),
+    def softplus(c: Context, x: Any) -> Any:
+        return xp.where(x > 0, x, c.array(0)) + xp.log1p(xp.exp(xp.where(x > 0, -x, x)))
+
+    functions: dict[str, Callable[..., Any]] = {
+        "erf": lambda c, x: library.special.erf(x),
+        "erfc": lambda c, x: library.special.erfc(x),
+        "cbrt": lambda c, x: library.cbrt(x),
+        "exp2": lambda c, x: 2.0**x,
+        "abs": lambda c, x: xp.where(x == 0, c.array(0), xp.abs(x)),
         # On a tie the slope follows the second operand, so that a relu's is 0 at 0.
-        "maximum": lambda c, node, a, b: xp.where((a <= b) | xp.isnan(b), b, a),
-        "minimum": lambda c, node, a, b: xp.where((a >= b) | xp.isnan(b), b, a),
+        "maximum": lambda c, a, b: xp.where((a <= b) | xp.isnan(b), b, a),
+        "minimum": lambda c, a, b: xp.where((a >= b) | xp.isnan(b), b, a),
+        "logistic": logistic,
+        "softplus": softplus,
         "chain": chain,
-        "hold": lambda c, node, x: library.hold(x),
-        "custom": lambda c, node, *operands: library.custom(*xp.broadcast_arrays(*operands)),
-        **dict.fromkeys(("scatter", "total_scatter"), scatter),
+        "hold": lambda c, x: library.hold(x),
+        "custom": lambda c, *operands: library.custom(*xp.broadcast_arrays(*operands)),
+    }
+    scatter = functools.partial(evaluator.scatter, added_at=library.added_at)
+    return {
+        **evaluator.RULES,
+        **{op: evaluator.entrywise(function) for op, function in functions.items()},
+        **dict.fromkeys(("scatter", "total_scatter"), evaluator.on_whole_arrays(scatter)),
     }
 
 
@@ -67,7 +84,6 @@ def _may_be_unselected(graph: Graph) -> set[int]:
     return found
 
 
-@functools.lru_cache(maxsize=256)
 def _guarded(graph: Graph) -> Graph:
     """The same values, but work that may be unselected passes nothing back through a slope that
     is not finite. The libraries would multiply that slope by 0, and get NaN.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from catenary.engines.evaluator import Context, evaluate
+from catenary.engines.evaluator import Context, evaluate, program_of
 from catenary.engines.work import work_of
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
@@ -95,6 +95,12 @@ class Kernel(ABC):
         with np.errstate(over="ignore"):
             return [out.astype(self.dtype, copy=False) for out in outputs]
 
+    def of_params(
+        self, others: Sequence[Rows], order: Array | None = None
+    ) -> Callable[[Array], list[Array]]:
+        """For many calls that differ only in the first argument. The others must not change."""
+        return lambda params: self([params, *others], order)
+
     def train(
         self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
     ) -> Array:
@@ -156,6 +162,25 @@ class Kernel(ABC):
 
 class NumpyKernel(Kernel):
     """The plain twin of the native engine."""
+
+    @np.errstate(all="ignore")
+    def of_params(
+        self, others: Sequence[Rows], order: Array | None = None
+    ) -> Callable[[Array], list[Array]]:
+        """Rows that make one block are checked, read and prepared just once."""
+        dtype, shape = self.dtype, self.graph.inputs[0].shape
+        arguments, rows = self._checked([np.empty(shape, dtype), *others], order)
+        rows = rows if order is None else len(order)
+        if not 0 < rows <= self._block_rows(arguments, order):
+            return super().of_params(others, order)
+        inputs = self._read(arguments, slice(None) if order is None else order)
+        run = program_of(self.graph).of_first(Context(np, dtype, rows), inputs[1:])
+
+        @np.errstate(all="ignore")
+        def outputs(params: Array) -> list[Array]:
+            return [np.array(x, order="C") for x in run(np.asarray(params, dtype).reshape(shape))]
+
+        return outputs
 
     def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
         return max(1, BLOCK_BYTES // (8 * self.work.entries + 8))
