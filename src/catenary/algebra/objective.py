@@ -194,10 +194,10 @@ class Objective:
         return factors * (2 * self.strength / count / self.units.cost)
 
     def penalty_at(self, params: Array) -> float:
+        if self.penalty is None:
+            return 0.0
         with np.errstate(over="ignore", invalid="ignore"):
-            return (
-                0.0 if self.penalty is None else float((self.penalty * params * params).sum()) / 2
-            )
+            return float((self.penalty * params * params).sum()) / 2
 
     def _kernel(self, recipe: Recipe) -> Kernel:
         graph, rows = graph_of(self.form, recipe), len(self.examples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -99,7 +100,16 @@ class Kernel(ABC):
         self, others: Sequence[Rows], order: Array | None = None
     ) -> Callable[[Array], list[Array]]:
         """For many calls that differ only in the first argument. The others must not change."""
-        return lambda params: self([params, *others], order)
+        arguments, rows = self._checked([np.empty(self.graph.inputs[0].shape), *others], order)
+        rows = rows if order is None else len(order)
+        if not 0 < rows <= self._block_rows(arguments, order):
+            return lambda params: self([params, *others], order)
+        inputs = self._read(arguments, slice(None) if order is None else order)
+        return self._on_block(inputs[1:], rows)
+
+    def _on_block(self, others: list[Array], rows: int) -> Callable[[Array], list[Array]]:
+        """As `of_params`, for rows that have been checked and read."""
+        return lambda params: self([params, *others])
 
     def train(
         self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
@@ -164,23 +174,15 @@ class NumpyKernel(Kernel):
     """The plain twin of the native engine."""
 
     @np.errstate(all="ignore")
-    def of_params(
-        self, others: Sequence[Rows], order: Array | None = None
-    ) -> Callable[[Array], list[Array]]:
-        """Rows that make one block are checked, read and prepared just once."""
-        dtype, shape = self.dtype, self.graph.inputs[0].shape
-        arguments, rows = self._checked([np.empty(shape, dtype), *others], order)
-        rows = rows if order is None else len(order)
-        if not 0 < rows <= self._block_rows(arguments, order):
-            return super().of_params(others, order)
-        inputs = self._read(arguments, slice(None) if order is None else order)
-        run = program_of(self.graph).of_first(Context(np, dtype, rows), inputs[1:])
+    def _on_block(self, others: list[Array], rows: int) -> Callable[[Array], list[Array]]:
+        run = program_of(self.graph).of_first(Context(np, self.dtype, rows), others)
+        return functools.partial(self._copied, run)
 
-        @np.errstate(all="ignore")
-        def outputs(params: Array) -> list[Array]:
-            return [np.array(x, order="C") for x in run(np.asarray(params, dtype).reshape(shape))]
-
-        return outputs
+    @np.errstate(all="ignore")
+    def _copied(self, run: Callable[[Array], list[Array]], params: Array) -> list[Array]:
+        """An output may be a view of an argument, or of what the next call needs too."""
+        params = np.asarray(params, self.dtype).reshape(self.graph.inputs[0].shape)
+        return [np.array(x, order="C") for x in run(params)]
 
     def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
         return max(1, BLOCK_BYTES // (8 * self.work.entries + 8))
