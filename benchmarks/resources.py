@@ -60,6 +60,54 @@ def starting():
         )
 
 
+def differentiating(rows=10_000):
+    for job in (Job((8, 16, 16, 1), 1, rows, "tanh"), Job((20, 64, 64, 1), 1, rows)):
+        setup, model = training(job)[0] + "params = model.init().astype(X.dtype)", job.model()
+        network = "-".join(map(str, job.sizes))
+        for name, wrt, size in (
+            ("input", "input", model.input_size),
+            ("parameter", "params", model.param_size),
+        ):
+            show(
+                f"{name} Jacobians of {network} on {rows:,} rows, all cold "
+                f"(the result is {4 * rows * size.dim / 2**20:.1f} MB)",
+                *in_new_process(setup, f"model.jacobian(params, X, {wrt!r})"),
+            )
+
+
+def second_order():
+    def sinc(units, rows):
+        return f"""
+import catenary as ct, numpy as np
+model, X = ct.mlp(1, {units}, 1, ct.tanh), np.linspace(-1, 1, {rows})
+y, params, trainer = np.sinc(10 * X), model.init(0), ct.LevenbergMarquardt()
+def iterate(X, y):
+    ct.fit(model, X, y, trainer=trainer, start=params, callback=lambda *_: True)
+"""
+
+    show(
+        "one Levenberg-Marquardt iteration, 1-20-1 on 20,000 rows, all cold",
+        *in_new_process(sinc(20, 20_000), "iterate(X, y)"),
+    )
+    for units, rows in ((20, 20_000), (20, 2_000_000), (200, 20_000), (200, 200_000)):
+        jacobian = 8 * rows * (3 * units + 1) / 2**20
+        show(
+            f"one of 1-{units}-1 on {rows:,} rows, compiled (a Jacobian is {jacobian:,.0f} MB)",
+            *in_new_process(sinc(units, rows) + "iterate(X[:10_000], y[:10_000])", "iterate(X, y)"),
+        )
+    setup = """
+import catenary as ct, numpy as np
+rng = np.random.default_rng(0)
+X = rng.normal(size=(500_000, 50))
+y = (X @ rng.normal(0, 0.3, 50) > rng.logistic(size=len(X))).astype(int)
+"""
+    work = "ct.fit(ct.affine(50, 1) >> ct.logistic, X, y)"
+    with tempfile.TemporaryDirectory() as cache:
+        what = "logistic regression, 500,000 x 50, all cold (X is 191 MB)"
+        show(what, *in_new_process(setup, work, cache))
+        show("the same, from the disk cache", *in_new_process(setup, work, cache))
+
+
 def growing():
     for rows in (100_000, 1_000_000, 10_000_000):
         setup, work = training(Job((8, 16, 16, 1), 32, rows, "tanh"), 2)
@@ -138,6 +186,8 @@ def sharing(cache):
 def main():
     print("| job | time | memory added |\n| --- | --- | --- |")
     starting()
+    differentiating()
+    second_order()
     growing()
     with tempfile.TemporaryDirectory() as cache:
         sharing(cache)
