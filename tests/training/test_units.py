@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
 
 import catenary as ct
+from catenary.algebra.examples import Examples
+from catenary.training import standardizing
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -164,3 +166,17 @@ def test_targets_keep_their_digits_when_float32_inputs_turn_to_float64():
     single = X.astype(np.float32)
     expected = predicted(NET, single.astype(float), Y)
     assert_allclose(predicted(NET, single, Y + 1e8) - 1e8, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "native"])
+def test_the_spread_of_columns_is_the_weighted_one(engine, monkeypatch):
+    monkeypatch.setattr(standardizing, "_COMPILED_ENTRIES", 0)
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(1e6, 1, 999), np.full(999, 0.1), np.arange(999) == 6])
+    weights, rows = rng.uniform(size=(999, 1)), np.arange(0, 999, 2)
+    found = standardizing.spread_of(X, Examples(X, X[:, :1], weights, rows), engine=engine)
+    X, weights = X[rows], weights[rows, 0]
+    np.testing.assert_allclose(found.mean, np.average(X, 0, weights), 1e-14)
+    variances = np.cov(X.T, aweights=weights, ddof=0).diagonal()
+    np.testing.assert_allclose(found.deviation, np.sqrt(variances * [1, 0, 1]), 1e-12)
+    np.testing.assert_allclose(found.unusual[1:], [0, weights[3] / weights.sum()])

@@ -52,7 +52,7 @@ class Examples:
 
     @property
     def missing(self) -> int:
-        return int(np.isnan(self.counted(self.Y)).sum())
+        return int(np.count_nonzero(np.isnan(self.counted(self.Y))))
 
 
 def checked_inputs(model: Model, X: Any, dtype: np.dtype[Any], name: str = "X") -> Rows:
@@ -103,7 +103,8 @@ def find_classes(cost: Cost, outputs: int, y: Any) -> Array | None:
             )
         return classes
     numbers = as_numbers(y, "y")
-    seen = np.unique(numbers[~np.isnan(numbers)])
+    from_zero = numbers.size and numbers.min() == 0  # the usual case, which needs no sorting
+    seen = np.zeros(1) if from_zero else np.unique(numbers[~np.isnan(numbers)])
     # Whole numbers that do not begin at 0, such as 1, 2, 3 or -1, 1, are names and not positions.
     if (
         len(seen) == count
@@ -181,7 +182,8 @@ def checked_targets(
         )
     with np.errstate(over="ignore"):
         converted = np.ascontiguousarray(Y, dtype)
-    _refuse(Y, np.isinf(converted), f"Targets must be finite in {dtype}, or NaN where missing.")
+    if np.count_nonzero(infinite := np.isinf(converted)):
+        _refuse(Y, infinite, f"Targets must be finite in {dtype}, or NaN where missing.")
     _check_domain(cost, outputs, converted)
     return (
         np.ascontiguousarray(Y, float) if exact and not np.can_cast(Y.dtype, dtype) else converted

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,8 @@ def over_targets(
     merge: Callable[[Summary, Summary], Summary],
 ) -> Summary:
     """As `over_parts`, without reading `X`."""
-    return over_parts(replace(examples, X=examples.Y), summarize, merge)
+    Y = examples.Y
+    return over_parts(type(examples)(Y, Y, examples.weights, examples.rows), summarize, merge)
 
 
 def is_mapped(y: Any) -> bool:

@@ -5,7 +5,18 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, ClassVar, dataclass_transform
+
+
+def _remembered(of_fields: Callable[[Any], int]) -> Callable[[Any], int]:
+    """Terms are the keys of caches, and hashing a model's fields visits all its stages."""
+
+    def remembered(term: Any) -> int:
+        known: dict[str, int] = vars(term)
+        return known.get("_hash") or known.setdefault("_hash", of_fields(term))
+
+    return remembered
 
 
 @dataclass_transform(frozen_default=True)
@@ -16,6 +27,7 @@ class Term:
 
     def __init_subclass__(cls, saved: bool = True) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
+        cls.__hash__ = _remembered(cls.__hash__)  # type: ignore[method-assign, assignment]
         if saved:
             Term.kinds[cls.__name__] = cls
 

@@ -32,20 +32,25 @@ class Units:
     cost: float = 1.0
 
     def folded(self, model: Model, params: Array) -> Array:
-        """The model's own parameters that do what `params` do in these coordinates, in float64."""
+        """The model's own parameters that do what `params` do in these coordinates, in float64.
+
+        `params` may be a stack of vectors.
+        """
         flat = params.astype(np.float64)
         if self.inputs is not None:
             for end in affine_ends(model, "first"):
-                weight, bias = affine_arrays(end.stage, flat[end.offset :])
+                weight, bias = affine_arrays(end.stage, flat[..., end.offset :])
                 centre, factor = (x[end.columns("first")] for x in self.inputs)
                 weight *= factor
-                bias -= np.einsum("ij,j->i", weight, centre)[: len(bias)]
+                if end.stage.bias:
+                    bias -= np.einsum("...ij,j->...i", weight, centre)
         if self.outputs is not None:
             for end in affine_ends(model, "last"):
-                weight, bias = affine_arrays(end.stage, flat[end.offset :])
+                weight, bias = affine_arrays(end.stage, flat[..., end.offset :])
                 centre, factor = (x[end.columns("last")] for x in self.outputs)
                 weight *= factor[:, None]
-                bias[:] = bias * factor[: len(bias)] + end.share * centre[: len(bias)]
+                if end.stage.bias:
+                    bias[:] = bias * factor + end.share * centre
         return flat
 
     def weight_factors(self, model: Model) -> Array:
@@ -62,4 +67,5 @@ def affine_arrays(stage: Any, flat: Array) -> tuple[Array, Array]:
     """Views of an affine stage's weight and bias. Without a bias, the second is empty."""
     inputs, outputs = stage.input_size.dim, stage.output_size.dim
     count = inputs * outputs
-    return flat[:count].reshape(inputs, outputs).T, flat[count : stage.param_size.dim]
+    weight = flat[..., :count].reshape(*flat.shape[:-1], inputs, outputs)
+    return weight.mT, flat[..., count : stage.param_size.dim]

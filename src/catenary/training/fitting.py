@@ -211,7 +211,7 @@ def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
     if objective.cost.link and objective.model._affines("last"):
         raise wrong_outputs(objective.cost, "ends in an affine stage, which can give any number")
     params = trainer._start(objective, np.random.default_rng(seed))
-    return starts.near_the_mean_rate(objective, params)
+    return trainer._head_start(objective, starts.near_the_mean_rate(objective, params))
 
 
 def _closed(model: Model, X: Any) -> Model:

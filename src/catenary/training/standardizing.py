@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,15 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.parts import over_parts, over_targets
 from catenary.algebra.units import Scaling, Units, affine_ends
 from catenary.algebra.wrappers import WithDerivative
-from catenary.engines.kernel import Rows, read_rows
+from catenary.engines.choice import Engine, prepare
+from catenary.engines.kernel import Rows, is_ready, read_rows
 from catenary.errors import DataError
-from catenary.graph.primitives import Array
+from catenary.graph import ops
+from catenary.graph.primitives import Array, Graph
+from catenary.graph.tracing import per_example, shared, trace
 
 _SAMPLE_ROWS = 101
+_COMPILED_ENTRIES = 2**23  # on which NumPy takes about as long as compiling does
 _FLOAT32_OFFSET = 256  # deviations from 0, past which a folded bias cancels too many digits
 
 
@@ -47,12 +51,12 @@ def _row_weights(examples: Examples) -> Array:
 
 def _typical_rows(examples: Examples, count: int) -> Array:
     """Rows at even steps of the running weight, so that a weight acts as repetition does."""
+    shares = (np.arange(count) + 0.5) / count
+    if examples.weights is None and examples.rows is None:
+        return np.asarray(np.ceil(shares * len(examples)) - 1, int)
     totals = over_targets(examples, lambda part, at: {at: _row_weights(part).sum()}, operator.or_)
     *before, whole = itertools.accumulate(totals.values(), initial=0.0)
-    earlier, marks = (
-        dict(zip(totals, before, strict=True)),
-        (np.arange(count) + 0.5) / count * whole,
-    )
+    earlier, marks = dict(zip(totals, before, strict=True)), shares * whole
 
     def rows_short_of_each_mark(part: Examples, at: int) -> Array:
         return np.searchsorted(earlier[at] + np.cumsum(_row_weights(part)), marks)
@@ -65,24 +69,52 @@ def _weighted_sum(weights: Array, rows: Array) -> Array:
     return np.asarray(np.einsum("i,ij->j", weights, rows))
 
 
+def _powers(offsets: Any) -> tuple[Any, ...]:
+    return offsets, offsets * offsets, offsets != 0
+
+
 def _moments(median: Array, has_gaps: bool, examples: Examples, _: int) -> Array:
+    """For each column, the sums of the weights and of the weighted `_powers`."""
     weights, sums = _row_weights(examples), np.zeros((4, len(median)))
     for start, block in blocks(examples.X, FLOAT64):
         w, offsets = weights[start : start + len(block)], block - median
         sums[0] += _weighted_sum(w, offsets == offsets) if has_gaps else w.sum()
-        offsets = np.nan_to_num(offsets) if has_gaps else offsets
-        for total, terms in zip(sums[1:], (offsets, offsets * offsets, offsets != 0), strict=True):
+        offsets = np.where(offsets == offsets, offsets, 0) if has_gaps else offsets
+        for total, terms in zip(sums[1:], _powers(offsets), strict=True):
             total += _weighted_sum(w, terms)
     return sums
 
 
-def spread_of(data: Rows, examples: Examples, has_gaps: bool = False) -> Spread:
+def _compiled_moments(median: Array, threads: int | None, examples: Examples, _: int) -> Array:
+    """The same without gaps, in one sweep of memory where NumPy makes six."""
+    weights, graph = _row_weights(examples), _moments_graph(len(median))
+    kernel = prepare(graph, FLOAT64, len(weights), engine="native", threads=threads)
+    return np.array([np.full(len(median), weights.sum()), *kernel([median, examples.X, weights])])
+
+
+@functools.lru_cache(maxsize=16)
+def _moments_graph(width: int) -> Graph:
+    return trace(
+        lambda median, x, weight: tuple(ops.total(weight * term) for term in _powers(x - median)),
+        *(shared(width), per_example(width), per_example()),
+    )
+
+
+def spread_of(
+    data: Rows,
+    examples: Examples,
+    has_gaps: bool = False,
+    engine: Engine = "numpy",
+    threads: int | None = None,
+) -> Spread:
     """Weighted moments of the rows that count, in one pass."""
     # Measuring from a typical value keeps the digits of a column that lies far from 0.
     sample = np.sort(read_rows(data, _typical_rows(examples, _SAMPLE_ROWS), FLOAT64), axis=0)
-    present = np.count_nonzero(sample == sample, axis=0)
-    median = np.nan_to_num(sample[present // 2, np.arange(sample.shape[1])])
+    present = (sample == sample).sum(axis=0)
+    median = np.where(present, sample[present // 2, np.arange(sample.shape[1])], 0)
     moments = functools.partial(_moments, median, has_gaps)
+    if engine != "numpy" and is_ready(data, FLOAT64) and data.size >= _COMPILED_ENTRIES:
+        moments = functools.partial(_compiled_moments, median, threads)
     sums = over_parts(replace(examples, X=data), moments, lambda a, b: a + b)
     shift, square, unusual = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
     # An input too small to square is as good as constant, but such a target cannot be fitted.
@@ -107,10 +139,10 @@ def _freedom(model: Model, side: Side) -> tuple[Array, Array]:
 
 
 def _input_scaling(objective: Objective) -> Scaling | None:
-    scaled, centred = _freedom(objective.model, "first")
+    examples, (scaled, centred) = objective.examples, _freedom(objective.model, "first")
     if not scaled.any():
         return None
-    spread = spread_of(objective.examples.X, objective.examples)
+    spread = spread_of(examples.X, examples, False, objective.engine, objective.threads)
     scale = spread.scale(centred)
     # A column that seldom leaves its usual value is scaled by how far it goes when it does.
     rarity = np.sqrt(np.minimum(1, 2 * spread.unusual))
@@ -193,8 +225,11 @@ def _for_a_users_cost(objective: Objective, scaled: Units, plain: Units, seed: i
 
 def standardized(objective: Objective, keep_dtype: bool, seed: int) -> Objective:
     """The same objective, in standardized coordinates, and in float64 if they need it."""
+    model = objective.model
+    if not affine_ends(model, "first") and not affine_ends(model, "last"):
+        return objective
     with np.errstate(over="ignore", under="ignore"):
-        model, inputs = objective.model, _input_scaling(objective)
+        inputs = _input_scaling(objective)
         if isinstance(model, WithDerivative):
             units = _units_with_slopes(objective, inputs, model.inner.output_size.dim)
             plain = Units()
@@ -202,8 +237,8 @@ def standardized(objective: Objective, keep_dtype: bool, seed: int) -> Objective
             units, plain = _output_units(objective, inputs), Units(inputs)
         if units.outputs is not None and not objective.cost.of_residuals:
             units = _for_a_users_cost(objective, units, plain, seed)
-    dtype = objective.dtype if keep_dtype or _fits_float32(units) else FLOAT64
-    return replace(objective, units=units, dtype=dtype)
+    keep_dtype = keep_dtype or objective.dtype == FLOAT64 or _fits_float32(units)
+    return replace(objective, units=units, dtype=objective.dtype if keep_dtype else FLOAT64)
 
 
 def _fits_float32(units: Units) -> bool:

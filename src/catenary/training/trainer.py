@@ -61,6 +61,10 @@ class Trainer(Term):
         """Where to begin if the user does not say, in the objective's coordinates."""
         return objective.model.init(rng)
 
+    def _head_start(self, objective: Objective, start: Array) -> Array:
+        """A start that `fit` has chosen, moved nearer to the minimum if that is cheap."""
+        return start
+
     def _can_resume(self, state: State) -> bool:
         """Whether `state.memory`, arrays of floats that a file gave, is fit to go on from."""
         return True

@@ -11,7 +11,8 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import whole
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array
-from catenary.training import starts
+from catenary.training import blas, starts
+from catenary.training.second_order import head_start
 from catenary.training.second_order.search import Search, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
@@ -49,6 +50,13 @@ class LevenbergMarquardt(Trainer):
     def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
         return starts.for_second_order(objective, rng)
 
+    def _head_start(self, objective: Objective, start: Array) -> Array:
+        if not head_start.is_worthwhile(objective):
+            return start
+        _check(objective)
+        with blas.on_one_thread(self._holds_blas(objective, False)):
+            return head_start.improved(objective, start)
+
     def _can_resume(self, state: State) -> bool:
         if not state.memory:
             return True
@@ -65,14 +73,13 @@ class LevenbergMarquardt(Trainer):
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
         _check(objective)
-        with np.errstate(all="ignore"):
-            search = Search(objective, state)
+        search = Search(objective, state)
         if not search.quadratic.is_finite:
             yield Report([math.nan])  # the loop finds the row to blame
         for _ in range(epochs):
-            with np.errstate(all="ignore"):
-                report = search.iterate()
-            state.params = search.region.params.astype(objective.dtype)
+            report = search.iterate()
+            params = search.answer() if report.converged else search.region.params
+            state.params = params.astype(objective.dtype)
             memory = {"radius": np.array([search.radius]), "scale": search.region.scale}
             state.memory = {} if report.converged or report.obstacle else memory
             state.epoch += 1

@@ -2,6 +2,8 @@
 
 The normal equations are sums, which native code makes quickly, but they square the condition
 number. For squared error, an orthogonal factorization of the Jacobian keeps all the digits.
+
+Here and in the search, `a.dot(b)` is written for `a @ b`, which takes twice as long on few entries.
 """
 
 from __future__ import annotations
@@ -16,9 +18,11 @@ from catenary.algebra.costs import SquaredError
 from catenary.algebra.objective import Objective
 from catenary.graph.primitives import Array
 from catenary.training.second_order import curvature
+from catenary.training.structure import is_linear
 
 # Curvatures below these shares of the largest are rounding noise.
 _NORMAL_NOISE, _FACTORED_NOISE = 1e-13, 1e-26
+_WELL_POSED = 1e-4  # the least such share at which the normal equations keep twelve digits
 _FEW_ENTRIES = 2**14  # of a Jacobian, up to which factoring it costs next to nothing
 
 
@@ -34,38 +38,49 @@ class Spectrum(NamedTuple):
     resolved: Array
 
     @property
-    def decrement(self) -> float:
-        """How much the undamped step is expected to lower the cost."""
-        return float(self.slopes @ (self.slopes / self.curvatures)) / 2
-
-    @property
     def loses_digits(self) -> bool:
         """Whether the normal equations would keep fewer than about seven."""
-        return bool(len(self.slopes) and self.curvatures.min() < 1e-9 * self.curvatures.max())
+        curvatures = self.curvatures.tolist()
+        return bool(curvatures and min(curvatures) < 1e-9 * max(curvatures))
 
 
 class Quadratic(ABC):
-    """The mean cost with its penalty, its gradient, and the roots of the curvature's diagonal."""
+    """The mean cost with its penalty, its gradient, its curvature, and that diagonal's roots."""
 
     cost: float
     gradient: Array
+    matrix: Array
     norms: Array
+    _last: tuple[bytes, Spectrum] | None = None
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self.cost + self.gradient @ self.norms)
+        return math.isfinite(self.cost + self.gradient.dot(self.norms))
 
     @abstractmethod
     def bend(self, step: Array) -> float:
         """The second derivative along `step`."""
 
-    @abstractmethod
     def spectrum(self, free: Array | slice, scale: Array) -> Spectrum:
         """For the `free` parameters, each multiplied by its `scale`."""
+        # The error bars ask again for the one that the search ended with.
+        key = scale.tobytes() + (b"" if isinstance(free, slice) else free.tobytes())
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._decompose(free, scale)
+        return self._last[1]
+
+    @abstractmethod
+    def _decompose(self, free: Array | slice, scale: Array) -> Spectrum: ...
+
+    def _eigen(self, free: Array | slice, scale: Array) -> tuple[Array, Array, Array]:
+        """A spectrum's directions, its curvatures in rising order, and its slopes."""
+        scale = scale[free]
+        values, vectors = np.linalg.eigh(self.matrix[free][:, free] / scale / scale[:, None])
+        return vectors.T, values, (self.gradient[free] / scale).dot(vectors)
 
     def decrease(self, step: Array) -> float:
         """How much `step` is expected to lower the cost."""
-        return -float(self.gradient @ step) - self.bend(step) / 2
+        return -float(self.gradient.dot(step)) - self.bend(step) / 2
 
 
 class NormalEquations(Quadratic):
@@ -89,25 +104,23 @@ class NormalEquations(Quadratic):
         self.norms = np.sqrt(abs(self.matrix.diagonal()))
 
     def bend(self, step: Array) -> float:
-        return float(step @ self.matrix @ step)
+        return float(step.dot(self.matrix).dot(step))
 
-    def spectrum(self, free: Array | slice, scale: Array) -> Spectrum:
-        scale = scale[free]
-        values, vectors = np.linalg.eigh(self.matrix[free][:, free] / scale / scale[:, None])
-        slopes = (self.gradient[free] / scale) @ vectors
-        implied = slopes @ slopes / abs(self.cost) if self.cost else 0  # by the slopes alone
+    def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
+        directions, values, slopes = self._eigen(free, scale)
+        implied = slopes.dot(slopes) / abs(self.cost) if self.cost else 0  # by the slopes alone
         noise = _NORMAL_NOISE * (max(abs(values).max(initial=0), implied) or 1)
         resolved = values > noise
         # A slope without curvature is real where the cost is straight, as Huber's is far out.
         slopes *= resolved | (slopes * slopes > 10 * noise * abs(self.cost))
-        return Spectrum(vectors.T, np.maximum(abs(values), noise), slopes, resolved)
+        return Spectrum(directions, np.maximum(abs(values), noise), slopes, resolved)
 
 
 class Factored(Quadratic):
     """The cost after a step is half the squared length of `root @ step + residuals`."""
 
     def __init__(self, objective: Objective, params: Array) -> None:
-        limits, count = objective.model._limits, len(params)
+        self._model, limits, count = objective.model, objective.model._limits, len(params)
 
         def rows(whitened: Array) -> Array:
             block = whitened.reshape(-1, count + 1)
@@ -123,20 +136,26 @@ class Factored(Quadratic):
         if len(both) < count:  # so that the spectrum has the directions that no row sees
             both = np.vstack([both, np.zeros((count - len(both), count + 1))])
         self.root, self.residuals = both[:, :count], both[:, count]
-        products = both.T @ both
+        products = both.T.dot(both)
         self.cost, self.gradient = float(products[count, count]) / 2, products[count, :count]
-        self.norms = np.sqrt(products.diagonal()[:count])
+        self.matrix = products[:count, :count]
+        self.norms = np.sqrt(self.matrix.diagonal())
 
     def bend(self, step: Array) -> float:
-        change = self.root @ step
-        return float(change @ change)
+        change = self.root.dot(step)
+        return float(change.dot(change))
 
-    def spectrum(self, free: Array | slice, scale: Array) -> Spectrum:
+    def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
+        # The matrix is quicker to decompose than the root, and the next step mends what it loses.
+        if not is_linear(self._model):  # whose first step is its last
+            directions, curvatures, slopes = self._eigen(free, scale)
+            if len(slopes) and curvatures[0] > _WELL_POSED * curvatures[-1]:
+                return Spectrum(directions, curvatures, slopes, curvatures.astype(bool))
         left, singular, right = np.linalg.svd(self.root[:, free] / scale[free], full_matrices=False)
         curvatures = singular * singular
         noise = _FACTORED_NOISE * (curvatures[0] if len(singular) and curvatures[0] else 1)
         resolved = curvatures > noise
-        slopes = (self.residuals @ left) * singular * resolved
+        slopes = self.residuals.dot(left) * singular * resolved
         return Spectrum(right, np.maximum(curvatures, noise), slopes, resolved)
 
 

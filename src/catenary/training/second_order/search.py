@@ -41,6 +41,7 @@ def no_curvature(objective: Objective) -> ValueError:
 class Search:
     """What lasts from one iteration to the next."""
 
+    @np.errstate(all="ignore")
     def __init__(self, objective: Objective, state: State) -> None:
         model, params = objective.model, state.params.astype(FLOAT64)
         self.plateau = Plateau(objective) if is_network(model) else None
@@ -92,7 +93,7 @@ class Search:
             scale = np.where(quadratic.norms > 0, quadratic.norms, 1)
         else:
             # A parameter whose influence fades must not be let loose at once.
-            scale = np.maximum(quadratic.norms, np.where(quadratic.norms > 0, fade, 1) * earlier)
+            scale = np.maximum(quadratic.norms, fade ** np.sign(quadratic.norms) * earlier)
         if self.steady_scale is not None:
             scale = np.where(self.steady_scale > 0, self.steady_scale, scale)
         return Region(quadratic, params, scale, self.objective.model._limits)
@@ -105,12 +106,14 @@ class Search:
             region = self._around(Factored(self.objective, region.params), region.params, None)
         self.region, self.quadratic = region, region.quadratic
         terms = region.params * region.quadratic.norms
-        self.rounding = _EPSILON * math.sqrt(terms @ terms)  # about the error in each residual
+        self.rounding = _EPSILON * math.sqrt(terms.dot(terms))  # about the error in each residual
+        self.converged = self._has_converged()
 
+    @np.errstate(all="ignore")
     def iterate(self) -> Report:
         """Shrink the radius until a step is good, or too small to matter."""
         cornered = False
-        while not self._has_converged():
+        while not self.converged:
             step = self.region.step(self.radius)
             if self._is_negligible(step):
                 return self._report(True, self._why_stuck(cornered))
@@ -122,10 +125,22 @@ class Search:
                 if self._is_separated():
                     return self._report(True, separation(self.objective))
                 level = self.plateau is not None and self.plateau.reached(trial.cost)
-                return self._report(level or self._has_converged())
+                return self._report(level or self.converged)
             elif self.region.decrement < 100 * self.rounding**2:
                 break
         return self._report(True)
+
+    @np.errstate(all="ignore")
+    def answer(self) -> Array:
+        """Once converged. Newton's next step doubles the digits, and needs no trial."""
+        link = self.objective.cost.link
+        newton = (
+            self.converged
+            and self.linear
+            and link
+            and link == self.objective.model._split_link()[1]
+        )
+        return self.region.step(self.radius).params if newton else self.region.params
 
     def _why_stuck(self, cornered: bool) -> str:
         """Empty if the point is a minimum, perhaps at a kink, as nearly as can be told."""
@@ -163,13 +178,13 @@ class Search:
             return True
         if region.decrement > 1e-10 * cost:
             return False
-        return bool((abs(region.move()[0]) <= 1e-8 * abs(region.params)).all())
+        return all((abs(region.move()[0]) <= 1e-8 * abs(region.params)).tolist())
 
     def _is_negligible(self, step: Step) -> bool:
         params = self.region.params
         if not step.decrease > _SETTLED * abs(self.quadratic.cost) / 100 and step.damped:
             return True
-        return not (abs(step.params - params) > 1e-15 * abs(params)).any()
+        return not np.count_nonzero(abs(step.params - params) > 1e-15 * abs(params))
 
     def _is_flat(self) -> bool:
         """Whether the formula is too far from the data to feel them, as a misplaced peak is."""

@@ -23,10 +23,13 @@ class Step(NamedTuple):
 
 def free_positions(params: Array, downhill: Array, limits: Limits | None) -> Array | slice:
     """Those that are not fixed, and that `downhill` does not press against a bound."""
-    if limits is None:
-        return slice(None)
+    return slice(None) if limits is None else ~_held(params, downhill, limits)
+
+
+def _held(params: Array, downhill: Array, limits: Limits) -> Array:
     pressed = ((params <= limits.low) & (downhill < 0)) | ((params >= limits.high) & (downhill > 0))
-    return ~(limits.fixed | pressed)
+    held: Array = limits.fixed | pressed
+    return held
 
 
 def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
@@ -35,20 +38,22 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
     The damping comes from Newton's method on the reciprocal of the length, which is nearly linear
     in it (Moré, 1978).
     """
-    damping = 0.0
-    if radius < math.inf:  # begin where no one direction is too long, so that nothing overflows
-        damping = float((abs(spectrum.slopes) / radius - spectrum.curvatures).max(initial=0))
+    move = spectrum.slopes / spectrum.curvatures
+    if not math.sqrt(move.dot(move)) > radius:
+        return -move.dot(spectrum.directions), False
+    # Begin where no one direction is too long, so that nothing overflows.
+    damping = max(0.0, *(abs(spectrum.slopes) / radius - spectrum.curvatures).tolist())
     for _ in range(30):
         curvatures = spectrum.curvatures + damping
         move = spectrum.slopes / curvatures
-        length = math.sqrt(move @ move)
+        length = math.sqrt(move.dot(move))
         if not length > 1.1 * radius:
             break
         unit = move / length  # the move's own square may overflow
-        damping += (length / radius - 1) / float(unit @ (unit / curvatures))
+        damping += (length / radius - 1) / float(unit.dot(unit / curvatures))
     else:  # a step that ignored the radius would be tried again for ever
-        return -move @ spectrum.directions * (radius / length), True
-    return -move @ spectrum.directions, damping > 0
+        return -move.dot(spectrum.directions) * (radius / length), True
+    return -move.dot(spectrum.directions), damping > 0
 
 
 class Region:
@@ -59,19 +64,21 @@ class Region:
     ) -> None:
         self.quadratic, self.params, self.scale, self.limits = quadratic, params, scale, limits
         self.free = free_positions(params, -quadratic.gradient, limits)
-        self.spectrum = quadratic.spectrum(self.free, scale)
-        self.decrement = self.spectrum.decrement
+        self.spectrum = _, curvatures, slopes, _ = quadratic.spectrum(self.free, scale)
+        # How much the undamped step is expected to lower the cost.
+        self.decrement = float(slopes.dot(slopes / curvatures)) / 2
 
     def move(self, radius: float = math.inf) -> tuple[Array, bool]:
         """As `damped_move`, in the parameters, and without those that would leave their bound."""
         free, spectrum = self.free, self.spectrum
+        if self.limits is None or isinstance(free, slice):
+            move, damped = damped_move(spectrum, radius)
+            return move / self.scale, damped
         while True:
             move = np.zeros(len(self.params))
             move[free], damped = damped_move(spectrum, radius)
-            if isinstance(free, slice):
-                return move / self.scale, damped
-            still_free = free & free_positions(self.params, move, self.limits)
-            if np.array_equal(still_free, free):
+            still_free = free & ~_held(self.params, move, self.limits)
+            if np.count_nonzero(still_free) == np.count_nonzero(free):
                 return move / self.scale, damped
             free, spectrum = still_free, self.quadratic.spectrum(still_free, self.scale)
 
@@ -82,13 +89,14 @@ class Region:
             end = self._within_bounds(move, self.limits)
             move = end - self.params
         scaled = move * self.scale
-        return Step(end, math.sqrt(scaled @ scaled), self.quadratic.decrease(move), damped)
+        return Step(end, math.sqrt(scaled.dot(scaled)), self.quadratic.decrease(move), damped)
 
     def _within_bounds(self, move: Array, limits: Limits) -> Array:
         """The better of clipping the move, and of following it as far as the first bound."""
-        clipped: Array = np.clip(self.params + move, limits.low, limits.high)
-        crossing = clipped != self.params + move
-        if not crossing.any():
+        reached = self.params + move
+        clipped: Array = np.minimum(np.maximum(reached, limits.low), limits.high)
+        crossing = clipped != reached
+        if not np.count_nonzero(crossing):
             return clipped
         shares = np.where(crossing, (clipped - self.params) / move, 1)
         shortened = np.clip(self.params + shares.min() * move, limits.low, limits.high)

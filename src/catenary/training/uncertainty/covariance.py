@@ -75,20 +75,23 @@ class Minimum:
         penalty = 0 if self.objective.penalty is None else self.objective.penalty
         return np.asarray(uses - penalty * (self.inverse**2).sum(axis=1))
 
+    def _variance(self, root: Array) -> float:
+        """About how many times the inverse curvature a covariance is."""
+        return float((root * root).sum() / ((self.inverse**2).sum() or 1))
+
     def is_reached(self, root: Array) -> bool:
         """Whether Newton's step is within half a standard error, or else in the sixth digit."""
         gradient, limits = self.quadratic.gradient, self.objective.model._limits
         free = free_positions(self.params, -gradient, limits)
         directions, curvatures, slopes, _ = self.quadratic.spectrum(free, self.scale)
         step = abs(slopes / curvatures @ directions) / self.scale[free]
-        variance = (root * root).sum() / ((self.inverse**2).sum() or 1)
-        near = slopes @ (slopes / curvatures) <= variance / 4
+        near = slopes @ (slopes / curvatures) <= self._variance(root) / 4
         return bool(near or (step <= 1e-6 * abs(self.params[free])).all())
 
     def covariance(self, root: Array, freedom: float) -> Covariance:
         """In the model's own parameters, from a `root` in the objective's."""
         axes, standing, hidden = self.axes, self.standing.copy(), ~self.spectrum.resolved
-        size = math.sqrt((root * root).sum() / ((self.inverse**2).sum() or 1))
+        size = math.sqrt(self._variance(root))
         if (folding := _folding(self.objective)) is not None:
             axes, root = folding @ axes, folding @ root
         if hidden.any():
@@ -109,7 +112,7 @@ def _folding(objective: Objective) -> Array | None:
         return None
     if units.outputs is not None:
         units = replace(units, outputs=Scaling(0 * units.outputs.centre, units.outputs.factor))
-    return np.array([units.folded(model, x) for x in np.eye(model.param_size.dim)]).T
+    return units.folded(model, np.eye(model.param_size.dim)).T
 
 
 def of_squared_error(minimum: Minimum, targets: Targets, known: bool) -> tuple[Array, Noise]:

@@ -14,7 +14,7 @@ from catenary.graph.primitives import Array
 def _counts(part: Examples, _: int) -> Array:
     present = ~np.isnan(part.counted(part.Y))
     counting = present if part.weights is None else present & (part.counted(part.weights) > 0)
-    return np.asarray(np.count_nonzero(counting, axis=0))
+    return np.asarray(counting.sum(axis=0))
 
 
 class Targets:
@@ -31,7 +31,7 @@ class Targets:
         def of_part(part: Examples, _: int) -> Array:
             Y = part.counted(part.Y)
             weights = (Y == Y) * (1.0 if part.weights is None else part.counted(part.weights))
-            values = np.where(weights > 0, Y, 0).astype(float, copy=False)
+            values = np.where(weights, Y, 0).astype(float, copy=False)
             return np.asarray(terms(weights, values).sum(axis=-2))
 
         return over_targets(self._examples, of_part, np.add)
@@ -41,6 +41,6 @@ class Targets:
         return np.asarray(self.summed(lambda w, y: w) / np.maximum(self.counts, 1))
 
     def squares_about_the_mean(self) -> Array:
-        totals, sums = self.summed(lambda w, y: np.stack([w, w * y]))
-        means = sums / np.where(totals > 0, totals, 1)
+        totals, sums = self.summed(lambda w, y: np.array([w, w * y]))
+        means = sums / np.where(totals, totals, 1)
         return self.summed(lambda w, y: w * (y - means) ** 2)
