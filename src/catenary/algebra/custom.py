@@ -94,6 +94,10 @@ class Formula(Model):
         return call(self.graph, params, x)[0]
 
     def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+        return self.init()
+
+    def init(self, seed: int | np.random.Generator | None = 0) -> Array:
+        """The start that it was given. It needs no generator, which is slow to import and make."""
         return np.array([number for array in self.arrays for number in array.start], float)
 
     def _text(self, implied: bool) -> str:

@@ -100,7 +100,8 @@ class Kernel(ABC):
         self, others: Sequence[Rows], order: Array | None = None
     ) -> Callable[[Array], list[Array]]:
         """For many calls that differ only in the first argument. The others must not change."""
-        arguments, rows = self._checked([np.empty(self.graph.inputs[0].shape), *others], order)
+        stand_in = np.empty(self.graph.inputs[0].shape, self.dtype)
+        arguments, rows = self._checked([stand_in, *others], order)
         rows = rows if order is None else len(order)
         if not 0 < rows <= self._block_rows(arguments, order):
             return lambda params: self([params, *others], order)

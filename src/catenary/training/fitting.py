@@ -210,7 +210,7 @@ def _as_seed(seed: int | None) -> int:
 def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
     if objective.cost.link and objective.model._affines("last"):
         raise wrong_outputs(objective.cost, "ends in an affine stage, which can give any number")
-    params = trainer._start(objective, np.random.default_rng(seed))
+    params = trainer._start(objective, seed)
     return trainer._head_start(objective, starts.near_the_mean_rate(objective, params))
 
 

@@ -54,17 +54,18 @@ def _sums_and_counts(examples: Examples, _: int) -> Array:
     return np.array([np.nansum(Y, axis=0), np.count_nonzero(Y == Y, axis=0)])
 
 
-def for_second_order(objective: Objective, rng: np.random.Generator) -> Array:
+def for_second_order(objective: Objective, seed: int) -> Array:
     """Zero for one affine stage. Otherwise random, with squashing units spread over the data."""
     model = objective.model
     if isinstance(model._split_link()[0], Affine):
         return np.zeros(model.param_size.dim)
-    params = model.init(rng)
-    if isinstance(model, Chain) and len(model.parts) > 2:
-        (stage, offset), after = model._placed[0], model.parts[1]
-        squashes = isinstance(after, Activation) and _SQUASHING.get(after.name)
-        if isinstance(stage, Affine) and stage.bias and squashes:
-            _spread_units(objective, *affine_arrays(stage, params[offset:]), squashes, rng)
+    if not isinstance(model, Chain) or len(model.parts) < 3:
+        return model.init(seed)
+    rng = np.random.default_rng(seed)
+    params, (stage, offset), after = model.init(rng), model._placed[0], model.parts[1]
+    squashes = isinstance(after, Activation) and _SQUASHING.get(after.name)
+    if isinstance(stage, Affine) and stage.bias and squashes:
+        _spread_units(objective, *affine_arrays(stage, params[offset:]), squashes, rng)
     return params
 
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
 from catenary.algebra.objective import Objective
 from catenary.algebra.term import Term
 from catenary.graph.primitives import Array
@@ -57,9 +55,9 @@ class Trainer(Term):
         """The most epochs to run, unless the caller says otherwise."""
         raise NotImplementedError
 
-    def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
+    def _start(self, objective: Objective, seed: int) -> Array:
         """Where to begin if the user does not say, in the objective's coordinates."""
-        return objective.model.init(rng)
+        return objective.model.init(seed)
 
     def _head_start(self, objective: Objective, start: Array) -> Array:
         """A start that `fit` has chosen, moved nearer to the minimum if that is cheap."""

@@ -52,8 +52,8 @@ class LBFGS(Trainer):
     def _epochs(self, objective: Objective) -> int:
         return self.iterations or 5000
 
-    def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
-        return starts.for_second_order(objective, rng)
+    def _start(self, objective: Objective, seed: int) -> Array:
+        return starts.for_second_order(objective, seed)
 
     def _drive(
         self,

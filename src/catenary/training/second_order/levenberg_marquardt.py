@@ -47,8 +47,8 @@ class LevenbergMarquardt(Trainer):
     def _epochs(self, objective: Objective) -> int:
         return self.iterations or 2000
 
-    def _start(self, objective: Objective, rng: np.random.Generator) -> Array:
-        return starts.for_second_order(objective, rng)
+    def _start(self, objective: Objective, seed: int) -> Array:
+        return starts.for_second_order(objective, seed)
 
     def _head_start(self, objective: Objective, start: Array) -> Array:
         if not head_start.is_worthwhile(objective):
