@@ -28,7 +28,7 @@ def table(bias=0.0):
 
 def assert_equals_statsmodels(X, y, link="logistic", **options):
     peer = (sm.Poisson if link == "exp" else sm.Logit)(y, sm.add_constant(X, prepend=False))
-    peer = peer.fit(disp=0, tol=1e-12, maxiter=200)
+    peer = peer.fit(disp=0, tol=1e-9, maxiter=200)  # on its last step; rounding exceeds 1e-12
     fit = ct.fit(ct.dense(1) >> getattr(ct, link), X, y, **options)
     assert fit.status == "converged"
     assert_allclose(fit.params, peer.params, rtol=1e-10)
