@@ -13,7 +13,7 @@ from benchmarks import networks, peers
 from benchmarks.peak import core_to_core_seconds, peak_flops
 from benchmarks.timing import duration, interleaved, report
 from catenary.engines.cores import permitted_cores
-from catenary.training.stepping import epoch_orders
+from catenary.engines.shuffling import Shuffles
 
 PEERS = {"JAX": peers.train_jax, "PyTorch": peers.train_torch, "scikit-learn": peers.train_sklearn}
 _RUN_SECONDS = 0.15
@@ -33,7 +33,8 @@ def train_catenary(job, model, start, X, y, cost=None):
 
 
 def steps_of(job, epochs):
-    return epoch_orders(np.arange(job.rows), 0, range(epochs)).reshape(-1, job.batch)
+    places = np.arange(job.rows * epochs)
+    return Shuffles.of(job.rows, 0, range(epochs)).at(places).reshape(-1, job.batch)
 
 
 def seconds_for(run, argument):

@@ -42,7 +42,8 @@ def guarding_every_launch(at_end):
         originals = [scratch, costs, *arrays]
         twins = {id(x): guard(x) for x in originals}  # the parameters come twice
         copies = [twins[id(x)] for x in originals]
-        steps = type(steps)(*map(guard, steps[:4]), steps.noise)
+        shuffles = steps.shuffles and steps.shuffles._replace(keys=guard(steps.shuffles.keys))
+        steps = type(steps)(*map(guard, steps[:4]), steps.noise, shuffles)
         launch(code, threads, parts, steps, copies[0], copies[1], copies[2:])
         for original, copy in zip(originals, copies, strict=True):
             if original is not None and original.flags.writeable:

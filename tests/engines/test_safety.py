@@ -12,6 +12,7 @@ import catenary as ct
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise, Steps
 from catenary.engines.native.direct import direct_kernel
+from catenary.engines.shuffling import Shuffles
 from catenary.graph import ops
 from catenary.graph.tracing import per_example, shared, trace
 
@@ -53,8 +54,12 @@ def test_arguments_of_the_wrong_shape_are_refused(kernel, shapes):
         {"starts": np.array([1])},
         {"counts": np.array([0])},
         {"table": np.ones((1, 2))},
+        {"shuffles": Shuffles.of(5, 0, range(1))},
+        {"shuffles": Shuffles.of(4, 0, range(1)), "starts": np.array([4])},
+        {"shuffles": Shuffles.of(4, 0, range(2)), "starts": np.array([1])},
+        {"shuffles": Shuffles(4, np.zeros((1, 3), np.int32))},
     ],
-    ids=str,
+    ids="-".join,
 )
 def test_steps_outside_the_data_are_refused(kernel, fault):
     steps = Steps(None, np.array([0]), np.array([4]), np.ones((1, 1)), Noise())

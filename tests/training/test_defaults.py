@@ -18,7 +18,8 @@ def test_classification_from_raw_columns(load, classes):
     assert isinstance(fit.trainer, ct.Adam)
     assert np.mean(fit.classify(X_new) == y_new) >= 0.96
     assert log_loss(y_new, fit.predict(X_new)) < 0.15
-    assert fit.history["cost"][-1] < 0.01  # a softmax applied twice could not get near 0
+    # A softmax applied twice could not get near 0. Nor need a fit whose trials chose a large decay.
+    assert ct.fit(fit.model, X, y, trainer=ct.Adam()).history["cost"][-1] < 0.01
 
 
 def test_a_smooth_regression_beats_boosted_trees():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import catenary as ct
-from catenary.training.stepping import epoch_orders
+from catenary.engines.shuffling import Shuffles
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(1, 2, (23, 3)), rng.normal(size=(23, 1))
@@ -27,7 +27,7 @@ def backpropagate(params, rows=slice(None)):
 
 
 def batches(epochs, size, seed=0):
-    orders = epoch_orders(np.arange(23), seed, range(epochs)).reshape(epochs, 23)
+    orders = Shuffles.of(23, seed, range(epochs)).at(np.arange(23 * epochs)).reshape(epochs, 23)
     return [order[k : k + size] for order in orders for k in range(0, 23, size)]
 
 
@@ -206,21 +206,3 @@ def test_steps_that_the_schedule_shortens_are_not_convergence(schedule):
     slow = ct.GradientDescent(1e-3, 100, tolerance=1e-5, schedule="linear")
     with pytest.warns(ct.ConvergenceWarning, match="limit"):
         ct.fit(ct.dense(1), x, 3 * x + 1, trainer=slow, engine="numpy")
-
-
-@pytest.mark.parametrize("count", [1, 2, 97, 300, 2**16 + 1])
-def test_each_epoch_has_every_row_once_however_the_run_is_cut_up(count):
-    rows, epochs = np.arange(count) * 3, 20 if count < 1000 else 3
-    whole = epoch_orders(rows, 5, range(epochs)).reshape(epochs, count)
-    assert (np.sort(whole) == rows).all()
-    for epoch, order in enumerate(whole):
-        np.testing.assert_array_equal(epoch_orders(rows, 5, range(epoch, epoch + 1)), order)
-
-
-def test_batches_mix_from_one_epoch_to_the_next():
-    count, batch = 1024, 32
-    batches = np.argsort(epoch_orders(np.arange(count), 0, range(40)).reshape(40, count)) // batch
-    together = batches[:, :, None] == batches[:, None, :]
-    again = (together[1:] & together[:-1]).sum(axis=(1, 2)) - count
-    by_chance = count * (batch - 1) ** 2 / (count - 1)
-    assert np.median(again) == pytest.approx(by_chance, rel=0.1)

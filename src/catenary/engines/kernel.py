@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from catenary.engines.evaluator import Context, evaluate, program_of
+from catenary.engines.shuffling import Shuffles
 from catenary.engines.work import work_of
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
@@ -47,7 +48,8 @@ class Steps(NamedTuple):
     """Consecutive training steps.
 
     Step `k` takes `counts[k]` rows from `starts[k]` on in `order`, or in the data itself if that
-    is None. `table[k]` holds the update's shared arguments.
+    is None. `table[k]` holds the update's shared arguments. With `shuffles`, the starts count
+    through one shuffle of those rows after another, and no step spans two.
     """
 
     order: Array | None
@@ -55,6 +57,15 @@ class Steps(NamedTuple):
     counts: Array
     table: Array
     noise: Noise
+    shuffles: Shuffles | None = None
+
+    def listed(self) -> Steps:
+        """The same steps, with an order that has just their rows."""
+        starts = np.cumsum(self.counts) - self.counts
+        places = np.arange(self.counts.sum()) + np.repeat(self.starts - starts, self.counts)
+        places = places if self.shuffles is None else self.shuffles.at(places)
+        order = places if self.order is None else self.order[places]
+        return self._replace(order=order, starts=starts, shuffles=None)
 
 
 class Kernel(ABC):
@@ -120,6 +131,7 @@ class Kernel(ABC):
         `arguments` are the graph's, without the parameters.
         """
         assert self.update is not None
+        steps = steps if steps.shuffles is None else steps.listed()
         costs = np.empty(len(steps.starts))
         context = Context(np, self.dtype, len(state[0]))
         for k, (start, count) in enumerate(zip(steps.starts, steps.counts, strict=True)):

@@ -83,8 +83,8 @@ class Solver(Stepper, saved=False):
     def _per_parameter(self, objective: Objective) -> dict[str, Array]:
         return {"penalized": objective.model._penalized_mask}
 
-    def _orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, Array]:
-        return self.batches.deal(objective), np.zeros(1, np.int64)
+    def _orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, None]:
+        return self.batches.deal(objective), None
 
     def _settings(
         self, objective: Objective, state: State, steps: Array, total: int

@@ -11,15 +11,14 @@ import numpy as np
 from catenary.algebra.objective import Objective, graph_of, training_step
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise, Steps
+from catenary.engines.shuffling import Shuffles
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import per_example, shared, trace
 from catenary.training.trainer import Report, State, Trainer
 
 _REPORT_SECONDS = 0.1
-_REPORT_ROWS = 2**19  # bounds the memory of the shuffled orders
+_REPORT_ROWS = 2**19  # bounds the memory of the orders that NumPy lists
 _REPORT_STEPS = 2**15
-_DEALS = 16
-_DEALT_COUNTS = range(2**8, 2**16 + 1)  # fewer rows have too few cuts, and more would need memory
 
 
 class Stepper(Trainer):
@@ -50,14 +49,12 @@ class Stepper(Trainer):
 
     def _orders(
         self, objective: Objective, state: State, epochs: int
-    ) -> tuple[Array | None, Array]:
-        """The rows of the next `epochs`, if they need listing, and where each epoch begins."""
+    ) -> tuple[Array | None, Shuffles | None]:
+        """The rows, if they need listing, and their shuffles for the next `epochs`."""
         rows, count = objective.examples.rows, len(objective.examples)
         if self._batch(objective) >= count:
-            return rows, np.zeros(epochs, np.int64)
-        listed, numbers = np.arange(count) if rows is None else rows, np.arange(epochs)
-        order = epoch_orders(listed, state.seed, range(state.epoch, state.epoch + epochs))
-        return order, numbers * count
+            return rows, None
+        return rows, Shuffles.of(count, state.seed, range(state.epoch, state.epoch + epochs))
 
     def _can_resume(self, state: State) -> bool:
         wanted = state.params.dtype, state.params.shape  # native code updates them side by side
@@ -99,7 +96,8 @@ class Stepper(Trainer):
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
             numbers = np.arange(done * len(starts), (done + now) * len(starts))
-            order, offsets = self._orders(objective, state, now)
+            order, shuffles = self._orders(objective, state, now)
+            offsets = np.arange(now) * (0 if shuffles is None else rows)
             table = np.empty((now, len(starts), len(settings) + 1), dtype)
             table[..., 0] = 1 / counts
             settings = self._settings(objective, state, numbers, total)
@@ -111,6 +109,7 @@ class Stepper(Trainer):
                 np.tile(counts, now),
                 table.reshape(len(numbers), -1),
                 Noise(state.seed, state.step),
+                shuffles,
             )
             before = state.params.copy() if self._seeks_tolerance else state.params
             penalty = objective.penalty_at(state.params)
@@ -125,37 +124,6 @@ class Stepper(Trainer):
                     state.params - before, numbers, total
                 )
             yield Report(costs.tolist(), converged)
-
-
-def epoch_orders(rows: Array, seed: int, epochs: range) -> Array:
-    """`rows` shuffled for each epoch, by the seed and its number alone, however a run is cut up.
-
-    A true shuffle can take longer than a small model's epoch. So one often serves several
-    epochs: each deals the shuffled rows again, by the same permutation, from a random cut.
-    """
-    count = len(rows)
-    orders = np.empty((len(epochs), count), np.int64)
-    if count not in _DEALT_COUNTS:
-        bits, orders[:] = np.random.PCG64([seed, 1]), rows
-        origin, rng = bits.state, np.random.Generator(bits)
-        for epoch, order in zip(epochs, orders, strict=True):
-            bits.state = origin
-            bits.advance(epoch * 0x9E3779B97F4A7C15F39CC0605CEDC835)  # far apart: the golden ratio
-            rng.shuffle(order)
-        return orders.ravel()
-    for epoch, order in zip(epochs, orders, strict=True):
-        number, deal = divmod(epoch, _DEALS)
-        if not deal or epoch == epochs.start:
-            permutation, cuts = _shuffle(count, seed, number)
-            deck = np.tile(rows[permutation].astype(np.int64, copy=False), 2)
-        deck[cuts[deal] :].take(permutation, out=order, mode="clip")  # "raise" would buffer
-    return orders.ravel()
-
-
-@functools.lru_cache(maxsize=2)  # a watched run asks for one epoch at a time
-def _shuffle(count: int, seed: int, number: int) -> tuple[Array, list[int]]:
-    rng = np.random.default_rng([seed, 1, number])
-    return rng.permutation(count), rng.choice(count, _DEALS, replace=False).tolist()
 
 
 def _constraints(objective: Objective, params: Array) -> dict[str, Array]:

@@ -38,13 +38,14 @@ class ByRows:
         code = new_phase(self.module)
         words, step, part = code.arguments
         frame = Frame.read(words)
+        scratch = frame.scratch.offset(self.element, part * self.own_scratch)
+        arrays = inputs_in(words, self.graph), outputs_in(words, self.graph)
+        tiles = Tiles(self.schedule, self.machine, scratch, *arrays)
+        order = tiles.order(frame, step) if self.update else None
         span = self._span(frame, step, part)
         with code.when(span.begin < span.end):
-            scratch = frame.scratch.offset(self.element, part * self.own_scratch)
-            arrays = inputs_in(words, self.graph), outputs_in(words, self.graph)
-            tiles = Tiles(self.schedule, self.machine, scratch, *arrays)
             following = self._span(frame, (step + 1).at_most(frame.steps - 1), part)
-            tiles.emit(span, frame.batch(step), frame.order if self.update else None, following)
+            tiles.emit(span, frame.batch(step), order, following)
         return code.finish()
 
     def _update_phase(self, update: Graph) -> str:

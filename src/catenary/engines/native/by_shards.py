@@ -11,7 +11,7 @@ from catenary.engines.native.memory import round_up
 from catenary.engines.native.nests import Buffer, Nest
 from catenary.engines.native.schedule import Schedule
 from catenary.engines.native.shards import PIECE, Cut, shard
-from catenary.engines.native.tiles import Tiles, panel_room
+from catenary.engines.native.tiles import Tiles, panel_place, panel_room
 from catenary.engines.native.updates import Sums, Updater
 from catenary.engines.native.vectorize import Machine
 from catenary.graph.primitives import Graph
@@ -33,7 +33,7 @@ class ByShards:
         phases = [*self.shards.phases, *(gradient.cut for gradient in gradients)]
         nests = [x for phase in phases for x in (phase.nests if isinstance(phase, Cut) else phase)]
         self.piece_room = round_up(max((x.length for x in gradients), default=0), LINE_BYTES)
-        self.shared_scratch = round_up(self.shards.schedule.scratch + machine.lanes, LINE_BYTES)
+        self.shared_scratch = panel_place(self.shards.schedule, machine)
         self.own_scratch = self.piece_room + panel_room(nests, machine)
 
     def phases(self) -> list[str]:
@@ -64,7 +64,8 @@ class _Phase:
     def run_alone(self, nests: list[Nest], reads_rows: bool) -> None:
         with self.code.when(self.part.equals(0)):
             if reads_rows:
-                self.tiles.read(self.frame.order, self.frame.start(self.step), self.batch.rows)
+                order = self.tiles.order(self.frame, self.step)
+                self.tiles.read(order, self.frame.start(self.step), self.batch.rows)
             self.tiles.run(nests, self.batch, self.panel)
 
     def run_piece(self, cut: Cut, index: Value) -> None:

@@ -22,6 +22,7 @@ class Frame(NamedTuple):
     seed: Any
     first_step: Any
     first_row: Any
+    listed: Any
     rings: Any
     bell: Any
     counters: Any
@@ -29,6 +30,7 @@ class Frame(NamedTuple):
     starts: Any
     counts: Any
     order: Any
+    keys: Any
     table: Any
     costs: Any
 

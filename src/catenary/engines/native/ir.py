@@ -107,6 +107,9 @@ class Value:
     def __rsub__(self, other: float) -> Value:
         return self.like(other) - self
 
+    def __rlshift__(self, other: float) -> Value:
+        return self.like(other) << self
+
     def __rtruediv__(self, other: float) -> Value:
         return self.like(other) / self
 
@@ -163,6 +166,10 @@ class Value:
         return (
             self if target == self.type else self.code.pure(target, f"{opcode} {self} to {target}")
         )
+
+    def exists(self) -> Value:
+        """Whether this pointer is not null."""
+        return self.cast("ptrtoint", "i64").differs(0)
 
     def any(self) -> Value:
         """Whether any lane of this mask is set."""

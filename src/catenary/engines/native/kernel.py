@@ -15,6 +15,7 @@ from catenary.engines.native.frame import Frame
 from catenary.engines.native.pool import BELL, run_together, scratch_memory
 from catenary.engines.native.target import current_target
 from catenary.engines.native.teamwork import WORDS_PER_PART
+from catenary.engines.shuffling import KEYS, MOST_ROWS
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
 
@@ -111,7 +112,8 @@ class NativeKernel(Kernel):
         for first in range(0, len(costs), per_call):
             these = slice(first, first + per_call)
             noise = Noise(steps.noise.seed, steps.noise.step + first)
-            some = Steps(steps.order, steps.starts[these], steps.counts[these], table[these], noise)
+            starts, counts = steps.starts[these], steps.counts[these]
+            some = steps._replace(starts=starts, counts=counts, table=table[these], noise=noise)
             inputs, some = (arguments, some) if ready else self._converted(arguments, some)
             arrays = [*inputs, None, None, *state, *fixed]
             with scratch_memory(scratch_bytes) as memory:
@@ -120,10 +122,9 @@ class NativeKernel(Kernel):
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
         """Just the rows of these steps, in a form that native code reads."""
-        starts = np.cumsum(steps.counts) - steps.counts
-        rows = np.arange(steps.counts.sum()) + np.repeat(steps.starts - starts, steps.counts)
-        inputs = self._read(arguments, rows if steps.order is None else steps.order[rows])
-        return inputs, steps._replace(order=None, starts=starts)
+        listed = steps.listed()
+        assert listed.order is not None
+        return self._read(arguments, listed.order), listed._replace(order=None)
 
     def _check_steps(self, rows: int, per_parameter: list[Array], steps: Steps) -> None:
         assert self.update is not None
@@ -138,11 +139,22 @@ class NativeKernel(Kernel):
             and all(is_ready(x, np.dtype(np.int64)) and x.ndim == 1 for x in indices)
             and steps.table.shape == (len(steps.starts), len(self.update.inputs) - arrays - 1)
             and steps.starts.shape == steps.counts.shape
-            and (
-                (steps.starts >= 0) & (steps.counts > 0) & (steps.counts <= listed - steps.starts)
-            ).all()
+            and _stay_within(steps, listed)
         ):
             raise SizeError("The trainer's state or steps do not fit the kernel.")
+
+
+def _stay_within(steps: Steps, listed: int) -> bool:
+    """Whether every step has rows, and all lie among the `listed`."""
+    starts, epochs = steps.starts, 1
+    if steps.shuffles is not None:
+        length, keys = steps.shuffles
+        is_sound = is_ready(keys, np.dtype(np.int32)) and keys.shape[1:] == (KEYS,)
+        if not (is_sound and 0 < length == listed <= MOST_ROWS):
+            return False
+        starts, epochs = starts % listed, len(keys)
+    within = (steps.starts >= 0) & (steps.starts < epochs * listed)
+    return bool((within & (steps.counts > 0) & (steps.counts <= listed - starts)).all())
 
 
 def _launch(
@@ -155,10 +167,11 @@ def _launch(
     arrays: Sequence[Array | None],
 ) -> None:
     counters = np.zeros(parts * WORDS_PER_PART, np.int64)
-    held = [BELL, counters, scratch, steps.starts, steps.counts, steps.order, steps.table, costs]
-    held += arrays
+    listed, keys = steps.shuffles or (0, None)
+    held = [BELL, counters, scratch, steps.starts, steps.counts, steps.order, keys, steps.table]
+    held += [costs, *arrays]
     addresses = [0 if x is None else address_of(x) for x in held]
-    numbers = [parts, len(steps.starts), *steps.noise, BELL[0]]
+    numbers = [parts, len(steps.starts), *steps.noise, listed, BELL[0]]
     assert len(numbers) + len(held) - len(arrays) == len(Frame._fields)
     frame = np.array(numbers + addresses, np.int64)
     address = address_of(frame)

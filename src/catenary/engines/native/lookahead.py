@@ -27,7 +27,7 @@ def prefetch(address: Value) -> None:
 
 def _row_at(order: Value, place: Value) -> Value:
     """The row at `place` in the list `order`, or in the data itself if that is null."""
-    with place.code.when(order.cast("ptrtoint", "i64").differs(0), [place]) as row:
+    with place.code.when(order.exists(), [place]) as row:
         row[0] = order.offset(I64, place).load(I64)
     return row[0]
 

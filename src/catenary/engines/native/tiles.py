@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catenary.engines.native.ir import I64, POINTER, VOID, Function, Value
+from catenary.engines.native.frame import Frame
+from catenary.engines.native.ir import BYTE, I64, POINTER, VOID, Function, Value
 from catenary.engines.native.lookahead import LINE_BYTES, Lookahead, cursor_bytes, prefetch
 from catenary.engines.native.loops import Errand, call_nest, element_type, panel_size
 from catenary.engines.native.memory import round_up
 from catenary.engines.native.nests import Buffer, Nest, View
+from catenary.engines.native.ordering import Order, window_bytes
 from catenary.engines.native.points import Tile
 from catenary.engines.native.schedule import Schedule
 from catenary.engines.native.vectorize import Machine, plan
@@ -35,13 +37,14 @@ def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
     return round_up(panel + machine.lanes, LINE_BYTES)
 
 
-def _panel_place(schedule: Schedule, machine: Machine) -> int:
-    return round_up(schedule.scratch + cursor_bytes(schedule) // machine.itemsize, LINE_BYTES)
+def panel_place(schedule: Schedule, machine: Machine) -> int:
+    """After the schedule's buffers, the lookahead's cursor and the order's window."""
+    kept = cursor_bytes(schedule) + window_bytes(schedule.layout)
+    return round_up(schedule.scratch + kept // machine.itemsize, LINE_BYTES)
 
 
 def scratch_size(schedule: Schedule, machine: Machine) -> int:
-    """Floats for the schedule's buffers, then the lookahead's cursor, then a panel."""
-    return _panel_place(schedule, machine) + panel_room(schedule.nests, machine)
+    return panel_place(schedule, machine) + panel_room(schedule.nests, machine)
 
 
 class Tiles:
@@ -62,11 +65,11 @@ class Tiles:
         self.lookahead: Lookahead | None = None
 
     def emit(
-        self, span: Span, batch: Tile, order: Value | None = None, following: Span | None = None
+        self, span: Span, batch: Tile, order: Order | None = None, following: Span | None = None
     ) -> None:
         """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
 
-        `order` lists the rows, unless it is None or null. `following` is the next step's span.
+        Without `order`, rows are taken as they lie. `following` is the next step's span.
         """
         schedule, height = self.schedule, self.schedule.layout.rows
         if following and (lookahead := Lookahead(schedule, self.machine)).per_block:
@@ -79,9 +82,9 @@ class Tiles:
             if self.lookahead and following:
                 rest = span._replace(begin=turn.index + height)
                 first, begin, end = map((rest.begin < rest.end).select, rest, following)
-                null = Value(self.code, POINTER, "null")
                 places = first + begin, first + end.at_most(begin + height)
-                self.lookahead.aim(self._cursor, self.inputs, order or null, *places)
+                listed = order.listed(*places) if order else Value(self.code, POINTER, "null")
+                self.lookahead.aim(self._cursor, self.inputs, listed, *places)
             self.run(
                 schedule.each_tile, Tile(rows, is_first, batch.first_row + turn.index, batch.key)
             )
@@ -93,6 +96,12 @@ class Tiles:
     @property
     def _cursor(self) -> Value:
         return self.scratch.offset(self.element, self.schedule.scratch)
+
+    def order(self, frame: Frame, step: Value) -> Order:
+        """To be made in every step, even by a part without rows."""
+        window = self._cursor.offset(BYTE, cursor_bytes(self.schedule))
+        lanes = self.machine.lanes * self.machine.itemsize // 4
+        return Order(frame, step, window, self.schedule.layout, lanes)
 
     def locate(self, buffer: Buffer, offset: int = 0) -> Value:
         if buffer.values is not None:
@@ -106,9 +115,7 @@ class Tiles:
         return self.scratch.offset(self.element, buffer.place + offset)
 
     def run(self, nests: Sequence[Nest], tile: Tile, panel: Value | None = None) -> None:
-        panel = panel or self.scratch.offset(
-            self.element, _panel_place(self.schedule, self.machine)
-        )
+        panel = panel or self.scratch.offset(self.element, panel_place(self.schedule, self.machine))
         if len(nests) <= _CALLS_PER_FUNCTION:
             for nest in nests:
                 errand = self._errand(nest)
@@ -128,17 +135,18 @@ class Tiles:
             return Errand(self.lookahead.function(self.code.module), self._cursor, pieces)
         return None
 
-    def read(self, order: Value | None, first: Value, rows: Value) -> None:
+    def read(self, order: Order | None, first: Value, rows: Value) -> None:
         """Rows past the tile's last keep stale numbers, which no sum and no output reads."""
+        listed = order.listed(first, first + rows) if order else None
         for place, view in self.schedule.inputs.items():
-            if order is None:
+            if listed is None:
                 self._copy_run(self.inputs[place], view, first, rows, inward=True)
             else:
-                self._gather(self.inputs[place], view, order, first, rows)
+                self._gather(self.inputs[place], view, listed, first, rows)
 
     def _gather(self, data: Value, view: View, order: Value, first: Value, rows: Value) -> None:
         code, size = self.code, math.prod(view.shape)
-        shuffled = order.cast("ptrtoint", "i64").differs(0)
+        shuffled = order.exists()
         with code.when(~shuffled):
             self._copy_run(data, view, first, rows, inward=True)
         with code.when(shuffled), code.loop(0, rows) as turn:
