@@ -59,8 +59,9 @@ def measure(job, target, makers):
     start, per_epoch = model.init(0).astype(job.dtype), job.rows // job.batch
     ours = train_catenary(job, model, start, X, y)
     first, warm = seconds_for(ours, 1), seconds_for(ours, 1)
-    epochs = math.ceil(_RUN_SECONDS / warm)
-    epochs = max(4, math.ceil(epochs * _RUN_SECONDS / seconds_for(ours, epochs)))
+    epochs = 4
+    while (seconds := seconds_for(ours, epochs)) < 0.9 * _RUN_SECONDS:
+        epochs = math.ceil(epochs * _RUN_SECONDS / seconds)
     runs, counts = {"catenary": lambda: ours(epochs)}, {"catenary": epochs}
     for name, make in makers.items():
         if (run := make(job, model, start, X, y)) is None:

@@ -31,6 +31,11 @@ class Units:
     outputs: Scaling | None = None
     cost: float = 1.0
 
+    @property
+    def rescales(self) -> bool:
+        """Whether the parameters differ from the model's own."""
+        return self.inputs is not None or self.outputs is not None
+
     def folded(self, model: Model, params: Array) -> Array:
         """The model's own parameters that do what `params` do in these coordinates, in float64.
 

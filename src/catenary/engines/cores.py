@@ -17,7 +17,7 @@ _WAKE_SECONDS = 60e-6  # to start a sleeping thread on a call
 _MEET_SECONDS = 1e-6  # for threads to meet twice in a step
 # To move one value there and back between cores, which may share no cache. Parameters that
 # fit no core's own cache come from afar anyway.
-_SHARE_SECONDS, _SHARE_SECONDS_UNCACHED, _CACHED_PARAMETERS = 1e-9, 0.35e-9, 2**19
+_SHARE_SECONDS, _SHARE_SECONDS_UNCACHED, _CACHED_PARAMETERS = 0.5e-9, 0.35e-9, 2**19
 _UPDATE_SECONDS = 0.2e-9  # to update one parameter
 _MOST_SHARDED_ROWS, _MOST_SHARDED_ENTRIES = 128, 2**23  # the whole batch is one tile
 

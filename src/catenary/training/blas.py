@@ -12,6 +12,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from catenary.algebra.objective import Objective
+
+_THREADED = 500  # parameters, past which a factorization repays threads
 _lock = threading.Lock()
 _limits: list[Any] = []  # one for each fit in progress
 
@@ -22,6 +25,13 @@ def _controller(scipy_is_loaded: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
+
+
+def would_hinder(objective: Objective) -> bool:
+    """Whether BLAS would start threads, and should not, for work on this objective's curvature."""
+    count = objective.model.param_size.dim
+    tiny = count <= 16 and len(objective.examples) <= 1000
+    return not tiny and (count <= _THREADED or objective.threads == 1)
 
 
 @contextlib.contextmanager

@@ -48,8 +48,10 @@ class Watch:
 
 def own_params(objective: Objective, params: Array) -> Array:
     """The model's own parameters, from those in the objective's coordinates."""
+    units = objective.units
     with np.errstate(over="ignore", invalid="ignore"):
-        return objective.units.folded(objective.model, params).astype(objective.dtype)
+        own = units.folded(objective.model, params) if units.rescales else params
+        return own.astype(objective.dtype)
 
 
 def train(
@@ -119,7 +121,7 @@ def _on_few_rows(objective: Objective) -> Objective:
 
 def _ran_away(objective: Objective, start: Array, end: Array) -> bool:
     """Whether the cost, though finite, has grown far past where it began."""
-    if np.abs(end).max() <= 10 * max(np.abs(start).max(), 1):
+    if max(end.max(), -end.min()) <= 10 * max(start.max(), -start.min(), 1):
         return False
 
     def has_grown(rows: Objective) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, Rows, Steps, is_
 from catenary.engines.native.arrays import address_of
 from catenary.engines.native.compiler import Compiled, compiled, tile_rows
 from catenary.engines.native.frame import Frame
+from catenary.engines.native.pacing import pacer_of
 from catenary.engines.native.pool import BELL, run_together, scratch_memory
 from catenary.engines.native.target import current_target
 from catenary.engines.native.teamwork import WORDS_PER_PART
@@ -106,18 +108,25 @@ class NativeKernel(Kernel):
             1, per_call if ready else min(per_call, BLOCK_BYTES // self._row_bytes // batch)
         )
         costs = np.empty(len(steps.starts), self.dtype)
-        code, threads = self._training_code(batch), self.threads
-        table = np.ascontiguousarray(steps.table, self.dtype)
-        scratch_bytes = (code.shared_scratch + threads * code.own_scratch) * self.dtype.itemsize
-        for first in range(0, len(costs), per_call):
-            these = slice(first, first + per_call)
+        code, parts, first = self._training_code(batch), self.threads, 0
+        table, pacer = (
+            np.ascontiguousarray(steps.table, self.dtype),
+            pacer_of(code.library.address, batch, parts),
+        )
+        scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
+        while first < len(costs):
+            threads, count = pacer.next_call(min(per_call, len(costs) - first))
+            these = slice(first, first + count)
             noise = Noise(steps.noise.seed, steps.noise.step + first)
             starts, counts = steps.starts[these], steps.counts[these]
             some = steps._replace(starts=starts, counts=counts, table=table[these], noise=noise)
             inputs, some = (arguments, some) if ready else self._converted(arguments, some)
             arrays = [*inputs, None, None, *state, *fixed]
             with scratch_memory(scratch_bytes) as memory:
-                _launch(code, threads, threads, some, memory, costs[these], arrays)
+                began = time.perf_counter()
+                _launch(code, threads, parts, some, memory, costs[these], arrays)
+                pacer.record(threads, count, time.perf_counter() - began)
+            first += count
         return costs.astype(np.float64)
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:

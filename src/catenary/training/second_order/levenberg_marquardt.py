@@ -17,7 +17,6 @@ from catenary.training.second_order.search import Search, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
 MAX_PARAMETERS = 5000
-_THREADED_BLAS = 500  # parameters, past which a factorization repays threads
 _MATRICES = 8  # of the parameter count squared: two quadratics, sums per thread, and the spectrum
 
 
@@ -65,9 +64,7 @@ class LevenbergMarquardt(Trainer):
         return bool(shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all())
 
     def _holds_blas(self, objective: Objective, watched: bool) -> bool:
-        count = objective.model.param_size.dim
-        tiny = count <= 16 and len(objective.examples) <= 1000  # BLAS would start no threads
-        return not tiny and (count <= _THREADED_BLAS or objective.threads == 1)
+        return blas.would_hinder(objective)
 
     def _run(
         self, objective: Objective, state: State, epochs: int, watched: bool

@@ -45,7 +45,8 @@ def assess(
         known_noise=known_noise,
     )
     with np.errstate(all="ignore"):
-        found = _with_covariance(found, objective, outcome, targets)
+        with blas.on_one_thread(blas.would_hinder(objective)):  # for the sake of the next fit
+            found = _with_covariance(found, objective, outcome, targets)
         predicts_targets = len(targets.counts) == objective.model.output_size.dim
         if found.noise is None and predicts_targets and not objective.cost.link:
             found = found._replace(scores=_scores(found, objective, outcome, validation, targets))
@@ -202,8 +203,9 @@ def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> 
         )
     plain = replace(examples, weights=None)
     scored = replace(objective, examples=plain, engine="auto", calls=1)
-    with blas.on_one_thread(len(params) > _FLEXIBLE_FORMULA):  # for the sake of the next fit
+    with blas.on_one_thread(len(params) > _FLEXIBLE_FORMULA):
         present, errors = scored.run(curvature.residuals, params)
     weights = usual_weight if examples.weights is None else examples.counted(examples.weights)
-    weights = (present > 0) * (1 if weights is None else weights)
-    return np.where(weights > 0, errors * np.sqrt(weights), np.nan)
+    if weights is None:
+        return np.where(present > 0, errors, np.nan)
+    return np.where((present > 0) & (weights > 0), errors * np.sqrt(weights), np.nan)

@@ -108,7 +108,7 @@ class Minimum:
 def _folding(objective: Objective) -> Array | None:
     """The matrix that takes a change in standardized coordinates to the model's own."""
     units, model = objective.units, objective.model
-    if units.inputs is None and units.outputs is None:
+    if not units.rescales:
         return None
     if units.outputs is not None:
         units = replace(units, outputs=Scaling(0 * units.outputs.centre, units.outputs.factor))

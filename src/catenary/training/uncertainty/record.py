@@ -68,8 +68,9 @@ def as_scores(errors: Array) -> tuple[Array, ...]:
     Of very many, evenly spaced ones are kept, rounding upwards so that no quantile shrinks.
     """
     columns = []
-    for column in abs(errors).T:
-        scores = np.sort(column[column == column])
+    sizes = np.sort(np.abs(errors.T, order="C"))  # with NaNs last
+    for column, gaps in zip(sizes, np.count_nonzero(np.isnan(sizes), axis=1), strict=True):
+        scores = column[: len(column) - gaps]
         if len(scores) > _MOST_SCORES:
             ranks = -(-np.arange(1, _MOST_SCORES + 1) * (len(scores) + 1) // (_MOST_SCORES + 1))
             scores = scores[ranks - 1]

@@ -12,6 +12,8 @@ from catenary.graph.primitives import Array
 
 
 def _counts(part: Examples, _: int) -> Array:
+    if part.weights is None and not part.missing:  # much quicker than counting by column
+        return np.full(part.Y.shape[1], len(part))
     present = ~np.isnan(part.counted(part.Y))
     counting = present if part.weights is None else present & (part.counted(part.weights) > 0)
     return np.asarray(counting.sum(axis=0))

@@ -1,0 +1,51 @@
+"""Finds by trial how many threads take a kernel's steps quickest.
+
+The parts are fixed by the job's sizes, and results do not depend on who runs them. Whether a helper
+pays depends on the moment: on other work, and on whether its core shares a cache with this one.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+_TRIAL_SECONDS = 5e-4  # long beside the waking of a thread
+_SPACING = 30  # trials' lengths from one to the next, so that they lose a few percent at most
+_FIRST_STEPS = 16
+
+
+class Pacer:
+    """Keeps to the quickest number of `threads`, and now and then tries half or twice as many."""
+
+    def __init__(self, most: int) -> None:
+        self.most = self.threads = most
+        self._step_seconds = _TRIAL_SECONDS * _SPACING / _FIRST_STEPS  # until a call has been timed
+        self._since_trial, self._fewer_next = 0.0, True
+
+    def next_call(self, steps: int) -> tuple[int, int]:
+        """How many threads are to take how many of the `steps`."""
+        if self.most == 1:
+            return 1, steps
+        trial_seconds = max(_TRIAL_SECONDS, self._step_seconds)
+        threads, seconds = self.threads, _SPACING * trial_seconds - self._since_trial
+        if seconds <= 0:
+            fewer = threads == self.most or (threads > 1 and self._fewer_next)
+            threads = -(-threads // 2) if fewer else min(2 * threads, self.most)
+            seconds, self._since_trial, self._fewer_next = trial_seconds, 0.0, not fewer
+        return threads, min(steps, math.ceil(max(seconds, trial_seconds) / self._step_seconds))
+
+    def record(self, threads: int, steps: int, seconds: float) -> None:
+        if threads == self.threads:
+            self._since_trial += seconds
+        elif seconds / steps < self._step_seconds:
+            self._fewer_next = threads < self.threads
+            self._since_trial = math.inf if 1 < threads < self.most else 0.0  # go on at once
+        else:
+            return
+        self.threads, self._step_seconds = threads, max(seconds / steps, 1e-9)
+
+
+@functools.lru_cache(maxsize=128)
+def pacer_of(code: int, batch: int, most: int) -> Pacer:
+    """A fit begins with what the last one learnt of the `code` at this address."""
+    return Pacer(most)
