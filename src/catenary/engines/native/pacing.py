@@ -20,26 +20,28 @@ class Pacer:
     def __init__(self, most: int) -> None:
         self.most = self.threads = most
         self._step_seconds = _TRIAL_SECONDS * _SPACING / _FIRST_STEPS  # until a call has been timed
-        self._since_trial, self._fewer_next = 0.0, True
+        self._steps, self._seconds = 0, 0.0  # since the last trial
+        self._fewer_next, self._is_due = True, False
 
     def next_call(self, steps: int) -> tuple[int, int]:
         """How many threads are to take how many of the `steps`."""
         if self.most == 1:
             return 1, steps
         trial_seconds = max(_TRIAL_SECONDS, self._step_seconds)
-        threads, seconds = self.threads, _SPACING * trial_seconds - self._since_trial
-        if seconds <= 0:
+        threads, seconds = self.threads, _SPACING * trial_seconds - self._seconds
+        if seconds <= 0 or self._is_due:
             fewer = threads == self.most or (threads > 1 and self._fewer_next)
             threads = -(-threads // 2) if fewer else min(2 * threads, self.most)
-            seconds, self._since_trial, self._fewer_next = trial_seconds, 0.0, not fewer
+            self._fewer_next, self._is_due = not fewer, False
+            self._steps, self._seconds, seconds = 0, 0.0, 0.0
         return threads, min(steps, math.ceil(max(seconds, trial_seconds) / self._step_seconds))
 
     def record(self, threads: int, steps: int, seconds: float) -> None:
         if threads == self.threads:
-            self._since_trial += seconds
+            steps, seconds = steps + self._steps, seconds + self._seconds
+            self._steps, self._seconds = steps, seconds
         elif seconds / steps < self._step_seconds:
-            self._fewer_next = threads < self.threads
-            self._since_trial = math.inf if 1 < threads < self.most else 0.0  # go on at once
+            self._fewer_next, self._is_due = threads < self.threads, 1 < threads < self.most
         else:
             return
         self.threads, self._step_seconds = threads, max(seconds / steps, 1e-9)
