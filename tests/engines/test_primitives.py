@@ -167,3 +167,21 @@ def test_a_maximum_starts_below_every_number(width, layout):
     rows = np.repeat([[-np.inf], [-1e300]], width, axis=1)
     kernel = prepare(trace(np.max, per_example(width)), DTYPES[1], 2, engine="native")
     np.testing.assert_array_equal(kernel([rows])[0], rows[:, 0])
+
+
+def test_a_cost_shares_a_nest_with_its_slope(layout):
+    def function(params, x):
+        z = x @ params.reshape(3, 7)
+        cost = np.where(abs(z) < 1, np.exp(z) * z, abs(z)).sum()
+        return total_gradient(cost, params), ops.total(cost)
+
+    graph, rng = trace(function, shared(21), per_example(3)), np.random.default_rng(0)
+    assert_engines_agree(graph, [rng.normal(size=21), rng.normal(size=(19, 3))], DTYPES[1])
+    nests = compiler.schedule(graph, compiler.Layout(8, 8)).each_tile
+    (with_exp,) = [nest for nest in nests if any(step.op == "exp" for step in nest.body)]
+    assert sum(step.op == "store" for step in with_exp.body) == 2  # the terms, and the slopes
+
+
+@pytest.mark.parametrize("seed", [741, 1724])
+def test_shared_values_from_before_and_after_the_tiles_share_no_nest(seed, layout):
+    assert_engines_agree(*random_case(seed), DTYPES[1])

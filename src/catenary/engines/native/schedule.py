@@ -96,7 +96,7 @@ class _Lowering:
         """Emit one phase. A group stays open while the groups after it can join its nest."""
         fusion = self.fusion
         group, members = Group(), set[int]()
-        for position in positions:
+        for position in sorted(positions, key=fusion.turn):
             node, following = self.nodes[position], fusion.ending_at.get(position)
             if following and members and fusion.may_append(group, following, members):
                 group.body += following.body
