@@ -33,7 +33,7 @@ def test_it_comes_within_a_few_percent_of_the_best_team(most, best, step):
 def test_it_lets_a_helper_go_and_takes_it_back():
     pacer = Pacer(2)
     for shared in (0.6, 1.5, 0.6):
-        seconds_taken(pacer, {1: 1e-5, 2: shared * 1e-5}.get, 10_000)
+        seconds_taken(pacer, {1: 1e-5, 2: shared * 1e-5}.get, 30_000)
         assert pacer.threads == (2 if shared < 1 else 1)
 
 
