@@ -1,9 +1,11 @@
 """`MLPClassifier` beside scikit-learn's, with the same arguments, seed and epochs."""
 
+import functools
 import inspect
 import warnings
 
 import numpy as np
+from scipy import sparse
 from sklearn import neural_network
 from sklearn.exceptions import ConvergenceWarning
 
@@ -50,6 +52,34 @@ X, y = problem{rows, inputs, classes, dtype}
     report(title, seconds, 8, note)
 
 
+def word_counts(rows, words, per_row):
+    """Rows of very different lengths, in which a few words are common."""
+    rng = np.random.default_rng(0)
+    lengths = np.ceil(per_row * rng.lognormal(-0.125, 0.5, rows)).astype(int)
+    places = (
+        np.repeat(np.arange(rows), lengths),
+        (words * rng.random(lengths.sum()) ** 2).astype(int),
+    )
+    X = sparse.csr_array((rng.random(lengths.sum()), places), (rows, words))
+    return X, (X @ rng.normal(size=(words, 5))).argmax(1)
+
+
+def sparse_input(rows, words, per_row):
+    X, y = word_counts(rows, words, per_row)
+    mlps = {name: x.MLPClassifier(max_iter=3, random_state=0) for name, x in LIBRARIES.items()}
+    np.testing.assert_allclose(
+        *(mlp.fit(X, y).predict_proba(X) for mlp in mlps.values()), atol=1e-4
+    )
+    for title, target, call in (
+        ("fit", 8, lambda mlp: mlp.fit(X, y)),
+        (f"predict {rows:,} rows,", None, lambda mlp: mlp.predict_proba(X)),
+    ):
+        runs = {name: functools.partial(call, mlp) for name, mlp in mlps.items()}
+        report(
+            f"{title} {words}-100-5, sparse, {per_row} entries a row", interleaved(runs, 3), target
+        )
+
+
 def single_calls():
     X, y = problem(200, 30, 3, "float64")
     mlps = {
@@ -69,4 +99,6 @@ def main():
     for dtype in ("float64", "float32"):
         for job in JOBS:
             fitting(job, dtype)
+    sparse_input(10_000, 5000, 40)
+    sparse_input(4000, 50_000, 100)
     single_calls()

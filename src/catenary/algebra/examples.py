@@ -15,10 +15,10 @@ from catenary.algebra.inputs import (
     check_indices,
     first_where,
     is_blank,
-    is_sparse,
 )
 from catenary.algebra.model import Model
 from catenary.engines.kernel import Rows
+from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
 

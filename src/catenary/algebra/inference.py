@@ -22,6 +22,7 @@ from catenary.engines.choice import Engine, check_options, prepare, repays_compi
 from catenary.engines.evaluator import Context
 from catenary.engines.kernel import read_rows
 from catenary.engines.libraries import Library, library_of
+from catenary.engines.sparse import is_sparse
 from catenary.engines.work import work_of
 from catenary.errors import DataError
 from catenary.graph import ops
@@ -171,6 +172,9 @@ class Inference:
             "threads": threads,
             "tile_for": _usual_rows(count),
         }
+        if is_sparse(rows):
+            check_finite(rows, dtype)
+            return prepare(self.graph, dtype, count, inputs=rows, **options)([params, rows])[0]
         with np.errstate(over="ignore"):
             out, alarm = prepare(self._watched, dtype, count, **options)([params, rows])
         if alarm.any():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from catenary.engines.evaluator import Context, evaluate
 from catenary.engines.kernel import Rows, read_rows
 from catenary.engines.libraries import on_host
+from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array, Graph
 
@@ -20,11 +20,6 @@ _BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
 
 def is_float32(x: Any) -> bool:
     return bool(x.dtype.kind == "f" and x.dtype.itemsize == 4)
-
-
-def is_sparse(x: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and bool(sparse.issparse(x))
 
 
 def as_numbers(given: Any, name: str) -> Array:
@@ -59,7 +54,13 @@ def is_blank(values: Array) -> Array:
 
 def as_rows(given: Any, width: int, name: str = "X") -> tuple[Rows, bool]:
     """`given` as rows of `width` numbers, and whether it was one example."""
-    x = given.tocsr() if is_sparse(given) else as_numbers(given, name)
+    if is_sparse(given):
+        rows, lone = _shaped_as_rows(given, width, name)
+        return rows.tocsr(), lone
+    return _shaped_as_rows(as_numbers(given, name), width, name)
+
+
+def _shaped_as_rows(x: Any, width: int, name: str) -> tuple[Rows, bool]:
     if x.ndim == 2 and x.shape[1] == width:
         return x, False
     if x.ndim == 1 and (width == 1 or (width and not x.shape[0])):

@@ -202,7 +202,13 @@ class Objective:
     def _kernel(self, recipe: Recipe) -> Kernel:
         graph, rows = graph_of(self.form, recipe), len(self.examples)
         return prepare(
-            graph, self.dtype, rows, calls=self.calls, engine=self.engine, threads=self.threads
+            graph,
+            self.dtype,
+            rows,
+            calls=self.calls,
+            engine=self.engine,
+            threads=self.threads,
+            inputs=self.examples.X,
         )
 
     @cached_property

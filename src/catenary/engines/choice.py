@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from catenary.engines.cores import MAX_THREADS
-from catenary.engines.kernel import Kernel, NumpyKernel
+from catenary.engines.kernel import Kernel, NumpyKernel, Rows
+from catenary.engines.sparse import suited_to
 from catenary.engines.work import work_of
 from catenary.graph.primitives import Graph
 
@@ -42,14 +43,17 @@ def prepare(
     threads: int | None = None,
     update: Graph | None = None,
     tile_for: int | None = None,
+    inputs: Rows = None,
 ) -> Kernel:
     """A kernel for about `calls` calls or steps of `rows` rows each. It takes any row count.
 
-    `tile_for` is the row count that native code is shaped for, if that is not `rows`.
+    `tile_for` is the row count that native code is shaped for, if that is not `rows`. `inputs`
+    are the rows of the graph's second input: native code skips the zeros of a sparse matrix, and
+    then takes none with fuller rows.
     """
     check_options(engine, threads)
     if engine == "numpy" or (engine == "auto" and not repays_compiling(graph, rows, calls)):
         return NumpyKernel(graph, dtype, update)
     from catenary.engines.native.kernel import NativeKernel  # llvmlite is slow to import
 
-    return NativeKernel(graph, dtype, update, rows, threads, tile_for)
+    return NativeKernel(suited_to(graph, inputs), dtype, update, rows, threads, tile_for)

@@ -11,6 +11,7 @@ import numpy as np
 
 from catenary.engines.evaluator import Context, evaluate, program_of
 from catenary.engines.shuffling import Shuffles
+from catenary.engines.sparse import StoredEntries, is_sparse
 from catenary.engines.work import work_of
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
@@ -154,6 +155,8 @@ class Kernel(ABC):
         """The arguments with the shared ones made ready, and how many rows they have."""
         checked, counts = [], set()
         for node, x in zip(self.graph.inputs, arguments, strict=True):
+            if is_sparse(x) and len(node.shape) == 2:
+                x = StoredEntries(x, node.shape[1])
             if node.varying:
                 counts.add(x.shape[0])
             elif not is_ready(x, self.dtype):

@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from catenary.algebra.inputs import FLOAT32, FLOAT64, check_finite, is_sparse
+from catenary.algebra.inputs import FLOAT32, FLOAT64, check_finite
 from catenary.algebra.model import Model
+from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.sklearn.network import Network, as_activation

@@ -16,9 +16,10 @@ from sklearn.utils import check_random_state, column_or_1d
 
 from catenary.algebra.costs import Cost, regularize, squared_error
 from catenary.algebra.examples import checked_weights
-from catenary.algebra.inputs import as_numbers, is_sparse
+from catenary.algebra.inputs import as_numbers
 from catenary.algebra.model import Model
 from catenary.algebra.term import real, whole
+from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
 from catenary.sklearn.layered import Layered, require_finite

@@ -18,9 +18,10 @@ from catenary.algebra.dask_arrays import (
     stand_in,
 )
 from catenary.algebra.examples import find_classes
-from catenary.algebra.inputs import FLOAT64, as_numbers, as_rows, is_blank, is_sparse
+from catenary.algebra.inputs import FLOAT64, as_numbers, as_rows, is_blank
 from catenary.algebra.parts import PART_ROWS, SplitExamples, is_mapped
 from catenary.engines.libraries import on_host
+from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
 

@@ -19,6 +19,7 @@ from catenary.algebra.units import Scaling, Units, affine_ends
 from catenary.algebra.wrappers import WithDerivative
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.kernel import Rows, is_ready, read_rows
+from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError
 from catenary.graph import ops
 from catenary.graph.primitives import Array, Graph
@@ -85,6 +86,20 @@ def _moments(median: Array, has_gaps: bool, examples: Examples, _: int) -> Array
     return sums
 
 
+def _sparse_moments(median: Array, examples: Examples, _: int) -> Array:
+    """The same from the stored entries. All the others of a column are one term."""
+    weights, X = _row_weights(examples), examples.X.tocoo(copy=True)
+    X.sum_duplicates()
+
+    def by_column(terms: Any) -> Array:
+        return np.bincount(X.col, weights[X.row] * terms, len(median))
+
+    absent = np.maximum(weights.sum() - by_column(1), 0)
+    pairs = zip(_powers(X.data - median[X.col]), _powers(-median), strict=True)
+    sums = [by_column(stored) + absent * zero for stored, zero in pairs]
+    return np.array([np.full(len(median), weights.sum()), *sums])
+
+
 def _compiled_moments(median: Array, threads: int | None, examples: Examples, _: int) -> Array:
     """The same without gaps, in one sweep of memory where NumPy makes six."""
     weights, graph = _row_weights(examples), _moments_graph(len(median))
@@ -113,7 +128,9 @@ def spread_of(
     present = (sample == sample).sum(axis=0)
     median = np.where(present, sample[present // 2, np.arange(sample.shape[1])], 0)
     moments = functools.partial(_moments, median, has_gaps)
-    if engine != "numpy" and is_ready(data, FLOAT64) and data.size >= _COMPILED_ENTRIES:
+    if is_sparse(data):
+        moments = functools.partial(_sparse_moments, median)
+    elif engine != "numpy" and is_ready(data, FLOAT64) and data.size >= _COMPILED_ENTRIES:
         moments = functools.partial(_compiled_moments, median, threads)
     sums = over_parts(replace(examples, X=data), moments, lambda a, b: a + b)
     shift, square, unusual = sums[1:] / np.where(sums[0] > 0, sums[0], 1)

@@ -88,6 +88,7 @@ class Stepper(Trainer):
             calls=max(total, objective.calls),
             engine=objective.engine,
             threads=objective.threads,
+            inputs=objective.examples.X,
             update=_update_graph(self._update, tuple(moments), tuple(fixed), tuple(settings)),
         )
         by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))

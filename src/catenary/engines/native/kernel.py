@@ -22,6 +22,7 @@ from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
+_PARAMETER_SECONDS = 2e-9  # to read and update one, in main memory
 _STEP_SECONDS = 0.12  # a longer step is taken in several calls
 # Where parts are cheap, more of them even out a helper's late start.
 _PARTS_PER_THREAD = 4
@@ -102,17 +103,11 @@ class NativeKernel(Kernel):
             ready or in_memory
         ):
             return super().train(arguments[1:], state, fixed, steps)
-        # Reading and updating every parameter takes about as long as sixteen more rows.
-        per_call = self._rows_in(_CALL_SECONDS) // (batch + 16)
-        per_call = max(
-            1, per_call if ready else min(per_call, BLOCK_BYTES // self._row_bytes // batch)
-        )
+        per_call = self._steps_per_call(batch, ready)
         costs = np.empty(len(steps.starts), self.dtype)
+        table = np.ascontiguousarray(steps.table, self.dtype)
         code, parts, first = self._training_code(batch), self.threads, 0
-        table, pacer = (
-            np.ascontiguousarray(steps.table, self.dtype),
-            pacer_of(code.library.address, batch, parts),
-        )
+        pacer = pacer_of(code.library.address, batch, parts)
         scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
         while first < len(costs):
             threads, count = pacer.next_call(min(per_call, len(costs) - first))
@@ -128,6 +123,11 @@ class NativeKernel(Kernel):
                 pacer.record(threads, count, time.perf_counter() - began)
             first += count
         return costs.astype(np.float64)
+
+    def _steps_per_call(self, batch: int, ready: bool) -> int:
+        seconds = batch * self.work.native_seconds + self.work.sums * _PARAMETER_SECONDS
+        steps = int(_CALL_SECONDS * self.threads / (seconds * self.dtype.itemsize / 8))
+        return max(1, steps if ready else min(steps, BLOCK_BYTES // self._row_bytes // batch))
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
         """Just the rows of these steps, in a form that native code reads."""

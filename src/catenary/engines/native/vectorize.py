@@ -100,7 +100,7 @@ def _varies(steps: Sequence[Step], position: int, axis: int) -> bool:
 
 def _by_stride(nest: Nest) -> list[int]:
     """The kept axes, so that the inner loops walk along the result's memory."""
-    return sorted(nest.kept, key=lambda axis: -nest.accesses[-1].strides[axis])
+    return sorted(nest.kept, key=lambda axis: -(nest.accesses[-1].strides[axis] or math.inf))
 
 
 def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
@@ -124,8 +124,10 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
         for k, most in zip(sorted(order, key=lambda k: -nest.extents[k]), (4, 2), strict=False):
             blocks[k] = min(nest.extents[k], most)
         order.sort(key=lambda k: -nest.extents[k])
-    elif axis is not None and not across and term + body <= 6:
-        blocks[axis] *= min(4, -(-length // lanes))
+    elif axis is not None and not across and max(term, body) <= 6:
+        # Finding a table's row costs more than a vector of it.
+        looks_up = any(step.op in ("take", "scatter") for step in nest.term or nest.body)
+        blocks[axis] *= min(machine.registers // 2 if looks_up else 4, -(-length // lanes))
     return Plan(cycles, axis, lanes, tuple(blocks), tuple(order))
 
 
