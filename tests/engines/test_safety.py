@@ -162,6 +162,21 @@ def test_any_form_of_array_gives_the_result_of_a_clean_one(form, engine, tmp_pat
     np.testing.assert_array_equal(given.toarray() if form == "sparse" else np.asarray(given), X)
 
 
+@pytest.mark.parametrize("validation", [None, 0.2])
+def test_an_array_too_large_to_convert_at_once_gives_the_same_result(validation, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(50, 6))
+    options = {"trainer": ct.Adam(0.01, 3, 16), "engine": "native", "validation": validation}
+    clean = ct.fit(ct.mlp(6, [5], 1), X, X[:, 0], **options)
+    monkeypatch.setattr("catenary.engines.native.kernel.BLOCK_BYTES", 2000)
+    other = ct.fit(ct.mlp(6, [5], 1), np.asfortranarray(X), X[:, 0], **options)
+    np.testing.assert_array_equal(other.params, clean.params)
+
+
+def test_a_dict_is_refused_with_a_remedy():
+    with pytest.raises(ct.DataError, match="is a dict"):
+        ct.affine(2, 1).predict([1, 2, 3], {"a": 1, "b": 2})
+
+
 SCATTERED = """
 import ctypes, mmap, os
 import numpy as np

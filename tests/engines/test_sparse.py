@@ -5,10 +5,12 @@ import pytest
 from scipy import sparse
 
 import catenary as ct
+from catenary.algebra.examples import Examples
 from catenary.engines import choice
 from catenary.engines.sparse import suited_to
+from catenary.training import standardizing
 
-WIDTH = 400
+WIDTH = 700
 NETWORK = ct.affine(WIDTH, 11) >> ct.tanh >> ct.dense(2)
 MODELS = {
     "network": NETWORK,
@@ -50,7 +52,7 @@ def rewritten(monkeypatch):
 def test_training(name, standardized, rewritten, layout):
     model, rng = MODELS[name], np.random.default_rng(1)
     y, weights = rng.normal(size=(60, model.output_size.dim)), rng.random(60)
-    options = {"trainer": ct.Adam(1e-3, 3, 16, epsilon=1e-4), "weights": weights, "validation": 0.2}
+    options = {"trainer": ct.Adam(1e-3, 3, 32, epsilon=1e-4), "weights": weights, "validation": 0.2}
     options["start"] = None if standardized else model.init(0) / 100
     expected = ct.fit(model, X.toarray(), y, engine="numpy", **options)
     found = ct.fit(model, X, y, engine="native", **options)
@@ -112,3 +114,18 @@ def test_a_sparse_vector_is_one_example(rewritten):
         model.predict(params, x), values["0.weight"][:, 3] + values["0.bias"]
     )
     assert rewritten == [True]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_full_columns_are_standardized_as_dense_ones_under_any_weights(seed, monkeypatch):
+    monkeypatch.setattr(standardizing, "_SPARSE_ENTRIES", 100)
+    rng = np.random.default_rng(seed)
+    dense = np.c_[
+        np.ones(500), 1.7e9 + rng.normal(size=500), rng.random((500, 3)).round(), [0] * 500
+    ]
+    weights = rng.random((500, 1)) * (rng.random((500, 1)) < 0.9)
+    expected, found = (
+        standardizing.spread_of(x, Examples(x, dense[:, :1], weights))
+        for x in (dense, sparse.csr_array(dense))
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-12)

@@ -24,6 +24,8 @@ def is_float32(x: Any) -> bool:
 
 def as_numbers(given: Any, name: str) -> Array:
     """An array of a real type, with NaN for blanks. An array that is one already is not copied."""
+    if isinstance(given, dict):
+        raise DataError(f"{name} is a dict. Give an array, or make a data frame of it.")
     try:
         array = np.asarray(on_host(given))
     except ValueError:

@@ -17,6 +17,7 @@ Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4
+_FEWEST_SPARSE_ROWS = 32  # in a step; with fewer, clearing the gradient costs more than is saved
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -56,4 +57,6 @@ def prepare(
         return NumpyKernel(graph, dtype, update)
     from catenary.engines.native.kernel import NativeKernel  # llvmlite is slow to import
 
-    return NativeKernel(suited_to(graph, inputs), dtype, update, rows, threads, tile_for)
+    if update is None or rows >= _FEWEST_SPARSE_ROWS:
+        graph = suited_to(graph, inputs)
+    return NativeKernel(graph, dtype, update, rows, threads, tile_for)

@@ -51,6 +51,12 @@ def shuffled(
     return place
 
 
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    """Several times quicker than `np.where`, whose branch cannot be foreseen here."""
+    chosen: Array = (a - b) * condition + b
+    return chosen
+
+
 class Shuffles(NamedTuple):
     """Of the numbers below `length`: one for each row of `keys`, laid end to end."""
 
@@ -77,6 +83,6 @@ class Shuffles(NamedTuple):
             key, *others = self.keys.T[:, epochs]
             pivot = first_pivot(key, self.length)
             found[start : start + _BLOCK] = shuffled(
-                within.astype(np.int32), pivot, others, self.length, bits, np.where
+                within.astype(np.int32), pivot, others, self.length, bits, _where
             )
         return found

@@ -11,7 +11,8 @@ from catenary.graph.primitives import Array, Graph
 from catenary.graph.sparsity import on_stored_entries
 
 _FEWEST_ENTRIES = 16
-_COLUMNS_PER_ENTRY = 8  # with fewer, a dense product is quicker than picking rows
+_MANY_ROWS = 2**10
+_COLUMNS_PER_ENTRY = 20  # with fewer, a dense product is quicker than picking rows
 
 
 def is_sparse(x: Any) -> bool:
@@ -24,7 +25,8 @@ def suited_to(graph: Graph, rows: Any) -> Graph:
     if not is_sparse(rows):
         return graph
     fullest = max(int(np.diff(rows.indptr).max(initial=0)), _FEWEST_ENTRIES)
-    step = 1 << fullest.bit_length() - 3  # few counts, so that like matrices share their code
+    # Few counts, so that like matrices share their code, and fewer still for a stream of batches.
+    step = 1 << (fullest - 1).bit_length() - (3 if rows.shape[0] >= _MANY_ROWS else 0)
     count = -(-fullest // step) * step
     pays = count * _COLUMNS_PER_ENTRY <= rows.shape[1]
     return (on_stored_entries(graph, count) if pays else None) or graph

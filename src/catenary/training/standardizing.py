@@ -26,6 +26,7 @@ from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import per_example, shared, trace
 
 _SAMPLE_ROWS = 101
+_SPARSE_ENTRIES = 2**19  # in a block
 _COMPILED_ENTRIES = 2**23  # on which NumPy takes about as long as compiling does
 _FLOAT32_OFFSET = 256  # deviations from 0, past which a folded bias cancels too many digits
 
@@ -88,16 +89,20 @@ def _moments(median: Array, has_gaps: bool, examples: Examples, _: int) -> Array
 
 def _sparse_moments(median: Array, examples: Examples, _: int) -> Array:
     """The same from the stored entries. All the others of a column are one term."""
-    weights, X = _row_weights(examples), examples.X.tocoo(copy=True)
-    X.sum_duplicates()
-
-    def by_column(terms: Any) -> Array:
-        return np.bincount(X.col, weights[X.row] * terms, len(median))
-
-    absent = np.maximum(weights.sum() - by_column(1), 0)
-    pairs = zip(_powers(X.data - median[X.col]), _powers(-median), strict=True)
-    sums = [by_column(stored) + absent * zero for stored, zero in pairs]
-    return np.array([np.full(len(median), weights.sum()), *sums])
+    weights, X, sums = _row_weights(examples), examples.X, np.zeros((5, len(median)))
+    rows = max(1, _SPARSE_ENTRIES * len(weights) // max(X.nnz, 1))
+    for start in range(0, len(weights), rows):
+        block = X[start : start + rows].astype(FLOAT64)
+        block.sum_duplicates()
+        w = np.repeat(weights[start : start + rows], np.diff(block.indptr))
+        offsets = block.data - median[block.indices]
+        for total, terms in zip(sums, (w > 0, w, *(w * x for x in _powers(offsets))), strict=True):
+            total += np.bincount(block.indices, terms, len(median))
+    counts, stored, *powers = sums
+    # For a full column the difference is rounding noise, which a large median would magnify.
+    absent = np.where(counts < np.count_nonzero(weights), np.maximum(weights.sum() - stored, 0), 0)
+    moments = [total + absent * zero for total, zero in zip(powers, _powers(-median), strict=True)]
+    return np.array([stored + absent, *moments])
 
 
 def _compiled_moments(median: Array, threads: int | None, examples: Examples, _: int) -> Array:

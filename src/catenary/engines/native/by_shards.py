@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from catenary.engines.native.driver import new_phase
 from catenary.engines.native.frame import Frame, inputs_in
-from catenary.engines.native.ir import Module, Value
-from catenary.engines.native.lookahead import LINE_BYTES
+from catenary.engines.native.ir import VOID, Module, Value
 from catenary.engines.native.loops import call_nest, element_type
-from catenary.engines.native.memory import round_up
+from catenary.engines.native.memory import in_whole_lines
 from catenary.engines.native.nests import Buffer, Nest
 from catenary.engines.native.schedule import Schedule
-from catenary.engines.native.shards import PIECE, Cut, shard
+from catenary.engines.native.shards import PIECE, Cut, Gradient, shard
 from catenary.engines.native.tiles import Tiles, panel_place, panel_room
 from catenary.engines.native.updates import Sums, Updater
 from catenary.engines.native.vectorize import Machine
@@ -32,20 +34,23 @@ class ByShards:
         gradients = self.shards.gradients
         phases = [*self.shards.phases, *(gradient.cut for gradient in gradients)]
         nests = [x for phase in phases for x in (phase.nests if isinstance(phase, Cut) else phase)]
-        self.piece_room = round_up(max((x.length for x in gradients), default=0), LINE_BYTES)
+        self.piece_room = in_whole_lines(max((x.length for x in gradients), default=0))
         self.shared_scratch = panel_place(self.shards.schedule, machine)
         self.own_scratch = self.piece_room + panel_room(nests, machine)
 
     def phases(self) -> list[str]:
-        names = []
-        for k, work in enumerate(self.shards.phases):
-            phase = _Phase(self)
-            if isinstance(work, Cut):
-                phase.run_piece(work, phase.part)
-            else:
-                phase.run_alone(work, reads_rows=k == 0)
-            names.append(phase.code.finish())
-        return [*names, _Phase(self).updates()]
+        first, *others = self.shards.phases
+        gradients = [self._written(_Phase.run_gradient, x) for x in self.shards.gradients]
+        return [
+            self._written(_Phase.run_first, first),
+            *(self._written(_Phase.run, work) for work in others),
+            self._written(_Phase.run_last, gradients),
+        ]
+
+    def _written(self, write: Callable[[_Phase, Any], None], work: object) -> str:
+        phase = _Phase(self)
+        write(phase, work)
+        return phase.code.finish()
 
 
 class _Phase:
@@ -61,12 +66,18 @@ class _Phase:
         )
         self.panel = self.piece.offset(team.element, team.piece_room)
 
-    def run_alone(self, nests: list[Nest], reads_rows: bool) -> None:
+    def run_first(self, nests: list[Nest]) -> None:
         with self.code.when(self.part.equals(0)):
-            if reads_rows:
-                order = self.tiles.order(self.frame, self.step)
-                self.tiles.read(order, self.frame.start(self.step), self.batch.rows)
-            self.tiles.run(nests, self.batch, self.panel)
+            order = self.tiles.order(self.frame, self.step)
+            self.tiles.read(order, self.frame.start(self.step), self.batch.rows)
+        self.run(nests)
+
+    def run(self, work: Cut | list[Nest]) -> None:
+        if isinstance(work, Cut):
+            self.run_piece(work, self.part)
+            return
+        with self.code.when(self.part.equals(0)):
+            self.tiles.run(work, self.batch, self.panel)
 
     def run_piece(self, cut: Cut, index: Value) -> None:
         def locate(stand_in: Buffer, offset: int) -> Value:
@@ -80,21 +91,24 @@ class _Phase:
             with self.code.when(is_mine):
                 call_nest(self.code, nest, self.team.machine, locate, self.batch, self.panel)
 
-    def updates(self) -> str:
+    def run_gradient(self, gradient: Gradient) -> None:
+        cut, first, last, length, share = gradient
+        with self.code.loop(self.part * share, self.part * share + share) as turn:
+            self.run_piece(cut, turn.index)
+            begin = turn.index * length + first
+            piece = self.piece.offset(self.team.element, -begin)
+            self._update(piece, begin, (begin + length).at_most(last))
+
+    def run_last(self, gradients: list[str]) -> None:
+        """Call the functions for the sharded `gradients`, and update the other parameters."""
         team, code = self.team, self.code
-        for cut, first, last, length, share in team.shards.gradients:
-            with code.loop(self.part * share, self.part * share + share) as turn:
-                self.run_piece(cut, turn.index)
-                begin = turn.index * length + first
-                self._update(
-                    self.piece.offset(team.element, -begin), begin, (begin + length).at_most(last)
-                )
+        for name in gradients:
+            code.call(VOID, name, *code.arguments)
         with code.when(self.part.equals(0)):
             gradient, cost = (self.tiles.locate(x.buffer) for x in team.shards.schedule.outputs)
             for bounds in team.shards.other_parameters(team.graph.inputs[0].size):
                 self._update(gradient, *map(code.integer, bounds))
             self.frame.costs.offset(team.element, self.step).store(cost.load(team.element))
-        return code.finish()
 
     def _update(self, gradient: Value, begin: Value, end: Value) -> None:
         lanes, sums = self.team.machine.lanes, Sums(gradient, 1, self.code.integer(0))

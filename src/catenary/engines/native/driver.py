@@ -19,20 +19,32 @@ def new_phase(module: Module) -> Function:
 def write_entry(module: Module, phases: Sequence[str], target: Target, training: bool) -> None:
     code = Function(module, VOID, [POINTER, I64])
     words, me = code.arguments
-    frame = Frame.read(words)
+    frame, sharer = Frame.read(words), _sharer(module, target)
     with (
         staying_near(frame.bell, frame.rings, me, target),
         _flushing_subnormals(code, target, training),
         code.loop(0, frame.steps) as step,
     ):
         for k, name in enumerate(phases):
-
-            def run(part: Value, name: str = name) -> None:
-                code.call(VOID, name, words, step.index, part)
-
-            phase = step.index * len(phases) + (k + 1)
-            share(frame.counters, frame.parts, me, phase, target, run)
+            number = step.index * len(phases) + (k + 1)
+            code.call(VOID, sharer, words, me, step.index, number, Value(code, POINTER, f"@{name}"))
     code.finish("run")
+
+
+def _sharer(module: Module, target: Target) -> str:
+    """One function for all phases, of which a deep model in shards has hundreds."""
+    code = Function(module, VOID, [POINTER, I64, I64, I64, POINTER])
+    words, me, step, number, phase = code.arguments
+    frame = Frame.read(words)
+    share(
+        frame.counters,
+        frame.parts,
+        me,
+        number,
+        target,
+        lambda k: code.call_at(phase, words, step, k),
+    )
+    return code.finish()
 
 
 @contextmanager

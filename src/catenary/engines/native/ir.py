@@ -298,6 +298,10 @@ class Function:
         """Call a function of this module, an intrinsic, or a function of the C library."""
         return self.emit(result, self._call_text(result, name, arguments))
 
+    def call_at(self, function: Value, *arguments: Value) -> None:
+        """Call a function without a result through a pointer."""
+        self.emit(VOID, f"call void {function.name}({', '.join(map(str, arguments))})")
+
     def _call_text(self, result: Type, name: str, arguments: Sequence[Value]) -> str:
         self.module.declare(name, result, [argument.type for argument in arguments])
         return f"call {result} @{name}({', '.join(map(str, arguments))})"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from catenary.engines.cores import Team, team_for_steps, threads_for_rows
+from catenary.engines.cores import Team, permitted_cores, team_for_steps, threads_for_rows
 from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, Rows, Steps, is_ready
 from catenary.engines.native.arrays import address_of
 from catenary.engines.native.compiler import Compiled, compiled, tile_rows
@@ -45,6 +45,7 @@ class NativeKernel(Kernel):
             if update
             else Team(threads_for_rows(self.work, rows, threads))
         )
+        self._cores = min(self.threads, permitted_cores()) if threads else self.threads
         self._sharded_rows = rows if sharded else 0
         sharing = (tile_for, 1) if tile_for else (rows, self.threads)
         self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
@@ -97,6 +98,8 @@ class NativeKernel(Kernel):
     ) -> Array:
         arguments, rows = self._checked([state[0], *arguments], steps.order)
         self._check_steps(rows, [*state, *fixed], steps)
+        if not self._all_ready(arguments) and rows * self._row_bytes <= BLOCK_BYTES:
+            arguments = self._read(arguments, slice(None))
         batch, ready = int(steps.counts.max()), self._all_ready(arguments)
         in_memory = batch * self._row_bytes <= 4 * BLOCK_BYTES
         if batch > max(self._rows_in(_STEP_SECONDS), self._tile * self.threads) or not (
@@ -126,7 +129,7 @@ class NativeKernel(Kernel):
 
     def _steps_per_call(self, batch: int, ready: bool) -> int:
         seconds = batch * self.work.native_seconds + self.work.sums * _PARAMETER_SECONDS
-        steps = int(_CALL_SECONDS * self.threads / (seconds * self.dtype.itemsize / 8))
+        steps = int(_CALL_SECONDS * self._cores / (seconds * self.dtype.itemsize / 8))
         return max(1, steps if ready else min(steps, BLOCK_BYTES // self._row_bytes // batch))
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
@@ -177,16 +180,16 @@ def _launch(
 ) -> None:
     counters = np.zeros(parts * WORDS_PER_PART, np.int64)
     listed, keys = steps.shuffles or (0, None)
-    held = [BELL, counters, scratch, steps.starts, steps.counts, steps.order, keys, steps.table]
-    held += [costs, *arrays]
-    addresses = [0 if x is None else address_of(x) for x in held]
-    numbers = [parts, len(steps.starts), *steps.noise, listed, BELL[0]]
-    assert len(numbers) + len(held) - len(arrays) == len(Frame._fields)
-    frame = np.array(numbers + addresses, np.int64)
+    numbers = parts, len(steps.starts), *steps.noise, listed, int(BELL[0])
+    lists = steps.starts, steps.counts, steps.order, keys, steps.table
+    held = [*Frame(*numbers, BELL, counters, scratch, *lists, costs), *arrays]
+    frame = np.array(
+        [address_of(x) if isinstance(x, np.ndarray) else x or 0 for x in held], np.int64
+    )
     address = address_of(frame)
 
-    def job(me: int, _alive: object = (frame, held)) -> None:
+    def job(me: int, _alive: object = (frame, counters, held)) -> None:
         code.run(address, me * parts // threads)
 
     run_together(job, threads)
-    del held[2:]  # the work is done: a late helper reads only the frame, bell and counters
+    held.clear()  # the work is done: a late helper reads only the frame, bell and counters

@@ -17,6 +17,11 @@ def round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple
 
 
+def in_whole_lines(floats: int) -> int:
+    """Rounded up so that what follows is aligned, and shares no pair of cache lines with it."""
+    return round_up(floats, 32)
+
+
 class Layout(NamedTuple):
     """How a tile of `rows` examples is stored, for vectors of `lanes` floats.
 

@@ -87,7 +87,7 @@ def shard(schedule: Schedule, parts: int) -> Shards:
         elif (matrix := _large_operand(nest)) is None:
             alone(nest)
         elif (axis := _outermost(matrix)) in nest.reduced:
-            cut, finish = _cut_sum(nest, axis, parts)
+            cut, finish = _cut_sum(nest, axis, _pieces(nest, matrix, parts)[1])
             phases.append(cut)
             alone(finish)
         else:
@@ -128,6 +128,7 @@ def _pieces(nest: Nest, matrix: Access, parts: int) -> tuple[int, int]:
 
 def _cut(nest: Nest, axis: int, length: int, moves: dict[Buffer, int] | None = None) -> Cut:
     """`moves` is for buffers that do not follow their stride along `axis`."""
+    assert all(step.op != "random" for step in nest.body), "every piece would draw the same"
     stand_ins: dict[tuple[Buffer, int], Buffer] = {}
 
     def moving(access: Access) -> Access:
@@ -154,11 +155,9 @@ def _dense_like(nest: Nest, result: Access) -> tuple[int, ...]:
     return tuple(strides.get(axis, 0) for axis in range(len(nest.extents)))
 
 
-def _cut_sum(nest: Nest, axis: int, parts: int) -> tuple[Cut, Nest]:
+def _cut_sum(nest: Nest, axis: int, length: int) -> tuple[Cut, Nest]:
     """Each piece stores a partial sum. A second nest adds those up, and runs the body."""
-    matrix = _large_operand(nest)
-    assert matrix is not None
-    length, size = _pieces(nest, matrix, parts)[1], math.prod(nest.extents[k] for k in nest.kept)
+    size = math.prod(nest.extents[k] for k in nest.kept)
     count, strides = -(-nest.extents[axis] // length), _dense_like(nest, nest.accesses[-1])
     partial = Access(Buffer("tile", count * size), 0, strides)
     cut = _cut(_storing(nest, partial), axis, length, {partial.buffer: size})

@@ -12,7 +12,7 @@ from catenary.engines.native.frame import Frame
 from catenary.engines.native.ir import BYTE, I64, POINTER, VOID, Function, Value
 from catenary.engines.native.lookahead import LINE_BYTES, Lookahead, cursor_bytes, prefetch
 from catenary.engines.native.loops import Errand, call_nest, element_type, panel_size
-from catenary.engines.native.memory import round_up
+from catenary.engines.native.memory import in_whole_lines
 from catenary.engines.native.nests import Buffer, Nest, View
 from catenary.engines.native.ordering import Order, window_bytes
 from catenary.engines.native.points import Tile
@@ -34,13 +34,13 @@ class Span(NamedTuple):
 def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
     """Floats for the largest panel, and one spare vector."""
     panel = max((panel_size(nest, plan(nest, machine)) for nest in nests), default=0)
-    return round_up(panel + machine.lanes, LINE_BYTES)
+    return in_whole_lines(panel + machine.lanes)
 
 
 def panel_place(schedule: Schedule, machine: Machine) -> int:
     """After the schedule's buffers, the lookahead's cursor and the order's window."""
     kept = cursor_bytes(schedule) + window_bytes(schedule.layout)
-    return round_up(schedule.scratch + kept // machine.itemsize, LINE_BYTES)
+    return in_whole_lines(schedule.scratch + kept // machine.itemsize)
 
 
 def scratch_size(schedule: Schedule, machine: Machine) -> int:

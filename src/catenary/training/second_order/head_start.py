@@ -2,7 +2,7 @@
 
 A pass that sums the curvature costs the square of the parameter count for each row. A sample has
 nearly the same curvature, so the early steps need only the gradient of all the rows. The cost is
-convex, so the start decides how long the search takes, and not where it ends.
+convex, so the start decides how long the search takes, and not the predictions that it ends with.
 """
 
 from __future__ import annotations
