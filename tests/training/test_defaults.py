@@ -90,3 +90,12 @@ def test_no_decay_is_chosen_against_the_users_word_or_from_too_few_rows(options)
 def test_classes_of_one_row_are_learnt():
     X, y = np.random.default_rng(0).normal(size=(60, 8)), np.arange(60)
     assert np.array_equal(ct.fit(ct.mlp(8, [32], 60) >> ct.softmax, X, y).classify(X), y)
+
+
+@pytest.mark.parametrize("dressed", [lambda f: f >> ct.identity, lambda f: f.named("line")])
+def test_a_name_or_an_identity_changes_nothing_in_a_linear_fit(dressed):
+    X, y = np.split(np.random.default_rng(0).normal(size=(5000, 7)), [3], axis=1)
+    plain, found = (ct.fit(model, X, y) for model in (ct.affine(3, 4), dressed(ct.affine(3, 4))))
+    assert isinstance(found.trainer, ct.LevenbergMarquardt)
+    np.testing.assert_array_equal(found.params, plain.params)
+    np.testing.assert_array_equal(found.covariance, plain.covariance)

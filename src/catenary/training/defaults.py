@@ -14,13 +14,14 @@ from catenary.algebra.model import Model
 from catenary.training.first_order import Adam
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
-from catenary.training.structure import is_formula
+from catenary.training.structure import as_affine, is_formula
 from catenary.training.trainer import Trainer
 
 
 def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
     """`in_blocks` says that the rows are a Dask array's, which Adam cannot step through."""
-    leaves = list((model._split_link()[0] or model)._leaves())
+    body = model._split_link()[0] or model
+    leaves = list((as_affine(body) or body)._leaves())
     if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not is_formula(model):
         return LBFGS() if in_blocks else Adam()
     return LevenbergMarquardt() if cost.curved and model.param_size.dim <= 1000 else LBFGS()

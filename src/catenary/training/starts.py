@@ -18,6 +18,7 @@ from catenary.algebra.parts import over_targets
 from catenary.algebra.units import affine_arrays
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
+from catenary.training.structure import as_affine
 
 _OVERLAP = 1.4  # the width of a unit's slice, measured along its own input
 _SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that gives tanh's shape
@@ -57,7 +58,7 @@ def _sums_and_counts(examples: Examples, _: int) -> Array:
 def for_second_order(objective: Objective, seed: int) -> Array:
     """Zero for one affine stage. Otherwise random, with squashing units spread over the data."""
     model = objective.model
-    if isinstance(model._split_link()[0], Affine):
+    if as_affine(model._split_link()[0]):
         return np.zeros(model.param_size.dim)
     if not isinstance(model, Chain) or len(model.parts) < 3:
         return model.init(seed)

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import functools
 
+from catenary.algebra.combinators import Chain
 from catenary.algebra.custom import Formula
+from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
+from catenary.algebra.plain import Identity
+from catenary.algebra.wrappers import Named
 
 _SUMS = (
     *("add", "subtract", "negative", "sum", "spread"),
     *("broadcast", "reshape", "transpose", "slice", "concatenate"),
 )
 _PRODUCTS = ("multiply", "chain", "contract")
+
+
+def as_affine(model: Model | None) -> Affine | None:
+    """The affine stage that `model` is, apart from names and identities."""
+    if isinstance(model, Named):
+        return as_affine(model.inner)
+    if isinstance(model, Chain):
+        parts = [part for part in model.parts if not isinstance(part, Identity)]
+        return as_affine(parts[0]) if len(parts) == 1 else None
+    return model if isinstance(model, Affine) else None
 
 
 def is_formula(model: Model) -> bool:

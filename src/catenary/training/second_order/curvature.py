@@ -19,6 +19,7 @@ from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, like, trace
+from catenary.training.structure import as_affine
 
 Row = dict[str, Any]
 
@@ -100,8 +101,8 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     split = _Split.of(form)
     z = split.outputs(params, row)
     cost, slope, bend = split.cost(z, row), split.slope(z, row), split.curvature(z, row)
-    if isinstance(split.body, Affine) and len(z) > 1:
-        return ops.total(cost), *_affine_sums(split.body, row, slope, bend)
+    if (stage := as_affine(split.body)) and len(z) > 1:
+        return ops.total(cost), *_affine_sums(stage, row, slope, bend)
     jacobian = split.jacobian(params, row)
     bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
     gradient = _total_product(slope[:, None], jacobian).ravel()

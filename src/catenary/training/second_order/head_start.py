@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from catenary.algebra.inputs import FLOAT64
-from catenary.algebra.layers import Affine
 from catenary.algebra.objective import Objective
 from catenary.algebra.parts import SplitExamples
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.training.second_order.search import Search
+from catenary.training.structure import as_affine
 from catenary.training.trainer import State
 
 # The sample's rows for each parameter. Its curvature is off by about the root of the reciprocal.
@@ -35,7 +35,7 @@ def is_worthwhile(objective: Objective) -> bool:
     return (
         _FEWEST_PARAMETERS <= count <= rows / _LEAST_SPACING / _FEWEST_ROWS
         and rows * count >= _FEWEST_ENTRIES
-        and isinstance(body, Affine)
+        and as_affine(body) is not None
         and link is not None
         and link == objective.cost.link
         and not isinstance(objective.examples, SplitExamples)

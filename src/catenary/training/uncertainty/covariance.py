@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.algebra.layers import Affine
 from catenary.algebra.objective import Objective
 from catenary.algebra.units import Scaling
 from catenary.graph.primitives import Array
@@ -22,6 +21,7 @@ from catenary.training.second_order.quadratic import (
     triangle,
 )
 from catenary.training.second_order.trust_region import free_positions
+from catenary.training.structure import as_affine
 from catenary.training.uncertainty.record import (
     AT_BOUND,
     ESTIMATED,
@@ -135,7 +135,7 @@ def _of_several(
     """The outputs' weights need not match their noise, so the covariance is a sandwich."""
     objective, params, inverse = minimum.objective, minimum.params, minimum.inverse
     rows, outputs = len(objective.examples), len(targets.counts)
-    apart = isinstance(objective.model, Affine)  # each output then has parameters of its own
+    apart = bool(as_affine(objective.model))  # each output then has parameters of its own
 
     def products(weights: Array, errors: Array) -> Array:
         whitened = np.where(weights > 0, errors * np.sqrt(weights), 0)
