@@ -116,9 +116,10 @@ def test_a_sparse_vector_is_one_example(rewritten):
     assert rewritten == [True]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_full_columns_are_standardized_as_dense_ones_under_any_weights(seed, monkeypatch):
-    monkeypatch.setattr(standardizing, "_SPARSE_ENTRIES", 100)
+@pytest.mark.parametrize("block", [100, 10**6])
+@pytest.mark.parametrize("seed", range(10))  # a sum's rounding errs on the harmful side in some
+def test_full_columns_are_standardized_as_dense_ones_under_any_weights(seed, block, monkeypatch):
+    monkeypatch.setattr(standardizing, "_SPARSE_ENTRIES", block)
     rng = np.random.default_rng(seed)
     dense = np.c_[
         np.ones(500), 1.7e9 + rng.normal(size=500), rng.random((500, 3)).round(), [0] * 500
