@@ -23,7 +23,7 @@ def main():
     axes.set(xscale="log", xlabel="Speed relative to the fastest peer, on two cores")
     axes.set_xticks([0.2, 0.5, 1, 2, 5, 10, 20], ["0.2x", "0.5x", "1x", "2x", "5x", "10x", "20x"])
     axes.set(
-        xlim=(min(*jobs.values(), 1) / 2, max(jobs.values()) * 2), ylim=(len(jobs) - 0.4, -0.6)
+        xlim=(min(*jobs.values(), 1) / 3, max(jobs.values()) * 2), ylim=(len(jobs) - 0.4, -0.6)
     )
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
