@@ -155,7 +155,7 @@ class Kernel(ABC):
         """The arguments with the shared ones made ready, and how many rows they have."""
         checked, counts = [], set()
         for node, x in zip(self.graph.inputs, arguments, strict=True):
-            if is_sparse(x) and len(node.shape) == 2:  # only a graph from `suited_to` has such
+            if len(node.shape) == 2 and is_sparse(x):  # only a graph from `suited_to` has such
                 x = StoredEntries(x, node.shape[1])
             if node.varying:
                 counts.add(x.shape[0])

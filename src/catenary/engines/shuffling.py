@@ -38,7 +38,7 @@ def shuffled(
     Each round reflects the numbers about a pivot, and scrambles those then below `2**bits`. That
     is more than half, so two rounds with a reversal between them reach all, and a pivot at a
     quarter mixes the halves. A quadratic whose leading coefficient is even, and whose next is odd,
-    is a bijection modulo a power of two (Rivest, 2001).
+    is a bijection modulo a power of two.
     """
     mask, half = (1 << bits) - 1, (bits + 1) >> 1
     for k in range(_ROUNDS):

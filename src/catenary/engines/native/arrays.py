@@ -13,5 +13,5 @@ _word_at = ctypes.c_int64.from_address
 
 
 def address_of(array: Array) -> int:
-    """`array.ctypes.data`, in a tenth of the time."""
+    """`array.ctypes.data`, in a fraction of the time."""
     return _word_at(id(array) + DATA).value

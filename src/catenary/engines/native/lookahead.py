@@ -1,13 +1,14 @@
 """Fetches the rows of the next tile into the cache while the products of this one run.
 
 Shuffled rows lie anywhere, so the CPU cannot foresee them. A burst of prefetches would stall as
-loads do; here a product asks for a few lines after each of its blocks.
+loads do; here a product asks for a few lines before each of its blocks.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from catenary.engines.native.ir import BYTE, I32, I64, POINTER, VOID, Function, Module, Value
 from catenary.engines.native.nests import Nest
@@ -40,8 +41,8 @@ def cursor_bytes(schedule: Schedule) -> int:
 class Lookahead:
     """Each row is fetched in pieces. `per_block` says how many each nest asks for at a time."""
 
-    def __init__(self, schedule: Schedule, machine: Machine) -> None:
-        self.places = list(schedule.inputs)
+    def __init__(self, schedule: Schedule, machine: Machine, module: Module) -> None:
+        self.module, self.places = module, list(schedule.inputs)
         sizes = [math.prod(view.shape) for view in schedule.inputs.values()]
         self.row_bytes = [size * machine.itemsize for size in sizes]
         self.last_bytes = [(size - 1) * machine.itemsize for size in sizes]
@@ -74,9 +75,10 @@ class Lookahead:
         for k, word in enumerate(words):
             cursor.offset(I64, k).store(word)
 
-    def function(self, module: Module) -> str:
+    @cached_property
+    def function(self) -> str:
         """`fetch(cursor, count)` takes up to `count` more pieces."""
-        code = Function(module, VOID, [POINTER, I64])
+        code = Function(self.module, VOID, [POINTER, I64])
         cursor, count = code.arguments
         begin = cursor.load(I64)
         end = (begin + count).at_most(cursor.offset(I64, 1).load(I64))
@@ -88,7 +90,8 @@ class Lookahead:
             with code.loop(begin, end) as turn:
                 row, piece = _row_at(order, turn.index / self.pieces), turn.index % self.pieces
                 for data, size, last in zip(inputs, self.row_bytes, self.last_bytes, strict=True):
-                    lines = -(-(-(-last // LINE_BYTES) + 1) // self.pieces)
+                    touched = math.ceil(last / LINE_BYTES) + 1  # a row need not begin a line
+                    lines = math.ceil(touched / self.pieces)
                     for line in range(lines):
                         within = ((piece * lines + line) * LINE_BYTES).at_most(last)
                         prefetch(data.offset(BYTE, row * size + within))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from catenary.engines import shuffling
 from catenary.engines.native.frame import Frame
-from catenary.engines.native.ir import BOOL, I32, I64, POINTER, VOID, Function, Module, Value
+from catenary.engines.native.ir import BOOL, I32, I64, POINTER, VOID, Function, Value
 from catenary.engines.native.memory import Layout, round_up
 
 _FEWEST_PLACES = 64  # that are shuffled at once, so that small batches share the cost
@@ -36,12 +38,14 @@ class Order:
         with code.when(frame.keys.exists() & (begin < end), [frame.order]) as found:
             with code.when((begin < window.load(I64)) | (end > window.offset(I64, 1).load(I64))):
                 arguments = frame.order, frame.keys, frame.listed, begin, window
-                code.call(VOID, self._filler(code.module), *arguments)
+                code.call(VOID, self._filler, *arguments)
             found[0] = window.offset(I64, 2 - window.load(I64))
         return found[0]
 
-    def _filler(self, module: Module) -> str:
-        code, lanes = Function(module, VOID, [POINTER, POINTER, I64, I64, POINTER]), self.lanes
+    @cached_property
+    def _filler(self) -> str:
+        code = Function(self.window.code.module, VOID, [POINTER, POINTER, I64, I64, POINTER])
+        lanes = self.lanes
         order, keys, count, first, window = code.arguments
         size = (count - first % count).at_most(_window_places(self.layout))
         window.store(first)

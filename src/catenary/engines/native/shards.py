@@ -170,12 +170,8 @@ def _cut_sum(nest: Nest, axis: int, length: int) -> tuple[Cut, Nest]:
 
 def _as_gradient(nest: Nest, sums: Buffer, parts: int) -> Gradient | None:
     """If the nest gives a large run of the gradient, from nothing that an update changes."""
-    if not nest.is_product or [step.op for step in nest.body] != [
-        "reduced",
-        "so_far",
-        "add",
-        "store",
-    ]:
+    only_accumulates = [step.op for step in nest.body] == ["reduced", "so_far", "add", "store"]
+    if not (nest.is_product and only_accumulates):
         return None
     *operands, _, target = nest.accesses
     if not (

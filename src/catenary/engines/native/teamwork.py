@@ -1,7 +1,7 @@
 """How threads share the phases of a kernel.
 
-A phase has a fixed number of parts, each with its own memory, so results do not depend on who
-runs which. A thread claims its own part, then any that nobody has claimed, and then waits until
+A phase has a fixed number of parts, which write to different places, so results do not depend on
+who runs which. A thread claims its own part, then any that nobody has claimed, and then waits until
 all are done. No thread has to turn up: one that is late or descheduled delays the others only
 while it holds a part, and an interrupted caller leaves nobody waiting.
 """
@@ -17,7 +17,7 @@ from catenary.engines.native.target import Target
 
 WORDS_PER_PART = 16  # two counters, on cache lines that no other part shares
 _SPINS = 400  # then give the core to whoever else wants it
-_LINGERING_SPINS = 1400  # about a third of a millisecond
+_LINGERING_SPINS = 1400  # about half a millisecond
 
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 

@@ -72,8 +72,9 @@ class Tiles:
         Without `order`, rows are taken as they lie. `following` is the next step's span.
         """
         schedule, height = self.schedule, self.schedule.layout.rows
-        if following and (lookahead := Lookahead(schedule, self.machine)).per_block:
-            self.lookahead = lookahead
+        if following:
+            lookahead = Lookahead(schedule, self.machine, self.code.module)
+            self.lookahead = lookahead if lookahead.per_block else None
         self.run(schedule.before, batch)
         with self.code.loop(span.begin, span.end, height) as turn:
             rows = (span.end - turn.index).at_most(height)
@@ -132,7 +133,7 @@ class Tiles:
 
     def _errand(self, nest: Nest) -> Errand | None:
         if self.lookahead and (pieces := self.lookahead.per_block.get(nest)):
-            return Errand(self.lookahead.function(self.code.module), self._cursor, pieces)
+            return Errand(self.lookahead.function, self._cursor, pieces)
         return None
 
     def read(self, order: Order | None, first: Value, rows: Value) -> None:
