@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import textwrap
 from collections.abc import Iterable
+from importlib import resources
 
 MAX_NAME = 48
+LIBRARY_NAMES = "c_library_names.txt"  # written by tools/list_c_names.py
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
@@ -18,26 +21,21 @@ _KEYWORDS = """
     try typedef typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile
     while xor xor_eq
 """
+# These come in a version for each precision. C23's are here too, which older libraries lack.
 _MATHEMATICS = """
-    c?a?(sin|cos|tan)(h|pi)? atan2 c(abs|arg|imag|proj|real) conj cbrt ceil copysign drem erfc?
-    c?exp(2|10|m1)? f(abs|dim|ma|max|min|mod|pclassify|rexp) finite floor [lt]?gamma hypot i?logb
-    [jy][01n] ldexp c?log(2|10|1p)? l?l?(rint|round) modf nan nearbyint next(after|toward|up|down)
-    c?pow remainder remquo roundeven scalb(l?n)? sign(bit|gam|ificand) sincos c?sqrt trunc
+    c?a?(sin|cos|tan)(h|pi)? atan2(pi)? c(abs|arg|imag|proj|real) conj cbrt ceil copysign drem erfc?
+    c?exp(2|10)?(m1)? f(abs|dim|ma|mod|pclassify|rexp) finite floor [lt]?gamma hypot [il]?logb
+    [jy][01n] ldexp c?log(2|10)?(p1)? log1p l?l?(rint|round) modf nan nearbyint c?pow pow[nr] rootn
+    next(after|toward|up|down) remainder remquo roundeven scalb(l?n)? sign(bit|gam|ificand) sincos
+    [cr]?sqrt trunc compoundn canonicalize u?fromfpx? [gs]etpayload(sig)? totalorder(mag)?
+    f(max|min)(mag|imum(_mag)?(_num)?)? (f|d|f(32|64)x?)(add|sub|mul|div|fma|sqrt)
     is(finite|inf|nan|normal|(greater|less)(equal|greater)?|unordered) math_errhandling
 """
-_LIBRARY = """
-    abort l?l?(abs|div) alloca assert atexit ato(f|i|ll?) b(cmp|copy|search|zero) clock close errno
-    (aligned_|c|m|re)alloc exec(l|le|lp|v|ve|vp) exit ffs fork free getenv r?index open qsort raise
-    f(close|eof|error|flush|open|read|seek|tell|write) f?(get|put)(c|s|char) s?rand(om)? read remove
-    rename signal std(in|out|err) system time write v?(f|s|sn)?(print|scan)f
-    mem(chr|cmp|cpy|move|set)
-    str(n?(cat|cmp|cpy|dup|len)|r?chr|c?spn|ftime|pbrk|str|to(d|f|k|l)) tow?(lower|upper)
-    isw?(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit)
-"""
+_PRECISIONS = "[fl]|f(32|64|128)x?"
 _MACROS = r"NAN NULL EOF INFINITY MAXFLOAT HUGE\w* (FP|M|MATH)(_\w*)? \w*_t \w*__\w*"
-_RESERVED = re.compile(
+RESERVED = re.compile(
     "|".join(
-        [*(_KEYWORDS + _LIBRARY + _MACROS).split(), f"({'|'.join(_MATHEMATICS.split())})[fl]?"]
+        [*(_KEYWORDS + _MACROS).split(), f"({'|'.join(_MATHEMATICS.split())})({_PRECISIONS})?"]
     )
 )
 
@@ -58,7 +56,13 @@ def identifier(name: str | None, stem: str) -> str:
 
 def _is_free(name: str) -> bool:
     plain = len(name) <= MAX_NAME and re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name)
-    return bool(plain) and not _RESERVED.fullmatch(name)
+    return bool(plain) and not RESERVED.fullmatch(name) and name not in _library_names()
+
+
+@functools.cache
+def _library_names() -> frozenset[str]:
+    """A function with one of these names would clash with a header, or replace the library's."""
+    return frozenset(resources.files(__package__).joinpath(LIBRARY_NAMES).read_text().split())
 
 
 def printable(text: str) -> str:

@@ -92,6 +92,27 @@ def _operator(name: str, is_mask: bool = False) -> Callable[..., Tensor]:
     return lambda w, node, *xs: Tensor(w.emit(name, *map(w.number, xs)), node.shape, is_mask)
 
 
+def _arithmetic(name: str, neutral: int) -> Callable[..., Tensor]:
+    """ONNX Runtime drops an operator whose constant is `neutral` after rounding to float32.
+
+    Such a one gets a form with negated operands, which has the same value to the last bit.
+    """
+
+    def seems_neutral(x: Operand) -> bool:
+        return not isinstance(x, Tensor) and x.size == 1 and bool(x.astype(np.float32) == neutral)
+
+    def rule(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
+        if name in ("Add", "Mul") and seems_neutral(a):
+            a, b = b, a
+        if isinstance(b, Tensor) or not seems_neutral(b):
+            return _operator(name)(w, node, a, b)
+        negated, constant = w.emit("Neg", w.number(a)), w.number(b if name == "Add" else -b)
+        operands = (name, negated, constant) if neutral else ("Sub", constant, negated)
+        return Tensor(w.emit(*operands), node.shape)
+
+    return rule
+
+
 def _not_equal(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
     return Tensor(w.emit("Not", w.emit("Equal", w.number(a), w.number(b))), node.shape, True)
 
@@ -172,16 +193,17 @@ def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Tensor:
     return w.reshaped(Tensor(name, zeros.shape), node.shape)
 
 
-_SAME_NAME = ("abs", "sign", "sqrt", "floor", "exp", "log", "erf", "add")
+_SAME_NAME = ("abs", "sign", "sqrt", "floor", "exp", "log", "erf")
 _ANGLES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 
 RULES: dict[str, Callable[..., Operand]] = {
     **{op: _operator(op.title()) for op in (*_SAME_NAME, *_ANGLES)},
     **{f"arc{op}": _operator(f"A{op}") for op in _ANGLES},
     "negative": _operator("Neg"),
-    "subtract": _operator("Sub"),
-    "multiply": _operator("Mul"),
-    "divide": _operator("Div"),
+    "add": _arithmetic("Add", 0),
+    "subtract": _arithmetic("Sub", 0),
+    "multiply": _arithmetic("Mul", 1),
+    "divide": _arithmetic("Div", 1),
     "power": _operator("Pow"),
     "maximum": _operator("Max"),
     "minimum": _operator("Min"),
