@@ -189,6 +189,15 @@ def test_the_permitted_cores_follow_affinity_quota_and_environment(monkeypatch):
     assert cores.permitted_cores() == 2
 
 
+def version_1(quotas):
+    return {
+        f"{group}/cpu.cfs_{name}_us": str(value)
+        for group, quota in quotas.items()
+        for name, value in (("quota", quota), ("period", 100000))
+    }
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a folder's name has a colon")
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
@@ -196,12 +205,17 @@ def test_the_permitted_cores_follow_affinity_quota_and_environment(monkeypatch):
         ({"cpu.max": "max 100000"}, np.inf),
         ({"cpu.max": "150000 100000"}, 1.5),
         ({"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, np.inf),
+        ({"b/cpu.max": "300000 100000"}, 3),
+        (version_1({"cpu": 200000}), 2),
+        (version_1({"cpu": -1}), np.inf),
+        (version_1({"cpu": -1, "cpu/c": 400000, "cpu/c/d:e": -1, "cpu/other": 100000}), 4),
+        (version_1({"cpu,cpuacct/c": 400000, "cpu,cpuacct/c/d:e": 250000}), 2.5),
+        (version_1({"cpu": 400000, "cpu/d:e": 300000}), 3),  # a container sees `c` as the top
     ],
 )
 def test_quotas_of_both_kinds_of_control_group(files, expected, tmp_path):
-    for name, text in {**files, "membership": "0::/a/b"}.items():
+    membership = "3:cpuset:/other\n2:cpuacct,cpu:/c/d:e\n0::/a/b\n1:name=systemd:/other"
+    for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cores.quota(tmp_path, tmp_path / "membership") == expected

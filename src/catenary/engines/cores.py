@@ -21,24 +21,40 @@ _SHARE_SECONDS, _SHARE_SECONDS_UNCACHED, _CACHED_PARAMETERS = 0.5e-9, 0.35e-9, 2
 _UPDATE_SECONDS = 0.2e-9  # to update one parameter
 _MOST_SHARDED_ROWS, _MOST_SHARDED_ENTRIES = 128, 2**23  # the whole batch is one tile
 
+# Where a control group's quota is: the mount, the controller and the files.
+_VERSION_1_FILES = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+_QUOTA_FILES = (
+    ("", "", ("cpu.max",)),
+    ("cpu", "cpu", _VERSION_1_FILES),
+    ("cpu,cpuacct", "cpu", _VERSION_1_FILES),
+)
+
 
 @functools.cache
 def quota(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> float:
-    """The cores' worth of time that this process's control groups allow."""
-    groups = [root]
-    with contextlib.suppress(OSError):
-        own = root / membership.read_text().rsplit(":", 1)[-1].strip("/\n")
-        groups += [group for group in (own, *own.parents) if root in group.parents]
-    files = [[group / "cpu.max"] for group in groups]
-    files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
+    """The cores' worth of time that this process's control groups, and all above them, allow."""
+    groups = {"": "/", "cpu": "/"}  # by controller; version 2 names none
+    with contextlib.suppress(OSError, ValueError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            groups |= dict.fromkeys(controllers.split(","), group)
     quotas = [math.inf]
-    for paths in files:
-        with contextlib.suppress(OSError, ValueError):  # "max" and -1 mean no limit
-            allowed, period = map(int, " ".join(path.read_text() for path in paths).split())
-            quotas.append(allowed / period if allowed > 0 else math.inf)
+    for mount, controller, names in _QUOTA_FILES:
+        for folder in _group_and_ancestors(root / mount, groups[controller]):
+            with contextlib.suppress(OSError, ValueError):  # "max" and -1 mean no limit
+                allowed, period = (int(x) for y in names for x in (folder / y).read_text().split())
+                quotas.append(allowed / period if allowed > 0 else math.inf)
     return min(quotas)
+
+
+def _group_and_ancestors(mount: Path, group: str) -> list[Path]:
+    """A container may have its own group mounted as the top, and so lack the start of the path."""
+    names = group.strip("/").split("/")
+    while names and not os.path.isdir(mount.joinpath(*names)):
+        del names[0]
+    return [mount.joinpath(*names[:depth]) for depth in range(len(names) + 1)]
 
 
 def permitted_cores() -> int:
