@@ -31,3 +31,7 @@ class ModelFileError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """Training reached its limit before the tolerance that was sought."""
+
+
+class NativeCodeWarning(UserWarning):
+    """Native code cannot run in this process, so NumPy does its work."""

@@ -1,9 +1,14 @@
+import compileall
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from fresh_process import run_script
 
+import catenary
 from catenary.engines.native import cache
 
 PREDICT = """
@@ -63,6 +68,15 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(folder, monkeypatch):
     assert cache.remembered("a", lambda: b"second") == b"second"
 
 
+def test_a_failed_write_leaves_nothing_behind(folder):
+    cache.remembered("a", lambda: b"first")
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    entry.mkdir()
+    assert cache.remembered("a", lambda: b"second") == b"second"
+    assert list(folder.iterdir()) == [entry]
+
+
 def test_the_oldest_entries_go_when_it_is_full(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 1000)
     for k in range(300):
@@ -79,6 +93,58 @@ def test_eight_processes_fill_one_cache_and_a_ninth_survives_its_truncation(fold
     command = [sys.executable, "-c", PREDICT]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(8)]
     assert {process.communicate()[0].strip() for process in processes} == {b"[13.]"}
-    (entry,) = folder.iterdir()
+    (entry,) = [path for path in folder.iterdir() if path.stat().st_size > 500]
     entry.write_bytes(entry.read_bytes()[:500])
     assert subprocess.check_output(command).strip() == b"[13.]"
+
+
+def as_folder(source):
+    return source
+
+
+def as_zip(source):
+    return shutil.make_archive(str(source), "zip", source)
+
+
+def as_bytecode(source):
+    compileall.compile_dir(source, legacy=True, quiet=1, force=True)
+    copy = shutil.copytree(
+        source, f"{source}.bytecode", ignore=shutil.ignore_patterns("*.py"), dirs_exist_ok=True
+    )
+    return as_zip(copy)
+
+
+# A frozen app's loader gives modules, but no files to read.
+HIDE_FILES = """
+import catenary, importlib.resources.abc, pathlib, tempfile
+class Empty(importlib.resources.abc.TraversableResources):
+    files = lambda self: pathlib.Path(folder.name)
+folder = tempfile.TemporaryDirectory()
+catenary.__spec__.loader.get_resource_reader = lambda name: Empty()
+"""
+
+
+@pytest.mark.parametrize(
+    ("packed", "prelude", "is_kept"),
+    [
+        (as_folder, "", True),
+        (as_zip, "", True),
+        (as_bytecode, "", True),
+        (as_folder, "import sys; sys.frozen = True", False),
+        (as_folder, HIDE_FILES, False),
+    ],
+    ids=["folder", "zip", "bytecode", "frozen", "no files"],
+)
+def test_an_upgrade_of_any_module_retires_the_entries(packed, prelude, is_kept, folder, tmp_path):
+    def remembered(text, place):
+        script = f"import {cache.__name__} as x; print(x.remembered('a', lambda: b'{text}'))"
+        return run_script(prelude, script, PYTHONPATH=place).stdout.strip()[2:-1]
+
+    package, ignored = tmp_path / "site" / "catenary", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(catenary.__file__).parent, package, ignore=ignored)
+    place = packed(package.parent)
+    assert remembered("old", place) == "old"
+    assert remembered("again", place) == ("old" if is_kept else "again")
+    with (package / "errors.py").open("a") as module:
+        module.write("CHANGED = True\n")
+    assert remembered("new", packed(package.parent)) == "new"

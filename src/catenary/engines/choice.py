@@ -1,23 +1,37 @@
-"""Picks the engine for a job. The choice follows from the job's sizes, never from timings."""
+"""Picks the engine for a job. The choice follows from the job's sizes, never from timings.
+
+Every way into native code leads through this file. Where that code is turned off or cannot run,
+the array evaluator serves even a caller that asked for "native".
+"""
 
 from __future__ import annotations
 
+import functools
 import numbers
-from typing import Any, Literal, TypeAlias
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from catenary.engines.cores import MAX_THREADS
+from catenary.engines.guard import NativeCodeError, is_exiting, using_llvm
 from catenary.engines.kernel import Kernel, NumpyKernel, Rows
 from catenary.engines.sparse import suited_to
 from catenary.engines.work import work_of
+from catenary.errors import NativeCodeWarning
 from catenary.graph.primitives import Graph
 
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
+Made = TypeVar("Made")
 
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4
 _FEWEST_SPARSE_ROWS = 32  # in a step; with fewer, clearing the gradient costs more than is saved
+
+_given_up = threading.Lock()  # taken at the first failure of native code, and never released
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -27,6 +41,30 @@ def check_options(engine: str, threads: int | None = None) -> None:
         isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS
     ):
         raise ValueError(f"threads is {threads!r}. Give a number from 1 to {MAX_THREADS}, or None.")
+
+
+def permitted(engine: Engine) -> Engine:
+    """`engine`, unless `CATENARY_ENGINE` turns native code off."""
+    setting = os.environ.get("CATENARY_ENGINE", "").strip().lower()
+    if setting not in ("", "auto", "numpy"):
+        raise ValueError(f"CATENARY_ENGINE is {setting!r}. Unset it, or use 'numpy' or 'auto'.")
+    return "numpy" if setting == "numpy" else engine
+
+
+def natively(make: Callable[..., Made], *arguments: Any) -> Made | None:
+    """The result of `make`, or None if native code cannot run. Only the first failure warns."""
+    if _given_up.locked():
+        return None
+    try:
+        return make(*arguments)
+    except NativeCodeError as error:
+        if _given_up.acquire(blocking=False) and not is_exiting():
+            message = (
+                f"Native code cannot run here ({error}), so NumPy does the work, more slowly. "
+                "Set CATENARY_ENGINE=numpy to choose that without this warning."
+            )
+            warnings.warn(message, NativeCodeWarning, stacklevel=2)
+        return None
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:
@@ -53,10 +91,32 @@ def prepare(
     then takes none with fuller rows.
     """
     check_options(engine, threads)
-    if engine == "numpy" or (engine == "auto" and not repays_compiling(graph, rows, calls)):
-        return NumpyKernel(graph, dtype, update)
-    from catenary.engines.native.kernel import NativeKernel  # llvmlite is slow to import
+    wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
+    kernel = None
+    if wanted and permitted(engine) != "numpy" and (native := natively(_native_kernel)):
+        sparse = update is None or rows >= _FEWEST_SPARSE_ROWS
+        suited = suited_to(graph, inputs) if sparse else graph
+        kernel = natively(native, suited, dtype, update, rows, threads, tile_for)
+    return kernel or NumpyKernel(graph, dtype, update)
 
-    if update is None or rows >= _FEWEST_SPARSE_ROWS:
-        graph = suited_to(graph, inputs)
-    return NativeKernel(graph, dtype, update, rows, threads, tile_for)
+
+def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..., bool] | None:
+    """A built-in function for small predictions, if native code can give one."""
+    if permitted("native") != "numpy" and (direct := natively(_direct_kernel)):
+        return natively(direct, graph, dtype, tile)
+    return None
+
+
+# llvmlite is slow to import, and may be missing, so these two wait until they are needed.
+@functools.cache
+def _native_kernel() -> Callable[..., Kernel]:
+    with using_llvm():
+        from catenary.engines.native.kernel import NativeKernel
+    return NativeKernel
+
+
+@functools.cache
+def _direct_kernel() -> Callable[..., Callable[..., bool] | None]:
+    with using_llvm():
+        from catenary.engines.native.direct import direct_kernel
+    return direct_kernel

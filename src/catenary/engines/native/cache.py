@@ -12,25 +12,41 @@ import hashlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import llvmlite
 import platformdirs
 
-import catenary.engines
-
 MAX_BYTES = 2**27
 _SUFFIX = ".kernel"
 
 
+def _modules(folder: Traversable) -> Iterator[Traversable]:
+    for entry in folder.iterdir():
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _modules(entry)
+
+
 @functools.cache
-def _generator() -> bytes:
-    """A digest of the code that writes kernels, so that any change to it retires old entries."""
-    digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version}".encode())
-    for path in sorted(Path(catenary.engines.__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
+def _generator() -> bytes | None:
+    """A digest of the whole package, so that a change to any of its code retires old entries.
+
+    None if the code cannot be read. A frozen app's lies in its executable, whatever is beside that.
+    """
+    package = sys.modules[__name__.partition(".")[0]]
+    try:
+        files = [] if hasattr(sys, "frozen") else _modules(resources.files(package))
+        digests = sorted(hashlib.sha256(x.name.encode() + x.read_bytes()).digest() for x in files)
+    except Exception:  # each kind of loader has its own
+        return None
+    # The release that is running may be older than the files, after an upgrade.
+    versions = f"{package.__version__} {llvmlite.__version__} {sys.version}"
+    return hashlib.sha256(b"".join([versions.encode(), *digests])).digest() if digests else None
 
 
 def _folder() -> Path | None:
@@ -38,11 +54,11 @@ def _folder() -> Path | None:
     chosen = os.environ.get("CATENARY_CACHE")
     if chosen == "":
         return None
-    folder = Path(chosen or platformdirs.user_cache_dir("catenary", appauthor=False)) / "kernels"
     try:
+        folder = Path(chosen or platformdirs.user_cache_dir("catenary", appauthor=False), "kernels")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
-    except OSError:
+    except (OSError, RuntimeError):  # the second, for a user without a home
         return None
     private = sys.platform == "win32" or (
         status.st_uid == os.getuid() and not status.st_mode & 0o022
@@ -53,9 +69,9 @@ def _folder() -> Path | None:
 def remembered(description: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, from the disk if it has been built for this description before."""
     folder = _folder()
-    if folder is None:
+    if folder is None or (generator := _generator()) is None:
         return build()
-    key = hashlib.sha256(_generator() + description.encode())
+    key = hashlib.sha256(generator + description.encode())
     path = folder / (key.hexdigest() + _SUFFIX)
 
     def seal(content: bytes) -> bytes:
@@ -69,12 +85,22 @@ def remembered(description: str, build: Callable[[], bytes]) -> bytes:
             return entry[32:]
     content = build()
     with contextlib.suppress(OSError):
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=_SUFFIX, delete=False) as file:
-            file.write(seal(content) + content)
-        os.replace(file.name, path)
+        _write(path, seal(content) + content)
         if key.digest()[0] < 16:  # listing the folder is slow, so only one write in 16 does it
             trim(folder)
     return content
+
+
+def _write(path: Path, entry: bytes) -> None:
+    """Another process sees the whole entry or none, and a full disk is left with no part of it."""
+    name = ""
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as file:
+            name = file.name
+            file.write(entry)
+        os.replace(name, path)
+    except OSError:
+        os.unlink(name)
 
 
 def trim(folder: Path) -> None:

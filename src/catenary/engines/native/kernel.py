@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from catenary.engines.choice import natively
 from catenary.engines.cores import Team, permitted_cores, team_for_steps, threads_for_rows
-from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, Rows, Steps, is_ready
+from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, NumpyKernel, Rows, Steps, is_ready
 from catenary.engines.native.arrays import address_of
 from catenary.engines.native.compiler import Compiled, compiled, tile_rows
 from catenary.engines.native.frame import Frame
@@ -30,6 +31,8 @@ _SMALL_PART_BYTES = 2**17
 
 
 class NativeKernel(Kernel):
+    """Its code is compiled on first use. If that fails, the array evaluator runs the graph."""
+
     def __init__(
         self,
         graph: Graph,
@@ -51,6 +54,14 @@ class NativeKernel(Kernel):
         self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
         self._target = current_target()
         self._row_bytes = dtype.itemsize * sum(x.size for x in graph.inputs if x.varying) + 1
+
+    def __call__(
+        self, arguments: Sequence[Rows], order: Array | None = None, noise: Noise | None = None
+    ) -> list[Array]:
+        outputs = natively(super().__call__, arguments, order, noise)
+        if outputs is None:
+            return NumpyKernel(self.graph, self.dtype, self.update)(arguments, order, noise)
+        return outputs
 
     def _code(self, update: Graph | None) -> Compiled:
         return compiled(self.graph, update, self.dtype.itemsize, self._tile, self._target)
@@ -102,14 +113,14 @@ class NativeKernel(Kernel):
             arguments = self._read(arguments, slice(None))
         batch, ready = int(steps.counts.max()), self._all_ready(arguments)
         in_memory = batch * self._row_bytes <= 4 * BLOCK_BYTES
-        if batch > max(self._rows_in(_STEP_SECONDS), self._tile * self.threads) or not (
-            ready or in_memory
-        ):
+        brief = batch <= max(self._rows_in(_STEP_SECONDS), self._tile * self.threads)
+        code = natively(self._training_code, batch) if brief and (ready or in_memory) else None
+        if code is None:
             return super().train(arguments[1:], state, fixed, steps)
         per_call = self._steps_per_call(batch, ready)
         costs = np.empty(len(steps.starts), self.dtype)
         table = np.ascontiguousarray(steps.table, self.dtype)
-        code, parts, first = self._training_code(batch), self.threads, 0
+        parts, first = self.threads, 0
         pacer = pacer_of(code.library.address, batch, parts)
         scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
         while first < len(costs):

@@ -51,13 +51,14 @@ class _Helpers:
                     os.sched_setaffinity(helper.native_id or 0, others)
 
     def run(self, job: Callable[[int], None], threads: int) -> None:
-        with self.lock:
+        # Where no more threads can be started, those that there are take all the parts.
+        with self.lock, suppress(RuntimeError, OSError):
             while len(self.threads) < threads - 1:
                 helper = threading.Thread(target=self._serve, name="catenary", daemon=True)
                 helper.start()
                 self.threads, self.cores = [*self.threads, helper], set()
             self._keep_off_this_core()
-        for me in range(1, threads):
+        for me in range(1, min(threads, len(self.threads) + 1)):
             self.jobs.put((job, me))
         job(0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
@@ -9,6 +10,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
+
+from catenary.engines.guard import NativeCodeError, using_llvm
+from catenary.engines.native.preflight import check_executable_memory, check_llvmlite_release
+
+# Every object has this function. It is right only if constants and C functions were linked rightly.
+_LINK_CHECK = """
+@link_check.text = private constant [9 x i8] c"catenary\\00"
+declare i64 @strlen(ptr)
+define i64 @link_check() nounwind {
+  %length = call i64 @strlen(ptr @link_check.text) nobuiltin
+  ret i64 %length
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,12 @@ class Target:
     triple: str
     cpu: str
     features: str = ""
+
+    def __post_init__(self) -> None:
+        # LLVM starts from what the CPU's name implies, and a feature turns on those that it needs,
+        # so what the system lacks must come last. Kernels have no use for Arm's optional SVE.
+        listed = {*filter(None, self.features.split(",")), *(["-sve"] if self.is_arm else [])}
+        object.__setattr__(self, "features", ",".join(sorted(listed)))  # "+" sorts before "-"
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -53,8 +73,14 @@ _LEVELS = {"avx2": "+avx,+avx2,+fma", "baseline": ""}
 
 @functools.cache
 def _host() -> Target:
-    features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    with using_llvm():
+        features = llvm.get_host_cpu_features().flatten()
+        host = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        if not (host.is_x86 or host.is_arm):
+            raise NativeCodeError(f"it is made for x86-64 and AArch64, and this is {host.triple}")
+        check_executable_memory()
+        check_llvmlite_release()
+    return host
 
 
 def current_target() -> Target:
@@ -88,8 +114,11 @@ def _machine(target: Target) -> Any:
 
 def assemble(text: str, target: Target) -> bytes:
     """Object code for a module. The vectors are explicit, so no optimization pass is run."""
-    # A context keeps every constant that it has seen, so each module gets its own.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with (
+        using_llvm(),
+        llvm.create_context() as context,  # its own, since a context keeps every constant it sees
+        llvm.parse_assembly(text + _LINK_CHECK, context) as module,
+    ):
         module.triple = target.triple
         module.verify()
         return bytes(_machine(target).emit_object(module))
@@ -106,10 +135,15 @@ _library_numbers = itertools.count()
 
 
 class Library:
-    """Object code, loaded into this process for as long as this object lives."""
+    """Object code from `assemble`, loaded into this process for as long as this object lives."""
 
     def __init__(self, code: bytes, symbol: str) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        name = f"catenary{next(_library_numbers)}"
-        self._tracker = builder.export_symbol(symbol).link(_linker(), name)
-        self.address: int = self._tracker[symbol]
+        with using_llvm():
+            check_executable_memory()  # a process can give up that right at any time
+            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            builder.export_symbol(symbol).export_symbol("link_check")
+            self._tracker = builder.link(_linker(), f"catenary{next(_library_numbers)}")
+            self.address: int = self._tracker[symbol]
+            check = self._tracker["link_check"]
+            if not (self.address and check and ctypes.CFUNCTYPE(ctypes.c_int64)(check)() == 8):
+                raise NativeCodeError("llvmlite's linker gave code that does not work")

@@ -20,6 +20,7 @@ _SPINS = 400  # then give the core to whoever else wants it
 _LINGERING_SPINS = 1400  # about half a millisecond
 
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+_ARM_YIELD_HINT = 1
 
 
 def _read(counter: Value) -> Value:
@@ -46,6 +47,8 @@ def _waiter(module: Module, target: Target) -> str:
         with code.when(pending):
             if target.is_x86:
                 code.call(VOID, "llvm.x86.sse2.pause")
+            elif target.is_arm:
+                code.call(VOID, "llvm.aarch64.hint", code.constant(I32, _ARM_YIELD_HINT))
         turn.carried, turn.index = [spins + 1], pending
     return code.finish()
 
