@@ -49,6 +49,49 @@ def test_a_curve_has_its_data_line_band_and_residuals():
     np.testing.assert_allclose(points(shown["Residuals"]), [x, y - fit.predict(x)])
 
 
+def peaks(t, height, width):
+    return sum(height * np.exp(-(((t - m) / width) ** 2)) for m in (123.45, 500.37, 871.11))
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "order"), [(20_000, 0.1, "sorted"), (300_000, 0.01, "shuffled")]
+)
+def test_narrow_peaks_have_their_height_in_the_curve_and_the_rows(count, width, order):
+    rng, t = np.random.default_rng(1), np.linspace(0, 1000, count)
+    t = t if order == "sorted" else rng.permutation(t)
+    signal = peaks(t, 5, width) + 0.01 * rng.normal(size=count)
+    fit = ct.fit(ct.formula(peaks, {"height": 4.0, "width": width}), t, signal, engine="numpy")
+    for figure in (fit.plot(), fit.plot(t, signal)):
+        shown = panels(figure)
+        (grid, line), (dots, heights) = shown["Fit"].lines[0].get_data(), points(shown["Fit"])
+        for m in (123.45, 500.37, 871.11):
+            assert line[abs(grid - m) < 1].max() == pytest.approx(5, abs=0.03)
+            assert heights[abs(dots - m) < 1].max() == signal[abs(t - m) < 1].max()
+        near_zero = np.mean(abs(points(shown["Residuals"])[1]) < 0.01)
+        assert near_zero == pytest.approx(0.683, abs=0.02)  # the residuals still look normal
+        score = float(shown["Residuals"].get_title().split()[-1][:-1])
+        assert len(dots) < 33_000 and score == pytest.approx(0.01, rel=0.03)
+
+
+def test_a_pole_does_not_flatten_the_data():
+    t = np.r_[0:2:20j, 3:5:20j]
+    fit = ct.fit(ct.formula(lambda t, a: a / (t - 2.4), {"a": 1.0}), t, 2 / (t - 2.4))
+    assert np.abs(panels(fit.plot())["Fit"].get_ylim()).max() < 20
+
+
+def test_after_validation_the_held_out_rows_are_shown_and_scored():
+    fit = ct.fit(ct.dense(1), x[:45], y[:45], validation=(x[45:], y[45:] + 1))
+    shown = panels(figure := fit.plot())
+    np.testing.assert_array_equal(points(shown["Fit"]), [x[45:], y[45:] + 1])
+    error = np.mean((y[45:] + 1 - fit.predict(x[45:])) ** 2) ** 0.5
+    assert shown["Residuals"].get_title() == f"Residuals (RMS {error:.3g})"
+    assert "15 held-out rows" in figure.get_suptitle()
+    assert "60 training rows" in fit.resume(x, y).plot().get_suptitle()
+    figure = ct.fit(ct.dense(3) >> ct.softmax, X, LABELS, validation=0.2, **BRIEFLY).plot()
+    assert "12 held-out rows" in figure.get_suptitle()
+    assert "of 12 right" in panels(figure)["Confusion"].get_title()
+
+
 def test_the_band_says_what_it_is_and_is_absent_if_it_cannot_be_trusted():
     def labels(model, **options):
         return legend(panels(ct.fit(model, x, y, **options).plot())["Fit"])

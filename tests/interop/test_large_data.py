@@ -6,6 +6,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import catenary as ct
@@ -83,7 +84,7 @@ def test_validation_resuming_and_local_targets(blocks):
 
 
 def test_frames_and_unknown_lengths(blocks):
-    frame = pytest.importorskip("pandas").DataFrame(X, columns=["a", "b", "c"])
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
     frame["label"] = np.array(["x", "y", "z"])[CLASS]
     split = pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=2)
     found, expected = (
@@ -181,6 +182,92 @@ def test_workers_compile_and_give_the_local_fit(client, on_cluster, name):
     np.testing.assert_allclose(found.predict(rows).compute(), found.predict(X), 1e-12, 1e-12)
     loaded = client.run(lambda: "catenary.engines.native.kernel" in __import__("sys").modules)
     assert all(loaded.values())
+
+
+def jumbled(part):
+    """Stands in for a shuffle whose order certainly differs each time."""
+    return part.iloc[np.random.default_rng().permutation(len(part))]
+
+
+def split(frame, **options):
+    return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=3, **options)
+
+
+TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 2], "s": 1 + abs(NOISE[:, 1]), "id": range(600)})
+TABLE = TABLE.assign(y=2 * TABLE.a + 3 * TABLE.b + 0.01 * NOISE[:, 0], group=TABLE.id % 7)
+REORDERINGS = {
+    "merge": lambda x: x.drop(columns="b").merge(x[["id", "b"]], on="id", broadcast=False),
+    "set_index": lambda x: x.set_index("group"),
+    "shuffle": lambda x: x.shuffle("group"),
+    "groupby": lambda x: x.groupby("id").mean(split_out=3),
+    "own function": lambda x: x.map_partitions(jumbled),
+}
+
+
+def assert_rows_stay_paired(frame):
+    def results(frame):
+        rows, y, s = frame[["a", "b"]], frame.y, frame.s
+        fit = ct.fit(ct.dense(1), rows, y, sigma=s, validation=(rows, y, s))
+        low, high = fit.interval(rows, sigma=s)
+        return [
+            *fit.params,
+            *fit.standard_errors,
+            min(fit.history["validation"]),
+            np.std(fit.glimpse.Y[:, 0] - fit.predict(fit.glimpse.X)),
+            fit.calibrate(rows, y, sigma=s).uncertainty.scores[0].mean(),
+            ct.squared_error.value(fit.model, fit.params, rows, y, weights=s),
+            low @ high**2,
+        ]
+
+    found = results(frame)
+    np.testing.assert_allclose(found[:2], [2, 3], atol=0.02)
+    np.testing.assert_allclose(found, results(TABLE), 1e-6)
+
+
+@pytest.mark.parametrize("name", REORDERINGS)
+def test_rows_stay_paired_in_a_frame_without_a_fixed_order(name):
+    assert_rows_stay_paired(REORDERINGS[name](split(TABLE)))
+
+
+@pytest.mark.parametrize("name", ["merge", "set_index", "own function"])
+def test_rows_stay_paired_on_a_cluster(on_cluster, name):
+    assert_rows_stay_paired(REORDERINGS[name](split(TABLE)))
+
+
+@pytest.mark.parametrize("where", ["blocks", "on_cluster"])
+@pytest.mark.parametrize("name", ["merge", "shuffle"])
+def test_rows_that_were_shuffled_apart_are_refused(request, where, name):
+    request.getfixturevalue(where)
+    frame = REORDERINGS[name](split(TABLE))
+    rows = frame[["a", "b"]]
+    for pair in [(rows.values, frame.y.values), (rows, TABLE.y.values), (X[:, :2], frame.y)]:
+        with pytest.raises(ct.DataError, match=r"cannot be paired.*persist\(\)"):
+            ct.fit(ct.dense(1), *pair)
+    kept = frame.persist()
+    fit = ct.fit(ct.dense(1), kept[["a", "b"]].values, kept.y.values)
+    np.testing.assert_allclose(fit.params[:2], [2, 3], atol=0.02)
+
+
+def test_a_frames_index_is_checked_and_a_sorted_one_fixes_the_order(blocks, tmp_path):
+    backwards = TABLE[::-1]
+    with pytest.raises(ct.DataError, match="different orders"):  # from_pandas sorts the rows
+        ct.fit(ct.dense(1), split(backwards[["a", "b"]]), backwards.y)
+    split(TABLE).to_parquet(tmp_path)
+    stored = pytest.importorskip("dask.dataframe").read_parquet(tmp_path)
+    by_id = split(backwards, sort=False).set_index("id")
+    for rows, y in [(by_id, TABLE.y.values), (stored, stored.y), (split(TABLE), TABLE.y)]:
+        fit = ct.fit(ct.dense(1), rows[["a", "b"]], y)
+        np.testing.assert_allclose(fit.params[:2], [2, 3], atol=0.02)
+
+
+def test_masks_count_beside_blocks_and_in_them(blocks):
+    labels = np.array(["x", "y", "z"])[CLASS]
+    y = np.ma.array(np.where(WEIGHTS > 0, labels, "?"), mask=WEIGHTS == 0)
+    expected = ct.fit(SOFTMAX, X[250:], labels[250:])
+    for rows, targets in [(blocks(X), y), (blocks(X), blocks(y)), (X, blocks(y))]:
+        fit = ct.fit(SOFTMAX, rows, targets)
+        assert (fit.missing, fit.classes.tolist()) == (250, ["x", "y", "z"])
+        np.testing.assert_allclose(fit.predict(X), expected.predict(X), atol=1e-6)
 
 
 def test_the_clients_memory_does_not_grow_with_the_rows(client, on_cluster):

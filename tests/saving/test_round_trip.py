@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import pickle
 import stat
@@ -109,6 +110,21 @@ def test_models_and_fits_pickle_after_use(name):
     np.testing.assert_array_equal(again.predict(rows), expected)
     ours, theirs = (resumed(x, rows, y, engine="numpy").params for x in (fit, again))
     np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"target_columns": ("u", "u")},
+        {"target_columns": ("u", "v", "w")},
+        {"weight_columns": ("u",)},
+        {"numbered_columns": True, "columns": ("a", "b")},
+    ],
+)
+def test_column_names_that_do_not_suit_the_model_are_refused(names, path):
+    fit = ct.fit(ct.dense(2), np.eye(4, 2), np.eye(4, 2))
+    with pytest.raises(ct.ModelFileError, match=r"[Cc]olumns"):
+        dataclasses.replace(fit, **names).save(path)
 
 
 def test_no_training_row_is_saved(path):

@@ -22,7 +22,18 @@ _FAN_IN = 16  # summaries that one task merges
 def is_dask(x: Any) -> bool:
     """Whether `x` is a Dask array, data frame or series."""
     array = getattr(sys.modules.get("dask.array"), "Array", None)
-    return array is not None and (isinstance(x, array) or hasattr(type(x), "to_dask_array"))
+    return array is not None and (isinstance(x, array) or is_dask_frame(x))
+
+
+def is_dask_frame(x: Any) -> bool:
+    return hasattr(type(x), "to_dask_array")
+
+
+def computed(*given: Any) -> tuple[Any, ...]:
+    """Dask arrays from one computation, so that their rows are in one order. The rest stay."""
+    import dask
+
+    return tuple(dask.compute(*given, traverse=False, optimize_graph=False))
 
 
 def in_row_blocks(x: Any, lengths: tuple[int, ...] | None = None) -> Any:
@@ -31,7 +42,7 @@ def in_row_blocks(x: Any, lengths: tuple[int, ...] | None = None) -> Any:
 
     if not is_dask(x):
         x = dask.array.from_array(np.asarray(x), chunks=-1)
-    x = x.map_partitions(np.asarray) if hasattr(type(x), "to_dask_array") else x
+    x = x.map_partitions(np.asarray) if is_dask_frame(x) else x
     if np.isnan(x.shape).any():
         x = x.copy().compute_chunk_sizes()
     if not x.ndim or (lengths and sum(lengths) != len(x)):

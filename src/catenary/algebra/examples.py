@@ -15,6 +15,7 @@ from catenary.algebra.inputs import (
     check_indices,
     first_where,
     is_blank,
+    unmasked,
 )
 from catenary.algebra.model import Model
 from catenary.engines.kernel import Rows
@@ -66,7 +67,7 @@ def checked_inputs(model: Model, X: Any, dtype: np.dtype[Any], name: str = "X") 
 
 def _as_labels(y: Any) -> tuple[Array, Array] | None:
     """If `y` holds text or truth values: those, and where they are blank."""
-    labels = np.asarray(y) if not isinstance(y, list | tuple) else np.asarray(y, object)
+    labels = np.asarray(unmasked(y), object if isinstance(y, list | tuple) else None)
     if labels.dtype.kind == "O":
         blank = is_blank(labels)
         is_label = any(isinstance(x, str | bytes | bool | np.bool_) for x in labels[~blank])

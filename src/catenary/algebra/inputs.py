@@ -27,7 +27,7 @@ def as_numbers(given: Any, name: str) -> Array:
     if isinstance(given, dict):
         raise DataError(f"{name} is a dict. Give an array, or make a data frame of it.")
     try:
-        array = np.asarray(on_host(given))
+        array = np.asarray(given if type(given) is np.ndarray else unmasked(on_host(given)))
     except ValueError:
         raise SizeError(f"The rows of {name} differ in length. Give each the same.") from None
     if array.dtype.kind == "O":
@@ -40,9 +40,26 @@ def as_numbers(given: Any, name: str) -> Array:
             ) from None
     if array.dtype.kind not in "biuf":
         raise DataError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
-    if type(given) is not np.ndarray and hasattr(given, "filled"):
-        return np.where(np.ma.getmaskarray(given), np.nan, array)
     return array
+
+
+def unmasked(given: Any) -> Any:
+    """A masked array, or a list of masked rows, with NaN or None under the mask."""
+    if isinstance(given, list | tuple):
+        has_masks = any(hasattr(kind, "filled") for kind in set(map(type, given)))
+        return (
+            [unmasked(row).tolist() if hasattr(row, "filled") else row for row in given]
+            if has_masks
+            else given
+        )
+    if not hasattr(type(given), "filled"):
+        return given
+    values, mask = np.asarray(given), np.ma.getmaskarray(given)
+    if values.dtype.kind not in "biufUSTO" or not mask.any():
+        return values
+    if values.dtype.kind in "iuf":
+        return np.where(mask, np.nan, values)
+    return np.where(mask, np.array(None), values.astype(object))
 
 
 def is_blank(values: Array) -> Array:

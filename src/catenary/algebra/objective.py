@@ -22,6 +22,7 @@ from catenary.algebra.examples import (
 from catenary.algebra.inference import EXPECTED_CALLS
 from catenary.algebra.inputs import as_params, blocks, first_where
 from catenary.algebra.model import Mode, Model, as_model
+from catenary.algebra.pairing import headers_of, paired
 from catenary.algebra.parts import SplitExamples, count_missing, in_precision, over_parts
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, prepare
@@ -280,6 +281,7 @@ def objective_at(
     """The objective for a cost's `value` and `gradient`, and the checked parameters."""
     flat = as_params(params, as_model(model).param_size.dim)
     base, strength = as_cost(cost)._split_penalty()
+    X, y, weights, _ = paired(headers_of(X, y, weights), X, y, weights, load=True)
     rows, outputs = checked_inputs(model, X, flat.dtype), model.output_size.dim
     Y = checked_targets(base, outputs, y, rows.shape[0], flat.dtype, text_classes(base, outputs, y))
     examples = Examples(rows, Y, None if weights is None else checked_weights(weights, Y))

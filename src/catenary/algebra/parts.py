@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from catenary.algebra.dask_arrays import Summary, over_blocks
+from catenary.algebra.dask_arrays import Summary, computed, over_blocks
 from catenary.algebra.examples import Examples
 from catenary.graph.primitives import Array
 
@@ -20,8 +20,8 @@ class SplitExamples(Examples):
 
     def subset(self, rows: Array) -> Examples:
         """A sample, brought to this process."""
-        X, Y, weights = (x if x is None else np.asarray(x[rows]) for x in _arrays(self))
-        return Examples(X, np.asarray(Y), weights)
+        X, Y, weights = computed(*(x if x is None else x[rows] for x in _arrays(self)))
+        return Examples(np.asarray(X), np.asarray(Y), weights)
 
 
 def _arrays(examples: Examples) -> tuple[Any, Any, Any]:

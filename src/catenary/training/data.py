@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,37 +10,14 @@ import numpy as np
 from catenary.algebra.costs import Cost
 from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
-from catenary.algebra.inputs import first_where
+from catenary.algebra.inputs import as_numbers, first_where
 from catenary.algebra.model import Model
 from catenary.algebra.parts import SplitExamples, is_mapped
 from catenary.algebra.term import real
-from catenary.engines.kernel import read_rows
 from catenary.engines.libraries import on_host
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.training import large_data
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """A data frame's names, if they are distinct text."""
-    names = tuple(getattr(X, "columns", ()))
-    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-    return names if names and usable else None
-
-
-def in_order(X: Any, columns: Sequence[str] | None) -> Any:
-    """A data frame's columns, or a row of one, matched by name to those of training."""
-    labelled_row = (
-        getattr(X, "ndim", 2) == 1 and hasattr(X, "keys") and columns and len(columns) > 1
-    )
-    names = tuple(X.keys()) if labelled_row else column_names(X)
-    if columns is None or names is None or names == tuple(columns) or not isinstance(names[0], str):
-        return X
-    if absent := [name for name in columns if name not in names]:
-        raise DataError(
-            f"X lacks the columns {absent}, which the model was fitted on. Add or rename them."
-        )
-    return X[list(columns)]
 
 
 def examples_of(
@@ -78,7 +54,8 @@ def weights_of(Y: Array, weights: Any, sigma: Any) -> Array | None:
         )
     if sigma is None:
         return None if weights is None else checked_weights(weights, Y)
-    sigma = checked_weights(np.full(len(Y), sigma) if np.ndim(sigma) == 0 else sigma, Y, "sigma")
+    sigma = as_numbers(sigma, "sigma")
+    sigma = checked_weights(sigma if sigma.ndim else np.full(len(Y), sigma), Y, "sigma")
     if not sigma.all():
         row, column = first_where(sigma == 0)
         raise DataError(f"sigma is 0 at row {row}, column {column}. Give positive deviations.")
@@ -126,10 +103,3 @@ def with_validation(
         return examples, read(*validation)
     except ValueError as error:
         raise type(error)(f"In validation: {error}") from None
-
-
-def glimpse(examples: Examples) -> Examples:
-    """A copy of up to 1,000 evenly spaced rows, or fewer if they are wide."""
-    picks = examples.evenly(max(1, min(1000, 2**16 // max(examples.X.shape[1], 1))))
-    dtype = np.result_type(examples.Y.dtype, np.float32)
-    return Examples(read_rows(examples.X, picks, dtype), read_rows(examples.Y, picks, dtype))

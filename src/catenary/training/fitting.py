@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from catenary.algebra.columns import is_numbered
 from catenary.algebra.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
 from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import Examples
@@ -17,6 +18,7 @@ from catenary.algebra.inference import EXPECTED_CALLS
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model, as_model, brief
 from catenary.algebra.objective import Objective, check_outputs, wrong_outputs
+from catenary.algebra.pairing import Headers, headers_of, paired
 from catenary.algebra.parts import count_missing
 from catenary.algebra.term import whole
 from catenary.algebra.units import Units
@@ -26,6 +28,7 @@ from catenary.graph.primitives import Array
 from catenary.training import data, defaults, large_data, pilots, starts
 from catenary.training.first_order import Adam
 from catenary.training.loop import Callback, History, Watch, own_params, train
+from catenary.training.plot_sample import kept_rows
 from catenary.training.result import Fit
 from catenary.training.standardizing import standardized, target_weights
 from catenary.training.stepping import Stepper
@@ -81,7 +84,9 @@ def fit(
             returns true to stop.
     """
     check_options(engine, threads)
-    seed, columns = _as_seed(seed), data.column_names(X)
+    seed, headers = _as_seed(seed), headers_of(X, y, weights, sigma)
+    numbered = headers.inputs is not None and is_numbered(X)
+    X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
     model = _closed(as_model(model), X)
     outputs, link = model.output_size.dim, model._split_link()[1]
@@ -92,8 +97,8 @@ def fit(
 
     precision = defaults.precision_for(dtype, trainer, X)
     classes = large_data.classes_of(base if base.link else suited, outputs, y)
-    read = _reader(model, base, precision, classes, columns)
-    examples = read(X, y, weights, sigma)
+    read = _reader(model, base, precision, classes, headers)
+    examples = data.examples_of(model, base, precision, classes, X, y, weights, sigma)
     examples, held = data.with_validation(examples, validation, read, classes is not None, seed)
 
     base = base._bound(outputs, examples.Y.shape[1])
@@ -120,7 +125,10 @@ def fit(
         history={"cost": [], "validation": []},
         status="limit",
         classes=classes,
-        columns=columns,
+        columns=None if numbered else headers.inputs,
+        numbered_columns=numbered,
+        target_columns=headers.targets,
+        weight_columns=headers.weights,
         missing=0,
         flat_target=np.ndim(y) < 2,
         units=objective.units,
@@ -160,7 +168,7 @@ def resume(
 
     model, classes, dtype = previous.model, previous.classes, state.params.dtype
     base, strength = previous.cost._split_penalty()
-    read = _reader(model, base, dtype, classes, previous.columns)
+    read = _reader(model, base, dtype, classes, previous._headers)
     examples, by_class = read(X, y, weights, sigma), classes is not None
     examples, held = data.with_validation(examples, validation, read, by_class, state.seed)
 
@@ -190,6 +198,7 @@ def _trained(
             "limit, call resume, or give a better start."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    held = None if watch.validation is None else watch.validation.examples
     return replace(
         before,
         params=own_params(objective, outcome.params),
@@ -197,7 +206,7 @@ def _trained(
         status=outcome.status,
         missing=count_missing(objective.examples),
         uncertainty=assess(objective, outcome, watch.validation, known_noise),
-        glimpse=data.glimpse(objective.examples),
+        glimpse=kept_rows(objective.examples, held, before.classes is not None),
     )
 
 
@@ -237,12 +246,12 @@ def _reader(
     cost: Cost,
     dtype: np.dtype[Any],
     classes: Array | None,
-    columns: tuple[str, ...] | None,
+    headers: Headers,
 ) -> Callable[..., Examples]:
     """Checks `(X, y, weights, sigma)`, for training and for validation alike."""
 
-    def read(X: Any, *rest: Any) -> Examples:
-        return data.examples_of(model, cost, dtype, classes, data.in_order(X, columns), *rest)
+    def read(*given: Any) -> Examples:
+        return data.examples_of(model, cost, dtype, classes, *paired(headers, *given))
 
     return read
 

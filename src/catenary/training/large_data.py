@@ -18,7 +18,7 @@ from catenary.algebra.dask_arrays import (
     stand_in,
 )
 from catenary.algebra.examples import find_classes
-from catenary.algebra.inputs import FLOAT64, as_numbers, as_rows, is_blank
+from catenary.algebra.inputs import FLOAT64, as_numbers, as_rows, is_blank, unmasked
 from catenary.algebra.parts import PART_ROWS, SplitExamples, is_mapped
 from catenary.engines.libraries import on_host
 from catenary.engines.sparse import is_sparse
@@ -58,7 +58,7 @@ def classes_of(cost: Cost, outputs: int, y: Any) -> Array | None:
 
 def _distinct(most: int, *blocks: Any) -> Array:
     """Of numbers, `most` are enough to show that they are not the names of classes."""
-    labels = np.concatenate([np.asarray(block).ravel() for block in blocks])
+    labels = np.concatenate([np.ravel(unmasked(block)) for block in blocks])
     if labels.dtype.kind == "O":
         return np.array(list(dict.fromkeys(labels[~is_blank(labels)])), object)
     return np.unique(labels)[: most if labels.dtype.kind in "iuf" else None]
@@ -101,7 +101,7 @@ def on_workers(
         return checks.targets(y, len(y)).astype(FLOAT64, copy=False)
 
     def row_weights(Y: Array, weights: Any, sigma: Any) -> Array | None:
-        if sigma is None and weights is not None and not np.any(weights):
+        if sigma is None and weights is not None and not np.any(as_numbers(weights, "weights")):
             return np.zeros(weights.shape)  # other blocks may have some
         return checks.weights(Y, weights, sigma)
 
@@ -118,11 +118,11 @@ def on_workers(
     floats = np.empty((0, 0))
     if X.dtype.kind not in "biuf":
         X = X.map_blocks(as_numbers, "X", meta=floats)
-    Y = _kept(y.map_blocks(targets, meta=floats))
+    Y = y.map_blocks(targets, meta=floats)
     if (source := sigma if weights is None else weights) is None:
-        return SplitExamples(X, Y)
+        return SplitExamples(X, *_kept(X, Y))
     found = Y.map_blocks(row_weights, weights, sigma, chunks=source.chunks, meta=floats)
-    return SplitExamples(X, Y, _kept(found))
+    return SplitExamples(X, *_kept(X, Y, found))
 
 
 def _beside(X: Any, given: Any, name: str) -> Any:
@@ -133,10 +133,19 @@ def _beside(X: Any, given: Any, name: str) -> Any:
     return x if x.ndim == 2 else x[:, None]
 
 
-def _kept(x: Any) -> Any:
-    """Held by a cluster's workers. Without a cluster it would be held here, so it stays lazy."""
+def _kept(X: Any, *arrays: Any) -> tuple[Any, ...]:
+    """Held by a cluster's workers. Without a cluster they would be held here, so they stay lazy.
+
+    So they do if they share work with `X`, which may give its rows in another order next time.
+    """
+    import dask
+    from dask.task_spec import Alias
+
     try:
         sys.modules["distributed"].get_client()
     except (KeyError, ValueError):
-        return x
-    return x.persist()
+        return arrays
+    work = {key for key, task in X.dask.items() if dask.istask(task) and type(task) is not Alias}
+    if any(not work.isdisjoint(x.dask) for x in arrays):
+        return arrays
+    return tuple(dask.persist(*arrays, optimize_graph=False))

@@ -10,10 +10,13 @@ import numpy as np
 
 from catenary.algebra.outline import shortened
 from catenary.graph.primitives import Array
+from catenary.training.plot_sample import extremes
 from catenary.training.result import Fit
 
 _GREY = "0.5"
 _GRID = 200
+_FINE_GRID, _FINE_ENTRIES = 2**15, 2**22  # points at which a curve is searched for its peaks
+_FARTHEST = 10  # spans of the data; a curve that goes beyond, as at a pole, is cut off
 _BANDS: dict[Literal["prediction", "mean"], str] = {
     "prediction": "95% of new rows",
     "mean": "95% band of the curve",
@@ -24,13 +27,14 @@ _MOST_NAMED = 12  # classes or outputs; more would not be legible
 class Sample(NamedTuple):
     """Rows that have the target `y`, and `F`: those `columns` of the output that concern it.
 
-    For a classifier, `y` is a position among `classes`.
+    For a classifier, `y` is a position among `classes`. Only `typical` rows are scored.
     """
 
     fit: Fit
     X: Array
     y: Array
     F: Array
+    typical: Array
     columns: slice
     name: str
     classes: Array | None
@@ -50,11 +54,24 @@ class Sample(NamedTuple):
 
     @property
     def grid(self) -> Array:
-        """Values of the one input, as rows. The data's own keep it dense where they are."""
+        """Values of the one input, as rows: even steps, the data's own, and the outputs' peaks."""
         x = np.unique(self.X)
-        if len(x) and not self.fit.model._index_columns:
-            x = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
-        return x[:, None]
+        if not len(x) or self.fit.model._index_columns:
+            return x[:, None]
+        coarse = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
+        count = min(_FINE_GRID, max(_GRID, _FINE_ENTRIES // self.fit.model.output_size.dim))
+        fine = np.union1d(x, np.linspace(x[0], x[-1], count))
+        peaks = self._peaks(fine)
+        # A closer look at each finds its top, and draws its sides.
+        before, after = fine[np.maximum(peaks - 1, 0)], fine[np.minimum(peaks + 1, len(fine) - 1)]
+        fine = np.union1d(fine, np.linspace(before, after, 17))
+        return np.union1d(coarse, fine[self._peaks(fine)])[:, None]
+
+    def _peaks(self, x: Array) -> Array:
+        """The positions in `x` where an output is lowest or highest in its stretch."""
+        run = len(x) // (5 * _GRID) + 1
+        outputs = self.predict(x[:, None]).T[:_MOST_NAMED]
+        return np.unique([extremes(f, run) for f in outputs])
 
 
 def literal(text: str) -> str:
@@ -65,6 +82,7 @@ def literal(text: str) -> str:
 def _dots(axes: Any, x: Array, y: Array, colour: Any = "C0", **options: Any) -> Any:
     many = len(x) > 300
     size, alpha = (7, 0.45) if many else (16, 0.8)
+    options["rasterized"] = len(x) > 5000  # keeps a PDF or an SVG small
     return axes.scatter(x, y, size, color=colour, alpha=alpha, linewidths=0, **options)
 
 
@@ -110,6 +128,15 @@ def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
         labels.append(label)
     _legend(axes, handles, labels)
     axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=sample.name)
+    _keep_in_view(axes, np.append(sample.y, sample.F))
+
+
+def _keep_in_view(axes: Any, values: Array) -> None:
+    values = values[np.isfinite(values)]
+    if len(values) and (span := np.ptp(values)):
+        (bottom, top), low, high = axes.get_ylim(), values.min(), values.max()
+        if max(low - bottom, top - high) > _FARTHEST * span:
+            axes.set_ylim(low - span, high + span)
 
 
 def _output_names(F: Array, levels: Sequence[float]) -> list[str]:
@@ -149,7 +176,9 @@ def residuals(axes: Any, sample: Sample) -> None:
     _dots(axes, sample.X[:, 0] if alone else f, sample.y - f)
     axes.axhline(0, color=_GREY, linewidth=1)
     xlabel = sample.input_name(0) if alone else f"predicted {sample.name}"
-    axes.set(title="Residuals", xlabel=xlabel, ylabel="observed − predicted")
+    errors = (sample.y - f)[sample.typical]
+    score = f" (RMS {np.hypot.reduce(errors) / len(errors) ** 0.5:.3g})" if len(errors) else ""
+    axes.set(title=f"Residuals{score}", xlabel=xlabel, ylabel="observed − predicted")
 
 
 def ranked(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
@@ -166,7 +195,8 @@ def ranked(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
 
 def coverage(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
     """The share of the targets that lie below each quantile, which should be its level."""
-    shares = (sample.y[:, None] <= sample.F).sum(axis=0) / max(len(sample.y), 1)
+    below = (sample.y[:, None] <= sample.F)[sample.typical]
+    shares = below.sum(axis=0) / max(len(below), 1)
     axes.scatter(levels, shares, color=[f"C{k + 1}" for k in range(len(levels))], zorder=3)
     axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1)
     axes.set(title="Coverage", xlabel="level", ylabel="share of rows below the quantile")
@@ -215,7 +245,8 @@ def confusion(axes: Any, sample: Sample) -> None:
     """How many rows of each class were taken for each."""
     labels = sample.labels
     counts = np.zeros((len(labels), len(labels)), int)
-    np.add.at(counts, (sample.y.astype(int), _per_class(sample.F).argmax(axis=1)), 1)
+    y, F = sample.y[sample.typical], sample.F[sample.typical]
+    np.add.at(counts, (y.astype(int), _per_class(F).argmax(axis=1)), 1)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     if len(labels) <= _MOST_NAMED:

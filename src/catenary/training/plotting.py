@@ -8,18 +8,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from catenary.algebra.columns import are_default
 from catenary.algebra.costs import Quantile
-from catenary.algebra.examples import Examples
 from catenary.algebra.model import brief
 from catenary.algebra.outline import counted, shortened
-from catenary.engines.kernel import read_rows
+from catenary.algebra.pairing import paired
 from catenary.training import data, panels
 from catenary.training.panels import Sample
+from catenary.training.plot_sample import MOST_TARGETS, PlotSample, sample_of
 from catenary.training.result import Fit
 
 Panel: TypeAlias = Callable[[Any, Sample], None]
 
-_MOST_ROWS, _MOST_ENTRIES, _MOST_TARGETS = 5000, 2**24, 4
+_MOST_ROWS, _MOST_ENTRIES = 5000, 2**24
 _PANEL_INCHES = 4.0, 3.4
 
 
@@ -28,8 +29,9 @@ def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
     if (X is None) != (y is None):
         raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
     examples = fit.glimpse if X is None else _thinned(fit, X, y)
+    examples = examples and examples.without_noise()
     rows = [] if examples is None else _rows(fit, examples)
-    shown = rows[:_MOST_TARGETS]
+    shown = rows[:MOST_TARGETS]
     shape = max(len(shown), 1), 1 + max((len(row) for _, row in shown), default=0)
     figure = _figure(_PANEL_INCHES[0] * max(shape[1], 1.5), _PANEL_INCHES[1] * shape[0] + 0.5)
     grid = figure.add_gridspec(*shape)
@@ -39,30 +41,35 @@ def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
             panel(figure.add_subplot(grid[place, column]), sample)
     note = "A saved fit holds no data: call plot(X, y) to see more."
     if examples is not None:
-        note = "Showing " + counted(len(examples), "training row" if X is None else "row")
+        kind = "held-out row" if examples.held_out else "training row" if X is None else "row"
+        note = "Showing " + f"{len(examples.Y):,} of " * (len(examples.Y) < examples.total)
+        note += counted(examples.total, kind)
+        note += ", including any that stand out" * (examples.typical is not None)
         note += f", and the first {len(shown)} of {len(rows)} targets" * (len(rows) > len(shown))
     title = shortened(brief(fit.model), 40 * shape[1] + 20)
     figure.suptitle(panels.literal(f"{title}\n{note}"), fontsize="medium")
     return figure
 
 
-def _thinned(fit: Fit, X: Any, y: Any) -> Examples:
+def _thinned(fit: Fit, X: Any, y: Any) -> PlotSample:
     dtype, cost = np.dtype(float), fit.cost._split_penalty()[0]
-    given = data.examples_of(fit.model, cost, dtype, fit.classes, data.in_order(X, fit.columns), y)
-    picks = given.evenly(max(1, min(_MOST_ROWS, _MOST_ENTRIES // max(given.X.shape[1], 1))))
-    return Examples(read_rows(given.X, picks, dtype), read_rows(given.Y, picks, dtype))
+    given = data.examples_of(fit.model, cost, dtype, fit.classes, *paired(fit._headers, X, y))
+    return sample_of(given, _MOST_ROWS, _MOST_ENTRIES, fit.classes is not None)
 
 
-def _rows(fit: Fit, examples: Examples) -> list[tuple[Sample, list[Panel]]]:
+def _rows(fit: Fit, examples: PlotSample) -> list[tuple[Sample, list[Panel]]]:
     X, Y = np.asarray(examples.X, float), examples.Y.astype(float)
     F = np.asarray(fit.model.predict(fit.params, X), float)
     cost = fit.cost._split_penalty()[0]
     link, inputs = cost.link or fit.model._split_link()[1], X.shape[1]
     targets, outputs = Y.shape[1], F.shape[1]
+    typical = np.ones(len(Y), bool) if examples.typical is None else examples.typical
 
     def sample(y: Any, columns: slice, name: str, classes: Any = None) -> Sample:
         known = ~np.isnan(y)
-        return Sample(fit, X[known], y[known], F[known, columns], columns, name, classes)
+        return Sample(
+            fit, X[known], y[known], F[known, columns], typical[known], columns, name, classes
+        )
 
     classifying: list[Panel] = [panels.confusion, panels.confidence]
     if inputs == 1 or (inputs == 2 and not fit.model._index_columns):
@@ -73,6 +80,8 @@ def _rows(fit: Fit, examples: Examples) -> list[tuple[Sample, list[Panel]]]:
         if np.isin(labels[~np.isnan(labels)], np.arange(outputs)).all():
             return [(sample(labels, slice(None), "class", fit.classes), classifying)]
     names = ["y"] if targets == 1 else [f"y[{k}]" for k in range(targets)]
+    if (given := fit.target_columns) and len(given) == targets and not are_default(given):
+        names = [panels.literal(shortened(name)) for name in given]
     if link == "logistic" and targets == outputs and (are_labels & ~(Y < 0) & ~(Y > 1)).all():
         classes = np.arange(2) if fit.classes is None else fit.classes
         return [

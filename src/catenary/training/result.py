@@ -7,19 +7,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from catenary.algebra.columns import in_order, numbered
 from catenary.algebra.costs import Cost
 from catenary.algebra.dask_arrays import is_dask
-from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import as_rows
 from catenary.algebra.model import Model, Wrt, brief
+from catenary.algebra.pairing import Headers, paired
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine
 from catenary.engines.libraries import on_host
 from catenary.graph.primitives import Array
-from catenary.training.data import in_order
 from catenary.training.loop import History, Status
+from catenary.training.plot_sample import PlotSample
 from catenary.training.trainer import State, Trainer
 from catenary.training.uncertainty import intervals
 from catenary.training.uncertainty.record import UNKNOWN, Uncertainty
@@ -38,7 +40,8 @@ class Fit:
             gradient descent and Adam, the first is the mean over the epoch's steps.
         status: "converged", "limit", "patience" or "stopped".
         classes: A classifier's labels, in the order of its outputs.
-        columns: The names of a data frame's columns. Later frames are matched to them.
+        columns: The names of a data frame's columns, as text. Later frames are matched to them.
+        target_columns: The same for a frame `y`.
         missing: How many targets were missing, and so left out of the cost.
     """
 
@@ -56,7 +59,10 @@ class Fit:
     target_weights: Array | None
     state: State
     uncertainty: Uncertainty = UNKNOWN
-    glimpse: Examples | None = None  # a copy of a few rows, for `plot`; never saved or pickled
+    glimpse: PlotSample | None = None  # a copy of some rows, for `plot`; never saved or pickled
+    numbered_columns: bool = False  # whether `X` was a frame with the default names 0, 1, ...
+    target_columns: tuple[str, ...] | None = None
+    weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "glimpse": None}
@@ -71,13 +77,18 @@ class Fit:
         """The parameters by name, in their natural shapes."""
         return self.model.unpack(self.params)
 
+    @property
+    def _headers(self) -> Headers:
+        inputs = numbered(self.model.input_size.dim) if self.numbered_columns else self.columns
+        return Headers(inputs, self.target_columns, self.weight_columns)
+
     def _ordered(self, X: Any) -> Any:
-        return X if self.columns is None else in_order(X, self.columns)
+        return in_order(X, self._headers.inputs)
 
     def predict(self, X: Any, *, engine: Engine = "auto", threads: int | None = None) -> Any:
         """As `model.predict`, without the output axis if there is one output and `y` was 1-D."""
         out = self.model._value(
-            self.params, X if self.columns is None else self._ordered(X), engine, threads
+            self.params, X if type(X) is np.ndarray else self._ordered(X), engine, threads
         )
         return self._shaped(out) if self.flat_target else out
 
@@ -155,7 +166,8 @@ class Fit:
         Raises:
             UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.
         """
-        rows, lone = as_rows(self._ordered(X), self.model.input_size.dim)
+        X, _, weights, sigma = paired(self._headers, X, None, weights, sigma, load=True)
+        rows, lone = as_rows(X, self.model.input_size.dim)
         ends = intervals.interval(self, rows, level, kind, weights, sigma)
         low, high = (self._shaped(x[0] if lone else x) for x in ends)
         return low, high
@@ -168,7 +180,7 @@ class Fit:
         Whatever the model and the noise, an interval then covers at least its level of further
         rows like them, on average. A level of 0.95 needs 19 rows, and a few hundred are better.
         """
-        found = intervals.calibrated(self, self._ordered(X), y, weights, sigma)
+        found = intervals.calibrated(self, *paired(self._headers, X, y, weights, sigma, load=True))
         return replace(self, uncertainty=found)
 
     def resume(self, X: Any, y: Any, epochs: int | None = None, **options: Any) -> Fit:

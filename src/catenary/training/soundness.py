@@ -26,7 +26,7 @@ class FitAuditor(Auditor):
             require(record.model.param_size.dim, "The model has no parameters.")
             _check_floats("params", record.params, (record.model.param_size.dim,))
             targets = _targets(record)
-            _check_labels(record)
+            _check_labels(record, targets)
             _check_units(record, targets)
             _check_state(record)
             _check_uncertainty(record, targets)
@@ -51,7 +51,7 @@ def _check_floats(name: str, array: Array, shape: Shape, *, finite: bool = True)
     require(not finite or np.isfinite(array).all(), f"{name} must be finite.")
 
 
-def _check_labels(fit: Fit) -> None:
+def _check_labels(fit: Fit, targets: int) -> None:
     if fit.classes is not None:
         count = max(fit.model.output_size.dim, 2)
         require(
@@ -59,10 +59,14 @@ def _check_labels(fit: Fit) -> None:
             and len(set(fit.classes.tolist())) == len(fit.classes),
             f"The model needs {count} distinct classes.",
         )
-    if fit.columns is not None:
-        count = fit.model.input_size.dim
-        distinct = len(set(fit.columns)) == len(fit.columns) == count
-        require(distinct, f"The model needs {count} distinct columns.")
+    for names, counts, kind in (
+        (fit.columns, (fit.model.input_size.dim,), "columns"),
+        (fit.target_columns, (targets, 1), "target columns"),  # one column may hold class labels
+        (fit.weight_columns, (targets,), "weight columns"),
+    ):
+        fits = names is None or len(set(names)) == len(names) in counts
+        require(fits, f"The model needs {counts[0]} distinct {kind}.")
+    require(not (fit.numbered_columns and fit.columns), "Columns are either named or numbered.")
 
 
 def _check_units(fit: Fit, targets: int) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from catenary.algebra.custom import formula
-from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model
 from catenary.algebra.term import real
@@ -154,7 +153,6 @@ def _is_classifier(fit: Fit) -> bool:
 def calibrated(fit: Fit, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
-    X = np.asarray(X) if is_dask(X) else X  # every row's error is needed here
     examples = examples_of(fit.model, fit.cost._split_penalty()[0], FLOAT64, None, X, y)
     predictions = fit.model.predict(fit.params, examples.X)
     if predictions.shape != examples.Y.shape:
