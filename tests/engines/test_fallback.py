@@ -126,8 +126,19 @@ assert "llvmlite" not in sys.modules
 
 
 def test_the_setting_keeps_llvmlite_out_of_everything():
-    done = run_script(START, *JOBS.values(), EVERYTHING_ELSE, CATENARY_ENGINE="numpy")
+    settings = {"CATENARY_ENGINE": "numpy", "OMP_NUM_THREADS": 1}  # BLAS crawls on busy cores
+    done = run_script(START, *JOBS.values(), EVERYTHING_ELSE, **settings)
     assert "Held-out accuracy" in done.stdout and "NativeCodeWarning" not in done.stderr
+
+
+def test_the_setting_travels_with_the_work_to_dask_workers_that_lack_it():
+    script = """
+import os, dask.array
+lazy = ct.affine(2, 1).predict([2.0, -3.0, 1.0], dask.array.from_array(X, 100), engine="native")
+del os.environ["CATENARY_ENGINE"]
+assert np.allclose(lazy.compute().ravel(), y) and "llvmlite" not in sys.modules
+"""
+    run_script(START, script, CATENARY_ENGINE="numpy")
 
 
 def test_a_mistaken_setting_is_named(monkeypatch):

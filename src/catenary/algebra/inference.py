@@ -18,7 +18,14 @@ from catenary.algebra.inputs import (
     check_indices,
     is_float32,
 )
-from catenary.engines.choice import Engine, check_options, prepare, repays_compiling
+from catenary.engines.choice import (
+    Engine,
+    check_options,
+    permitted,
+    prepare,
+    prepare_direct,
+    repays_compiling,
+)
 from catenary.engines.evaluator import Context
 from catenary.engines.kernel import read_rows
 from catenary.engines.libraries import Library, library_of
@@ -126,7 +133,7 @@ class Inference:
             _on_block,
             inference,
             shared,
-            engine,
+            permitted(engine),  # workers may have another environment
             threads or 1,
             chunks=(x.chunks[0], *self.shape),
             new_axis=range(2, 1 + len(self.shape)),
@@ -142,9 +149,7 @@ class Inference:
     def _direct(self, dtype: np.dtype[Any], rows: int) -> Any:
         if not self.width or rows * work_of(self.graph).native_seconds > _DIRECT_SECONDS:
             return None
-        from catenary.engines.native.direct import direct_kernel
-
-        return direct_kernel(self._spoilable, dtype, min(_usual_rows(rows), 32))
+        return prepare_direct(self._spoilable, dtype, min(_usual_rows(rows), 32))
 
     @cached_property
     def _spoilable(self) -> Graph:
