@@ -12,6 +12,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -92,31 +93,35 @@ def prepare(
     """
     check_options(engine, threads)
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
-    kernel = None
-    if wanted and permitted(engine) != "numpy" and (native := natively(_native_kernel)):
+    kernel: Kernel | None = None
+    if wanted and (native := _if_native(_kernel_module)):
         sparse = update is None or rows >= _FEWEST_SPARSE_ROWS
         suited = suited_to(graph, inputs) if sparse else graph
-        kernel = natively(native, suited, dtype, update, rows, threads, tile_for)
+        kernel = natively(native.NativeKernel, suited, dtype, update, rows, threads, tile_for)
     return kernel or NumpyKernel(graph, dtype, update)
 
 
 def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..., bool] | None:
     """A built-in function for small predictions, if native code can give one."""
-    if permitted("native") != "numpy" and (direct := natively(_direct_kernel)):
-        return natively(direct, graph, dtype, tile)
-    return None
+    native = _if_native(_direct_module)
+    return natively(native.direct_kernel, graph, dtype, tile) if native else None
+
+
+def _if_native(load: Callable[[], ModuleType]) -> ModuleType | None:
+    """None if native code is turned off or cannot run."""
+    return natively(load) if permitted("native") == "native" else None
 
 
 # llvmlite is slow to import, and may be missing, so these two wait until they are needed.
 @functools.cache
-def _native_kernel() -> Callable[..., Kernel]:
+def _kernel_module() -> ModuleType:
     with using_llvm():
-        from catenary.engines.native.kernel import NativeKernel
-    return NativeKernel
+        from catenary.engines.native import kernel
+    return kernel
 
 
 @functools.cache
-def _direct_kernel() -> Callable[..., Callable[..., bool] | None]:
+def _direct_module() -> ModuleType:
     with using_llvm():
-        from catenary.engines.native.direct import direct_kernel
-    return direct_kernel
+        from catenary.engines.native import direct
+    return direct
