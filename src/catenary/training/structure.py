@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from catenary.algebra.combinators import Chain
+from catenary.algebra.costs import Cost, TracedCost
 from catenary.algebra.custom import Formula
+from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
 from catenary.algebra.plain import Identity
 from catenary.algebra.wrappers import Named
+from catenary.engines.evaluator import Context, evaluate
 
 _SUMS = (
     *("add", "subtract", "negative", "sum", "spread"),
     *("broadcast", "reshape", "transpose", "slice", "concatenate"),
 )
 _PRODUCTS = ("multiply", "chain", "contract")
+_KINKS = ("abs", "sign", "floor", "maximum", "minimum", "max", "select")
 
 
 def as_affine(model: Model | None) -> Affine | None:
@@ -55,3 +61,32 @@ def is_linear(model: Model) -> bool:
 def is_network(model: Model) -> bool:
     """Whether only the predictions matter, and single parameters mean nothing."""
     return not is_formula(model) and not is_linear(model)
+
+
+def is_curve(model: Model, cost: Cost) -> bool:
+    """Whether the parameters mean something, and the cost may have minima other than the best."""
+    link = model._split_link()[1]
+    return not is_network(model) and not (is_linear(model) and link in (None, cost.link))
+
+
+@functools.lru_cache(maxsize=128)
+def is_of_residuals(cost: Cost) -> bool:
+    """Whether the cost depends on a prediction and its target only through their difference."""
+    if not isinstance(cost, TracedCost):
+        return cost.of_residuals
+    outputs, targets = (node.size for node in cost.graph.inputs)
+    if outputs != targets:
+        return False
+    # These sums are exact, so such a cost gives the very same numbers after the shift.
+    f, y, shift = np.random.default_rng(0).integers(1, 2**12, (3, 8, outputs)) / 2**10
+    context = Context(np, FLOAT64, len(f))
+    before, after = (evaluate(cost.graph, [f + x, y + x], context)[0] for x in (0, shift))
+    return bool(np.ptp(before) > 0 and np.allclose(before, after, rtol=1e-12, atol=0))
+
+
+@functools.lru_cache(maxsize=128)
+def has_kinks(model: Model, cost: Cost) -> bool:
+    """Whether the cost's gradient may jump. Huber's does not, though it is made of pieces."""
+    graphs = [model._graph, *([cost.graph] if isinstance(cost, TracedCost) else [])]
+    smooth = cost.curved or cost.partly_curved
+    return not smooth or any(node.op in _KINKS for graph in graphs for node in graph.nodes)

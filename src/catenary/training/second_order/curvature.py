@@ -134,6 +134,17 @@ def gradient_products(form: Form, params: Value, row: Row) -> Value:
     return _total_product(gradient, gradient)
 
 
+def hessian(form: Form, params: Value, row: Row) -> Value:
+    """The sum of each example's exact Hessian, which has the model's own second derivatives."""
+
+    def gradient(params: Value, row: Row) -> Value:
+        cost = form.row_cost(params, row, Mode())
+        return derivatives.pull_back(cost, cost.builder.lift(1), [params])[0]
+
+    graph = _graph(gradient, params, row)
+    return ops.total(ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0)))
+
+
 def curvature_moments(form: Form, params: Value, row: Row) -> Value:
     """The sums of the size of each example's curvature, and of its square."""
     split = _Split.of(form)
@@ -148,22 +159,39 @@ def sensitivities(objective: Objective, params: Array) -> Array:
 
 
 def _squared_slopes(form: Form, params: Value, row: Row) -> Value:
-    jacobian = _Split.of(form).jacobian(params, row)
+    jacobian = jacobian_rows(form, params, row)
     return ops.total((jacobian * jacobian).sum(axis=0))
+
+
+def jacobian_rows(form: Form, params: Value, row: Row) -> Value:
+    """The Jacobian, times the roots of the weights if each output has a target."""
+    return _whitened(form, _Split.of(form).jacobian(params, row), row)
+
+
+def weighted_outputs(form: Form, params: Value, row: Row) -> Value:
+    """The outputs whose Jacobian that is."""
+    return _whitened(form, _Split.of(form).outputs(params, row)[:, None], row).ravel()
+
+
+def _whitened(form: Form, rows: Value, row: Row) -> Value:
+    weighted = form.missing or "weights" in row or "target_weights" in row
+    if not weighted or len(rows) != len(row["y"]):
+        return rows
+    weights = form.weighted(ops.full(rows.builder, (len(rows),), 1), row)
+    return ops.spread(ops.chain(np.sqrt(weights)[:, None], rows))
 
 
 def residuals(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
     """Each target's weight, which is 0 where it is missing, and its residual."""
-    errors = _Split.of(form).outputs(params, row) - form.target(row)
+    errors = ops.spread(form.prediction(params, row, Mode()) - form.target(row))
     return ops.spread(form.weighted(ops.full(params.builder, errors.shape, 1), row)), errors
 
 
 def whitened_rows(form: Form, params: Value, row: Row) -> Value:
     """For squared error: the Jacobian and, last, the residuals, times the roots of the weights."""
-    weights, errors = residuals(form, params, row)
+    errors = residuals(form, params, row)[1]
     both = ops.concatenate([_Split.of(form).jacobian(params, row), errors[:, None]], axis=1)
-    weighted = form.missing or "weights" in row or "target_weights" in row
-    return ops.chain(np.sqrt(weights)[:, None], both) if weighted else both
+    return _whitened(form, both, row)
 
 
 def summarize_rows(

@@ -14,22 +14,26 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
 from catenary.training import blas, starts
-from catenary.training.second_order import curvature
+from catenary.training.second_order import curvature, kinks
 from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
+from catenary.training.second_order.search import by_least_squares, has_curvature, searched
 from catenary.training.second_order.trust_region import free_positions
-from catenary.training.structure import is_formula, is_linear, is_network
+from catenary.training.structure import is_curve, is_formula, is_network
 from catenary.training.trainer import Report, State, Trainer
 
 _TOUCHING = 1e-6  # a distance, in scaled parameters
+_MOST_FINISHED = 100  # parameters, up to which a Jacobian costs little beside the run
+_FINISHING_ROUNDS = 20
 
 
 class LBFGS(Trainer):
     """Limited-memory BFGS on all rows at once, for any cost and any number of parameters.
 
     It remembers the last `memory` steps. It has converged when the cost no longer falls or, for a
-    network, when fifty iterations have made next to no progress. With a `tolerance`, it has
-    converged once no entry of the gradient is larger. By default there are at most 5,000
-    iterations. Where the cost has kinks, as a quantile's does, it can end a little short.
+    network, when fifty iterations have made next to no progress. A formula or a linear model of up
+    to 100 parameters is then taken to the exact minimum, even one that lies on kinks. With a
+    `tolerance`, it has converged once no entry of the gradient is larger. By default there are at
+    most 5,000 iterations.
 
     >>> import catenary as ct
     >>> median = ct.fit(ct.dense(1), [0, 1, 2, 3, 4], [0, 1, 2, 9, 4], cost=ct.absolute_error)
@@ -66,7 +70,8 @@ class LBFGS(Trainer):
         exact = replace(objective, dtype=FLOAT64, calls=min(epochs, 200))
         creeps = self.tolerance is None and is_network(objective.model)
         plateau, last = Plateau(objective, 50) if creeps else None, state.epoch + epochs
-        params, ended = state.params.astype(FLOAT64), False
+        params = start = state.params.astype(FLOAT64)
+        ended = False
 
         def record(reached: Array, cost: float, converged: bool, obstacle: str = "") -> bool:
             nonlocal params, ended
@@ -86,12 +91,15 @@ class LBFGS(Trainer):
         while not ended:
             before, (cost, cornered) = cost, self._descend(exact, params, cost, record)
             if not ended and not before - cost > 1e-12 * abs(cost):
-                record(params, cost, True, self._why_stuck(exact, params, cornered))
+                if self.tolerance is None and _can_finish(objective):
+                    record(*_finished(exact, params, start))
+                else:
+                    record(params, cost, True, self._why_stuck(exact, params, cornered))
 
     def _why_stuck(self, objective: Objective, params: Array, cornered: bool) -> str:
         """Empty if `params`, from which no step lowers the cost, will do as a minimum."""
         with np.errstate(all="ignore"):
-            if cornered or _is_flat(objective, params):
+            if cornered:
                 return STUCK
             if not self.tolerance:
                 return ""
@@ -150,16 +158,35 @@ class LBFGS(Trainer):
         return cost, cornered
 
 
+def _can_finish(objective: Objective) -> bool:
+    return not is_network(objective.model) and objective.model.param_size.dim <= _MOST_FINISHED
+
+
+@np.errstate(all="ignore")
+def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array, float, bool, str]:
+    """A failed line search proves no minimum, so go on from it with the whole Jacobian.
+
+    Return the parameters, their cost, whether they have converged, and the obstacle if not.
+    """
+    cost = objective.value(params)
+    if is_curve(objective.model, objective.cost):
+        other = by_least_squares(objective, start)
+        if (lower := objective.value(other)) < cost - 1e-9 * abs(cost):
+            params, cost = other, lower
+    if has_curvature(objective, params):
+        params, report = searched(objective, params, 2000, explores=True)
+        return params, report.costs[0], True, report.obstacle or STUCK * (not report.converged)
+    for _ in range(_FINISHING_ROUNDS):
+        before, params = cost, kinks.descended(objective, params)
+        if not before - (cost := objective.value(params)) > 1e-10 * abs(cost):
+            return params, cost, True, STUCK * kinks.is_cornered(objective, params)
+    return params, cost, True, STUCK
+
+
 def _steepest(objective: Objective, params: Array, gradient: Array) -> float:
     """The largest slope that no bound stands against."""
     free = free_positions(params, -gradient, objective.model._limits)
     return float(abs(gradient[free]).max(initial=0))
-
-
-def _is_flat(objective: Objective, params: Array) -> bool:
-    """Whether a formula is too far from the data to feel them, as a misplaced peak is."""
-    curved = is_formula(objective.model) and not is_linear(objective.model)
-    return curved and not curvature.sensitivities(objective, params).any()
 
 
 def _scale(objective: Objective, params: Array) -> Array:

@@ -57,6 +57,11 @@ class Quadratic(ABC):
     def is_finite(self) -> bool:
         return math.isfinite(self.cost + self.gradient.dot(self.norms))
 
+    @property
+    def unit_scale(self) -> Array:
+        """The scale of the parameters in which the matrix has ones on its diagonal."""
+        return np.where(self.norms > 0, self.norms, 1)
+
     @abstractmethod
     def bend(self, step: Array) -> float:
         """The second derivative along `step`."""
@@ -161,6 +166,24 @@ class Factored(Quadratic):
 
 def triangle(*blocks: Array) -> Array:
     return np.asarray(np.linalg.qr(np.concatenate(blocks), mode="r"))
+
+
+def output_axes(objective: Objective, params: Array, free: Array) -> Array:
+    """As columns, changes in the `free` parameters that each move the outputs by 1, in orthogonal
+    ways. Whatever the cost, there are as many as the Jacobian's numerical rank.
+    """
+
+    def rows(jacobian: Array) -> Array:
+        return triangle(np.nan_to_num(jacobian.reshape(-1, len(params))[:, free], False, 0, 0, 0))
+
+    root = curvature.summarize_rows(objective, curvature.jacobian_rows, params, rows, triangle)
+    norms = np.linalg.norm(root, axis=0)
+    norms = np.where((norms > 0) & (norms < np.inf), norms, np.inf)
+    _, singular, right = np.linalg.svd(np.nan_to_num(root / norms), full_matrices=False)
+    kept = singular**2 > _FACTORED_NOISE * singular.max(initial=0) ** 2
+    axes = np.zeros((len(params), np.count_nonzero(kept)))
+    axes[free] = right[kept].T / singular[kept] / norms[:, None]
+    return axes * math.sqrt(len(objective.examples))
 
 
 def can_factor(objective: Objective) -> bool:

@@ -1,0 +1,75 @@
+"""The costs of a constant and of a perfect prediction, between which a useful fit lies."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from catenary.algebra.costs import Quantile, SquaredError, TracedCost
+from catenary.algebra.examples import Examples
+from catenary.algebra.objective import Objective
+from catenary.algebra.plain import constant, identity
+from catenary.algebra.units import Units
+from catenary.graph.primitives import Array
+
+_NO_PARAMS = np.empty(0)
+
+
+class Baseline(NamedTuple):
+    """`outputs` are the constant, and `cost` is theirs."""
+
+    outputs: Array
+    cost: float
+    perfect: float
+
+    def explained(self, cost: float) -> float:
+        """R², or its like for another cost."""
+        return 1 - (cost - self.perfect) / (self.cost - self.perfect)
+
+    def on(self, objective: Objective) -> Baseline:
+        """The same constant, on other rows of any number."""
+        flat = constant(self.outputs)(objective.model.input_size)
+        other = replace(objective, model=flat, units=Units(cost=objective.units.cost))
+        cost = other.value(_NO_PARAMS)
+        # Where a perfect cost is not 0, the sample's distance from it is what carries over.
+        return Baseline(self.outputs, cost, self.perfect and cost - (self.cost - self.perfect))
+
+
+def of(sample: Objective) -> Baseline | None:
+    """None if the targets are constant, or if the cost does not ask the outputs to match them."""
+    cost, Y, outputs = sample.cost, sample.examples.Y, sample.model.output_size.dim
+    present = Y == Y
+    weights = present * sample.arguments.get("weights", 1)
+    exact = np.where(present, Y, 0).astype(float)
+    if cost.link == "softmax" and Y.shape[1] == 1:
+        exact = 1.0 * (exact == np.arange(outputs))
+    mean = (weights * exact).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
+    if isinstance(cost, SquaredError):
+        squares = weights * sample.arguments.get("target_weights", 1) * (exact - mean) ** 2
+        found = Baseline(mean, float(squares.sum()) / 2 / len(Y), 0.0)
+        return found if (abs(exact - mean) * weights > 1e-12 * abs(mean)).any() else None
+    levels = cost.levels if isinstance(cost, Quantile) else (0.5,)
+    exact = exact.repeat(len(levels), axis=1)
+    if exact.shape[1] != outputs:
+        return None
+    perfect = _cost_of(sample, exact)
+    if isinstance(cost, TracedCost) and not all(
+        perfect <= _cost_of(sample, exact * factor) for factor in (0.9, 1.1)
+    ):
+        return None
+    constants = [mean.repeat(len(levels))]
+    if not cost.link:
+        constants.append(np.quantile(np.where(present, Y, mean), levels, axis=0).T.ravel())
+    costs = [_cost_of(sample, np.broadcast_to(x, exact.shape)) for x in constants]
+    found = Baseline(constants[np.argmin(costs)], min(costs), perfect)
+    return found if found.cost - perfect > 1e-12 * abs(perfect) else None
+
+
+def _cost_of(sample: Objective, predictions: Array) -> float:
+    examples = Examples(predictions, sample.examples.Y, sample.examples.weights)
+    model, units = identity(predictions.shape[1]), Units(cost=sample.units.cost)
+    return replace(sample, model=model, examples=examples, units=units, engine="numpy").value(
+        _NO_PARAMS
+    )

@@ -1,0 +1,234 @@
+"""Looks at where training ended, whatever the trainer, for signs that the answer is useless.
+
+A message's first sentence gives the cause, with no Python in it, and the rest gives the remedy.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from catenary.algebra.examples import Examples
+from catenary.algebra.inputs import FLOAT64
+from catenary.algebra.objective import Objective
+from catenary.engines.kernel import read_rows
+from catenary.errors import DataError
+from catenary.graph.primitives import Array
+from catenary.training import baseline
+from catenary.training.loop import Outcome
+from catenary.training.samples import sample_of
+from catenary.training.second_order import curvature
+from catenary.training.second_order.quadratic import output_axes
+from catenary.training.structure import is_curve, is_formula, is_network
+
+_SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
+_WORSE = -0.05  # an R² below this is not the luck of a sample
+_MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residuals
+_NOTHING = 0.1  # as a share of the signal that is there to explain
+_SIGNIFICANT = 3.5  # standard errors of a correlation
+_FAR_FROM_ZERO = 30  # in deviations of an input
+_MOST_PARAMETERS = 300  # for which the Jacobian's rank is looked at
+_START = "Give a better start, on the scale of the data, or bound the parameters with ct.Param."
+
+
+class Diagnosis(NamedTuple):
+    """A `degenerate` fit is of no use as it stands, and a `wrong` one has no error bars either."""
+
+    message: str = ""
+    degenerate: bool = False
+    wrong: bool = False
+
+
+@np.errstate(all="ignore")
+def diagnose(objective: Objective, outcome: Outcome, start: Array) -> Diagnosis:
+    """`start` is where training began, in the objective's coordinates."""
+    model, converged = objective.model, outcome.status == "converged"
+    ending, curve = _Ending(objective, outcome), is_curve(model, objective.cost)
+    if not curve and not is_network(model) and (converged or outcome.obstacle):
+        if is_formula(model) and (column := ending.column_that_hides_a_parameter()) is not None:
+            raise DataError(_offset_message(ending.sample.examples, column))
+        return Diagnosis()  # the cost is convex, so no other parameters would do better
+    if (explained := ending.explained) < _WORSE:
+        remedy = _START if curve else "Train for longer, lower the rate, or leave out `start`."
+        cause = f"The fit is worse than a constant (R² = {explained:.3g})"
+        return Diagnosis(f"{cause}. {remedy}", degenerate=True, wrong=True)
+    if not curve:
+        return Diagnosis()
+    if (lost := ending.without_influence()).any():
+        cause = f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved"
+        return Diagnosis(f"{cause}. {_START}", degenerate=True, wrong=explained < _NOTHING)
+    if (merged := ending.merged(start.astype(FLOAT64))).any():
+        cause = f"The fit ended where {_named(objective, merged)} cannot be told apart"
+        column = ending.column_that_hides_a_parameter()
+        remedy = _START if column is None else _offset_message(ending.sample.examples, column)
+        return Diagnosis(f"{cause}. {remedy}", degenerate=True)
+    if (converged or explained < _NOTHING) and (left := ending.signal_left()):
+        useless = explained < _NOTHING * (explained + left)
+        return Diagnosis(
+            f"The fit leaves a pattern in its residuals, with {min(left, 1):.0%} of the targets' "
+            "variance, so it may be a local minimum or the formula may not suit the data. Look at "
+            "fit.plot(), and try another start.",
+            degenerate=useless,
+            wrong=useless,
+        )
+    return Diagnosis()
+
+
+def _named(objective: Objective, positions: Array) -> str:
+    names = [objective.model._labels[k] for k in np.flatnonzero(positions)]
+    names = [*names[:5], f"{len(names) - 5} more"] if len(names) > 6 else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _offset_message(examples: Examples, column: int) -> str:
+    x = read_rows(examples.X, slice(None), FLOAT64)[:, column]
+    return (
+        f"Input {column} lies so far from 0, beside its range of {np.ptp(x):.3g}, that float64 "
+        f"cannot tell the formula's terms apart. Subtract an offset from it, such as {x.min():.12g}."
+    )
+
+
+class _Ending:
+    """The point at which training ended. Cheap signs clear a good fit before any work is done."""
+
+    def __init__(self, objective: Objective, outcome: Outcome) -> None:
+        self.objective = replace(objective, dtype=FLOAT64, strength=0.0, calls=1)
+        self.params, self.quadratic = outcome.params.astype(FLOAT64), outcome.quadratic
+        self.cost = outcome.cost - objective.penalty_at(self.params)
+        limits, self.free = objective.model._limits, np.ones(len(self.params), bool)
+        if limits is not None:
+            own = objective.units.folded(objective.model, self.params)
+            self.free = ~limits.fixed & (limits.low < own) & (own < limits.high)
+
+    @cached_property
+    def sample(self) -> Objective:
+        examples = self.objective.examples
+        width = max(examples.X.shape[1], examples.Y.shape[1], min(len(self.params), 1024))
+        sample = sample_of(examples, min(max(_SAMPLE_ENTRIES // width, 64), _SAMPLE_ROWS))
+        if sample is examples:
+            return self.objective
+        return replace(self.objective, examples=sample, engine="numpy")
+
+    @cached_property
+    def explained(self) -> float:
+        """R², or its like for another cost: 0 for the best constant, and 1 for a perfect fit."""
+        found = baseline.of(self.sample)
+        if found is None or (share := found.explained(self.cost)) >= 1 - _MUCH_SIGNAL:
+            return 1.0 if found is None else share
+        if is_network(self.objective.model) and share >= 0:
+            return share
+        # That cost may be an epoch's mean, and a sample can miss the rows that matter most.
+        whole = found if self.sample is self.objective else found.on(self.objective)
+        return whole.explained(self.objective.value(self.params))
+
+    def _outputs(self, params: Array) -> Array:
+        return self.sample.run(curvature.weighted_outputs, params)[0]
+
+    @cached_property
+    def _residuals(self) -> Array | None:
+        """Times the roots of the weights. None unless the outputs are meant to match the targets."""
+        examples, outputs = self.sample.examples, self.objective.model.output_size.dim
+        if examples.Y.shape[1] != outputs or baseline.of(self.sample) is None:
+            return None
+        weights, errors = self.sample.run(curvature.residuals, self.params)
+        return np.where(weights > 0, errors * np.sqrt(weights), np.nan)
+
+    def without_influence(self) -> Array:
+        """Which parameters could go much further, one way or the other, and change nothing."""
+        params, quadratic = self.params, self.quadratic
+        if quadratic is not None:
+            influences = (abs(params) * quadratic.norms)[self.free]
+            if influences.min(initial=math.inf) > 1e-4 * math.sqrt(abs(quadratic.cost)):
+                return np.zeros(len(params), bool)
+        outputs, norms = self._outputs(params), curvature.sensitivities(self.sample, params)
+        size = _length(outputs if self._residuals is None else self._residuals)
+        size = max(size, 1e-9 * _length(outputs))
+        lost = self.free & (norms == 0)
+        if lost.any() and self.sample is not self.objective:
+            lost &= curvature.sensitivities(self.objective, params) == 0
+        for k in np.flatnonzero(self.free & (norms > 0) & (abs(params) * norms < 1e-4 * size))[:50]:
+            step = np.where(np.arange(len(params)) == k, size / norms[k], 0)
+            changes = [self._outputs(params + x) - outputs for x in (step, -step)]
+            lost[k] = any(np.isfinite(x).all() and _length(x) < 1e-3 * size for x in changes)
+        return np.asarray(lost)
+
+    @cached_property
+    def _rank(self) -> int:
+        """How many combinations of the free parameters the data determine here."""
+        count = np.count_nonzero(self.free)
+        if self.quadratic is not None:
+            free = slice(None) if count == len(self.free) else self.free
+            spectrum = self.quadratic.spectrum(free, self.quadratic.unit_scale)
+            return np.count_nonzero(spectrum.resolved)
+        if count > _MOST_PARAMETERS:
+            return count
+        return int(output_axes(self.objective, self.params, self.free).shape[1])
+
+    def _sees_more(self, params: Array, columns: Array | None = None) -> bool:
+        """Whether the rank is higher at `params`, with those `columns` of X moved near to 1."""
+        sample = self.sample
+        if self._rank == np.count_nonzero(self.free) or len(params) > _MOST_PARAMETERS:
+            return False
+        if columns is not None:
+            X = read_rows(sample.examples.X, slice(None), FLOAT64).copy()
+            moved = X[:, columns]
+            X[:, columns] = 0.5 + 2 * (moved - moved.min(axis=0)) / np.ptp(moved, axis=0)
+            sample = replace(sample, examples=replace(sample.examples, X=X))
+        return bool(output_axes(sample, params, self.free).shape[1] > self._rank)
+
+    @cached_property
+    def _remoteness(self) -> Array:
+        """Of each input that varies and is no index, how many deviations it lies from 0."""
+        X = read_rows(self.sample.examples.X, slice(None), FLOAT64)
+        remoteness = np.where(np.ptp(X, axis=0) > 0, abs(X.mean(axis=0)) / X.std(axis=0), np.nan)
+        remoteness[list(self.objective.model._index_columns)] = np.nan
+        return remoteness
+
+    def column_that_hides_a_parameter(self) -> int | None:
+        """An input whose distance from 0 is what keeps the rank down."""
+        if self._rank == np.count_nonzero(self.free):
+            return None
+        far = np.flatnonzero(self._remoteness > _FAR_FROM_ZERO)
+        params = np.where(self.free & (self.params == 0), 1, self.params)
+        if len(far) and self._sees_more(params, far):
+            return int(far[self._remoteness[far].argmax()])
+        return None
+
+    def merged(self, start: Array) -> Array:
+        """Which parameters the data cannot separate here, though they could elsewhere."""
+        merged = np.zeros(len(start), bool)
+        if self._rank == np.count_nonzero(self.free):
+            return merged
+        plain = np.where(self.free, 1 + np.cos(np.arange(len(start))) / 2, self.params)
+        if self._sees_more(start) or self._sees_more(plain, np.flatnonzero(self._remoteness >= 0)):
+            seen = output_axes(self.objective, self.params, self.free)[:, : self._rank]
+            seen = seen * curvature.sensitivities(self.objective, self.params)[:, None]
+            merged = self.free & (((seen / np.linalg.norm(seen, axis=0)) ** 2).sum(1) < 1 - 1e-6)
+        return merged
+
+    def signal_left(self) -> float:
+        """The share of the targets' variance that neighbouring residuals have in common, if large.
+
+        It is measured along each input, for each output, and the greatest counts.
+        """
+        examples = self.sample.examples
+        if self.explained > 1 - _MUCH_SIGNAL or self._residuals is None:
+            return 0.0
+        X, shares = read_rows(examples.X, slice(None), FLOAT64), [0.0]
+        for x in X.T[:20]:
+            for residuals in self._residuals[np.argsort(x, kind="stable")].T[:20]:
+                r = residuals[residuals == residuals]
+                r = r - r.mean()
+                # A wave of four rows shows at the second lag alone.
+                alike = max(abs(r[1:] @ r[:-1]), abs(r[2:] @ r[:-2])) / (r @ r)
+                shares += [alike * (1 - self.explained)] * int(alike**2 * len(r) > _SIGNIFICANT**2)
+        return max(shares) * (max(shares) >= _MUCH_SIGNAL)
+
+
+def _length(rows: Array) -> float:
+    """The root mean square length, without the entries that are missing."""
+    return math.sqrt(np.nansum(rows * rows) / len(rows))

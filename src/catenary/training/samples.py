@@ -1,0 +1,50 @@
+"""A few rows that stand for all, for work whose cost should not grow with the data."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+
+import numpy as np
+
+from catenary.algebra.examples import Examples
+from catenary.algebra.parts import SplitExamples, over_targets
+from catenary.graph.primitives import Array
+
+
+def row_weights(examples: Examples) -> Array:
+    """0 for the rows that do not count."""
+    count = len(examples.Y)
+    weights = np.ones(count) if examples.weights is None else examples.weights.mean(axis=1)
+    return (
+        weights if examples.rows is None else weights * np.bincount(examples.rows, minlength=count)
+    )
+
+
+def typical_rows(examples: Examples, count: int) -> Array:
+    """Rows at even steps of the running weight, so that a weight acts as repetition does."""
+    shares = (np.arange(count) + 0.5) / count
+    if examples.weights is None and examples.rows is None:
+        return np.asarray(np.ceil(shares * len(examples)) - 1, int)
+    totals = over_targets(examples, lambda part, at: {at: row_weights(part).sum()}, operator.or_)
+    *before, whole = itertools.accumulate(totals.values(), initial=0.0)
+    earlier, marks = dict(zip(totals, before, strict=True)), shares * whole
+
+    def rows_short_of_each_mark(part: Examples, at: int) -> Array:
+        return np.searchsorted(earlier[at] + np.cumsum(row_weights(part)), marks)
+
+    return over_targets(examples, rows_short_of_each_mark, np.add)
+
+
+def sample_of(examples: Examples, count: int) -> Examples:
+    """Up to `count` rows with their weights, in this process, and with no list of rows."""
+    if len(examples) <= count and examples.rows is None and type(examples) is Examples:
+        return examples
+    rows = examples.evenly(count)
+    if examples.weights is not None and len(rows) < len(examples):
+        counting = np.flatnonzero(row_weights(examples))
+        rows = counting[:: -(-len(counting) // count)]
+    if isinstance(examples, SplitExamples):
+        return examples.subset(rows)
+    weights = None if examples.weights is None else examples.weights[rows]
+    return Examples(examples.X[rows], np.asarray(examples.Y[rows]), weights)

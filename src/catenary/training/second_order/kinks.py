@@ -1,0 +1,94 @@
+"""Descent to a minimum that lies on kinks, where Gauss-Newton steps and SciPy's line search stall.
+
+BFGS with a weak Wolfe line search follows the kinks down (Lewis and Overton, 2013).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from catenary.algebra.objective import Objective
+from catenary.graph.primitives import Array
+from catenary.training.second_order import curvature
+from catenary.training.second_order.quadratic import output_axes
+from catenary.training.second_order.trust_region import free_positions
+
+_TRIALS = 120  # in a line search: enough halvings or doublings for any unit
+_WINDOW, _LITTLE = 20, 1e-12  # it ends when this many steps gain less than this share of the cost
+
+
+@np.errstate(all="ignore")
+def descended(objective: Objective, start: Array) -> Array:
+    """Parameters whose cost is no higher. It works in the outputs' own metric, so has no units."""
+    limits, gradient = objective.model._limits, objective.value_and_gradient(start)[1]
+    free = np.arange(len(start))[free_positions(start, -gradient, limits)]
+    axes = output_axes(objective, start, free)
+
+    def bounded(x: Array) -> Array:
+        params: Array = start + axes @ x
+        return params if limits is None else np.clip(params, limits.low, limits.high)
+
+    def value_and_gradient(x: Array) -> tuple[float, Array]:
+        value, gradient = objective.value_and_gradient(params := bounded(x))
+        return value, np.where(params == start + axes @ x, gradient, 0)[free] @ axes[free]
+
+    return bounded(_bfgs(value_and_gradient, axes.shape[1]))
+
+
+@np.errstate(all="ignore")
+def is_cornered(objective: Objective, params: Array) -> bool:
+    """Whether the way downhill leaves the model's domain at once."""
+    gradient, limits = objective.value_and_gradient(params)[1], objective.model._limits
+    free = np.arange(len(params))[free_positions(params, -gradient, limits)]
+    norms = curvature.sensitivities(objective, params)[free]
+    size, moved = 1e-6 * np.linalg.norm(norms * params[free]), params.copy()
+    moved[free] -= np.where(norms > 0, np.sign(gradient[free]) * size / norms, 0)
+    moved = moved if limits is None else np.clip(moved, limits.low, limits.high)
+    return math.isnan(objective.value(moved))
+
+
+def _bfgs(function: Callable[[Array], tuple[float, Array]], count: int) -> Array:
+    x, inverse = np.zeros(count), np.eye(count)
+    value, gradient = function(x)
+    values, window = [value], _WINDOW + 2 * count
+    for _ in range(200 * count):
+        direction = -inverse @ gradient
+        length, value, after = _line_search(function, x, direction, value, gradient)
+        step, change = length * direction, after - gradient
+        x, gradient = x + step, after
+        values.append(value)
+        level = len(values) > window and values[-window] - value <= _LITTLE * abs(value)
+        if level or not (bend := step @ change) > 0:
+            break
+        if len(values) == 2:
+            inverse *= bend / (change @ change)
+        mixing = np.eye(count) - np.outer(step, change) / bend
+        inverse = mixing @ inverse @ mixing.T + np.outer(step, step) / bend
+    return x
+
+
+def _line_search(
+    function: Callable[[Array], tuple[float, Array]],
+    x: Array,
+    direction: Array,
+    value: float,
+    gradient: Array,
+) -> tuple[float, float, Array]:
+    """A length that lowers the value and flattens the slope, with the value and gradient there."""
+    slope, best = gradient @ direction, (0.0, value, gradient)
+    length, too_long = 1.0, math.inf
+    for _ in range(_TRIALS if slope < 0 else 0):
+        reached, after = function(x + length * direction)
+        if reached <= value + 1e-4 * length * slope and np.isfinite(after).all():
+            best = length, reached, after
+            if after @ direction >= 0.5 * slope:
+                break
+        else:
+            too_long = length
+        if (too_long - best[0]) * -slope < 1e-16 * abs(value):
+            break
+        length = 4 * length if too_long == math.inf else (best[0] + too_long) / 2
+    return best

@@ -1,0 +1,76 @@
+"""Other places from which a curve's search can go on, when it has ended away from a good minimum."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from catenary.algebra.objective import Objective
+from catenary.graph.primitives import Array
+from catenary.training.samples import sample_of
+from catenary.training.second_order import curvature
+from catenary.training.second_order.quadratic import first_form
+from catenary.training.second_order.trust_region import Region
+
+_SIZES = 10.0 ** np.arange(-20, 21)  # tried for a parameter whose unit nothing reveals
+_MOST_PROBED = 50  # parameters
+
+
+def _bounded(objective: Objective, params: Array) -> Array:
+    limits = objective.model._limits
+    return params if limits is None else np.clip(params, limits.low, limits.high)
+
+
+def _region(objective: Objective, params: Array) -> Region | None:
+    params, limits = _bounded(objective, params), objective.model._limits
+    quadratic = first_form(objective)(objective, params)
+    if not quadratic.is_finite:
+        return None
+    return Region(quadratic, params, quadratic.unit_scale, limits)
+
+
+def off_the_saddle(objective: Objective, region: Region) -> list[Array]:
+    """Points nearby at which the data see more of the parameters than in `region`.
+
+    Zeros that multiply each other, and terms that start alike, have no gradient to part them.
+    """
+    params, quadratic, (directions, _, _, resolved) = region.params, region.quadratic, region.spectrum
+    free = np.zeros(len(params), bool)
+    free[region.free] = True
+    if (asleep := free & (quadratic.norms == 0) & (params == 0)).any():
+        points = [np.where(asleep, size, params) for size in (*_SIZES, *-_SIZES)]
+    else:
+        hidden, move = directions[~resolved], np.zeros(len(params))
+        # Each parameter alone would move the outputs by about as much as the residuals.
+        move[free] = np.cos(np.arange(len(hidden))) @ hidden * np.sqrt(abs(quadratic.cost))
+        points = [params + move / region.scale * (quadratic.norms > 0)]
+    around = [x for x in (_region(objective, point) for point in points) if x is not None]
+    better = [x for x in around if x.spectrum.resolved.sum() > resolved.sum()]
+    return [x.params for x in sorted(better, key=lambda x: x.quadratic.cost - x.decrement)[:2]]
+
+
+def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
+    """For squared error: `start`, with the best amplitudes and offsets for its other parameters."""
+    linear, region = _linear_positions(objective, start), _region(objective, start)
+    if region is None or not linear.any():
+        return start
+    directions, curvatures, slopes, _ = region.quadratic.spectrum(linear, region.scale)
+    params = start.copy()
+    params[linear] -= (slopes / curvatures) @ directions / region.scale[linear]
+    return _bounded(objective, params)
+
+
+def _linear_positions(objective: Objective, params: Array) -> Array:
+    """Parameters that can all change without changing any of their own columns of the Jacobian."""
+    linear, limits = np.zeros(len(params), bool), objective.model._limits
+    if len(params) > _MOST_PROBED or objective.model._split_link()[1]:
+        return linear
+    sample = replace(objective, examples=sample_of(objective.examples, 256), engine="numpy")
+    norms = curvature.sensitivities(sample, params)
+    for k in np.flatnonzero((norms > 0) & (True if limits is None else ~limits.fixed)):
+        tried = linear | (np.arange(len(params)) == k)
+        moved = np.where(tried, 1.5 * params + 0.25 * (params == 0), params)
+        if (curvature.sensitivities(sample, moved) == norms)[tried].all():
+            linear = tried
+    return linear
