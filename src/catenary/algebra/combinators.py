@@ -13,7 +13,7 @@ import numpy as np
 
 from catenary.algebra.activations import relu
 from catenary.algebra.layers import affine, dense
-from catenary.algebra.model import End, Link, Mode, Model, Side, as_model, brief
+from catenary.algebra.model import Link, Mode, Model, as_model, brief
 from catenary.algebra.plain import Identity, identity
 from catenary.algebra.term import real
 from catenary.errors import SizeError
@@ -41,14 +41,6 @@ class Combination(Model):
 
     def _with_params(self, params: Value) -> list[tuple[Model, Value]]:
         return [(part, ops.cut(params, at, at + part.param_size.dim)) for part, at in self._placed]
-
-    def _ends_side_by_side(self, side: Side) -> list[End]:
-        columns = itertools.accumulate((part._width(side) for part in self.parts), initial=0)
-        return [
-            end.moved(offset, column)
-            for (part, offset), column in zip(self._placed, columns, strict=False)
-            for end in part._ends(side)
-        ]
 
     def _operand_text(self, part: Model, implied: bool) -> str:
         text = part._text(implied)
@@ -83,17 +75,8 @@ class Chain(Combination):
         starts = [part._start(rng, after) for part, after in zip(self.parts, gains, strict=True)]
         return np.concatenate(starts[::-1])
 
-    def _outermost(self, side: Side) -> int:
-        """Which operand is the first or the last, apart from identities."""
-        working = [k for k, part in enumerate(self.parts) if not isinstance(part, Identity)] or [0]
-        return working[0 if side == "first" else -1]
-
-    def _ends(self, side: Side) -> list[End]:
-        part, offset = self._placed[self._outermost(side)]
-        return [end.moved(offset) for end in part._ends(side)]
-
     def _split_link(self) -> tuple[Model | None, Link | None]:
-        k = self._outermost("last")
+        k = max((k for k, x in enumerate(self.parts) if not isinstance(x, Identity)), default=0)
         last, link = self.parts[k]._split_link()
         body = [*self.parts[:k], *filter(None, [last])]
         return (chain(*body) if body else None, link) if link else (self, None)
@@ -151,9 +134,6 @@ class Parallel(Combination):
             start += part.input_size.dim
         return ops.concatenate(outputs)
 
-    def _ends(self, side: Side) -> list[End]:
-        return self._ends_side_by_side(side)
-
     def _text(self, implied: bool) -> str:
         return " | ".join(self._operand_text(part, False) for part in self.parts)
 
@@ -185,15 +165,6 @@ class SharedInput(Combination):
         closed: Model = self._with(parts=tuple(part(size) for part in self.parts))
         return closed
 
-    def _ends(self, side: Side) -> list[End]:
-        """A column can be rescaled only if every operand can take that up."""
-        ends, covered = [], np.zeros((len(self.parts), self._width(side)), bool)
-        for k, (part, offset) in enumerate(self._placed):
-            for end in part._ends(side):
-                ends.append(end.moved(offset, share=k == 0))
-                covered[k, end.columns(side)] = True
-        return ends if (covered == covered[0]).all() else []
-
     def _operand_texts(self, implied: bool) -> list[str]:
         same = self.is_open or all(part.input_size == self.input_size for part in self.parts)
         return [self._operand_text(part, implied and same) for part in self.parts]
@@ -223,9 +194,6 @@ class Branch(SharedInput):
         return ops.concatenate(
             [part._apply(own, x, mode) for part, own in self._with_params(params)]
         )
-
-    def _ends(self, side: Side) -> list[End]:
-        return super()._ends(side) if side == "first" else self._ends_side_by_side(side)
 
     def _text(self, implied: bool) -> str:
         return " & ".join(self._operand_texts(implied))
@@ -287,10 +255,6 @@ class Scaled(SharedInput):
 
     def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return self.factor * self.parts[0]._apply(params, x, mode)
-
-    def _ends(self, side: Side) -> list[End]:
-        ends = self.parts[0]._ends(side) if self.factor else []
-        return [end.moved(0, share=1 / self.factor) for end in ends]
 
     def _text(self, implied: bool) -> str:
         return f"{self.factor} * {self._operand_text(self.parts[0], implied)}"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from catenary.algebra.atom import Atom
-from catenary.algebra.model import End, Mode, Model, Side, size_text
+from catenary.algebra.model import Mode, Model, size_text
 from catenary.algebra.parameters import ParameterArray, split
 from catenary.algebra.term import whole
 from catenary.graph import ops
@@ -20,6 +20,9 @@ from catenary.tensors.sizes import Size, SizeLike
 class Affine(Atom):
     outputs: Size
     bias: bool
+
+    _scales_inputs: ClassVar[bool] = True
+    _scales_outputs: ClassVar[bool] = True
 
     def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return (
@@ -44,8 +47,9 @@ class Affine(Atom):
         bias = rng.uniform(-spread, spread, outputs) if gain else np.zeros(outputs)
         return np.concatenate([weight, bias]) if self.bias else weight
 
-    def _ends(self, side: Side) -> list[End]:
-        return [End(self)]
+    @property
+    def _shift(self) -> ParameterArray | None:
+        return self._arrays[1] if self.bias else None
 
     def _text(self, implied: bool) -> str:
         rest = size_text(self.outputs) + ("" if self.bias else ", bias=False")
@@ -78,6 +82,8 @@ def _has_bias(bias: object) -> bool:
 
 
 class LayerNorm(Atom):
+    _scales_outputs: ClassVar[bool] = True
+
     def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return size + size, size
 
@@ -92,6 +98,10 @@ class LayerNorm(Atom):
     def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
         return np.repeat([1.0, 0.0], self.input_size.dim)
 
+    @property
+    def _shift(self) -> ParameterArray:
+        return self._arrays[1]
+
     def _open_text(self) -> str:
         return "layer_norm"
 
@@ -103,6 +113,8 @@ layer_norm: Model = LayerNorm(None)
 class Embedding(Model):
     count: int
     width: Size
+
+    _scales_outputs: ClassVar[bool] = True
 
     def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return self.width * self.count, 1, self.width
@@ -117,6 +129,10 @@ class Embedding(Model):
 
     def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
         return rng.normal(size=self.param_size.dim) / math.sqrt(max(self.width.dim, 1))
+
+    @property
+    def _shift(self) -> ParameterArray:
+        return self._arrays[0]
 
     def _text(self, implied: bool) -> str:
         return f"embedding({self.count}, {size_text(self.width)})"
@@ -134,6 +150,8 @@ def embedding(count: int, width: SizeLike) -> Model:
 class Periodic(Atom):
     width: Size
 
+    _scales_inputs: ClassVar[bool] = True
+
     def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return self.width * size + self.width * size, self.width * size
 
@@ -149,6 +167,10 @@ class Periodic(Atom):
     def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
         count = self.output_size.dim
         return np.concatenate([rng.normal(0, 0.3, count), rng.uniform(-0.5, 0.5, count)])
+
+    @property
+    def _shift(self) -> ParameterArray:
+        return self._arrays[1]
 
     def _open_text(self) -> str:
         return f"periodic({size_text(self.width)})"

@@ -6,7 +6,7 @@ import itertools
 import numbers
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,33 +28,18 @@ MAX_NESTING = 50
 
 Wrt: TypeAlias = Literal["input", "params", "all"]
 Link: TypeAlias = Literal["logistic", "softmax", "exp"]
-Side: TypeAlias = Literal["first", "last"]
-
-
-class End(NamedTuple):
-    """An affine stage whose parameters begin at `offset`, and its inputs or outputs at `column`.
-
-    To shift the model's output, its bias moves by `share` times as much.
-    """
-
-    stage: Any
-    offset: int = 0
-    column: int = 0
-    share: float = 1.0
-
-    def columns(self, side: Side) -> slice:
-        return slice(self.column, self.column + self.stage._width(side))
-
-    def moved(self, offset: int, column: int = 0, share: float = 1) -> End:
-        return End(self.stage, self.offset + offset, self.column + column, self.share * share)
 
 
 class Mode:
-    """Whether a model is traced for training, and which streams of noise are still unused."""
+    """Whether a model is traced for training, and which streams of noise are still unused.
+
+    A stage may add values to `taps`, which become further outputs of the model's graph.
+    """
 
     def __init__(self, training: bool = False) -> None:
         self.training = training
         self.streams = itertools.count()
+        self.taps: list[Value] = []
 
 
 class Model(Term):
@@ -70,6 +55,10 @@ class Model(Term):
     __array_ufunc__: ClassVar[None] = None  # so that `np.float64(2) * model` comes to `__rmul__`
 
     # What a kind of stage defines.
+
+    # Whether its parameters can take up any scale of each input, and of each output.
+    _scales_inputs: ClassVar[bool] = False
+    _scales_outputs: ClassVar[bool] = False
 
     @property
     def is_open(self) -> bool:
@@ -124,24 +113,14 @@ class Model(Term):
         return start
 
     @property
+    def _shift(self) -> ParameterArray | None:
+        """The array that takes up a shift of the data, as a bias does."""
+        return None
+
+    @property
     def _gain(self) -> float | None:
         """For an activation, the factor on the weights before it that keeps the signal's size."""
         return None
-
-    def _ends(self, side: Side) -> list[End]:
-        """Affine stages that alone read some of the input, or write some of the output."""
-        return []
-
-    def _affines(self, side: Side) -> list[tuple[Any, int]]:
-        """The stage and its offset, if one affine stage is the whole of that side."""
-        ends, width = self._ends(side), self._width(side)
-        whole = [
-            (x.stage, x.offset) for x in ends if x.stage._width(side) == width and x.share == 1
-        ]
-        return whole if len(ends) == 1 else []
-
-    def _width(self, side: Side) -> int:
-        return (self.input_size if side == "first" else self.output_size).dim
 
     def _split_link(self) -> tuple[Model | None, Link | None]:
         """The model without a last logistic, softmax or exp, and which that was.
@@ -198,6 +177,15 @@ class Model(Term):
     @cached_property
     def _slots(self) -> dict[str, Slot]:
         return slots_by_name(self._owners() if self.param_size.dim else [])
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        """For each flat position, the name and index under which `unpack` has it."""
+        labels = [""] * self.param_size.dim
+        for name, (array, positions) in self._slots.items():
+            indices = (list(index[::-1]) for index in np.ndindex(array.shape[::-1]))
+            labels[positions] = [f"{name}{index or ''}" for index in indices]
+        return labels
 
     @cached_property
     def _penalized_mask(self) -> Array:
@@ -264,8 +252,15 @@ class Model(Term):
 
     def _traced(self, mode: Mode, rewrite: bool = True) -> Graph:
         """The graph from the flat parameters and one input to the output."""
+
+        def outputs(params: Value, x: Value) -> tuple[Value, ...]:
+            earlier, mode.taps = mode.taps, []
+            found = self._apply(params, x, mode), *mode.taps
+            mode.taps = earlier
+            return tuple(map(ops.spread, found))
+
         inputs = shared(self.param_size.dim), per_example(self.input_size.dim)
-        return trace(lambda p, x: ops.spread(self._apply(p, x, mode)), *inputs, rewrite=rewrite)
+        return trace(outputs, *inputs, rewrite=rewrite)
 
     @cached_property
     def _graph(self) -> Graph:

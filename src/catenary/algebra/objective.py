@@ -23,19 +23,15 @@ from catenary.algebra.inference import EXPECTED_CALLS
 from catenary.algebra.inputs import as_params, blocks, first_where
 from catenary.algebra.model import Mode, Model, as_model
 from catenary.algebra.parts import SplitExamples, count_missing, in_precision, over_parts
-from catenary.algebra.units import Units
+from catenary.algebra.units import Layout, Units, rescaled
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.kernel import Kernel
 from catenary.errors import DataError, SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.derivatives import total_gradient
+from catenary.graph.derivatives import pull_back, total_gradient
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import Input, trace
-
-
-def scaled_input(row: dict[str, Any]) -> Any:
-    return (row["x"] - row["x_centre"]) * row["x_factor"] if "x_factor" in row else row["x"]
 
 
 class Form(NamedTuple):
@@ -45,23 +41,17 @@ class Form(NamedTuple):
     cost: Cost
     inputs: tuple[tuple[str, Input], ...]
     missing: bool
+    layout: Layout
 
     def prediction(
         self, params: Value, row: dict[str, Any], mode: Mode, body: Model | None = None
     ) -> Any:
         """The output for one row, of the model or of `body`, the model without its link."""
-        f = (body or self.model)._apply(params, scaled_input(row), mode)
-        if "y_factor" in row:
-            f = f * row["y_factor"]
-            f = f if self.cost.of_residuals else f + row["y_centre"]
-        return f
+        return rescaled(body or self.model, self.layout)(params, row.get("units"), row["x"], mode)
 
     def target(self, row: dict[str, Any]) -> Any:
         """The row's targets, with 0 for missing ones."""
         y = row["y"]
-        if "y_factor" in row and self.cost.of_residuals:
-            # Taking the centre off the target, not adding it to the prediction, keeps more digits.
-            y = y - row["y_centre"].reshape(len(y), -1)[:, 0]
         return ops.select(y == y, y, 0) if self.missing else y
 
     def weighted(self, terms: Any, row: dict[str, Any]) -> Any:
@@ -102,6 +92,11 @@ def row_costs(form: Form, params: Value, row: dict[str, Any]) -> Value:
     return ops.spread(form.row_cost(params, row, Mode()))
 
 
+def row_gradients(form: Form, params: Value, row: dict[str, Any]) -> Value:
+    cost = form.row_cost(params, row, Mode())
+    return ops.spread(pull_back(cost, cost.builder.lift(1), [params])[0])
+
+
 def total_cost(form: Form, params: Value, row: dict[str, Any]) -> Value:
     return ops.total(form.row_cost(params, row, Mode()))
 
@@ -136,6 +131,7 @@ class Objective:
     threads: int | None = None
     calls: int = 1
     whole_mean_weight: float | None = None  # where `examples` are one block of many
+    extras: dict[str, Array] = field(default_factory=dict)  # vectors that a recipe reads by name
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -146,9 +142,9 @@ class Objective:
         if self.target_weights is not None or self.units.cost != 1:
             given = np.ones(1) if self.target_weights is None else self.target_weights
             named["target_weights"] = given / self.units.cost
-        for prefix, scaling in (("x", self.units.inputs), ("y", self.units.outputs)):
-            if scaling is not None:
-                named[f"{prefix}_centre"], named[f"{prefix}_factor"] = scaling
+        if self.units.stages:
+            named["units"] = self.units.flat
+        named |= self.extras
         converted = {name: x.astype(self.dtype) for name, x in named.items()}
         return {"x": examples.X, "y": in_precision(examples.Y, self.dtype), **converted}
 
@@ -182,7 +178,8 @@ class Objective:
     @cached_property
     def form(self) -> Form:
         inputs = [(name, Input(x.shape[-1:], x.ndim == 2)) for name, x in self.arguments.items()]
-        return Form(self.model, self.cost, tuple(inputs), bool(count_missing(self.examples)))
+        missing = bool(count_missing(self.examples))
+        return Form(self.model, self.cost, tuple(inputs), missing, self.units.layout)
 
     @cached_property
     def penalty(self) -> Array | None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.algebra.inputs import as_params
-from catenary.algebra.model import End, Link, Mode, Model, Side, as_model, brief, size_text
+from catenary.algebra.model import Link, Mode, Model, as_model, brief, size_text
 from catenary.algebra.parameters import Owner
 from catenary.errors import SizeError
 from catenary.graph import derivatives
@@ -58,9 +58,6 @@ class Named(Wrapper):
     @property
     def _gain(self) -> float | None:
         return self.inner._gain
-
-    def _ends(self, side: Side) -> list[End]:
-        return self.inner._ends(side)
 
     def _split_link(self) -> tuple[Model | None, Link | None]:
         body, link = self.inner._split_link()
@@ -122,7 +119,9 @@ class Each(Wrapper):
     def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
         count, width = self.count.dim, self.inner.input_size.dim
         blocks = x.reshape(width, count).T if self.interleaved else x.reshape(count, width)
-        (outputs,) = call_batched(self.inner._traced(mode, x.builder.rewriting), [params], [blocks])
+        graph = self.inner._traced(mode, x.builder.rewriting)
+        outputs, *taps = call_batched(graph, [params], [blocks])
+        mode.taps += taps
         return (outputs.T if self.interleaved else outputs).ravel()
 
     def _text(self, implied: bool) -> str:
@@ -174,7 +173,9 @@ class WithDerivative(Wrapper):
     def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
         graph = self.inner._traced(mode)
         slopes = derivatives.jacobian(graph, [params, x], 1)
-        return np.concatenate([call(graph, params, x)[0], slopes.ravel()])
+        value, *taps = call(graph, params, x)
+        mode.taps += taps
+        return np.concatenate([value, slopes.ravel()])
 
     def _text(self, implied: bool) -> str:
         return f"with_derivative({self.inner._text(implied)})"

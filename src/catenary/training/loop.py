@@ -50,7 +50,7 @@ def own_params(objective: Objective, params: Array) -> Array:
     """The model's own parameters, from those in the objective's coordinates."""
     units = objective.units
     with np.errstate(over="ignore", invalid="ignore"):
-        own = units.folded(objective.model, params) if units.rescales else params
+        own = units.folded(objective.model, params) if units.stages else params
         return own.astype(objective.dtype)
 
 

@@ -8,7 +8,9 @@ import operator
 import numpy as np
 
 from catenary.algebra.examples import Examples
+from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.parts import SplitExamples, over_targets
+from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
 
 
@@ -48,3 +50,16 @@ def sample_of(examples: Examples, count: int) -> Examples:
         return examples.subset(rows)
     weights = None if examples.weights is None else examples.weights[rows]
     return Examples(examples.X[rows], np.asarray(examples.Y[rows]), weights)
+
+
+def representative(examples: Examples, count: int = 255) -> Examples:
+    """Rows without weights that are spread over the first target as all the rows are.
+
+    Neither the rows' order nor a weight in place of repetition changes them, up to a few thousand.
+    """
+    sample = sample_of(examples, 2**13)
+    order = np.argsort(sample.Y[:, 0], kind="stable")
+    weights = row_weights(sample)[order] * ~np.isnan(sample.Y[order]).all(axis=1)
+    marks = (np.arange(count) + 0.5) / count * weights.sum()
+    rows = order[np.searchsorted(np.cumsum(weights), marks)]
+    return Examples(read_rows(sample.X, rows, FLOAT64), read_rows(sample.Y, rows, FLOAT64))

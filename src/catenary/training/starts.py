@@ -9,13 +9,11 @@ import numpy as np
 
 from catenary.algebra.activations import Activation
 from catenary.algebra.combinators import Chain
-from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import FLOAT64, as_params
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
-from catenary.algebra.parts import over_targets
-from catenary.algebra.units import affine_arrays
+from catenary.algebra.units import arrays_of
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
 from catenary.training.structure import as_affine
@@ -38,23 +36,6 @@ def given_start(model: Model, start: Any, seed: int) -> Array:
     return params
 
 
-def near_the_mean_rate(objective: Objective, params: Array) -> Array:
-    """Start a model that ends in `affine >> exp` at the size of its targets."""
-    body, link = objective.model._split_link()
-    if link == "exp" and body is not None and objective.examples.Y.shape[1] == body.output_size.dim:
-        sums, counts = over_targets(objective.examples, _sums_and_counts, lambda a, b: a + b)
-        means = sums / np.maximum(counts, 1)
-        for stage, offset in body._affines("last"):
-            bias = affine_arrays(stage, params[offset:])[1]
-            bias[:] = np.log(np.where(means > 0, means, 1))[: len(bias)]
-    return params
-
-
-def _sums_and_counts(examples: Examples, _: int) -> Array:
-    Y = examples.counted(examples.Y)
-    return np.array([np.nansum(Y, axis=0), np.count_nonzero(Y == Y, axis=0)])
-
-
 def for_second_order(objective: Objective, seed: int) -> Array:
     """Zero for one affine stage. Otherwise random, with squashing units spread over the data."""
     model = objective.model
@@ -66,7 +47,8 @@ def for_second_order(objective: Objective, seed: int) -> Array:
     params, (stage, offset), after = model.init(rng), model._placed[0], model.parts[1]
     squashes = isinstance(after, Activation) and _SQUASHING.get(after.name)
     if isinstance(stage, Affine) and stage.bias and squashes:
-        _spread_units(objective, *affine_arrays(stage, params[offset:]), squashes, rng)
+        weight, bias = arrays_of(stage, params[offset:])
+        _spread_units(objective, weight, bias, squashes, rng)
     return params
 
 
@@ -76,8 +58,8 @@ def _spread_units(
     """Give each unit its own slice of the data to bend in, after Nguyen and Widrow (1990)."""
     examples, (units, inputs) = objective.examples, weight.shape
     x = read_rows(examples.X, examples.evenly(1000), FLOAT64)
-    if objective.units.inputs is not None:
-        x = (x - objective.units.inputs.centre) * objective.units.inputs.factor
+    for number, scaling, _ in objective.units.stages:
+        x = x if number or scaling is None else (x - scaling.centre) * scaling.factor
     weight[:] = weight if inputs > 1 else 1
     along = np.sort(x @ weight.T, axis=0)
     shares = (np.arange(units) + rng.uniform(0.25, 0.75, units)) / units

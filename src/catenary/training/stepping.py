@@ -122,13 +122,15 @@ class Stepper(Trainer):
             with np.errstate(over="ignore", invalid="ignore"):
                 costs = sums.reshape(now, -1).sum(axis=1) / rows + penalty
                 converged = self._seeks_tolerance and self._has_converged(
-                    state.params - before, numbers, total
+                    (state.params - before) / fixed.get("size", 1), numbers, total
                 )
             yield Report(costs.tolist(), converged)
 
 
 def _constraints(objective: Objective, params: Array) -> dict[str, Array]:
     arrays = {} if objective.penalty is None else {"penalty": objective.penalty}
+    if objective.units.sizes is not None:
+        arrays["size"] = objective.units.sizes
     if (limits := objective.model._limits) is not None:
         for name, bound, inward in (("low", limits.low, np.inf), ("high", limits.high, -np.inf)):
             rounded = bound.astype(params.dtype)
@@ -154,7 +156,12 @@ def _update_graph(
             values["gradient"] = values["gradient"] + values["penalty"] * values["params"]
         if "low" in values:  # a fixed parameter's slope may be NaN, as an exponent's often is
             values["gradient"] = np.where(values["low"] == values["high"], 0, values["gradient"])
-        new = rule(values)
+        if "size" in values:  # the rule works on each parameter in its own unit
+            before = values["params"] / values["size"]
+            new = rule(values | {"gradient": values["gradient"] * values["size"], "params": before})
+            new["params"] = values["params"] + (new["params"] - before) * values["size"]
+        else:
+            new = rule(values)
         if "low" in values:
             new["params"] = np.clip(new["params"], values["low"], values["high"])
         return tuple(new[name] for name in ("params", *moments))

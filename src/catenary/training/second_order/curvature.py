@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ from catenary.algebra.activations import exp, logistic
 from catenary.algebra.dask_arrays import Summary
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Mode, Model
-from catenary.algebra.objective import Form, Objective, Recipe, scaled_input
+from catenary.algebra.objective import Form, Objective, Recipe, row_gradients
 from catenary.algebra.parts import SplitExamples
 from catenary.algebra.plain import softmax
+from catenary.algebra.units import scalings_in
 from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
@@ -102,7 +104,7 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     z = split.outputs(params, row)
     cost, slope, bend = split.cost(z, row), split.slope(z, row), split.curvature(z, row)
     if (stage := as_affine(split.body)) and len(z) > 1:
-        return ops.total(cost), *_affine_sums(stage, row, slope, bend)
+        return ops.total(cost), *_affine_sums(stage, form, row, slope, bend)
     jacobian = split.jacobian(params, row)
     bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
     gradient = _total_product(slope[:, None], jacobian).ravel()
@@ -114,17 +116,18 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     return ops.total(cost), gradient, *strips
 
 
-def _affine_sums(stage: Affine, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:
+def _affine_sums(stage: Affine, form: Form, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:
     """The matrix of one affine stage is `x xᵀ ⊗ bend`, which saves a factor of the outputs."""
-    x = scaled_input(row)
+    inputs, outputs = scalings_in(row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:])
+    x = row["x"] if inputs is None else (row["x"] - inputs.centre) * inputs.factor
     x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
     bend = bend if bend.ndim == 2 else bend * np.eye(len(bend))
-    if "y_factor" in row:
-        slope, bend = slope * row["y_factor"], bend * row["y_factor"] * row["y_factor"][:, None]
-    inputs, outputs = len(x), len(slope)
+    if outputs is not None:
+        slope, bend = slope * outputs.factor, bend * outputs.factor * outputs.factor[:, None]
+    width, count = len(x), len(slope)
     sums = _total_product((x[:, None] * x).reshape(1, -1), bend.reshape(1, -1))
-    matrix = ops.transpose(sums.reshape(inputs, inputs, outputs, outputs), (0, 2, 1, 3))
-    return _total_product(x[None], slope[None]).ravel(), matrix.reshape(inputs * outputs, -1)
+    matrix = ops.transpose(sums.reshape(width, width, count, count), (0, 2, 1, 3))
+    return _total_product(x[None], slope[None]).ravel(), matrix.reshape(width * count, -1)
 
 
 def gradient_products(form: Form, params: Value, row: Row) -> Value:
@@ -136,12 +139,7 @@ def gradient_products(form: Form, params: Value, row: Row) -> Value:
 
 def hessian(form: Form, params: Value, row: Row) -> Value:
     """The sum of each example's exact Hessian, which has the model's own second derivatives."""
-
-    def gradient(params: Value, row: Row) -> Value:
-        cost = form.row_cost(params, row, Mode())
-        return derivatives.pull_back(cost, cost.builder.lift(1), [params])[0]
-
-    graph = _graph(gradient, params, row)
+    graph = _graph(functools.partial(row_gradients, form), params, row)
     return ops.total(ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0)))
 
 

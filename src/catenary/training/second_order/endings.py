@@ -9,7 +9,7 @@ import numpy as np
 
 from catenary.algebra.costs import SquaredError
 from catenary.algebra.objective import Objective
-from catenary.training.standardizing import spread_of
+from catenary.training.moments import spread_of
 from catenary.training.structure import is_linear
 
 _SHARE_OF_COST, _SHARE_OF_BASELINE = 1e-3, 1e-6

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from catenary.algebra.objective import Objective
-from catenary.algebra.units import Scaling
 from catenary.graph.primitives import Array
 from catenary.training.second_order import curvature
 from catenary.training.second_order.quadratic import (
@@ -46,7 +45,7 @@ class Minimum:
             self.standing[(params <= limits.low) | (params >= limits.high)] = AT_BOUND
             self.standing[limits.fixed | (limits.low == limits.high)] = FIXED
             self.free = self.standing == ESTIMATED
-        self.scale = np.where(quadratic.norms > 0, quadratic.norms, 1)
+        self.scale = quadratic.unit_scale
         self.spectrum = directions, curvatures, _, resolved = quadratic.spectrum(
             self.free, self.scale
         )
@@ -108,11 +107,9 @@ class Minimum:
 def _folding(objective: Objective) -> Array | None:
     """The matrix that takes a change in standardized coordinates to the model's own."""
     units, model = objective.units, objective.model
-    if not units.rescales:
+    if not units.stages:
         return None
-    if units.outputs is not None:
-        units = replace(units, outputs=Scaling(0 * units.outputs.centre, units.outputs.factor))
-    return units.folded(model, np.eye(model.param_size.dim)).T
+    return units.folded(model, np.eye(model.param_size.dim), shifted=False).T
 
 
 def of_squared_error(minimum: Minimum, targets: Targets, known: bool) -> tuple[Array, Noise]:
