@@ -1,7 +1,6 @@
 """One view of a column, whichever library holds it."""
 
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -84,16 +83,6 @@ class Column:
         names[replace(self, values=names)._among(_BLANKS)] = ""
         return list(names)
 
-    def merged_labels(self) -> list[str]:
-        """As `labels`, with North, NORTH and north. all given their commonest spelling."""
-        names = self.labels()
-        keys = [_spelling_key(name) for name in names]
-        if len(set(keys)) == len(set(names)):
-            return names
-        ranked = sorted(zip(self.counts.tolist(), names, keys, strict=True))
-        commonest = {key: name for _, name, key in ranked}
-        return [commonest[key] for key in keys]
-
     def cite(self, position: int) -> str:
         """A value and where it first occurs, for a message."""
         row = position if self.codes is None else int(np.argmax(self.codes == position))
@@ -122,19 +111,6 @@ def label(value: object) -> str:
     text = tidy(str(value))
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
-
-
-def loosely(name: str) -> str:
-    """A label without what people and programs change: case, a full stop, leading zeros."""
-    if name.isdigit():
-        return name.lstrip("0") or "0"
-    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name
-
-
-def _spelling_key(name: str) -> str:
-    # Case is all that tells some codes apart, such as the genotypes Aa and AA, or AaBb and AABb.
-    is_word = name.islower() or name.isupper() or name.istitle() or name == name.capitalize()
-    return loosely(name) if is_word and sum(map(str.isalpha, name)) > 2 else name
 
 
 class Frame:

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from catenary.tables import kinds
-from catenary.tables.columns import Column, Floats, loosely
+from catenary.tables.columns import Column, Floats
 from catenary.tables.dates import DAY, Dates
 from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
 from catenary.tables.numbers import SCALES, Numbers
+from catenary.tables.spellings import loosely, merged_labels
 
 Role = Literal["continuous", "flag", "code"]
 Cycle = Literal["year", "week", "day"]
@@ -260,7 +261,7 @@ def _learn_category(
 ) -> Feature:
     name = column.name
     counts: Counter[str] = Counter()
-    for level, count in zip(column.merged_labels(), column.counts.tolist(), strict=True):
+    for level, count in zip(merged_labels(column), column.counts.tolist(), strict=True):
         counts[level] += count
     if len(counts) == 1:
         return LeftOut(

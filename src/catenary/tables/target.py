@@ -12,6 +12,7 @@ from catenary.tables import kinds
 from catenary.tables.columns import Column, Floats, Mask, single_column
 from catenary.tables.hints import DecimalMark, counted
 from catenary.tables.numbers import Numbers
+from catenary.tables.spellings import merged_labels
 
 TargetKind = Literal["numbers", "labels"]
 
@@ -82,7 +83,7 @@ def _are_classes(numbers: Floats) -> bool:
 
 def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Target:
     factored = column.factored()
-    names = np.array(factored.merged_labels(), object)
+    names = np.array(merged_labels(factored), object)
     present = factored.per_row(names != "")
     if absent is not None:
         present &= ~column.per_row(absent)
