@@ -1,18 +1,17 @@
 """How one column becomes columns of the matrix: learning it, applying it and describing it."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from catenary.tables import kinds
-from catenary.tables.columns import Column, Floats
+from catenary.tables import kinds, spellings
+from catenary.tables.columns import Column, Floats, label
 from catenary.tables.dates import DAY, Dates
 from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
 from catenary.tables.numbers import SCALES, Numbers
-from catenary.tables.spellings import loosely, merged_labels
 
 Role = Literal["continuous", "flag", "code"]
 Cycle = Literal["year", "week", "day"]
@@ -154,6 +153,8 @@ class Category:
     coded: bool
     count: int
     remark: str = ""
+    lookalikes: tuple[str, ...] = ()
+    """The categories of training that only their spelling tells apart, such as Aa and AA."""
 
     def slots(self) -> list[Slot]:
         """Its columns of the matrix."""
@@ -178,11 +179,46 @@ class Category:
     def encode(self, column: Column, report: Report) -> list[Floats]:
         """The values of its slots."""
         column = column.factored()
-        exact = {level: code for code, level in enumerate(self.levels, 1)}
-        alike = {loosely(level): code for level, code in reversed(exact.items())}
-        found = [exact.get(name) or alike.get(loosely(name), 0) for name in column.labels()]
-        codes = column.per_row(np.array(found, np.int32))
-        return [codes] if self.coded else [codes == exact[level] for level in self._flagged]
+        codes, doubts = [], []
+        has_text = any(isinstance(value, str) for value in column.values)
+        for position, name in enumerate(spellings.written_labels(column)):
+            rivals = self._rivals.get(spellings.likeness(name), ()) if self.lookalikes else ()
+            if rivals and not has_text:
+                raise column.error(
+                    f"has the number {column.cite(position)}, which may be "
+                    f"{' or '.join(map(quote, rivals))} of training. Read the column as text."
+                )
+            level, doubt = self._level(name, rivals)
+            codes.append(self._codes.get(level, 0))
+            doubts += [f"{column.cite(position)} {doubt}"] if doubt and len(doubts) < 3 else []
+        if doubts:
+            report(f"Column {quote(self.name)}: {'; '.join(doubts)}. Spell it as training did.")
+        rows = column.per_row(np.array(codes, np.int32))
+        return [rows] if self.coded else [rows == self._codes[level] for level in self._flagged]
+
+    def _level(self, name: str, rivals: Sequence[str]) -> tuple[str, str]:
+        """The category that a name stands for, and what is doubtful about that, if anything."""
+        if name in self._codes or name in rivals:
+            return name, ""
+        if rivals:
+            return name, f"is read as a new category, not as {' or '.join(map(quote, rivals))}"
+        if label(name) in self._codes:
+            return label(name), ""
+        level = self._alike.get(spellings.loosely(name), name)
+        is_slip = level == name or label(name).isdigit() or spellings.is_word(name)
+        return level, "" if is_slip else f"is read as {quote(level)}"
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels, 1)}
+
+    @cached_property
+    def _alike(self) -> dict[str, str]:
+        return {spellings.loosely(level): level for level in reversed(self.levels)}
+
+    @cached_property
+    def _rivals(self) -> dict[str, list[str]]:
+        return spellings.grouped(self.lookalikes, spellings.likeness)
 
 
 Feature = Quantity | Category | LeftOut
@@ -200,7 +236,7 @@ def learn(column: Column, *, leads_table: bool, max_one_hot: int, min_count: int
     """Decide how to encode a column, from its training rows."""
     name, hints = column.name, column.hints
     kept = name in hints.keep or name in hints.categorical
-    typed = kinds.Typed("category") if name in hints.categorical else kinds.type_column(column)
+    typed = kinds.Typed("category") if name in hints.categorical else spellings.typed(column)
     remark = typed.remark
     if typed.reader and typed.kind != "category":
         values = column.per_row(typed.reader.values())
@@ -260,9 +296,8 @@ def _learn_category(
     column: Column, remark: str, kept: bool, max_one_hot: int, min_count: int
 ) -> Feature:
     name = column.name
-    counts: Counter[str] = Counter()
-    for level, count in zip(merged_labels(column), column.counts.tolist(), strict=True):
-        counts[level] += count
+    names, slips = spellings.merged_labels(column)
+    counts = spellings.tally(names, column)
     if len(counts) == 1:
         return LeftOut(
             name, "it is empty" if "" in counts else "it has the same value in every row"
@@ -282,4 +317,6 @@ def _learn_category(
         return LeftOut(name, _with_remark(reason, remark) + kinds.keep_advice(name))
     levels = sorted(levels or counts, key=lambda level: (-counts[level], level))
     coded = len(levels) > max(max_one_hot, 2)
-    return Category(name, tuple(levels), coded, len(counts), remark)
+    remark = "; ".join(filter(None, [remark, slips]))
+    alike = spellings.lookalikes(counts, levels)
+    return Category(name, tuple(levels), coded, len(counts), remark, alike)

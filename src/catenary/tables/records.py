@@ -1,7 +1,7 @@
 """Frozen dataclasses to JSON and back, checked against their annotations on the way in."""
 
 import math
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -29,8 +29,11 @@ def from_plain(expected: Any, data: Any, place: str) -> Any:
         return data
     if isinstance(expected, type) and is_dataclass(expected) and isinstance(data, dict):
         types = {field.name: field.type for field in fields(expected)}
-        if data.keys() == {"type", *types} and data["type"] == _tag(expected):
-            return expected(**{k: from_plain(types[k], data[k], f"{place}.{k}") for k in types})
+        # Older files lack the fields that were added since, which have defaults.
+        needed = {field.name for field in fields(expected) if field.default is MISSING}
+        given = data.keys() - {"type"}
+        if needed <= given <= types.keys() and data.get("type") == _tag(expected):
+            return expected(**{k: from_plain(types[k], data[k], f"{place}.{k}") for k in given})
     if expected in (str, bool, int) and type(data) is expected:
         return data
     if expected is float and type(data) is float and math.isfinite(data):

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catenary.errors import DataError
-from catenary.tables import kinds
-from catenary.tables.columns import Column, Floats, Mask, single_column
+from catenary.tables import kinds, spellings
+from catenary.tables.columns import Column, Floats, Mask, label, single_column
 from catenary.tables.hints import DecimalMark, counted
 from catenary.tables.numbers import Numbers
-from catenary.tables.spellings import merged_labels
 
 TargetKind = Literal["numbers", "labels"]
 
@@ -54,7 +53,10 @@ def read_target(
     if kind == "labels":
         return _labels(column)
 
-    typed = kinds.type_column(replace(column, declared_category=False) if kind else column)
+    if kind is None:
+        typed = spellings.typed(column)
+    else:
+        typed = kinds.type_column(replace(column, declared_category=False))
     if kind is None and typed.kind in ("category", "boolean"):
         return _labels(column, typed.remark)
     if typed.kind in ("number", "boolean") and typed.reader:
@@ -83,7 +85,9 @@ def _are_classes(numbers: Floats) -> bool:
 
 def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Target:
     factored = column.factored()
-    names = np.array(merged_labels(factored), object)
+    merged, slips = spellings.merged_labels(factored)
+    # `absent` comes with labels that were read as numbers, among which 1.0 is 1.
+    names = np.array(merged if absent is None else list(map(label, merged)), object)
     present = factored.per_row(names != "")
     if absent is not None:
         present &= ~column.per_row(absent)
@@ -91,22 +95,22 @@ def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Tar
         Numbers(column).values()  # refuses infinity
         labels = column.values[present]
     elif any(isinstance(value, str) for value in column.values):
-        if kinds.type_column(column).kind == "boolean":  # even No and NO are one class
-            spellings = {name.lower(): name for name in names[np.argsort(column.counts)]}
-            names = np.array([spellings[name.lower()] for name in names], object)
+        if spellings.typed(column).kind == "boolean":  # beside yes, even No and NO are one class
+            usual = {label(name).lower(): label(name) for name in names[np.argsort(column.counts)]}
+            names = np.array([usual[label(name).lower()] for name in names], object)
         labels = column.per_row(names)[present]
     else:
         labels = np.array(column.per_row(column.values)[present].tolist())
     classes = len(set(factored.per_row(names)[present]))
-    return _target(column, "labels", labels, present, counted(classes, "label"), remark)
+    return _target(column, "labels", labels, present, counted(classes, "label"), remark, slips)
 
 
 def _target(
-    column: Column, kind: TargetKind, values: NDArray[Any], present: Mask, text: str, remark: str
+    column: Column, kind: TargetKind, values: NDArray[Any], present: Mask, *remarks: str
 ) -> Target:
     if not present.any():
         raise column.error("has no values.")
-    facts = [text, remark]
+    facts = list(remarks)
     if not present.all():
         row = int(np.argmin(present))
         first = column.cite(row if column.codes is None else int(column.codes[row]))
