@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from catenary.algebra.schema import Schema, conforms
 from catenary.algebra.soundness import Auditor
+from catenary.algebra.term import Term
 from catenary.export.container import Document, require
 from catenary.export.stored_graph import decode_graph, encode_graph
 from catenary.graph.primitives import Array, Graph
@@ -54,7 +55,7 @@ class _Encoder:
             case None | bool() | int():
                 return x
             case str():
-                return str(x)
+                return str.__str__(x)  # the text itself, which `str` of an enumeration is not
             case float():
                 return float(x) if math.isfinite(x) else {"float": str(float(x))}
             case bytes():
@@ -74,6 +75,12 @@ class _Encoder:
             case Graph():
                 stored, constants = encode_graph(x)
                 return {"graph": {**stored, "constants": self._stored(constants)}}
+        if isinstance(x, (Term, *(record.kind for record in self.schema.values()))):
+            raise TypeError(
+                f"{type(x).__module__}.{name} cannot be saved, since a file holds only Catenary's "
+                "own classes and no Python code. Use pickle, or write your own mathematics with "
+                "formula, pointwise or cost, whose functions are saved as graphs."
+            )
         raise TypeError(
             f"{reprlib.repr(x)} cannot be saved. A file holds models, costs, trainers, arrays, "
             "numbers and text, but no Python code or other objects."

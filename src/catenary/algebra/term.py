@@ -23,12 +23,12 @@ def _remembered(of_fields: Callable[[Any], int]) -> Callable[[Any], int]:
 class Term:
     """Each subclass is a frozen dataclass, which compares, hashes and saves by its fields."""
 
-    kinds: ClassVar[dict[str, type[Term]]] = {}  # by class name, which is also the name in files
+    kinds: ClassVar[dict[str, type[Term]]] = {}  # the package's own, by their name in files
 
     def __init_subclass__(cls, saved: bool = True) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
         cls.__hash__ = _remembered(cls.__hash__)  # type: ignore[method-assign, assignment]
-        if saved:
+        if saved and cls.__module__.startswith("catenary."):
             Term.kinds[cls.__name__] = cls
 
     def _fields(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,9 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 from catenary.algebra.custom import formula
 from catenary.algebra.model import Model
 from catenary.graph.primitives import Array
+from catenary.tables.hints import listing
 from catenary.training.exporting import export_c, export_onnx
+from catenary.training.saving import KINDS, save_object
 
 _SETTINGS_OF_SKLEARN = ("_metadata_request", "_sklearn_output_config")
+_HOME = "catenary.sklearn."
+# What Python and scikit-learn put into a class whose body has at most a constructor.
+_BOOKKEEPING = re.compile(
+    r"__(init|module|doc|dict|weakref|firstlineno|static_attributes|annotat\w+|slotnames)__"
+    r"|set_\w+_request"
+)
 
 
 class Portable:
@@ -46,11 +55,15 @@ class Portable:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, complete in itself and without pickle, that `catenary.load` opens."""
-        from catenary.training.saving import KINDS, save_object
-
         check_is_fitted(self)
-        kind = next(x.__name__ for x in type(self).__mro__ if x.__name__ in KINDS)
-        save_object(path, kind, self._saved_fields())
+        base, added = _base_and_additions(type(self))
+        if added:
+            raise TypeError(
+                f"{type(self).__name__} cannot be saved: a file holds no Python code, so it would "
+                f"load as Catenary's {base.__name__}, without your {listing(sorted(added))}. Use "
+                f"pickle or joblib, or fit and save a plain {base.__name__}."
+            )
+        save_object(path, base.__name__, self._saved_fields())
 
     def to_c(
         self, path: str | PathLike[str], name: str | None = None, jacobian: bool = False
@@ -73,12 +86,29 @@ class Portable:
 
     def _exported(self) -> tuple[Model, Array, list[str]]:
         check_is_fitted(self)
+        base, added = _base_and_additions(type(self))
+        if lost := added & {"predict", "predict_proba", "_outputs"}:
+            raise TypeError(
+                f"{type(self).__name__} cannot be exported: its own {listing(sorted(lost))} would "
+                f"be lost. Export a plain {base.__name__}, and apply your steps to its outputs."
+            )
         model, params = self._network()
         classes = np.asarray(getattr(self, "classes_", ())).tolist()
         if len(classes) > model.output_size.dim:
             model = model >> formula(both_classes)
         outputs = [f"y[{k}]: the probability of {label!r}" for k, label in enumerate(classes)]
         return model, params, [*self._notes(), *outputs]
+
+
+def _base_and_additions(kind: type) -> tuple[type, set[str]]:
+    """The estimator of Catenary's that `kind` is or extends, and what else `kind` defines.
+
+    A constructor does not count, since all that it sets is saved.
+    """
+    base = next(x for x in kind.__mro__ if x.__name__ in KINDS and x.__module__.startswith(_HOME))
+    extensions = [x for x in kind.__mro__ if x not in base.__mro__]
+    names = {name for x in extensions for name in vars(x) if not _BOOKKEEPING.fullmatch(name)}
+    return base, names
 
 
 def both_classes(second: Any) -> list[Any]:
