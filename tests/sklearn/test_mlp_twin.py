@@ -1,6 +1,7 @@
 """With the same arguments and seed, the estimators follow scikit-learn's to rounding."""
 
 import inspect
+import pickle
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn import neural_network as theirs
 
+import catenary as ct
 from catenary import sklearn as ours
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -162,3 +164,92 @@ def test_the_same_kinds_of_warning(options):
             mlp.fit(X, y[:, None])
         kinds.append([each.category for each in caught])
     assert kinds[0] == kinds[1]
+
+
+def _end_at_the_first_hidden_layer(mlp):
+    mlp.n_layers_, mlp.out_activation_ = 2, "relu"
+
+
+def _add_a_layer(mlp):
+    width = mlp.n_outputs_
+    mlp.coefs_.append(2 * np.eye(width))
+    mlp.intercepts_.append(np.ones(width))
+
+
+EDITS = {
+    "activation": lambda mlp: mlp.set_params(activation="tanh"),
+    "activation, as an attribute": lambda mlp: setattr(mlp, "activation", "logistic"),
+    **{
+        f"{name} output": lambda mlp, name=name: setattr(mlp, "out_activation_", name)
+        for name in ("identity", "logistic", "softmax", "tanh", "exp")
+    },
+    "new matrices": lambda mlp: setattr(mlp, "coefs_", [-x for x in mlp.coefs_]),
+    "a bias of one number": lambda mlp: mlp.intercepts_.__setitem__(0, 0.5),
+    "a layer past n_layers_": _add_a_layer,
+    "training's arguments": lambda mlp: mlp.set_params(hidden_layer_sizes=(2,), alpha=9),
+}
+
+
+def assert_same_predictions(mine, peer, methods=("predict", "predict_proba")):
+    for method in methods:
+        for rows in (X, X[:1]) if hasattr(peer, method) else ():
+            a, b = getattr(mine, method)(rows), getattr(peer, method)(rows)
+            if b.dtype.kind == "f":
+                np.testing.assert_allclose(a, b, 1e-9, 1e-9, strict=True)
+            else:
+                assert a.tolist() == b.tolist()
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel", "regression"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_edits_to_a_fitted_estimator_are_followed(task, edit, tmp_path):
+    mine, peer, y = pair(task, max_iter=3)
+    for mlp in (mine, peer):
+        mlp.fit(X, y).predict(X[:1])
+        EDITS[edit](mlp)
+    mine.save(tmp_path / "mlp")
+    for copy in (mine, pickle.loads(pickle.dumps(mine)), ct.load(tmp_path / "mlp")):
+        assert_same_predictions(copy, peer)
+    for mlp in (mine, peer):
+        mlp.coefs_[0][1] = 0
+    assert_same_predictions(mine, peer)
+
+
+def test_a_lower_n_layers_gives_a_hidden_layer_and_can_be_undone():
+    mine, peer, y = pair("regression")
+    for mlp in (mine, peer):
+        _end_at_the_first_hidden_layer(mlp.fit(X, y))
+    assert_same_predictions(mine, peer)
+    mine = pickle.loads(pickle.dumps(mine))
+    for mlp in (mine, peer):
+        mlp.n_layers_, mlp.out_activation_ = 4, "identity"
+    assert_twins(mine, peer)
+
+
+def test_training_goes_on_with_a_new_activation():
+    mine, peer, y = pair("multiclass")
+    for mlp in (mine, peer):
+        mlp.fit(X, y).set_params(activation="tanh").partial_fit(X, y)
+    assert_twins(mine, peer)
+
+
+def test_training_never_undoes_a_new_output_activation():
+    regressor, _, y = pair("regression")
+    regressor.fit(X, y).out_activation_ = "tanh"
+    assert abs(regressor.partial_fit(X, y).predict(X)).max() <= 1
+    classifier, _, y = pair("multiclass")
+    classifier.fit(X, y).out_activation_ = "identity"
+    with pytest.raises(ValueError, match="needs out_activation_='softmax'"):
+        classifier.partial_fit(X, y)
+
+
+def test_renamed_classes_keep_their_outputs():
+    mine, peer, y = pair("multiclass", warm_start=True)
+    for mlp in (mine, peer):
+        mlp.fit(X, y).classes_[:] = [30, 10, 20]
+    assert_same_predictions(mine, peer)
+    plain = pair("multiclass", warm_start=True)[0].fit(X, y).fit(X, y)
+    mine.classes_ = ["z", "x", "y"]
+    mine.fit(X, np.array(mine.classes_)[y // 10])
+    assert np.array_equal(mine.predict_proba(X), plain.predict_proba(X))
+    assert mine.predict(X).tolist() == [mine.classes_[k // 10] for k in plain.predict(X)]

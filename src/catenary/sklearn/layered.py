@@ -21,29 +21,44 @@ _FLOATS = (FLOAT64, FLOAT32)
 
 
 class Layered(Portable, BaseEstimator):  # type: ignore[misc]
-    """Users edit `coefs_` and `intercepts_`, and expect predictions to follow.
+    """Users edit the weights, the activations and `n_layers_`, and expect predictions to follow.
 
-    They are views of the flat parameters, so a change in place is seen at once. Arrays that are
-    put in their places are packed anew at each call.
+    `coefs_` and `intercepts_` are views of the flat parameters, so a change in place is seen at
+    once. Arrays that are put in their places are packed anew at each call.
     """
 
     def _adopt(self, params: Array, model: Model) -> None:
-        self._layers = Network.viewing(model, params)
-        count = len(self._layers.layers) // 2
-        self.coefs_, self.intercepts_ = self._layers.layers[:count], self._layers.layers[count:]
+        network = Network.viewing(model, params)
+        self._layers = network, self._settings()
+        count = len(network.layers) // 2
+        self.coefs_, self.intercepts_ = network.layers[:count], network.layers[count:]
+
+    def _settings(self) -> tuple[Any, str, int | None]:
+        """What decides a prediction, besides the weights."""
+        return self.activation, self.out_activation_, vars(self).get("n_layers_")
+
+    def _weights_in_use(self) -> tuple[list[Array], list[Array]]:
+        """As in scikit-learn, a lower `n_layers_` ends the network at a hidden layer."""
+        count = vars(self).get("n_layers_", len(self.coefs_) + 1) - 1
+        return self.coefs_[:count], self.intercepts_[:count]
 
     def _network(self) -> tuple[Model, Array]:
         if "coefs_" not in vars(self):
             check_is_fitted(self, "coefs_")
-        network, layers = vars(self).get("_layers"), [*self.coefs_, *self.intercepts_]
-        if not (
+        network, settings = vars(self).get("_layers", (None, None))
+        layers = [*self.coefs_, *self.intercepts_]
+        are_views = (
             network
             and len(layers) == len(network.layers)
             and all(map(operator.is_, layers, network.layers))
-        ):
-            activation = as_activation(self.activation)
-            network = Network.of(self.coefs_, self.intercepts_, activation, self.out_activation_)
-        return network.model, network.params
+        )
+        if are_views and settings == self._settings():
+            return network.model, network.params
+        activation = as_activation(self.activation)
+        packed = Network.of(*self._weights_in_use(), activation, self.out_activation_)
+        if are_views and len(packed.layers) == len(layers):  # so that the next call is quick
+            self._layers = network._replace(model=packed.model), self._settings()
+        return packed.model, packed.params
 
     def _outputs(self, X: Any) -> Array:
         model, params = self._network()
@@ -71,7 +86,7 @@ class Layered(Portable, BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "coefs_" in state:
+        if "coefs_" in state and len(self._weights_in_use()[0]) == len(self.coefs_):
             self._adopt(*self._network()[::-1])
 
     def _is_plain(self, X: Any) -> bool:

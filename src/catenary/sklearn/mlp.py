@@ -63,7 +63,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         elif not (
             classes is None
             or np.array_equal(classes, self.classes_)
-            or np.array_equal(unique_labels(classes), self.classes_)
+            or np.array_equal(unique_labels(classes), np.sort(self.classes_))
         ):
             raise ValueError(f"classes is {classes!r}, but earlier calls had {self.classes_!r}.")
         sample = self._sample(X, y, sample_weight)
@@ -72,12 +72,12 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """Each row's likeliest label or, after a multilabel fit, a 0 or 1 for each label."""
         decisions = self._decisions(self._outputs(X))
-        return decisions if self._multilabel else self.classes_[decisions[:, 0]]
+        return decisions if self._multilabel else np.asarray(self.classes_)[decisions[:, 0]]
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probabilities, in the order of `classes_`."""
         p = self._outputs(X)
-        if len(self.classes_) == 1:
+        if len(getattr(self, "classes_", ())) == 1:
             return np.ones_like(p)
         return np.concatenate([1 - p, p], axis=1) if p.shape[1] == 1 else p
 
@@ -88,22 +88,25 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     def _decisions(self, p: Array) -> Array:
         """The likeliest targets, in the form of `_targets`."""
-        if self.out_activation_ == "softmax":
+        if p.shape[1] > 1 and not self._multilabel:
             return np.asarray(p.argmax(axis=1, keepdims=True))
         return (p > 0.5).astype(int) if len(self.classes_) > 1 else np.zeros(p.shape, int)
 
     def _learn_targets(self, y: Array) -> None:
         multilabel, classes = _is_multilabel(y), unique_labels(y)
-        if hasattr(self, "coefs_") and not np.array_equal(classes, self.classes_):
+        if not hasattr(self, "coefs_"):
+            self.classes_ = classes
+        elif not np.array_equal(classes, np.sort(self.classes_)):
             raise ValueError(
                 f"warm_start needs the same classes as the last fit, {self.classes_}, but y has "
                 f"{classes}."
             )
-        self._multilabel, self.classes_ = multilabel, classes
+        self._multilabel = multilabel
 
     def _check_targets(self) -> None:
-        head = self._head(np.empty((0, len(self.classes_) if self._multilabel else 1)))
-        if self.classes_.ndim != 1 or head != (self.n_outputs_, self.out_activation_):
+        self.classes_ = np.asarray(self.classes_)
+        outputs, _ = self._head(np.empty((0, len(self.classes_) if self._multilabel else 1)))
+        if self.classes_.ndim != 1 or outputs != self.n_outputs_:
             raise ValueError("its classes do not fit its outputs")
 
     def _targets(self, y: Array) -> Array:
@@ -113,11 +116,13 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             raise DataError(f"y has shape {y.shape}, but the classifier takes {wanted}.")
         if self._multilabel:
             return y > 0
+        classes = np.asarray(self.classes_)
         try:
-            codes = np.minimum(np.searchsorted(self.classes_, y), count - 1)
+            order = np.argsort(classes)  # renamed classes need not be sorted
+            codes = order[np.minimum(np.searchsorted(classes, y, sorter=order), count - 1)]
         except TypeError:  # text among numbers
             codes = np.zeros(len(y), int)
-        if (unknown := self.classes_[codes] != y).any():
+        if (unknown := classes[codes] != y).any():
             row = int(unknown.argmax())
             raise DataError(
                 f"y has {y.tolist()[row]!r} at row {row}, which is not in classes_: {self.classes_}"
@@ -146,7 +151,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         if self._multilabel:
             raise ValueError("class_weight takes one label for each row. Use sample_weight.")
         if isinstance(self.class_weight, Mapping):
-            labels = self.classes_.tolist()
+            labels = np.asarray(self.classes_).tolist()
             unknown = [x for x in self.class_weight if x not in labels]
             if unknown and not all(x in self.class_weight for x in labels):  # a fold may lack some
                 raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")

@@ -71,6 +71,8 @@ def perceptron(widths: tuple[int, ...], activation: Model, link: str, dropped: f
                 f"{activation} cannot be the activation, which must keep its input's size and have "
                 "no parameters. Build such a network with `>>`, and train it with catenary.fit."
             )
+    if link not in _STAGES:
+        raise ValueError(f"out_activation_ is {link!r}. Use one of {list(_STAGES)}.")
     between = activation >> dropout(dropped) if dropped else activation
     body = mlp(widths[0], widths[1:-1], widths[-1], between)
     return body if link == "identity" else chain(body, _STAGES[link])
@@ -93,9 +95,14 @@ class Network(NamedTuple):
         cls, coefs: Sequence[Any], intercepts: Sequence[Any], activation: Model, link: str
     ) -> Network:
         given = [np.asarray(x) for x in (*coefs, *intercepts)]
-        widths = (*given[0].shape[:1], *(x.size for x in given[len(coefs) :]))
+        widths = (*given[0].shape[:1], *(x.shape[-1] for x in given[: len(coefs)] if x.ndim))
         wanted = [*itertools.pairwise(widths), *((width,) for width in widths[1:])]
-        if (shapes := [x.shape for x in given]) != wanted:
+        shapes = [x.shape for x in given]
+        # A bias may be one number or a row, since scikit-learn adds it by broadcasting.
+        if len(shapes) != len(wanted) or not all(
+            shape == full or (len(full) == 1 and shape in ((), (1,), (1, *full)))
+            for shape, full in zip(shapes, wanted, strict=True)
+        ):
             raise SizeError(f"coefs_ and intercepts_ have the shapes {shapes}, which do not chain.")
         model = perceptron(widths, activation, link)
         dtype = FLOAT32 if all(x.dtype == FLOAT32 for x in given) else FLOAT64

@@ -226,10 +226,16 @@ class Perceptron(Layered):
             for size in (sizes if isinstance(sizes, Iterable) else [sizes])
         ]
         outputs, link = self._head(sample.Y)
+        if goes_on and link not in ("identity", self.out_activation_):
+            raise ValueError(
+                f"The loss needs out_activation_={link!r}, but it is {self.out_activation_!r}. "
+                "Set it, or fit again without warm_start."
+            )
+        link = self.out_activation_ if goes_on else link
         widths, activation = (sample.X.shape[1], *hidden, outputs), as_activation(self.activation)
         model = perceptron(widths, activation, link, self.dropout)
         if goes_on:
-            shapes = [np.shape(x) for x in self.coefs_]
+            shapes = [np.shape(x) for x in self._weights_in_use()[0]]
             if shapes != list(itertools.pairwise(widths)):
                 raise ValueError(
                     f"The fitted layers have the shapes {shapes}, but the data and "
@@ -368,6 +374,7 @@ class Perceptron(Layered):
     def _saved_fields(self) -> dict[str, Any]:
         fields = super()._saved_fields()
         fields.pop("_layers", None)
+        fields["coefs_"], fields["intercepts_"] = self._weights_in_use()
         if "_momentum" in fields:
             fields["_momentum"] = vars(self._momentum)
         if not isinstance(self.activation, str):
@@ -382,12 +389,13 @@ class Perceptron(Layered):
     def _from_saved(cls, fields: dict[str, Any]) -> Self:
         mlp = super()._from_saved(fields)
         mlp._check_arguments()
+        mlp.n_layers_ = len(mlp.coefs_) + 1
         model, params = mlp._network()
         if (model.input_size.dim, model.output_size.dim) != (mlp.n_features_in_, mlp.n_outputs_):
             raise ValueError("its layers do not fit its inputs and outputs")
         if not np.isfinite(params).all():
             raise ValueError("its weights are not all finite")
-        for name in ("t_", "n_iter_", "n_layers_"):
+        for name in ("t_", "n_iter_"):
             whole(name, getattr(mlp, name), 0)
         if "_momentum" in fields:
             mlp._momentum = Momentum(**fields["_momentum"])
