@@ -123,9 +123,20 @@ def test_a_number_cannot_choose_between_two_labels(labels, number):
         Encoding.infer(table(labels * 5)).encode(table([number]))
 
 
+def test_labels_that_are_neither_text_nor_numbers_are_kept_apart():
+    values = [b"Aa", b"AA"] * 5
+    assert distinct_rows(Encoding.infer(table(values)), values) == 2
+
+
 def test_an_encoding_saved_without_lookalikes_matches_as_it_did():
-    saved = json.loads(Encoding.infer(table(["AABB", "AABB", "AaBb", "1"])).to_json())
+    saved = json.loads(Encoding.infer(table(["AABB", "AABB", "AaBb", "1", "NA"])).to_json())
     del saved["features"][0]["lookalikes"]
     encoding = Encoding.from_json(json.dumps(saved))
     with pytest.warns(UserWarning, match="is read as 'AABB'"):
-        assert encoding.encode(table(["aabb", "01", "1.0"])).argmax(axis=1).tolist() == [0, 1, 1]
+        flags = encoding.encode(table(["aabb", "01", "1.0", "Na"]))
+    assert np.array(encoding.features[0].levels)[flags.argmax(axis=1)].tolist() == [
+        "AABB",
+        "1",
+        "1",
+        "",
+    ]

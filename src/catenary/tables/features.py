@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from catenary.tables import kinds, spellings
-from catenary.tables.columns import Column, Floats, label
+from catenary.tables.columns import Column, Floats
 from catenary.tables.dates import DAY, Dates
 from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
 from catenary.tables.numbers import SCALES, Numbers
@@ -179,16 +180,18 @@ class Category:
     def encode(self, column: Column, report: Report) -> list[Floats]:
         """The values of its slots."""
         column = column.factored()
-        codes, doubts = [], []
+        codes = []
+        doubts: list[str] = []
         has_text = any(isinstance(value, str) for value in column.values)
-        for position, name in enumerate(spellings.written_labels(column)):
+        names = zip(spellings.written_labels(column), column.labels(), strict=True)
+        for position, (name, plain) in enumerate(names):
             rivals = self._rivals.get(spellings.likeness(name), ()) if self.lookalikes else ()
-            if rivals and not has_text:
+            if rivals and not has_text and isinstance(column.values[position], Real):
                 raise column.error(
                     f"has the number {column.cite(position)}, which may be "
                     f"{' or '.join(map(quote, rivals))} of training. Read the column as text."
                 )
-            level, doubt = self._level(name, rivals)
+            level, doubt = self._level(name, plain, rivals)
             codes.append(self._codes.get(level, 0))
             doubts += [f"{column.cite(position)} {doubt}"] if doubt and len(doubts) < 3 else []
         if doubts:
@@ -196,16 +199,16 @@ class Category:
         rows = column.per_row(np.array(codes, np.int32))
         return [rows] if self.coded else [rows == self._codes[level] for level in self._flagged]
 
-    def _level(self, name: str, rivals: Sequence[str]) -> tuple[str, str]:
-        """The category that a name stands for, and what is doubtful about that, if anything."""
+    def _level(self, name: str, plain: str, rivals: Sequence[str]) -> tuple[str, str]:
+        """The category of a value, and any doubt about it. `plain` has 1 for the `name` 1.0."""
         if name in self._codes or name in rivals:
             return name, ""
         if rivals:
             return name, f"is read as a new category, not as {' or '.join(map(quote, rivals))}"
-        if label(name) in self._codes:
-            return label(name), ""
-        level = self._alike.get(spellings.loosely(name), name)
-        is_slip = level == name or label(name).isdigit() or spellings.is_word(name)
+        if plain in self._codes:
+            return plain, ""
+        level = self._alike.get(spellings.loosely(plain), name)
+        is_slip = level == name or plain.isdigit() or spellings.is_word(name)
         return level, "" if is_slip else f"is read as {quote(level)}"
 
     @cached_property

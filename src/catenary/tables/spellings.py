@@ -38,7 +38,8 @@ def merged_labels(column: Column) -> tuple[list[str], str]:
     """The category of each value of a factored column, and a remark on any slips among them."""
     names = written_labels(column)
     counts = tally(names, column)
-    category, slips = {}, []
+    category: dict[str, str] = {}
+    slips = []
     for group in grouped(counts, _slip_key).values():
         if len(_in_use(group, counts)) > 1:
             category.update(zip(group, group, strict=True))
