@@ -9,12 +9,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from catenary.algebra.columns import Names, in_order
 from catenary.algebra.inputs import FLOAT32, FLOAT64, check_finite
 from catenary.algebra.model import Model
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.sklearn.network import Network, as_activation
+from catenary.sklearn.pairing import without_mask
 from catenary.sklearn.portable import Portable
 
 _FLOATS = (FLOAT64, FLOAT32)
@@ -26,6 +28,9 @@ class Layered(Portable, BaseEstimator):  # type: ignore[misc]
     `coefs_` and `intercepts_` are views of the flat parameters, so a change in place is seen at
     once. Arrays that are put in their places are packed anew at each call.
     """
+
+    out_activation_: str
+    _input_names: Names | None = None  # those that scikit-learn does not keep, such as 400 and 500
 
     def _adopt(self, params: Array, model: Model) -> None:
         network = Network.viewing(model, params)
@@ -99,10 +104,10 @@ class Layered(Portable, BaseEstimator):  # type: ignore[misc]
             and not hasattr(self, "feature_names_in_")
         )
 
-    def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
-        return validate_data(
-            self, X, *y, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False, **options
-        )
+    def _validated(self, X: Any, *y: Any, reset: bool, **options: Any) -> Any:
+        options |= {"accept_sparse": "csr", "dtype": _FLOATS, "ensure_all_finite": False}
+        X = without_mask(X if reset else in_order(X, self._input_names), "X")
+        return validate_data(self, X, *y, reset=reset, **options)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")

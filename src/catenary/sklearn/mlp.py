@@ -18,12 +18,13 @@ from catenary.algebra.model import Model
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.sklearn.network import REGRESSION_LOSSES, as_loss
+from catenary.sklearn.pairing import PairedScore
 from catenary.sklearn.perceptron import Perceptron, Sample, is_stochastic
 from catenary.sklearn.stopping import r_squared, split
 
 
 @dataclass(eq=False, repr=False)
-class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
+class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[misc]
     """A multilayer perceptron with the arguments and attributes of scikit-learn's.
 
     The same arguments and `random_state` give the same network, to rounding. These are new:
@@ -57,7 +58,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             )
         if fresh and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        X, y = self._checked(X, y, reset=fresh)
+        X, y, sample_weight = self._checked(X, y, sample_weight, reset=fresh)
         if fresh:
             self._multilabel, self.classes_ = _is_multilabel(y), unique_labels(classes)
         elif not (
@@ -193,7 +194,7 @@ def _is_multilabel(y: Array) -> bool:
 
 
 @dataclass(eq=False, repr=False)
-class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
+class MLPRegressor(PairedScore, RegressorMixin, Perceptron):  # type: ignore[misc]
     """A multilayer perceptron with the arguments and attributes of scikit-learn's.
 
     The same arguments and `random_state` give the same network, to rounding. These are new:
@@ -214,8 +215,8 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     @available_if(is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch on these rows."""
-        X, y = self._checked(X, y, reset=self._check_partial())
-        return self._train(self._sample(X, y, sample_weight), None, incremental=True)
+        checked = self._checked(X, y, sample_weight, reset=self._check_partial())
+        return self._train(self._sample(*checked), None, incremental=True)
 
     def predict(self, X: Any) -> Array:
         """A number for each row, or a row of them if there are several outputs."""

@@ -14,16 +14,20 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
 
+from catenary.algebra.columns import column_names
 from catenary.algebra.costs import Cost, regularize, squared_error
+from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import checked_weights
 from catenary.algebra.inputs import as_numbers
 from catenary.algebra.model import Model
+from catenary.algebra.pairing import Headers, paired
 from catenary.algebra.term import real, whole
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
 from catenary.sklearn.layered import Layered, require_finite
 from catenary.sklearn.network import Network, as_activation, glorot, perceptron
+from catenary.sklearn.pairing import paired_arguments, target_names
 from catenary.sklearn.solvers import Batches, Momentum, QuasiNewton, Solver
 from catenary.sklearn.stopping import Referee, split
 from catenary.training.first_order import Adam, GradientDescent
@@ -157,14 +161,14 @@ class Perceptron(Layered):
         self, fresh: bool, X: Any, y: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any
     ) -> tuple[Sample, Sample | None]:
         """The rows to train on, and those that were given for validation."""
-        X, y = self._checked(X, y, reset=fresh)
+        X, y, weights = self._checked(X, y, weights, reset=fresh)
         self._learn_targets(y)
         sample, held = self._sample(X, y, weights), None
         if any(x is not None for x in (X_val, y_val, weights_val)):
             if X_val is None or y_val is None or self.solver == "lbfgs":
                 raise ValueError("Give both X_val and y_val, with solver='adam' or 'sgd'.")
             try:
-                held = self._sample(*self._checked(X_val, y_val, reset=False), weights_val)
+                held = self._sample(*self._checked(X_val, y_val, weights_val, reset=False))
             except ValueError as error:
                 raise DataError(f"In X_val and y_val: {error}") from None
             held = self._weighted(held, sample)
@@ -197,17 +201,28 @@ class Perceptron(Layered):
         if self.dropout and self.solver == "lbfgs":
             raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
 
-    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
+    def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+        X, y, weights = paired_arguments(X, y, weights, self._target_names)
+        if any(map(is_dask, (X, y, weights))):  # computed one by one, they may be shuffled apart
+            X, y, weights, _ = paired(Headers(self._input_names), X, y, weights, load=True)
+        return X, y, weights
+
+    def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Any]:
+        if reset:
+            self._input_names, self._target_names = column_names(X), target_names(y)
+        X, y, weights = self._paired(X, y, weights)
         plain = not reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == (len(X),)
         if not (
             plain and y.dtype.kind in "biufU" and (y.dtype.kind != "f" or np.isfinite(y).all())
         ):
             X, y = self._validated(X, y, multi_output=True, reset=reset)
+        if hasattr(self, "feature_names_in_"):
+            self._input_names = None  # scikit-learn checks these itself
         require_finite(X)
         y = y.toarray() if is_sparse(y) else y
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return X, y
+        return X, y, weights
 
     def _sample(self, X: Any, y: Array, weights: Any) -> Sample:
         if weights is not None:

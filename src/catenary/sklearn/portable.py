@@ -11,8 +11,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from catenary.algebra.columns import Names
 from catenary.algebra.custom import formula
 from catenary.algebra.model import Model
+from catenary.algebra.schema import conforms
 from catenary.graph.primitives import Array
 from catenary.tables.hints import listing
 from catenary.training.exporting import export_c, export_onnx
@@ -29,6 +31,8 @@ _BOOKKEEPING = re.compile(
 
 class Portable:
     """A mixin for estimators. Exports take the numbers that `encode` gives."""
+
+    _target_names: Names | None = None
 
     def _network(self) -> tuple[Model, Array]:
         """The fitted model, from encoded rows to predictions, and its parameters."""
@@ -50,6 +54,9 @@ class Portable:
         estimator = cls()
         if clashes := [x for x in fields if callable(getattr(cls, x, None)) or x.startswith("__")]:
             raise ValueError(f"{clashes} are no attributes of {cls.__name__}")
+        for name in ("_input_names", "_target_names"):
+            if not conforms(fields.get(name), Names | None):
+                raise ValueError("its column names are not text")
         vars(estimator).update(fields)
         return estimator
 

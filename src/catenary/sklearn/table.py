@@ -19,6 +19,7 @@ from catenary.engines.cores import permitted_cores
 from catenary.errors import DataError, SizeError, UncertaintyError
 from catenary.graph.primitives import Array
 from catenary.sklearn import table_network
+from catenary.sklearn.pairing import PairedScore, paired_arguments, target_names
 from catenary.sklearn.portable import Portable
 from catenary.sklearn.table_network import Fitted
 from catenary.sklearn.table_rows import Rows, folds, merged
@@ -75,6 +76,9 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         """A table as the matrix of numbers that `model_` and the exports take."""
         check_is_fitted(self)
         return self.encoding_.encode(frame, owner=type(self).__name__)
+
+    def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+        return paired_arguments(X, y, weights, self._target_names)
 
     def _read(self, X: Any, Y: Array, sample_weight: Any) -> tuple[Encoding, Rows]:
         encoding = Encoding.infer(
@@ -146,7 +150,7 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
 
-class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
+class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     """Classifies the rows of a raw table, with an average of small networks.
 
     A table is a pandas or Polars frame, a 2-D array or a list of rows. It may hold numbers at any
@@ -177,6 +181,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table and a label for each row. `sample_weight` is relative."""
+        X, y, sample_weight = paired_arguments(X, y, sample_weight)
         classes, numbers = _classes(_given(self, y))
         encoding, rows = self._read(X, numbers[:, None], sample_weight)
         if len(classes) < 2:
@@ -199,7 +204,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         return int(count)
 
 
-class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
+class TableRegressor(PairedScore, RegressorMixin, _TableEstimator):  # type: ignore[misc]
     """Predicts one or several numbers from the rows of a raw table, with prediction intervals.
 
     The tables, the arguments and `encoding_`, `model_`, `params_` and `recipe_` are as for
@@ -217,7 +222,8 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table and a number, or a row of them, for each row."""
-        y = _numbers(_given(self, y))
+        X, y, sample_weight = paired_arguments(X, y, sample_weight)
+        names, y = target_names(y), _numbers(_given(self, y))
         encoding, rows = self._read(X, y.reshape(len(y), -1), sample_weight)
         centre, spread = _centre_and_spread(rows.Y, rows.weights)
         rows = rows._replace(Y=(rows.Y - centre) / np.where(spread > 0, spread, 1))
@@ -227,6 +233,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
         shares = (np.arange(count) + 0.5) / count
         errors = np.quantile(errors, shares, axis=0, weights=rows.weights, method="inverted_cdf")
         self.residuals_ = (errors * spread).reshape(count, *y.shape[1:])
+        self._target_names = names
         return self
 
     def predict(self, X: Any) -> Array:

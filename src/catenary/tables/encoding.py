@@ -9,8 +9,9 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
+from catenary.algebra.inputs import unmasked
 from catenary.errors import DataError
-from catenary.tables.columns import Column, Floats, Frame
+from catenary.tables.columns import Column, Floats, Frame, label
 from catenary.tables.features import (
     Category,
     Feature,
@@ -78,7 +79,7 @@ class Encoding:
         Up to `max_one_hot` categories get a flag each. Beyond that, those with fewer than
         `min_count` rows are pooled, and if too many still remain, the column becomes a code.
         """
-        table = Frame(frame)
+        table = _frame(frame)
         names = table.names
         if not table.rows or not names:
             lack, noun = ("columns", "feature") if table.rows else ("rows of data", "sample")
@@ -116,7 +117,7 @@ class Encoding:
         Columns are matched by name, or by position where either table has no names. A stray word
         among numbers or dates is read as a blank, and `report` is told. Errors name the `owner`.
         """
-        table = Frame(frame)
+        table = _frame(frame)
         used = [feature for feature in self.features if not isinstance(feature, LeftOut)]
         hints = table.hints.with_options(missing=self.missing)
         # Another separator means another program, whose decimal mark may differ too.
@@ -153,7 +154,8 @@ class Encoding:
         names = [self.features[i].name for i in used]
         # A name that training knew exactly cannot stand in for another that differs by case.
         for name in set(names) - exact.keys():
-            position = find_name(name, table.names)
+            same_number = (x for x in table.names if label(x) == label(name))  # 400 and 400.0
+            position = find_name(next(same_number, name), table.names)
             if table.names[position] in self.columns:
                 raise DataError(f"The table has no column {quote(name)}.")
             exact[name] = position
@@ -245,6 +247,11 @@ class Encoding:
                 sound = True
             if not sound:
                 raise ValueError(f"column {quote(feature.name)} contradicts itself")
+
+
+def _frame(data: Any) -> Frame:
+    # NumPy drops the masks when it makes one array of a list of masked rows.
+    return Frame(unmasked(data) if isinstance(data, list | tuple) else data)
 
 
 def _columns(table: Frame, positions: Iterable[int], hints: Hints) -> list[Column]:
