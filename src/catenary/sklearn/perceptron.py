@@ -14,16 +14,20 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
 
+from catenary.algebra.columns import column_names
 from catenary.algebra.costs import Cost, regularize, squared_error
+from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import checked_weights
 from catenary.algebra.inputs import as_numbers
 from catenary.algebra.model import Model
+from catenary.algebra.pairing import Headers, paired
 from catenary.algebra.term import real, whole
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
 from catenary.sklearn.layered import Layered, require_finite
 from catenary.sklearn.network import Network, as_activation, glorot, perceptron
+from catenary.sklearn.pairing import paired_arguments, target_names
 from catenary.sklearn.solvers import Batches, Momentum, QuasiNewton, Solver
 from catenary.sklearn.stopping import Referee, split
 from catenary.training.first_order import Adam, GradientDescent
@@ -157,14 +161,14 @@ class Perceptron(Layered):
         self, fresh: bool, X: Any, y: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any
     ) -> tuple[Sample, Sample | None]:
         """The rows to train on, and those that were given for validation."""
-        X, y = self._checked(X, y, reset=fresh)
+        X, y, weights = self._checked(X, y, weights, reset=fresh)
         self._learn_targets(y)
         sample, held = self._sample(X, y, weights), None
         if any(x is not None for x in (X_val, y_val, weights_val)):
             if X_val is None or y_val is None or self.solver == "lbfgs":
                 raise ValueError("Give both X_val and y_val, with solver='adam' or 'sgd'.")
             try:
-                held = self._sample(*self._checked(X_val, y_val, reset=False), weights_val)
+                held = self._sample(*self._checked(X_val, y_val, weights_val, reset=False))
             except ValueError as error:
                 raise DataError(f"In X_val and y_val: {error}") from None
             held = self._weighted(held, sample)
@@ -197,17 +201,28 @@ class Perceptron(Layered):
         if self.dropout and self.solver == "lbfgs":
             raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
 
-    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
+    def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+        X, y, weights = paired_arguments(X, y, weights, self._target_names)
+        if any(map(is_dask, (X, y, weights))):  # computed one by one, they may be shuffled apart
+            X, y, weights, _ = paired(Headers(self._input_names), X, y, weights, load=True)
+        return X, y, weights
+
+    def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Any]:
+        if reset:
+            self._input_names, self._target_names = column_names(X), target_names(y)
+        X, y, weights = self._paired(X, y, weights)
         plain = not reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == (len(X),)
         if not (
             plain and y.dtype.kind in "biufU" and (y.dtype.kind != "f" or np.isfinite(y).all())
         ):
             X, y = self._validated(X, y, multi_output=True, reset=reset)
+        if hasattr(self, "feature_names_in_"):
+            self._input_names = None  # scikit-learn checks these itself
         require_finite(X)
         y = y.toarray() if is_sparse(y) else y
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return X, y
+        return X, y, weights
 
     def _sample(self, X: Any, y: Array, weights: Any) -> Sample:
         if weights is not None:
@@ -226,10 +241,16 @@ class Perceptron(Layered):
             for size in (sizes if isinstance(sizes, Iterable) else [sizes])
         ]
         outputs, link = self._head(sample.Y)
+        if goes_on and link not in ("identity", self.out_activation_):
+            raise ValueError(
+                f"The loss needs out_activation_={link!r}, but it is {self.out_activation_!r}. "
+                "Set it, or fit again without warm_start."
+            )
+        link = self.out_activation_ if goes_on else link
         widths, activation = (sample.X.shape[1], *hidden, outputs), as_activation(self.activation)
         model = perceptron(widths, activation, link, self.dropout)
         if goes_on:
-            shapes = [np.shape(x) for x in self.coefs_]
+            shapes = [np.shape(x) for x in self._weights_in_use()[0]]
             if shapes != list(itertools.pairwise(widths)):
                 raise ValueError(
                     f"The fitted layers have the shapes {shapes}, but the data and "
@@ -368,6 +389,7 @@ class Perceptron(Layered):
     def _saved_fields(self) -> dict[str, Any]:
         fields = super()._saved_fields()
         fields.pop("_layers", None)
+        fields["coefs_"], fields["intercepts_"] = self._weights_in_use()
         if "_momentum" in fields:
             fields["_momentum"] = vars(self._momentum)
         if not isinstance(self.activation, str):
@@ -382,12 +404,13 @@ class Perceptron(Layered):
     def _from_saved(cls, fields: dict[str, Any]) -> Self:
         mlp = super()._from_saved(fields)
         mlp._check_arguments()
+        mlp.n_layers_ = len(mlp.coefs_) + 1
         model, params = mlp._network()
         if (model.input_size.dim, model.output_size.dim) != (mlp.n_features_in_, mlp.n_outputs_):
             raise ValueError("its layers do not fit its inputs and outputs")
         if not np.isfinite(params).all():
             raise ValueError("its weights are not all finite")
-        for name in ("t_", "n_iter_", "n_layers_"):
+        for name in ("t_", "n_iter_"):
             whole(name, getattr(mlp, name), 0)
         if "_momentum" in fields:
             mlp._momentum = Momentum(**fields["_momentum"])
