@@ -136,7 +136,7 @@ def main(first, count, native_share=1.0):
         path, documents = Path(folder, "fit.safetensors"), {}
         for name in JOBS:
             fitted(name)[0].save(path)
-            documents[name] = opened(path)
+            documents[name] = opened(path)[:2]
         for seed in range(int(first), int(first) + int(count)):
             set_limits()
             try:

@@ -78,7 +78,7 @@ def opened(path):
 def rewrite(path, change):
     """Call `change(content, arrays)`, and save what it leaves."""
     document = opened(path)
-    change(*document)
+    change(document.content, document.arrays)
     path.write_bytes(container.pack(document))
 
 

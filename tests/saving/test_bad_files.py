@@ -53,7 +53,7 @@ def test_a_flipped_bit_anywhere_is_refused(saved):
         (lambda data: data + b"\0", "after its end"),
         (lambda data: data.replace(b'"epochs":5', b'"epochs":6'), "altered"),
         (lambda data: data.replace(b'"F32"', b'"I32"', 1), "altered"),
-        (lambda data: data.replace(b'format":"1"', b'format":"2"'), "version 2.*Upgrade"),
+        (lambda data: data.replace(b'format":"2"', b'format":"3"'), "version 3.*Upgrade"),
         (lambda data: pickle.dumps({"a": 1}), "not a saved Catenary model"),
         (lambda data: b"x,y\n1,2\n3,4\n", "not a saved Catenary model"),
         (lambda data: (10**5).to_bytes(8, "little") + b"[" * 10**5, "not a saved Catenary model"),

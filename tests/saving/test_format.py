@@ -44,11 +44,12 @@ def has_default(kind, name):
     return field.default is not field.default_factory  # both are MISSING otherwise
 
 
+MIGRATED = {"record Units.inputs", "record Units.outputs"}
 PINNED = set((HERE / "version_1" / "schema.txt").read_text().splitlines())
 
 
 def test_no_name_or_type_of_version_1_has_changed():
-    assert PINNED - vocabulary() == set()
+    assert {x.split(":")[0] for x in PINNED - vocabulary()} == MIGRATED
 
 
 def test_fields_that_version_1_lacks_have_defaults():
@@ -57,7 +58,7 @@ def test_fields_that_version_1_lacks_have_defaults():
             assert has_default(schema()[match[1]].kind, match[2]), line
 
 
-@pytest.mark.parametrize("name", ["formula", "network", *KINDS])
+@pytest.mark.parametrize("name", EXPECTED)
 def test_files_of_version_1_give_what_they_gave(name):
     case, saved = EXPECTED[name], ct.load(HERE / "version_1" / f"{name}.safetensors")
     assert type(saved).__name__ == (name if name in KINDS else "Fit")

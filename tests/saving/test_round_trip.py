@@ -138,7 +138,7 @@ def test_other_readers_of_safetensors_open_the_file(path):
     fit = fitted("network")[0]
     fit.save(path)
     with safe_open(path, "numpy") as file:
-        assert file.metadata() == {"catenary_format": "1"}
+        assert file.metadata() == {"catenary_format": "2"}
         position = opened(path).content[1]["Fit"]["params"]["array"]
         np.testing.assert_array_equal(file.get_tensor(str(position)), fit.params)
 

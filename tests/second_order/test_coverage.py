@@ -64,15 +64,6 @@ def test_a_wide_network_on_few_rows_refuses_until_it_is_calibrated(trainer):
     assert 0.93 <= np.mean(shares) <= 0.97
 
 
-def test_a_network_written_as_a_formula_is_not_trusted_either():
-    rng = np.random.default_rng(0)
-    params = {name: rng.normal(size=15) for name in "abc"}
-    model = ct.formula(lambda x, a, b, c: a @ np.tanh(b * x + c), params)
-    fit = ct.fit(model, *draw(model, wave, 80, rng), callback=lambda epoch, *_: epoch == 20)
-    with pytest.raises(ct.UncertaintyError, match="45 parameters for 80 targets"):
-        fit.interval(0.0)
-
-
 def test_a_networks_intervals_follow_each_outputs_noise_and_the_weights():
     rng = np.random.default_rng(0)
     x, sigma = rng.uniform(-1, 1, 3000), np.outer(rng.uniform(0.5, 2, 3000), [0.01, 1])

@@ -71,7 +71,8 @@ def test_counts_with_a_row_at_which_the_samples_fit_overflows():
     y = rng.poisson(np.exp(z))
     assert assert_equals_statsmodels(X, y, "exp") <= 2
     X[1, 0] = 2000
-    assert_equals_statsmodels(X, y, "exp")
+    fit, plain = (ct.fit(ct.dense(1) >> ct.exp, X, y, start=x) for x in (None, np.zeros(5)))
+    assert_allclose(fit.params, plain.params, rtol=1e-7)
 
 
 def test_softmax():

@@ -1,4 +1,4 @@
-"""Without a start, the data's units do not matter to affine stages at a model's ends."""
+"""Without a start, the data's units do not matter to any network or any cost."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 
 import catenary as ct
 from catenary.algebra.examples import Examples
-from catenary.training import standardizing
+from catenary.training import moments
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -31,6 +31,14 @@ def predicted(model, X, Y, **options):
         -2 * NET,
         ct.mlp(3, [4], 1) & ct.mlp(3, [4], 1),
         (ct.affine(1, 4) | ct.affine(2, 4)) >> ct.tanh >> (ct.affine(4, 1) | ct.affine(4, 1)),
+        ct.dropout(0.2) >> NET >> ct.dropout(0.2),
+        ct.residual(ct.mlp(3, 4, 3)) >> ct.residual(ct.mlp(3, 4, 3)) >> ct.dense(2),
+        (ct.identity(3) + ct.mlp(3, 4, 3)) >> ct.dense(2),
+        (ct.identity(1) | ct.affine(2, 3)) >> ct.dense(4) >> ct.tanh >> ct.dense(2),
+        ct.formula(lambda x: x[::-1], inputs=3) >> NET,
+        ct.periodic(2) >> ct.dense(2),
+        ct.mlp(3, 4, 2) >> ct.layer_norm,
+        NET >> ct.formula(lambda z: [z[0] + 1, 3 * z[1]], inputs=2),
     ],
     ids=repr,
 )
@@ -141,6 +149,87 @@ def test_without_a_bias_there_is_no_centring():
     assert_allclose(fit.params, np.linalg.lstsq(inputs, Y[:, 0] + 5)[0], 1e-8)
 
 
+RAW = rng.normal(size=(2000, 3))
+SIGNAL = np.sin(RAW[:, 0]) + RAW[:, 1] - RAW[:, 2] / 2
+RAW = RAW * [1, 10, 5000] + [0, 2000, 50000]
+RELU = ct.dense(32) >> ct.relu >> ct.dense(1)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ct.dropout(0.05) >> RELU,
+        RELU >> ct.dropout(0.05),
+        ct.residual(ct.dense(16) >> ct.relu >> ct.dense(3)) >> ct.dense(1),
+        ct.formula(lambda x, s: [x[0], np.log(x[1]), s * x[2]], {"s": 1e-3}, 3) >> RELU,
+        ct.frozen(ct.affine(3, 3), [9, 0, 0, 0, 9, 0, 0, 0, 9, 1, 1, 1]) >> RELU,
+        ct.formula(lambda x, a: a * x[2], {"a": -0.01}, 3) + RELU,
+        RELU >> ct.softplus,
+        RELU >> ct.relu,
+        RELU >> ct.exp,
+        RELU >> ct.pointwise(np.square),
+    ],
+    ids=lambda model: repr(model)[:70],
+)
+@pytest.mark.parametrize("unit", [1e-12, 1])
+def test_any_network_learns_from_raw_columns(model, unit):
+    y = (50_000 + 1000 * SIGNAL) * (1 if "formula(<lambda>, a)" in repr(model) else unit)
+    assert r2_score(y, ct.fit(model, RAW, y).predict(RAW)) > 0.985
+
+
+def test_blocks_that_share_a_layer_share_its_scaling():
+    inputs, y = X * 1e4 + 5e5, np.sin(X).sum(axis=1)
+    model = ct.each(3, ct.mlp(1, 8, 1, ct.tanh)) >> ct.dense(1)
+    assert r2_score(y, ct.fit(model, inputs, y).predict(inputs)) > 0.99
+
+
+def test_an_embedding_at_the_end_takes_the_targets_units():
+    index, means = np.arange(200) % 5, np.array([5e4, 6e4, 4e4, 5.5e4, 7e4])
+    assert_allclose(ct.fit(ct.embedding(5, 1), index, means[index]).predict(range(5)), means, 1e-3)
+
+
+def gaussian(f, y):
+    return f[1] + 0.5 * ((y[0] - f[0]) * np.exp(-f[1])) ** 2
+
+
+def gaussian_by_softplus(f, y):
+    return gaussian([f[0], np.log(np.logaddexp(0, f[1]))], y)
+
+
+def mixture(f, y):
+    weights = np.exp(f[4:]) / np.exp(f[4:]).sum()
+    return -np.log(np.sum(weights * np.exp(-f[2:4] - 0.5 * ((y - f[:2]) * np.exp(-f[2:4])) ** 2)))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e7])
+@pytest.mark.parametrize(
+    ("cost", "outputs", "mean"),
+    [
+        (gaussian, 2, lambda f: f[0]),
+        (gaussian_by_softplus, 2, lambda f: f[0]),
+        (mixture, 6, lambda f: np.average(f[:2], weights=np.exp(f[4:]))),
+        (lambda f, y: np.exp(f) - y * f, 1, np.exp),
+        (lambda f, y: abs(f - y) / y, 1, float),
+        (lambda f, y: np.log(f / y) ** 2, 1, float),
+    ],
+)
+def test_a_users_cost_finds_the_targets_in_any_unit(cost, outputs, mean, unit):
+    x = np.linspace(0, 1, 1000)
+    y = unit * (300 + 10 * np.sin(np.pi * x) + np.random.default_rng(0).normal(size=1000))
+    fit = ct.fit(ct.mlp(1, 16, outputs), x, y, cost=ct.cost(cost))
+    assert mean(fit.predict(0.5)) / unit == pytest.approx(310, abs=0.6)
+
+
+@pytest.mark.parametrize("trainer", [ct.Adam(), ct.GradientDescent()], ids=repr)
+def test_a_formulas_parameters_take_steps_in_their_own_units(trainer):
+    t = np.linspace(0, 5, 50)
+    for seconds, volts in ((1, 1), (1e-6, 1e9), (1e8, 1e-7)):
+        start = {"a": volts, "k": ct.Param(1 / seconds, low=0)}
+        model = ct.formula(lambda t, a, k: a * np.exp(-k * t), start)
+        fit = ct.fit(model, t * seconds, 3 * volts * np.exp(-t / 2), trainer=trainer)
+        assert_allclose(fit.params, [3 * volts, 0.5 / seconds], rtol=0.01)
+
+
 def test_a_constant_target():
     assert_allclose(predicted(NET, X, np.full((200, 2), [0, 1e4])), [[0, 1e4]] * 200, 1e-5, 1e-5)
 
@@ -170,11 +259,11 @@ def test_targets_keep_their_digits_when_float32_inputs_turn_to_float64():
 
 @pytest.mark.parametrize("engine", ["numpy", "native"])
 def test_the_spread_of_columns_is_the_weighted_one(engine, monkeypatch):
-    monkeypatch.setattr(standardizing, "_COMPILED_ENTRIES", 0)
+    monkeypatch.setattr(moments, "_COMPILED_ENTRIES", 0)
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(1e6, 1, 999), np.full(999, 0.1), np.arange(999) == 6])
     weights, rows = rng.uniform(size=(999, 1)), np.arange(0, 999, 2)
-    found = standardizing.spread_of(X, Examples(X, X[:, :1], weights, rows), engine=engine)
+    found = moments.spread_of(X, Examples(X, X[:, :1], weights, rows), engine=engine)
     X, weights = X[rows], weights[rows, 0]
     np.testing.assert_allclose(found.mean, np.average(X, 0, weights), 1e-14)
     variances = np.cov(X.T, aweights=weights, ddof=0).diagonal()

@@ -227,6 +227,7 @@ def _check_domain(cost: Cost, outputs: int, Y: Array) -> None:
 def checked_weights(given: Any, Y: Array, name: str = "weights") -> Array:
     """Numbers for each row or each target, as float64 columns. They are finite and not negative."""
     weights = as_numbers(given, name).astype(float)
+    weights = weights if weights.ndim else np.full(len(Y), weights)
     if weights.shape not in ((len(Y),), (len(Y), 1), Y.shape):
         raise SizeError(f"{name} must have shape ({len(Y)},) or {Y.shape}, not {weights.shape}.")
     weights = weights.reshape(len(Y), -1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 from catenary.algebra.term import Term
@@ -14,7 +14,7 @@ from catenary.graph.primitives import Graph
 class Record(NamedTuple):
     """A dataclass or named tuple, with the annotations of the fields that are saved."""
 
-    kind: type
+    kind: Callable[..., Any]
     fields: dict[str, Any]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from catenary.errors import ModelFileError
 from catenary.graph.primitives import Array
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 2**31
 MAX_HEADER_BYTES = 2**23
 MAX_JSON_BYTES = 2**25
@@ -27,6 +27,7 @@ class Document(NamedTuple):
 
     content: Any
     arrays: list[Array]
+    version: int = VERSION
 
 
 def require(condition: object, problem: str) -> None:
@@ -70,7 +71,7 @@ def unpack(file: BinaryIO) -> Document:
     length = file.seek(0, os.SEEK_END)
     _within(MAX_FILE_BYTES, length, "The file")
     file.seek(0)
-    _check_header(file, length)
+    version = _version_in_header(file, length)
     file.seek(0)
     altered = "It has been altered or damaged since it was saved. Copy or save it again."
     try:
@@ -85,10 +86,11 @@ def unpack(file: BinaryIO) -> Document:
         content = json.loads(text.tobytes().decode())
     except (ValueError, RecursionError):
         raise ModelFileError("Its description is not JSON, or nests too deeply.") from None
-    return Document(content, [np.require(x, requirements=["ALIGNED", "WRITEABLE"]) for x in arrays])
+    arrays = [np.require(x, requirements=["ALIGNED", "WRITEABLE"]) for x in arrays]
+    return Document(content, arrays, version)
 
 
-def _check_header(file: BinaryIO, length: int) -> None:
+def _version_in_header(file: BinaryIO, length: int) -> int:
     foreign = "It is not a saved Catenary model, or its start is damaged. `save` writes such files."
     cut = "It is cut short. Copy or save it again."
     require(length, "It is empty. Copy or save it again.")
@@ -100,8 +102,8 @@ def _check_header(file: BinaryIO, length: int) -> None:
         entries = json.loads(header)
         version = int(entries.pop("__metadata__")[_MARK])
         require(
-            version == VERSION,
-            f"It has format version {reprlib.repr(version)}, and this release reads version "
+            1 <= version <= VERSION,
+            f"It has format version {reprlib.repr(version)}, and this release reads up to "
             f"{VERSION}. Upgrade Catenary.",
         )
         end = _LENGTH_BYTES + declared + max(int(x["data_offsets"][1]) for x in entries.values())
@@ -111,3 +113,4 @@ def _check_header(file: BinaryIO, length: int) -> None:
         raise ModelFileError(foreign) from None
     require(length >= end, cut)
     require(length == end, "It has bytes after its end. Copy or save it again.")
+    return version

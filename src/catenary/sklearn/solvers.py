@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -66,6 +66,8 @@ class Solver(Stepper, saved=False):
     cost_factor: float
     batches: Batches
     momentum: Momentum
+
+    is_assessed: ClassVar[bool] = False
 
     @property
     def _seeks_tolerance(self) -> bool:
@@ -124,6 +126,8 @@ class QuasiNewton(Trainer, saved=False):
     iterations: int
     evaluations: int
     tolerance: float
+
+    is_assessed: ClassVar[bool] = False
 
     @property
     def _seeks_tolerance(self) -> bool:

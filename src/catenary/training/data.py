@@ -10,7 +10,7 @@ import numpy as np
 from catenary.algebra.costs import Cost
 from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.examples import Examples, checked_inputs, checked_targets, checked_weights
-from catenary.algebra.inputs import as_numbers, first_where
+from catenary.algebra.inputs import first_where
 from catenary.algebra.model import Model
 from catenary.algebra.parts import SplitExamples, is_mapped
 from catenary.algebra.term import real
@@ -54,8 +54,7 @@ def weights_of(Y: Array, weights: Any, sigma: Any) -> Array | None:
         )
     if sigma is None:
         return None if weights is None else checked_weights(weights, Y)
-    sigma = as_numbers(sigma, "sigma")
-    sigma = checked_weights(sigma if sigma.ndim else np.full(len(Y), sigma), Y, "sigma")
+    sigma = checked_weights(sigma, Y, "sigma")
     if not sigma.all():
         row, column = first_where(sigma == 0)
         raise DataError(f"sigma is 0 at row {row}, column {column}. Give positive deviations.")

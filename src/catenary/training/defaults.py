@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from catenary.algebra.costs import Cost
+from catenary.algebra.costs import Cost, OpenCost
 from catenary.algebra.inputs import FLOAT32, FLOAT64, is_float32
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
@@ -24,7 +24,8 @@ def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
     leaves = list((as_affine(body) or body)._leaves())
     if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not is_formula(model):
         return LBFGS() if in_blocks else Adam()
-    return LevenbergMarquardt() if cost.curved and model.param_size.dim <= 1000 else LBFGS()
+    curved = cost.curved or cost.partly_curved or isinstance(cost, OpenCost)
+    return LevenbergMarquardt() if curved and model.param_size.dim <= 1000 else LBFGS()
 
 
 def precision_for(dtype: DTypeLike | None, trainer: Trainer, X: Any) -> np.dtype[Any]:

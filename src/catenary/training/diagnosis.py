@@ -1,6 +1,6 @@
 """Looks at where training ended, whatever the trainer, for signs that the answer is useless.
 
-A message's first sentence gives the cause, with no Python in it, and the rest gives the remedy.
+A cause has no Python in it, so that the command line can show it beside a remedy of its own.
 """
 
 from __future__ import annotations
@@ -19,13 +19,16 @@ from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.training import baseline
-from catenary.training.loop import Outcome
+from catenary.training.loop import Outcome, Status
 from catenary.training.samples import sample_of
 from catenary.training.second_order import curvature
 from catenary.training.second_order.quadratic import output_axes
+from catenary.training.second_order.search import ended, has_curvature
 from catenary.training.structure import is_curve, is_formula, is_network
 
 _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
+_NEAR = 1e-4  # in R²
+_FEW_STEPS, _FAR_WORSE = 100, -100
 _WORSE = -0.05  # an R² below this is not the luck of a sample
 _MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residuals
 _NOTHING = 0.1  # as a share of the signal that is there to explain
@@ -36,45 +39,55 @@ _START = "Give a better start, on the scale of the data, or bound the parameters
 
 
 class Diagnosis(NamedTuple):
-    """A `degenerate` fit is of no use as it stands, and a `wrong` one has no error bars either."""
+    """A `status` replaces the trainer's. A fit that is `wrong` gets no error bars."""
 
-    message: str = ""
-    degenerate: bool = False
+    cause: str = ""
+    remedy: str = ""
+    status: Status | None = None
     wrong: bool = False
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
 
 
 @np.errstate(all="ignore")
-def diagnose(objective: Objective, outcome: Outcome, start: Array) -> Diagnosis:
-    """`start` is where training began, in the objective's coordinates."""
+def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
+    """Training began at `start`, in the objective's coordinates, and has taken `steps` small steps."""
     model, converged = objective.model, outcome.status == "converged"
     ending, curve = _Ending(objective, outcome), is_curve(model, objective.cost)
+    if converged and not is_network(model) and ending.is_short_of_a_minimum():
+        cause = "The steps met the tolerance, but this is not a minimum."
+        return Diagnosis(cause, "Lower the tolerance, or use ct.LevenbergMarquardt().", "limit")
     if not curve and not is_network(model) and (converged or outcome.obstacle):
         if is_formula(model) and (column := ending.column_that_hides_a_parameter()) is not None:
             raise DataError(_offset_message(ending.sample.examples, column))
         return Diagnosis()  # the cost is convex, so no other parameters would do better
+    if steps < _FEW_STEPS and not converged and ending.explained > _FAR_WORSE:
+        return Diagnosis()  # it has hardly left its start, as in a loop round `resume`
+    if curve and (lost := ending.without_influence()).any():
+        cause = (
+            f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved."
+        )
+        return Diagnosis(cause, _START, "degenerate", wrong=ending.explained < _NOTHING)
     if (explained := ending.explained) < _WORSE:
-        remedy = _START if curve else "Train for longer, lower the rate, or leave out `start`."
-        cause = f"The fit is worse than a constant (R² = {explained:.3g})"
-        return Diagnosis(f"{cause}. {remedy}", degenerate=True, wrong=True)
+        remedy = _START if curve else "Train for longer, change the rate, or leave out `start`."
+        cause = f"The fit is worse than a constant (R² = {explained:.3g})."
+        return Diagnosis(cause, remedy, "degenerate", wrong=True)
     if not curve:
         return Diagnosis()
-    if (lost := ending.without_influence()).any():
-        cause = f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved"
-        return Diagnosis(f"{cause}. {_START}", degenerate=True, wrong=explained < _NOTHING)
     if (merged := ending.merged(start.astype(FLOAT64))).any():
-        cause = f"The fit ended where {_named(objective, merged)} cannot be told apart"
+        cause = f"The fit ended where {_named(objective, merged)} cannot be told apart."
         column = ending.column_that_hides_a_parameter()
         remedy = _START if column is None else _offset_message(ending.sample.examples, column)
-        return Diagnosis(f"{cause}. {remedy}", degenerate=True)
+        return Diagnosis(cause, remedy, "degenerate")
     if (converged or explained < _NOTHING) and (left := ending.signal_left()):
-        useless = explained < _NOTHING * (explained + left)
-        return Diagnosis(
-            f"The fit leaves a pattern in its residuals, with {min(left, 1):.0%} of the targets' "
-            "variance, so it may be a local minimum or the formula may not suit the data. Look at "
-            "fit.plot(), and try another start.",
-            degenerate=useless,
-            wrong=useless,
+        cause = (
+            f"The fit leaves {min(left, 1):.0%} of the targets' variance as a pattern in its "
+            "residuals, so it is a local minimum or the formula does not suit the data."
         )
+        useless = explained < _NOTHING * (explained + left)
+        return Diagnosis(cause, _START, "degenerate" if useless else None, wrong=useless)
     return Diagnosis()
 
 
@@ -96,7 +109,9 @@ class _Ending:
     """The point at which training ended. Cheap signs clear a good fit before any work is done."""
 
     def __init__(self, objective: Objective, outcome: Outcome) -> None:
-        self.objective = replace(objective, dtype=FLOAT64, strength=0.0, calls=1)
+        self.whole = objective
+        plain = objective.dtype == FLOAT64 and not objective.strength
+        self.objective = objective if plain else replace(objective, dtype=FLOAT64, strength=0.0)
         self.params, self.quadratic = outcome.params.astype(FLOAT64), outcome.quadratic
         self.cost = outcome.cost - objective.penalty_at(self.params)
         limits, self.free = objective.model._limits, np.ones(len(self.params), bool)
@@ -125,6 +140,16 @@ class _Ending:
         whole = found if self.sample is self.objective else found.on(self.objective)
         return whole.explained(self.objective.value(self.params))
 
+    def is_short_of_a_minimum(self) -> bool:
+        """For a trainer that judged by the length of a step or a gradient, which have units."""
+        if self.quadratic is not None or len(self.params) > _MOST_PARAMETERS:
+            return False
+        whole, found = replace(self.whole, dtype=FLOAT64), baseline.of(self.sample)
+        if found is None or not has_curvature(whole, self.params):
+            return False
+        gain = whole.value(self.params) - whole.value(ended(whole, self.params))
+        return gain > _NEAR * (found.cost - found.perfect)
+
     def _outputs(self, params: Array) -> Array:
         return self.sample.run(curvature.weighted_outputs, params)[0]
 
@@ -138,7 +163,7 @@ class _Ending:
         return np.where(weights > 0, errors * np.sqrt(weights), np.nan)
 
     def without_influence(self) -> Array:
-        """Which parameters could go much further, one way or the other, and change nothing."""
+        """Which parameters could go much further and change nothing, or are at their domain's edge."""
         params, quadratic = self.params, self.quadratic
         if quadratic is not None:
             influences = (abs(params) * quadratic.norms)[self.free]
@@ -153,7 +178,7 @@ class _Ending:
         for k in np.flatnonzero(self.free & (norms > 0) & (abs(params) * norms < 1e-4 * size))[:50]:
             step = np.where(np.arange(len(params)) == k, size / norms[k], 0)
             changes = [self._outputs(params + x) - outputs for x in (step, -step)]
-            lost[k] = any(np.isfinite(x).all() and _length(x) < 1e-3 * size for x in changes)
+            lost[k] = any(np.isnan(x).any() or _length(x) < 1e-3 * size for x in changes)
         return np.asarray(lost)
 
     @cached_property

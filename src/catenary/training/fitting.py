@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -25,13 +26,19 @@ from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, check_options
 from catenary.errors import ConvergenceWarning
 from catenary.graph.primitives import Array
-from catenary.training import data, defaults, large_data, pilots, starts
+from catenary.training import data, defaults, large_data, pilots, reweighting, starts
+from catenary.training.diagnosis import Diagnosis, diagnose
 from catenary.training.first_order import Adam
-from catenary.training.loop import Callback, History, Watch, own_params, train
+from catenary.training.loop import Callback, History, Outcome, Watch, own_params, train
 from catenary.training.plot_sample import kept_rows
 from catenary.training.result import Fit
-from catenary.training.standardizing import standardized, target_weights
+from catenary.training.second_order.lbfgs import LBFGS
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+from catenary.training.second_order.search import has_curvature
+from catenary.training.skeleton import skeleton_of
+from catenary.training.standardizing import standardized, target_weights, with_step_sizes
 from catenary.training.stepping import Stepper
+from catenary.training.structure import is_formula
 from catenary.training.trainer import State, Trainer
 from catenary.training.uncertainty.assessment import assess
 
@@ -62,13 +69,14 @@ def fit(
         X: One example per row: an array, a memory map, a sparse matrix or a data frame.
         y: Numbers, with NaN for missing ones, or class labels, which may be text.
         cost: By default it suits the last stage: logistic error, cross-entropy, Poisson, or else
-            squared error, with each of several outputs measured in its target's deviations.
+            squared error, as it also is with `sigma`. Several outputs are then each measured in
+            their target's deviations or, for a formula, in their noise.
         trainer: By default Levenberg-Marquardt for a formula or one affine stage (L-BFGS past
             1,000 parameters, or for a cost without curvature), and Adam for networks. With few
             rows for its parameters and no `start` or `validation`, short trials on held-out rows
             choose that Adam's weight decay, which `fit.trainer` then shows.
         start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
-            Without it, affine stages at the model's ends train in standardized units.
+            Without it, training works in standardized units.
         weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
         sigma: Known standard deviations of the targets, in place of `weights`.
         validation: A share of the rows to hold out, a pair `(X, y)`, or `(X, y, weights)`. The
@@ -91,7 +99,12 @@ def fit(
     model = _closed(as_model(model), X)
     outputs, link = model.output_size.dim, model._split_link()[1]
     suited = LINKED_COSTS.get(link, squared_error)
-    base, strength = as_cost(suited if cost is None else cost)._split_penalty()
+    base, strength = as_cost(cost or (suited if sigma is None else squared_error))._split_penalty()
+    if base.link and sigma is not None:
+        raise ValueError(
+            f"sigma gives the noise of squared error, but {base} implies a noise of its own. "
+            "Leave out one of them, or give weights."
+        )
     usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
     trainer = _as_trainer(usual if trainer is None else trainer, X)
 
@@ -103,13 +116,18 @@ def fit(
 
     base = base._bound(outputs, examples.Y.shape[1])
     relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
+    if relative and examples.weights is not None and is_formula(model):
+        relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
     scales = target_weights(examples) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
     if start is None:
-        objective = standardized(objective, dtype is not None, seed)
+        objective = standardized(objective, dtype is not None)
         params = _chosen_start(objective, trainer, seed)
+        objective = (
+            with_step_sizes(objective, params) if isinstance(trainer, Stepper) else objective
+        )
     else:
         params = starts.given_start(model, start, seed)
     check_outputs(base, model, own_params(objective, params), examples.X)
@@ -117,6 +135,8 @@ def fit(
     watch = _watch(objective, held, patience, callback, progress)
     if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
         trainer = pilots.with_decay(usual, objective, params, classes is not None, seed)
+    if trainer is usual and isinstance(usual, LevenbergMarquardt) and not base.curved:
+        trainer = usual if has_curvature(objective, params) else LBFGS()
     untrained = Fit(
         model=model,
         params=params,
@@ -191,13 +211,20 @@ def _trained(
     trainer = before.trainer
     epochs = epochs or trainer._epochs(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
+    start = before.state.params.copy()
     outcome = train(objective, trainer, before.state, epochs, history, watch)
-    if outcome.status == "limit" and trainer._seeks_tolerance:
-        message = outcome.obstacle or (
-            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
-            "limit, call resume, or give a better start."
+    if not trainer.is_assessed:
+        params = own_params(objective, outcome.params)
+        return replace(before, params=params, history=history, status=outcome.status)
+    notes: tuple[str, ...] = ()
+    if reweighting.applies(objective, outcome, watch):
+        objective, outcome, notes = reweighting.by_noise(
+            objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, watch)
         )
+    outcome, message = _judged(objective, before, outcome, start, epochs)
+    if message:
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    found = assess(objective, outcome, watch.validation, known_noise)
     held = None if watch.validation is None else watch.validation.examples
     return replace(
         before,
@@ -205,9 +232,29 @@ def _trained(
         history=history,
         status=outcome.status,
         missing=count_missing(objective.examples),
-        uncertainty=assess(objective, outcome, watch.validation, known_noise),
+        message=message,
+        target_weights=objective.target_weights,
+        uncertainty=found._replace(notes=notes + found.notes),
         glimpse=kept_rows(objective.examples, held, before.classes is not None),
     )
+
+
+def _judged(
+    objective: Objective, before: Fit, outcome: Outcome, start: Array, epochs: int
+) -> tuple[Outcome, str]:
+    """The outcome with its final status, and what the user must be told of it."""
+    trainer, found = before.trainer, Diagnosis()
+    if outcome.status != "stopped":
+        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+        found = diagnose(objective, outcome, start, steps)
+    if outcome.status == "limit" and trainer._seeks_tolerance:
+        failure = outcome.obstacle or (
+            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
+            "limit, call resume, or give a better start."
+        )
+        return outcome, f"{failure} {found.cause}".rstrip()
+    obstacle = found.message if found.wrong else ""
+    return outcome._replace(status=found.status or outcome.status, obstacle=obstacle), found.message
 
 
 def _as_seed(seed: int | None) -> int:
@@ -217,10 +264,10 @@ def _as_seed(seed: int | None) -> int:
 
 
 def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
-    if objective.cost.link and objective.model._affines("last"):
-        raise wrong_outputs(objective.cost, "ends in an affine stage, which can give any number")
-    params = trainer._start(objective, seed)
-    return trainer._head_start(objective, starts.near_the_mean_rate(objective, params))
+    model, cost = objective.model, objective.cost
+    if cost.link and not model._split_link()[1] and (skeleton_of(model).sources >= 0).all():
+        raise wrong_outputs(cost, "ends in an affine stage, which can give any number")
+    return trainer._head_start(objective, trainer._start(objective, seed))
 
 
 def _closed(model: Model, X: Any) -> Model:

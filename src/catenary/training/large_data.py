@@ -92,8 +92,10 @@ def on_workers(
     X = in_row_blocks(X.reshape(as_rows(stand_in(X), width)[0].shape))
     if not len(X):
         raise DataError("X has no rows. Give at least one example.")
-    if sigma is not None and not np.ndim(sigma):
-        sigma = dask.array.full(len(X), sigma, chunks=X.chunks[:1])
+    weights, sigma = (
+        x if x is None or np.ndim(x) else dask.array.full(len(X), x, chunks=X.chunks[:1])
+        for x in (weights, sigma)
+    )
     given = {"y": y, "weights": weights, "sigma": sigma}
     y, weights, sigma = (None if x is None else _beside(X, x, name) for name, x in given.items())
 

@@ -16,7 +16,7 @@ from catenary.training.progress import ProgressBar
 from catenary.training.second_order.quadratic import Quadratic
 from catenary.training.trainer import Report, State, Trainer
 
-Status: TypeAlias = Literal["converged", "limit", "patience", "stopped"]
+Status: TypeAlias = Literal["converged", "limit", "patience", "stopped", "degenerate"]
 History: TypeAlias = dict[str, list[float]]
 Callback: TypeAlias = Callable[[int, Array, History], object]
 
@@ -26,12 +26,13 @@ _RUNAWAY = 100  # times the cost at the start and that of predicting 0
 class Outcome(NamedTuple):
     """`params` are the best seen or else the last, in the objective's coordinates.
 
-    `obstacle` and `quadratic` are as in a `Report`.
+    `cost` is the one reported for their epoch. `obstacle` and `quadratic` are as in a `Report`.
     """
 
     params: Array
     status: Status
     epochs: int
+    cost: float
     obstacle: str
     quadratic: Quadratic | None
 
@@ -76,7 +77,8 @@ def train(
         raise _never_validated(watch.validation, own_params(objective, params))
     last = referee.last
     quadratic = last.quadratic if referee.best_params is None or not referee.waited else None
-    return Outcome(params, referee.status, referee.epochs, last.obstacle, quadratic)
+    cost = history["cost"][-1 - (referee.waited if watch.validation else 0)] / objective.units.cost
+    return Outcome(params, referee.status, referee.epochs, cost, last.obstacle, quadratic)
 
 
 class _Referee:

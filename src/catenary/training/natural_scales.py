@@ -73,7 +73,11 @@ def scales(objective: Objective, params: Array, groups: Iterable[Array]) -> tupl
             guess = np.where(halves & (middle > 0) & (middle < math.inf), middle, guess)
             guess = np.where(low == 0, np.minimum(guess, move / 2 ** (trial // 2)), guess)
             move = np.where(settled, move, guess)
-        found[group] = np.where(high < math.inf, 2 * move, 2 * move * (abs(ratio - 1) < 1e-9)) if len(group) else 0
+        found[group] = (
+            np.where(high < math.inf, 2 * move, 2 * move * (abs(ratio - 1) < 1e-9))
+            if len(group)
+            else 0
+        )
         if len(group) == 1 and found[group] < 1 and _is_idle(objective, params, group):
             found[group] = 0
     return found, np.where(found > 0, found * sizes, 0)

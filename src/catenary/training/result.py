@@ -38,7 +38,8 @@ class Fit:
         trainer: The trainer that did it.
         history: The "cost" and, if there was one, the "validation" cost of each epoch. For
             gradient descent and Adam, the first is the mean over the epoch's steps.
-        status: "converged", "limit", "patience" or "stopped".
+        status: "converged", "limit", "patience", "stopped" or "degenerate".
+        message: The text of the `ConvergenceWarning`, if training gave one.
         classes: A classifier's labels, in the order of its outputs.
         columns: The names of a data frame's columns, as text. Later frames are matched to them.
         target_columns: The same for a frame `y`.
@@ -63,6 +64,7 @@ class Fit:
     numbered_columns: bool = False  # whether `X` was a frame with the default names 0, 1, ...
     target_columns: tuple[str, ...] | None = None
     weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
+    message: str = ""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "glimpse": None}
@@ -76,6 +78,11 @@ class Fit:
     def values(self) -> dict[str, Any]:
         """The parameters by name, in their natural shapes."""
         return self.model.unpack(self.params)
+
+    @property
+    def names(self) -> list[str]:
+        """A label for each position of `params`, `standard_errors` and `covariance`."""
+        return list(self.model._labels)
 
     @property
     def _headers(self) -> Headers:
@@ -123,7 +130,7 @@ class Fit:
 
     @property
     def covariance(self) -> Array:
-        """The covariance matrix of the flat parameters.
+        """The covariance matrix of the flat parameters, in the order of `names`.
 
         It is rescaled by the residuals' variance, unless the fit was given `sigma`. A fixed
         parameter has zeros. One that the data cannot identify, or that sits on its bound, has NaN.
@@ -142,6 +149,15 @@ class Fit:
     def errors(self) -> dict[str, Any]:
         """The standard errors by name, shaped as `values` are."""
         return self.model.unpack(self.standard_errors)
+
+    @property
+    def robust_errors(self) -> dict[str, Any]:
+        """As `errors`, but widened if the residuals show that the noise differs between rows.
+
+        The summary's limits and the bands come from these.
+        """
+        usual = intervals.covariance_of(self)
+        return self.model.unpack((self.uncertainty.covering or usual).errors())
 
     def summary(self, level: float = 0.95) -> str:
         """A table of the estimates with their errors and intervals, and the goodness of fit."""

@@ -85,6 +85,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _read(file: BinaryIO) -> Any:
     from catenary.algebra.codec import decode
     from catenary.export.container import require, unpack
+    from catenary.training import migrations
     from catenary.training.soundness import FitAuditor
 
     document = unpack(file)
@@ -92,7 +93,9 @@ def _read(file: BinaryIO) -> Any:
         kind, content = document.content
         restore = _restorer(kind)
         stored = document._replace(content=content)
-        saved = decode(stored, schema(), FitAuditor(file.tell()))
+        saved = decode(
+            stored, migrations.schema_for(document.version, schema()), FitAuditor(file.tell())
+        )
         require(isinstance(saved, Fit if kind == "Fit" else dict), f"It holds no {kind}.")
         return restore(saved)
     except ModelFileError:

@@ -69,7 +69,9 @@ class Skeleton:
         self.output_varies = bool((output[0] != output[1]).any())
         outputs = np.array([self.run(x[: self.count], rows[:1])[0][0] for x in tags])
         self.sources = _matches(outputs, tags[:, : self.count])
-        places = [(k, *x) for k, x in enumerate(stages_of(self.model)) if isinstance(x[0], _Constant)]
+        places = [
+            (k, *x) for k, x in enumerate(stages_of(self.model)) if isinstance(x[0], _Constant)
+        ]
         self.sites = []
         for (k, constant, at), x, spoilt in zip(places, arrivals, fed, strict=True):
             x = x.reshape(2, -1, x.shape[-1])  # `each` gives a layer several blocks
@@ -78,7 +80,9 @@ class Skeleton:
             hidden = np.isnan(spoilt).reshape(x[0].shape).any(axis=0) & ~varies
             positions = slice(at, at + constant.param_size.dim)
             self.sites.append(Site(k, constant.stage, positions, columns, varies, hidden))  # type: ignore[attr-defined]
-        self.mixes = any((x.varies & np.isnan(y)).any() for x, y in zip(self.sites, fed, strict=True))
+        self.mixes = any(
+            (x.varies & np.isnan(y)).any() for x, y in zip(self.sites, fed, strict=True)
+        )
 
     def run(self, constants: Array, X: Array) -> list[Array]:
         """The output, and then what arrives at each site."""
@@ -87,7 +91,9 @@ class Skeleton:
     def influences(self, constants: Array, X: Array, factors: list[Array]) -> Array:
         """How much each constant moves all that arrives at the sites, times these `factors`."""
         rng, shapes = np.random.default_rng(0), [x.shape for x in self._graph.results[1:]]
-        probes = [rng.choice([-1, 1], (len(X), *x)) * f for x, f in zip(shapes, factors, strict=True)]
+        probes = [
+            rng.choice([-1, 1], (len(X), *x)) * f for x, f in zip(shapes, factors, strict=True)
+        ]
         (slopes,) = evaluate(self._pulled, [constants, X, *probes], Context(np, FLOAT64, len(X)))
         return np.asarray(np.sqrt(np.mean(slopes**2, axis=0)))
 

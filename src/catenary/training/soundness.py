@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from catenary.algebra.inputs import FLOAT32, FLOAT64
+from catenary.algebra.plain import Dropout
 from catenary.algebra.soundness import Auditor
-from catenary.algebra.units import affine_ends
+from catenary.algebra.units import stages_of
 from catenary.export.container import require
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
@@ -71,13 +72,23 @@ def _check_labels(fit: Fit, targets: int) -> None:
 
 def _check_units(fit: Fit, targets: int) -> None:
     model, units = fit.model, fit.units
-    for scaling, size, affines in (
-        (units.inputs, model.input_size, affine_ends(model, "first")),
-        (units.outputs, model.output_size, affine_ends(model, "last")),
-    ):
-        require(affines or scaling is None, "Units need an affine stage to fold into.")
-        for array in scaling or ():
-            _check_floats("A scaling", array, (size.dim,))
+    stages, numbers = stages_of(model), [x.number for x in units.stages]
+    in_order = numbers == sorted(set(numbers) & set(range(len(stages))))
+    require(in_order, "The scalings are not for this model's stages.")
+    for number, inputs, outputs in units.stages:
+        stage = stages[number][0]
+        for scaling, size, can in (
+            (inputs, stage.input_size, stage._scales_inputs),
+            (outputs, stage.output_size, stage._scales_outputs),
+        ):
+            foldable = can or isinstance(stage, Dropout)
+            require(foldable or scaling is None, "A scaling needs a layer to fold into.")
+            for array in scaling or ():
+                _check_floats("A scaling", array, (size.dim,))
+        require(inputs or outputs, "A stage's units have no scaling.")
+    if units.sizes is not None:
+        _check_floats("The steps' sizes", units.sizes, fit.params.shape)
+        require((units.sizes > 0).all(), "The steps' sizes must be positive.")
     require(0 < units.cost < math.inf, "The unit of the cost must be positive.")
     if fit.target_weights is not None:
         _check_floats("target_weights", fit.target_weights, (targets,))
@@ -98,7 +109,11 @@ def _check_state(fit: Fit) -> None:
 def _check_uncertainty(fit: Fit, targets: int) -> None:
     found, count, outputs = fit.uncertainty, len(fit.params), fit.model.output_size.dim
     if (covariance := found.covariance) is not None:
-        for factor in (covariance.root, covariance.blind):
+        for factor in (
+            covariance.root,
+            covariance.blind,
+            *[found.robust][: found.robust is not None],
+        ):
             _check_floats("The covariance", factor, (count, factor.size // count), finite=False)
         standing = covariance.standing
         known = standing.shape == (count,) and np.isin(standing, range(UNIDENTIFIED + 1)).all()

@@ -55,7 +55,9 @@ def with_step_sizes(objective: Objective, start: Array) -> Objective:
 
     def held(number: int, stage: Model) -> Model:
         at, count = stages_of(model)[number][1], stage.param_size.dim
-        return frozen(stage, own[at : at + count]) if count and type(stage) is not Formula else stage
+        return (
+            frozen(stage, own[at : at + count]) if count and type(stage) is not Formula else stage
+        )
 
     trial = _trial(objective, with_stages(model, held), representative(objective.examples))
     found, costs = natural_scales.scales(trial, own[positions], np.arange(len(positions))[:, None])
@@ -111,15 +113,23 @@ class _Standardizer:
     def columns(self) -> Spread:
         if self._columns is None:
             objective, examples = self.objective, self.examples
-            self._columns = spread_of(examples.X, examples, False, objective.engine, objective.threads)
+            self._columns = spread_of(
+                examples.X, examples, False, objective.engine, objective.threads
+            )
         return self._columns
 
     def units(self) -> Units:
         skeleton, (centres, factors, unit) = self.skeleton, self._outputs()
         X, spreads = self._arrivals(centres)
-        inputs = [x and self._input_scaling(site, x) for site, x in zip(skeleton.sites, spreads, strict=True)]
+        inputs = [
+            x and self._input_scaling(site, x)
+            for site, x in zip(skeleton.sites, spreads, strict=True)
+        ]
         if skeleton.mixes:  # a layer whose output is added to the data takes on their units
-            read = [0 if x is None else x.factor * site.varies * site.stage._scales_inputs for site, x in zip(skeleton.sites, inputs, strict=True)]
+            read = [
+                0 if x is None else x.factor * site.varies * site.stage._scales_inputs
+                for site, x in zip(skeleton.sites, inputs, strict=True)
+            ]
             influences = skeleton.influences(centres, X[:256], read)
             factors = np.where((factors == 0) & (influences > 0), 1 / influences, factors)
         stages = []
@@ -141,7 +151,8 @@ class _Standardizer:
         sites = skeleton.sites
         drops = [isinstance(site.stage, Dropout) for site in sites]
         needed = [
-            (site.stage._scales_inputs and not site.hidden.all()) or (drop and (centres.any() or site.varies.any()))
+            (site.stage._scales_inputs and not site.hidden.all())
+            or (drop and (centres.any() or site.varies.any()))
             for site, drop in zip(sites, drops, strict=True)
         ]
         plain = [(site.columns >= 0).all() for site in sites]
@@ -154,15 +165,26 @@ class _Standardizer:
         found = list[Spread | None]()
         for k, site in enumerate(sites):
             if not needed[k] or plain[k]:
-                found.append(Spread(*(x[site.columns] for x in self.columns)) if needed[k] else None)
+                found.append(
+                    Spread(*(x[site.columns] for x in self.columns)) if needed[k] else None
+                )
                 continue
             rows = np.nan_to_num(arrivals[k].reshape(-1, len(site.columns)), True, 0, 0, 0)
-            weights = sample.weights if sample.weights is None else sample.weights.repeat(len(rows) // len(X), axis=0)
+            weights = (
+                sample.weights
+                if sample.weights is None
+                else sample.weights.repeat(len(rows) // len(X), axis=0)
+            )
             spread = spread_of(rows, Examples(rows, rows, weights))
             if (direct := site.columns >= 0).any():  # all the rows tell more of a rare column
                 shift = rows[0] - X[0, site.columns]
                 exact = self.columns._replace(mean=self.columns.mean)
-                spread = Spread(*(np.where(direct, a[site.columns], b) for a, b in zip(exact, spread, strict=True)))
+                spread = Spread(
+                    *(
+                        np.where(direct, a[site.columns], b)
+                        for a, b in zip(exact, spread, strict=True)
+                    )
+                )
                 spread = spread._replace(mean=spread.mean + np.where(direct, shift, 0))
             usual = site.hidden & (rows[0] == at_zero[k].reshape(-1, len(site.columns))[0])
             found.append(spread._replace(mean=np.where(usual, 0, spread.mean)))

@@ -45,6 +45,8 @@ class Trainer(Term):
     """A way to lower an objective. To `fit`, an iteration of any trainer is an epoch."""
 
     takes_float32: ClassVar[bool] = False
+    # False where the caller wants only the parameters, and judges them itself.
+    is_assessed: ClassVar[bool] = True
 
     @property
     def _seeks_tolerance(self) -> bool:

@@ -13,7 +13,7 @@ from catenary.algebra.activations import exp, logistic
 from catenary.algebra.dask_arrays import Summary
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Mode, Model
-from catenary.algebra.objective import Form, Objective, Recipe, row_gradients
+from catenary.algebra.objective import Form, Objective, Recipe, gradient_and_cost, row_gradients
 from catenary.algebra.parts import SplitExamples
 from catenary.algebra.plain import softmax
 from catenary.algebra.units import scalings_in
@@ -116,9 +116,13 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     return ops.total(cost), gradient, *strips
 
 
-def _affine_sums(stage: Affine, form: Form, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:
+def _affine_sums(
+    stage: Affine, form: Form, row: Row, slope: Value, bend: Value
+) -> tuple[Value, Value]:
     """The matrix of one affine stage is `x xᵀ ⊗ bend`, which saves a factor of the outputs."""
-    inputs, outputs = scalings_in(row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:])
+    inputs, outputs = scalings_in(
+        row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:]
+    )
     x = row["x"] if inputs is None else (row["x"] - inputs.centre) * inputs.factor
     x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
     bend = bend if bend.ndim == 2 else bend * np.eye(len(bend))
@@ -130,17 +134,45 @@ def _affine_sums(stage: Affine, form: Form, row: Row, slope: Value, bend: Value)
     return _total_product(x[None], slope[None]).ravel(), matrix.reshape(width * count, -1)
 
 
-def gradient_products(form: Form, params: Value, row: Row) -> Value:
-    """The sum of each example's gradient times itself."""
-    split = _Split.of(form)
-    gradient = split.slope(split.outputs(params, row), row)[None] @ split.jacobian(params, row)
-    return _total_product(gradient, gradient)
-
-
-def hessian(form: Form, params: Value, row: Row) -> Value:
-    """The sum of each example's exact Hessian, which has the model's own second derivatives."""
+def exact_hessian(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
+    """As `normal_equations`, with the model's own second derivatives in the matrix."""
     graph = _graph(functools.partial(row_gradients, form), params, row)
-    return ops.total(ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0)))
+    hessian = ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0))
+    return *gradient_and_cost(form, params, row)[::-1], ops.total(hessian)
+
+
+def gradient_products(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
+    """The sum of each example's gradient times itself, along the columns of `row["inverse"]`.
+
+    With `row["mean_leverage"]`, each is first enlarged by its leverage, which a fit takes from its
+    own rows' residuals. That is the HC4 of Cribari-Neto (2004). A row that the fit follows wherever it
+    lies has no residual to go by, so the sum of such rows' curvatures comes second.
+    """
+    split = _Split.of(form)
+    z = split.outputs(params, row)
+    jacobian = split.jacobian(params, row) @ row["inverse"].reshape(len(params), -1)
+    slope, bend = split.slope(z, row), split.curvature(z, row)
+    lone = []
+    if "mean_leverage" in row:
+        bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
+        leverage = np.clip((bent * jacobian).sum(axis=1), 0, 0.95)
+        slope = slope * (1 - leverage) ** (np.clip(leverage / row["mean_leverage"], 1, 4) / -2)
+        lone = [_total_product((leverage == 0.95)[:, None] * bent, jacobian)]
+    gradient = slope[None] @ jacobian
+    return _total_product(gradient, gradient), *lone
+
+
+def pearson_sums(form: Form, params: Value, row: Row) -> Value:
+    """For counts and shares: the sum of the squared residuals over their variances, and that of
+    the variances' reciprocals. Weights are trials if there is a `row["trials"]`, their mean.
+    """
+    f, y = form.prediction(params, row, Mode()), form.target(row)
+    weights = row.get("weights", 1) * ops.full(params.builder, y.shape, 1)
+    trials = weights * row["trials"] if "trials" in row else weights > 0
+    variance = f * (1 - f) if form.cost.link == "logistic" else f
+    terms = np.stack([trials * (f - y) ** 2 / variance, np.minimum(1 / (trials * variance), 1e3)])
+    counted = (row["y"] == row["y"]) & (weights > 0) & (variance > 0)
+    return ops.total(ops.spread(ops.select(counted, terms, 0).sum(axis=1)))
 
 
 def curvature_moments(form: Form, params: Value, row: Row) -> Value:

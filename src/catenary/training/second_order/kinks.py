@@ -35,7 +35,19 @@ def descended(objective: Objective, start: Array) -> Array:
         value, gradient = objective.value_and_gradient(params := bounded(x))
         return value, np.where(params == start + axes @ x, gradient, 0)[free] @ axes[free]
 
-    return bounded(_bfgs(value_and_gradient, axes.shape[1]))
+    end = bounded(_bfgs(value_and_gradient, _beside_the_kinks(value_and_gradient, axes.shape[1])))
+    return end if objective.value(end) < objective.value(start) else start
+
+
+def _beside_the_kinks(function: Callable[[Array], tuple[float, Array]], count: int) -> Array:
+    """A point a little uphill from 0. On a kink itself, the gradient shows no way down."""
+    x, value = np.cos(np.arange(count) + 1.0), function(np.zeros(count))[0]
+    for _ in range(_TRIALS):
+        change = abs(function(x)[0] - value) / abs(value or 1e-300)
+        if 1e-6 < change < 1e-3:
+            break
+        x = x * (10 if change <= 1e-6 else 0.1)
+    return x
 
 
 @np.errstate(all="ignore")
@@ -50,9 +62,9 @@ def is_cornered(objective: Objective, params: Array) -> bool:
     return math.isnan(objective.value(moved))
 
 
-def _bfgs(function: Callable[[Array], tuple[float, Array]], count: int) -> Array:
-    x, inverse = np.zeros(count), np.eye(count)
+def _bfgs(function: Callable[[Array], tuple[float, Array]], x: Array) -> Array:
     value, gradient = function(x)
+    count, inverse = len(x), np.eye(len(x)) * np.sqrt((x @ x) / (gradient @ gradient))
     values, window = [value], _WINDOW + 2 * count
     for _ in range(200 * count):
         direction = -inverse @ gradient
@@ -63,10 +75,9 @@ def _bfgs(function: Callable[[Array], tuple[float, Array]], count: int) -> Array
         level = len(values) > window and values[-window] - value <= _LITTLE * abs(value)
         if level or not (bend := step @ change) > 0:
             break
-        if len(values) == 2:
-            inverse *= bend / (change @ change)
-        mixing = np.eye(count) - np.outer(step, change) / bend
-        inverse = mixing @ inverse @ mixing.T + np.outer(step, step) / bend
+        turned = inverse @ change / bend
+        inverse += np.outer(step, step * (1 + change @ turned) / bend - turned)
+        inverse -= np.outer(turned, step)
     return x
 
 

@@ -73,19 +73,20 @@ class LBFGS(Trainer):
         params = start = state.params.astype(FLOAT64)
         ended = False
 
-        def record(reached: Array, cost: float, converged: bool, obstacle: str = "") -> bool:
+        def record(reached: Array, report: Report) -> bool:
             nonlocal params, ended
             params, state.params = reached, reached.astype(objective.dtype)
             state.epoch += 1
+            (cost,), converged, obstacle, quadratic = report
             converged = converged or (plateau is not None and plateau.reached(cost))
             obstacle = separation(objective) if is_perfect(objective, cost) else obstacle
-            report = Report([cost], converged and not obstacle, obstacle)
+            report = Report([cost], converged and not obstacle, obstacle, quadratic)
             ended = listen(report) or state.epoch == last
             return ended
 
         cost = exact.value_and_gradient(params)[0]
         if not math.isfinite(cost):
-            record(params, cost, False)  # the loop finds the row to blame
+            record(params, Report([cost]))  # the loop finds the row to blame
         # A line search can fail at a kink or at the domain's edge, and a formula's scales drift.
         # So begin afresh for as long as that helps.
         while not ended:
@@ -94,7 +95,7 @@ class LBFGS(Trainer):
                 if self.tolerance is None and _can_finish(objective):
                     record(*_finished(exact, params, start))
                 else:
-                    record(params, cost, True, self._why_stuck(exact, params, cornered))
+                    record(params, Report([cost], True, self._why_stuck(exact, params, cornered)))
 
     def _why_stuck(self, objective: Objective, params: Array, cornered: bool) -> str:
         """Empty if `params`, from which no step lowers the cost, will do as a minimum."""
@@ -141,7 +142,7 @@ class LBFGS(Trainer):
             cost = float(intermediate_result.fun) * unit
             reached, enough = np.clip(intermediate_result.x / scale, low, high), self.tolerance
             level = enough is not None and _steepest(objective, reached, latest) <= enough
-            if record(reached, cost, level):
+            if record(reached, Report([cost], level)):
                 raise StopIteration
 
         options = {"maxcor": self.memory, "maxls": 50, "ftol": 1e-15, "gtol": 0}
@@ -159,15 +160,14 @@ class LBFGS(Trainer):
 
 
 def _can_finish(objective: Objective) -> bool:
-    return not is_network(objective.model) and objective.model.param_size.dim <= _MOST_FINISHED
+    model, cost = objective.model, objective.cost
+    most = _MOST_FINISHED * (10 if cost.curved and is_curve(model, cost) else 1)
+    return model.param_size.dim <= most and not is_network(model)
 
 
 @np.errstate(all="ignore")
-def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array, float, bool, str]:
-    """A failed line search proves no minimum, so go on from it with the whole Jacobian.
-
-    Return the parameters, their cost, whether they have converged, and the obstacle if not.
-    """
+def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array, Report]:
+    """A failed line search proves no minimum, so go on from it with the whole Jacobian."""
     cost = objective.value(params)
     if is_curve(objective.model, objective.cost):
         other = by_least_squares(objective, start)
@@ -175,12 +175,12 @@ def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array,
             params, cost = other, lower
     if has_curvature(objective, params):
         params, report = searched(objective, params, 2000, explores=True)
-        return params, report.costs[0], True, report.obstacle or STUCK * (not report.converged)
+        return params, report._replace(obstacle=report.obstacle or STUCK * (not report.converged))
     for _ in range(_FINISHING_ROUNDS):
         before, params = cost, kinks.descended(objective, params)
         if not before - (cost := objective.value(params)) > 1e-10 * abs(cost):
-            return params, cost, True, STUCK * kinks.is_cornered(objective, params)
-    return params, cost, True, STUCK
+            return params, Report([cost], True, STUCK * kinks.is_cornered(objective, params))
+    return params, Report([cost], True, STUCK)
 
 
 def _steepest(objective: Objective, params: Array, gradient: Array) -> float:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from catenary.algebra.costs import SquaredError
-from catenary.algebra.objective import Objective
+from catenary.algebra.objective import Objective, Recipe
 from catenary.graph.primitives import Array
 from catenary.training.second_order import curvature
 from catenary.training.structure import is_linear
@@ -89,11 +89,11 @@ class Quadratic(ABC):
 
 
 class NormalEquations(Quadratic):
-    def __init__(self, objective: Objective, params: Array) -> None:
+    def __init__(
+        self, objective: Objective, params: Array, recipe: Recipe = curvature.normal_equations
+    ) -> None:
         count, limits = len(objective.examples), objective.model._limits
-        cost, self.gradient, *strips = (
-            x / count for x in objective.run(curvature.normal_equations, params)
-        )
+        cost, self.gradient, *strips = (x / count for x in objective.run(recipe, params))
         self.matrix = np.empty((len(params), len(params)))
         for strip in strips:
             k = len(params) - strip.shape[1]

@@ -13,7 +13,7 @@ from catenary.training.second_order import curvature
 from catenary.training.second_order.quadratic import first_form
 from catenary.training.second_order.trust_region import Region
 
-_SIZES = 10.0 ** np.arange(-20, 21)  # tried for a parameter whose unit nothing reveals
+_SIZES = 10.0 ** np.arange(-15, 16)  # tried for a parameter whose unit nothing reveals
 _MOST_PROBED = 50  # parameters
 
 
@@ -35,11 +35,16 @@ def off_the_saddle(objective: Objective, region: Region) -> list[Array]:
 
     Zeros that multiply each other, and terms that start alike, have no gradient to part them.
     """
-    params, quadratic, (directions, _, _, resolved) = region.params, region.quadratic, region.spectrum
+    params, quadratic, (directions, _, _, resolved) = (
+        region.params,
+        region.quadratic,
+        region.spectrum,
+    )
     free = np.zeros(len(params), bool)
     free[region.free] = True
     if (asleep := free & (quadratic.norms == 0) & (params == 0)).any():
         points = [np.where(asleep, size, params) for size in (*_SIZES, *-_SIZES)]
+        points = [with_linear_parameters_solved(objective, x) for x in points]
     else:
         hidden, move = directions[~resolved], np.zeros(len(params))
         # Each parameter alone would move the outputs by about as much as the residuals.
@@ -47,11 +52,13 @@ def off_the_saddle(objective: Objective, region: Region) -> list[Array]:
         points = [params + move / region.scale * (quadratic.norms > 0)]
     around = [x for x in (_region(objective, point) for point in points) if x is not None]
     better = [x for x in around if x.spectrum.resolved.sum() > resolved.sum()]
-    return [x.params for x in sorted(better, key=lambda x: x.quadratic.cost - x.decrement)[:2]]
+    # The margin is for the digits that the difference loses.
+    better.sort(key=lambda x: x.quadratic.cost + 1e-9 * abs(x.quadratic.cost) - x.decrement)
+    return [x.params for x in better[:2]]
 
 
 def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
-    """For squared error: `start`, with the best amplitudes and offsets for its other parameters."""
+    """`start`, after Newton's step in its amplitudes and offsets, which is exact for squared error."""
     linear, region = _linear_positions(objective, start), _region(objective, start)
     if region is None or not linear.any():
         return start

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -69,8 +70,12 @@ class Search:
         self._begin(self.first, params, state.memory.get("scale"))
         self.radius: float = float(state.memory.get("radius", [self.radius])[0])
         # Climbing to a far greater height in short steps would drag rates and widths along.
-        if self.explores and can_factor(objective) and 10 * self.radius**2 < self.region.decrement:
-            self._move_to(restarts.with_linear_parameters_solved(self.objective, params))
+        low = 10 * self.radius**2 < self.region.decrement or self.steady_scale is not None
+        if low and is_curve(model, objective.cost):
+            if can_factor(objective):
+                self._move_to(restarts.with_linear_parameters_solved(self.objective, params))
+            elif self.explores:
+                self._move_to(by_least_squares(self.objective, params))
         self._remedies = self._remedies_for_a_halt()
 
     def _begin(self, quadratic: Quadratic, params: Array, scale: Array | None = None) -> None:
@@ -200,7 +205,20 @@ class Search:
 
     def _gains(self, before: float, after: float) -> bool:
         size = abs(before)
-        return before - after > _GAIN * size + 10 * self.rounding * (math.sqrt(size) + self.rounding)
+        if not before - after > _GAIN * size:
+            return False
+        rounding = math.hypot(self.rounding, self._rounding_of_targets)
+        return before - after > _GAIN * size + 10 * rounding * (math.sqrt(size) + rounding)
+
+    @functools.cached_property
+    def _rounding_of_targets(self) -> float:
+        """What is added to the outputs as a constant shows in no parameter's term."""
+        objective = self.objective
+        if not is_of_residuals(objective.cost):
+            return 0.0
+        squares = sample_of(objective.examples, 256).Y ** 2.0
+        weighted = squares * objective.arguments.get("target_weights", 1)
+        return _EPSILON * math.sqrt(np.nansum(weighted) / len(squares))
 
     def _is_at_a_minimum(self) -> bool:
         """Whether the Gauss-Newton step promises nothing, in a region that has no history."""

@@ -7,18 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from catenary.algebra.costs import TracedCost
 from catenary.algebra.inputs import FLOAT64
-from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
 from catenary.algebra.parts import SplitExamples
 from catenary.graph.primitives import Array
 from catenary.training import blas
 from catenary.training.loop import Outcome, own_params
 from catenary.training.second_order import curvature
-from catenary.training.second_order.levenberg_marquardt import MAX_PARAMETERS
 from catenary.training.second_order.quadratic import can_factor
-from catenary.training.structure import is_formula, is_linear
-from catenary.training.uncertainty import covariance
+from catenary.training.structure import is_linear, is_network, is_of_residuals
+from catenary.training.uncertainty import covariance, dispersion
 from catenary.training.uncertainty.covariance import Minimum
 from catenary.training.uncertainty.record import Noise, Uncertainty, as_scores
 from catenary.training.uncertainty.targets import Targets
@@ -26,18 +25,21 @@ from catenary.training.uncertainty.targets import Targets
 # With fewer rows for each parameter, a flexible model bends to the noise in a way that no
 # linearization describes.
 ROWS_PER_PARAMETER = 10
-_FLEXIBLE_FORMULA = 30  # parameters, past which a nonlinear formula is judged as a network is
 # A network at a minimum has also chosen where its units bend, which in simulations uses about half
 # as much freedom again as its parameters do.
 _ADAPTIVITY = 1.5
-_MOST_PARAMETERS = 1000
+_MOST_PARAMETERS, _MOST_FOR_A_HESSIAN = 1000, 200
 _SMALL_JOB = 5e7  # multiply-adds
 _SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
+
+_UNEQUAL = "The noise is not the same in all rows, so limits and bands use the robust errors."
+_DISPERSED = "The targets do not scatter as counts would, so the errors come from the residuals."
 
 
 def assess(
     objective: Objective, outcome: Outcome, validation: Objective | None, known_noise: bool
 ) -> Uncertainty:
+    """An obstacle in `outcome` is the reason that the parameters have no errors."""
     targets = Targets(objective.examples)
     found = Uncertainty(
         reason="",
@@ -59,35 +61,32 @@ def _with_covariance(
     model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
     if not (cost.curved or cost.partly_curved):
         return found._replace(reason=f"{cost} has no curvature to measure errors by.")
-    flexible = _is_flexible(model)
-    if (flexible or not cost.curved) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
+    network, params = is_network(model), outcome.params.astype(FLOAT64)
+    by_residuals = not isinstance(cost, TracedCost) or is_of_residuals(cost)
+    if (network or not by_residuals) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
         return found._replace(
             reason=f"With {count:,} parameters for {targets.counts.sum():,} targets, errors "
             "from the curvature would be too small."
         )
-    params = outcome.params.astype(FLOAT64)
+    # Where the cost is not that of residuals, the model's second derivatives do not average out.
+    exact = not by_residuals and not network and not is_linear(model)
     if objective.dtype != FLOAT64 or outcome.quadratic is None:
         objective = replace(objective, dtype=FLOAT64, engine="auto")
-    if outcome.quadratic is not None:
+    if exact and count > _MOST_FOR_A_HESSIAN:
+        return found._replace(reason=f"The Hessian of {count:,} parameters would take too long.")
+    if outcome.quadratic is not None and not exact:
         minimum: Minimum | None = Minimum(objective, params, outcome.quadratic)
-    elif (flexible and not is_formula(model)) or not _is_affordable(objective, outcome):
+    elif not exact and (network or not _is_affordable(objective, outcome)):
         return found._replace(
             reason="For a model of this kind and size, only LevenbergMarquardt finds the curvature."
         )
     else:
-        minimum = Minimum.at(objective, params)
+        minimum = Minimum.at(replace(objective, calls=1), params, exact)
     if minimum is None:
         return found._replace(reason="The model has no finite slopes at the fitted parameters.")
     if outcome.obstacle:
         return found._replace(reason=outcome.obstacle, covariance=minimum.unknown())
-    return _at_minimum(found._replace(bands=not flexible), minimum, outcome, targets)
-
-
-def _is_flexible(model: Model) -> bool:
-    count = model.param_size.dim
-    if count <= _FLEXIBLE_FORMULA and is_formula(model):
-        return False
-    return count > MAX_PARAMETERS or not is_linear(model)
+    return _at_minimum(found._replace(bands=not network), minimum, outcome, targets)
 
 
 def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
@@ -103,20 +102,26 @@ def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
 def _at_minimum(
     found: Uncertainty, minimum: Minimum, outcome: Outcome, targets: Targets
 ) -> Uncertainty:
-    objective, known = minimum.objective, found.known_noise
-    freedom, noise = float(targets.counts.sum() - minimum.used), None
-    if can_factor(objective) and freedom < 1e-6 and not known:
+    objective, known, cost = minimum.objective, found.known_noise, minimum.objective.cost
+    freedom, noise, wider = float(targets.counts.sum() - minimum.used), None, None
+    counting = dispersion.counting(minimum, targets) if cost.link else None
+    if freedom < 1e-6 and not (known and can_factor(objective)) and not counting:
         reason = "The fit has no degrees of freedom left to measure the noise by."
         return found._replace(reason=reason, covariance=minimum.unknown(), bands=False)
     if can_factor(objective):
         root, noise = covariance.of_squared_error(minimum, targets, known)
-    elif objective.cost.link:
-        root = covariance.of_likelihood(minimum, targets, known)
-    elif _rests_on_few_rows(minimum):
-        reason = f"Too few rows lie where {objective.cost} is curved to measure errors by."
+        if not known and found.bands and dispersion.is_unequal(minimum):
+            wider = covariance.sandwich(minimum, targets, leveraged=True)
+    elif counting:
+        root = covariance.of_likelihood(minimum, targets, counting == "trials")
+    elif not cost.link and _rests_on_few_rows(minimum):
+        reason = f"Too few rows lie where {cost} is curved to measure errors by."
         return found._replace(reason=reason, bands=False)
     else:
-        root = covariance.of_any_cost(minimum, targets)
+        plain = isinstance(cost, TracedCost) and freedom >= ROWS_PER_PARAMETER * minimum.used
+        root = covariance.sandwich(minimum, targets, leveraged=not plain)
+        if plain and found.bands and is_of_residuals(cost):
+            wider = covariance.sandwich(minimum, targets, leveraged=True)
     settled = outcome.quadratic is not None and outcome.status == "converged"
     if not (settled or minimum.is_reached(root)) or not np.isfinite(root).all():
         reason = (
@@ -124,19 +129,27 @@ def _at_minimum(
             "To reach it, call resume with trainer=ct.LevenbergMarquardt() and no validation."
         )
         return found._replace(reason=reason, bands=False)
-    student = 0.0 if objective.cost.link else freedom if noise is None else noise.freedom.min()
+    student = 0.0 if counting else freedom if noise is None else noise.freedom.min()
+    robust = None if wider is None else covariance.widened(minimum, root, wider)
+    notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
     return found._replace(
         reason="" if found.bands else "A network's errors include a bias that is not known.",
         covariance=minimum.covariance(root, float(student)),
         noise=noise if found.bands else None,
         goodness=_goodness(minimum, targets, freedom, noise, known),
+        robust=None if robust is None else minimum.in_own_params(robust),
+        notes=tuple(notes),
     )
 
 
 def _rests_on_few_rows(minimum: Minimum) -> bool:
     """As Huber's curvature does, when `delta` is far below the noise."""
+    if not is_of_residuals(minimum.objective.cost):
+        return not minimum.inverse.size
     ((total, squares),) = minimum.objective.run(curvature.curvature_moments, minimum.params)
-    return not total * total > squares * minimum.used * ROWS_PER_PARAMETER / 2
+    rows, used = len(minimum.objective.examples), minimum.used
+    needed = min(used * ROWS_PER_PARAMETER / 2, (rows + used) / 2)
+    return not total * total >= squares * needed * (1 - 1e-9) > 0
 
 
 def _goodness(
@@ -203,7 +216,7 @@ def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> 
         )
     plain = replace(examples, weights=None)
     scored = replace(objective, examples=plain, engine="auto", calls=1)
-    with blas.on_one_thread(len(params) > _FLEXIBLE_FORMULA):
+    with blas.on_one_thread(len(params) > 30):
         present, errors = scored.run(curvature.residuals, params)
     weights = usual_weight if examples.weights is None else examples.counted(examples.weights)
     if weights is None:

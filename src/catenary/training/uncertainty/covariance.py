@@ -32,6 +32,7 @@ from catenary.training.uncertainty.record import (
 from catenary.training.uncertainty.targets import Targets
 
 _LEAST_FREEDOM = 3  # for an output to have a noise level of its own
+_WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
 
 
 class Minimum:
@@ -57,9 +58,13 @@ class Minimum:
         )
 
     @staticmethod
-    def at(objective: Objective, params: Array) -> Minimum | None:
+    def at(objective: Objective, params: Array, exact: bool = False) -> Minimum | None:
         """For a trainer that has not found the curvature itself. None if it is not finite."""
-        quadratic: Quadratic = first_form(objective)(objective, params)
+        quadratic: Quadratic = (
+            NormalEquations(objective, params, curvature.exact_hessian)
+            if exact
+            else first_form(objective)(objective, params)
+        )
         if not quadratic.is_finite:
             return None
         found = Minimum(objective, params, quadratic)
@@ -87,29 +92,24 @@ class Minimum:
         near = slopes @ (slopes / curvatures) <= self._variance(root) / 4
         return bool(near or (step <= 1e-6 * abs(self.params[free])).all())
 
+    def in_own_params(self, changes: Array) -> Array:
+        """Columns of changes in the objective's coordinates, in the model's own."""
+        units = self.objective.units
+        return units.folded(self.objective.model, changes.T, False).T if units.stages else changes
+
     def covariance(self, root: Array, freedom: float) -> Covariance:
         """In the model's own parameters, from a `root` in the objective's."""
-        axes, standing, hidden = self.axes, self.standing.copy(), ~self.spectrum.resolved
-        size = math.sqrt(self._variance(root))
-        if (folding := _folding(self.objective)) is not None:
-            axes, root = folding @ axes, folding @ root
-        if hidden.any():
+        standing, blind = self.standing.copy(), self.axes[:, :0]
+        if (hidden := ~self.spectrum.resolved).any():
+            axes = self.in_own_params(self.axes)
             shares = np.linalg.norm(axes[:, hidden], axis=1) >= 1e-6 * np.linalg.norm(axes, axis=1)
             standing[shares & (standing == ESTIMATED)] = UNIDENTIFIED
-        return Covariance(root, axes[:, hidden] * size, standing, freedom)
+            blind = axes[:, hidden] * math.sqrt(self._variance(root))
+        return Covariance(self.in_own_params(root), blind, standing, freedom)
 
     def unknown(self) -> Covariance:
-        nothing = np.zeros((len(self.params), 0))
-        standing = np.where(self.standing == ESTIMATED, UNIDENTIFIED, self.standing)
-        return Covariance(nothing, nothing, standing, 0.0)
-
-
-def _folding(objective: Objective) -> Array | None:
-    """The matrix that takes a change in standardized coordinates to the model's own."""
-    units, model = objective.units, objective.model
-    if not units.stages:
-        return None
-    return units.folded(model, np.eye(model.param_size.dim), shifted=False).T
+        """Without errors. It still says which parameters the data determine."""
+        return self.covariance(self.axes[:, :0], 0.0)
 
 
 def of_squared_error(minimum: Minimum, targets: Targets, known: bool) -> tuple[Array, Noise]:
@@ -177,27 +177,54 @@ def _of_several(
     return inverse @ middle.T, deviations**2, freedom
 
 
-def of_likelihood(minimum: Minimum, targets: Targets, known: bool) -> Array:
-    """The root of the inverse Fisher information. Each row is one observation, however weighted."""
-    objective, inverse = minimum.objective, minimum.inverse
+def of_likelihood(minimum: Minimum, targets: Targets, trials: bool) -> Array:
+    """The root of the inverse Fisher information.
+
+    Unless the weights count `trials`, each row is one observation, however it is weighted.
+    """
+    objective, inverse = (
+        minimum.objective,
+        minimum.inverse / math.sqrt(minimum.objective.units.cost),
+    )
     weights, rows = objective.examples.weights, len(objective.examples)
-    if weights is None or known:
+    if weights is None or trials:
         return inverse / math.sqrt(rows * targets.mean_weight)
     relative = (weights / targets.mean_weight) ** 2
     squared = replace(objective, examples=replace(objective.examples, weights=relative))
-    information = NormalEquations(squared, minimum.params).matrix
+    information = NormalEquations(squared, minimum.params).matrix * objective.units.cost
     middle = inverse.T @ information @ inverse * float(objective.examples.counted(relative).mean())
     return inverse @ _root_of(middle / rows)
 
 
-def of_any_cost(minimum: Minimum, targets: Targets) -> Array:
+def sandwich(minimum: Minimum, targets: Targets, leveraged: bool) -> Array:
     """The root of Huber's sandwich, which takes the gradients' spread from the rows."""
-    objective, inverse, count = minimum.objective, minimum.inverse, targets.counts.max()
-    (products,) = objective.run(curvature.gradient_products, minimum.params)
-    middle = inverse.T @ products @ inverse * count / (count - minimum.used)
-    return inverse @ _root_of(middle) / len(objective.examples)
+    objective, count = minimum.objective, targets.counts.max()
+    inverse = minimum.inverse / math.sqrt(len(objective.examples))
+    if not inverse.size:
+        return inverse
+    extras = {"inverse": inverse.ravel()}
+    if leveraged:
+        extras["mean_leverage"] = np.array([minimum.used / targets.counts.sum()])
+    objective = replace(objective, extras=extras, calls=1)
+    products, *lone = objective.run(curvature.gradient_products, minimum.params)
+    if leveraged:  # those rows take the others' mean dispersion
+        pooled = products.trace() / max(len(products) - lone[0].trace(), 0.05)
+        return inverse @ _root_of(products + pooled * lone[0])
+    return inverse @ _root_of(products * count / (count - minimum.used))
+
+
+def widened(minimum: Minimum, root: Array, other: Array) -> Array | None:
+    """A root that is nowhere narrower than either, or None if `other` adds next to nothing."""
+    if not (np.isfinite(other).all() and np.isfinite(root).all() and root.any()):
+        return None
+    scale = minimum.scale[:, None]
+    relative = np.linalg.lstsq(root * scale, other * scale, rcond=1e-15)[0]
+    directions, ratios, _ = np.linalg.svd(relative, full_matrices=False)
+    return root @ directions * np.maximum(ratios, 1) if ratios[0] > _WIDER else None
 
 
 def _root_of(matrix: Array) -> Array:
+    if not np.isfinite(matrix).all():
+        return matrix
     values, vectors = np.linalg.eigh(matrix)
     return np.asarray(vectors * np.sqrt(np.maximum(values, 0)))

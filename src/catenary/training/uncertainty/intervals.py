@@ -57,9 +57,9 @@ def interval(
     centre = fit.model.predict(fit.params, rows)
     if found.scores:
         half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
-    elif found.noise is not None and found.covariance is not None:
+    elif found.noise is not None and found.covering is not None:
         variance = found.noise.variance / _weights(found, centre, weights, sigma)
-        spread = np.sqrt(variance + _errors(fit.model, fit, found.covariance, rows) ** 2)
+        spread = np.sqrt(variance + _errors(fit.model, fit, found.covering, rows) ** 2)
         half = critical_value(level, found.noise.freedom) * spread
     else:
         reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
@@ -70,17 +70,17 @@ def interval(
 
 def _of_the_mean(fit: Fit, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
-    if not found.bands or found.covariance is None:
+    if not found.bands or found.covering is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
         raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
-    freedom = found.covariance.freedom if found.noise is None else found.noise.freedom
+    freedom = found.covering.freedom if found.noise is None else found.noise.freedom
     reach = critical_value(level, freedom)
     body, link = fit.model._split_link()
     model = fit.model if body is None else body
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
     centre = model.predict(fit.params, rows)
-    half = reach * _errors(model, fit, found.covariance, rows)
+    half = reach * _errors(model, fit, found.covering, rows)
     ends = [centre - half, centre + half]
     if link is None:
         return ends

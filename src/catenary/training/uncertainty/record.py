@@ -24,12 +24,19 @@ class Covariance(NamedTuple):
     standing: Array
     freedom: float
 
+    @property
+    def _known(self) -> Array:
+        """A root without columns says that the noise could not be measured."""
+        return np.asarray(
+            (self.standing == FIXED) | ((self.standing == ESTIMATED) & bool(self.root.size))
+        )
+
     def errors(self) -> Array:
         lengths = np.sqrt((self.root * self.root).sum(axis=1))
-        return np.where(self.standing <= FIXED, lengths, np.nan)
+        return np.where(self._known, lengths, np.nan)
 
     def matrix(self) -> Array:
-        matrix, unknown = self.root @ self.root.T, self.standing > FIXED
+        matrix, unknown = self.root @ self.root.T, ~self._known
         matrix[unknown] = matrix[:, unknown] = np.nan
         return matrix
 
@@ -46,7 +53,9 @@ class Uncertainty(NamedTuple):
 
     `scores` are each output's sorted absolute errors on rows that the fit had not seen, for targets
     of weight 1. A new row has `usual_weight` unless it is given one. With `known_noise`, weights
-    are `1 / sigma²`. `goodness` has the lines on the quality of the fit, by name.
+    are `1 / sigma²`. `goodness` has the lines on the quality of the fit, by name. `robust` is a root
+    of the covariance that allows for unequal noise, if the residuals call for one. `notes` say how
+    the noise was measured, where that is not the textbook's way.
     """
 
     reason: str = "This fit has not been trained."
@@ -57,6 +66,15 @@ class Uncertainty(NamedTuple):
     usual_weight: Array | None = None
     known_noise: bool = False
     goodness: tuple[tuple[str, float], ...] = ()
+    robust: Array | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def covering(self) -> Covariance | None:
+        """The covariance that limits and bands come from."""
+        if self.covariance is None or self.robust is None:
+            return self.covariance
+        return self.covariance._replace(root=self.robust)
 
 
 UNKNOWN = Uncertainty()

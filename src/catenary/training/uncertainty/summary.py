@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,34 +38,44 @@ def summary(fit: Fit, level: float) -> str:
     if fit.history["validation"]:
         figures["lowest validation cost"] = min(fit.history["validation"])
     lines += _aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
+    notes = [fit.message, *found.notes]
     if found.covariance is None or not found.covariance.root.size:
-        lines += ["", f"No standard errors. {found.reason}"]
+        notes.append(f"No standard errors. {found.reason * (found.reason != fit.message)}")
+    for note in filter(None, notes):
+        lines += ["", *textwrap.wrap(note, 200)]
     return Readout("\n".join(lines).rstrip())
 
 
 def _estimates(fit: Fit, level: float) -> list[list[str]]:
-    covariance = fit.uncertainty.covariance
-    reach = critical_value(level, 0 if covariance is None else covariance.freedom)
-    rows = [[name, f"{fit.params[k]:.7g}"] for k, name in _names(fit)]
-    if covariance is None:
-        return [["parameter", "estimate"], *rows]
-    errors = covariance.errors()
-    for row, (k, _) in zip(rows, _names(fit), strict=True):
-        ends = fit.params[k] + np.array([-reach, reach]) * errors[k]
-        note = _NOTES.get(covariance.standing[k])
-        row += [note, "", ""] if note else [f"{errors[k]:.4g}", *(f"{x:.7g}" for x in ends)]
+    usual, covering, labels = (
+        fit.uncertainty.covariance,
+        fit.uncertainty.covering,
+        fit.model._labels,
+    )
+    reach = critical_value(level, 0 if usual is None else usual.freedom)
+    slots = (range(len(fit.params))[slot.positions] for slot in fit.model._slots.values())
+    shown = list(itertools.islice(itertools.chain(*slots), _MOST_ROWS))
+    if usual is None or covering is None:
+        return [["parameter", "estimate"], *([labels[k], f"{fit.params[k]:.7g}"] for k in shown)]
+    errors = {"standard error": usual.errors(), "robust error": covering.errors()}
+    errors = dict(list(errors.items())[: 1 + (covering is not usual)])
     tails = [f"{100 * share:g}%" for share in ((1 - level) / 2, (1 + level) / 2)]
-    return [["parameter", "estimate", "standard error", *tails], *rows]
+    rows, limits = [["parameter", "estimate", *errors, *tails]], fit.model._limits
+    for k in shown:
+        value, sizes = float(fit.params[k]), [x[k] for x in errors.values()]
+        ends = value + np.array([-reach, reach]) * sizes[-1]
+        ends = ends if limits is None else np.clip(ends, limits.low[k], limits.high[k])
+        cells = [*(f"{x:.4g}" for x in sizes), *(_text(x, sizes[0]) for x in ends)]
+        if math.isnan(sizes[0]) or usual.standing[k] == FIXED:
+            cells = [_NOTES.get(usual.standing[k], "")] + [""] * (len(cells) - 1)
+        rows.append([labels[k], _text(value, sizes[0]), *cells])
+    return rows
 
 
-def _names(fit: Fit) -> list[tuple[int, str]]:
-    """The first positions, each with the name and index under which `values` has it."""
-    names: list[tuple[int, str]] = []
-    for name, (array, positions) in fit.model._slots.items():
-        for k in range(min(array.size, _MOST_ROWS - len(names))):
-            index = [int(i) for i in np.unravel_index(k, array.shape, order="F")]
-            names.append((positions.start + k, f"{name}{index or ''}"))
-    return names
+def _text(value: float, error: float) -> str:
+    """Seven digits, or as many as reach two past the first of the error."""
+    digits = math.log10(abs(value) / error) + 3 if value and 0 < error < math.inf else 0
+    return f"{value:.{int(min(max(digits, 7), 15))}g}"
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
