@@ -54,7 +54,8 @@ ON_ANY_NUMBER = """negative positive absolute fabs sign floor ceil cbrt exp exp2
     log_expit ndtr sinc copy zeros_like ones_like atleast_1d ravel"""
 ON_FRACTIONS = "sqrt log log2 log10 log1p arcsin arccos arctanh logit"
 OF_TWO_NUMBERS = """add subtract multiply divide arctan2 hypot maximum minimum logaddexp heaviside
-    floor_divide remainder less less_equal greater greater_equal equal not_equal outer append"""
+    floor_divide remainder fmod divmod
+    less less_equal greater greater_equal equal not_equal outer append"""
 OF_TWO_TRUTHS = "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
 JOINS = "concatenate stack hstack vstack column_stack"
 

@@ -256,7 +256,7 @@ def scatter(
 _STANDARD = (
     *("negative", "abs", "sign", "sqrt", "floor", "exp", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "exp2"),
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum"),
+    *("add", "subtract", "multiply", "divide", "fmod", "maximum", "minimum"),
 )
 _INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 

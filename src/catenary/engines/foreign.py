@@ -50,7 +50,15 @@ def _rules(library: Library) -> dict[str, Rule]:
     def softplus(c: Context, x: Any) -> Any:
         return xp.where(x > 0, x, c.array(0)) + xp.log1p(xp.exp(xp.where(x > 0, -x, x)))
 
+    def fmod(c: Context, a: Any, b: Any) -> Any:
+        """The libraries' derivative in `b` comes from the rounded quotient, which can be 1 off."""
+        rest = xp.fmod(a, library.hold(b))
+        quotient = library.hold(xp.round((a - rest) / b))
+        quotient, b = (xp.where(xp.isfinite(x), x, c.array(0)) for x in (quotient, b))
+        return rest - quotient * (b - library.hold(b))
+
     functions: dict[str, Callable[..., Any]] = {
+        "fmod": fmod,
         "erf": lambda c, x: library.special.erf(x),
         "erfc": lambda c, x: library.special.erfc(x),
         "cbrt": lambda c, x: library.cbrt(x),

@@ -15,6 +15,7 @@ WEIGHTS = {
     **dict.fromkeys(("power", "arctan2"), 50),
     **dict.fromkeys(("divide", "sqrt", "take"), 6),
     **dict.fromkeys(("chain", "sign", "floor"), 3),
+    "fmod": 20,
     **dict.fromkeys(("constant", "broadcast", "reshape", "transpose", "slice"), 0),
 }
 

@@ -41,6 +41,7 @@ HELPERS = {
 LIBRARY = {
     **{op: op.replace("arc", "a") for op in (*ELEMENTARY, "sqrt", "arctan2") if op not in HELPERS},
     "abs": "fabs",
+    "fmod": "fmod",
     "power": "pow",
 }
 OTHERS = ("negative", "select", "spread")

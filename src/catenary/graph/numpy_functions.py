@@ -40,6 +40,15 @@ def _add(a: Any, b: Any) -> Value:
     return entrywise("maximum" if truths else "add", a, b)
 
 
+def _divmod(a: Any, b: Any) -> tuple[Value, Value]:
+    """From the exact remainder, as in NumPy. The floor of the rounded `a / b` can be 1 too high."""
+    a, b = lift_all([a, b])
+    rest = entrywise("fmod", a, b)
+    wraps = rest * np.sign(b) < 0  # the remainder takes the sign of the divisor
+    quotient = ops.nearest_whole((a - rest) / b - wraps)
+    return select(b == 0, ops.hold(a / b), quotient), select(wraps, rest + b, rest)
+
+
 def _extremum(op: str) -> Callable[[Any, Any], Value]:
     def apply(a: Any, b: Any) -> Value:
         # A constant goes second, where it wins ties: a relu has slope 0 at 0 however it is written.
@@ -253,7 +262,7 @@ def _full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
 
 
 _SAME_NAME = (
-    *("subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2"),
+    *("subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2", "fmod"),
     *COMPARISONS,
     *(op for op in ELEMENTARY if op not in ("logistic", "softplus")),
 )
@@ -279,8 +288,9 @@ SUPPORTED.update(
         "square": lambda a: a * a,
         "reciprocal": lambda a: 1 / a,
         "ceil": lambda a: -np.floor(-a),
-        "floor_divide": lambda a, b: np.floor(a / b),
-        "remainder": lambda a, b: a - b * np.floor(a / b),
+        "floor_divide": lambda a, b: _divmod(a, b)[0],
+        "remainder": lambda a, b: _divmod(a, b)[1],
+        "divmod": _divmod,
         "hypot": _hypot,
         "heaviside": lambda a, b: select(a == 0, b, (np.sign(a) + 1) / 2),
         "isnan": lambda a: a != a,

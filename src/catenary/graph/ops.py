@@ -33,6 +33,12 @@ def chain(a: Any, b: Any) -> Value:
     return entrywise("chain", a, b)
 
 
+def nearest_whole(x: Value) -> Value:
+    """`x` rounded, with halves going down."""
+    below = entrywise("floor", x)
+    return select(x - below > 0.5, below + 1, below)
+
+
 def hold(x: Value) -> Value:
     """`x`, treated as a constant by derivatives."""
     return entrywise("hold", x)

@@ -56,6 +56,7 @@ ENTRYWISE = {
     **dict.fromkeys(("negative", "abs", "sign", "sqrt", *ELEMENTARY), 1),
     **dict.fromkeys(("add", "subtract", "multiply", "divide", "power", "arctan2"), 2),
     **dict.fromkeys(("maximum", "minimum", *COMPARISONS), 2),
+    "fmod": 2,  # C's: the exact remainder, with the sign of the dividend
     "chain": 2,  # a product in which zero times anything is zero
     "select": 3,  # (condition, a, b)
     "hold": 1,  # its operand, treated as a constant by derivatives

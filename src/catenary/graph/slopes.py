@@ -96,6 +96,8 @@ RULES: dict[str, Sequence[Rule]] = {
         _times(lambda y, a, b: b / (a * a + b * b)),
         _times(lambda y, a, b: -a / (a * a + b * b)),
     ],
+    # The quotient is recovered from the remainder, since a / b may round up to the next whole one.
+    "fmod": [lambda g, y, a, b: g, _times(lambda y, a, b: ops.nearest_whole((y - a) / b))],
     "maximum": _EXTREMUM,
     "minimum": _EXTREMUM,
     "select": [None, lambda g, y, c, a, b: select(c, g, 0), lambda g, y, c, a, b: select(c, 0, g)],

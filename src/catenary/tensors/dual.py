@@ -168,6 +168,9 @@ class Dual:
     subtract = _binary(operator.sub, lambda a, b: 1.0, lambda a, b: -1.0)
     multiply = _binary(operator.mul, lambda a, b: b, lambda a, b: a)
     divide = _binary(operator.truediv, lambda a, b: 1 / b, lambda a, b: -a / b / b)
+    floor_divide = _binary(np.floor_divide, lambda a, b: 0.0, lambda a, b: 0.0)
+    remainder = _binary(np.remainder, lambda a, b: 1.0, lambda a, b: -(a // b))
+    fmod = _binary(np.fmod, lambda a, b: 1.0, lambda a, b: -np.sign(a / b) * (abs(a) // abs(b)))
     power = _binary(
         np.power,
         lambda a, b: _times(b, np.power(a, b - 1)),
@@ -194,10 +197,18 @@ class Dual:
     __sub__, __rsub__ = _operator(subtract), _operator(subtract, reflected=True)
     __mul__, __rmul__ = _operator(multiply), _operator(multiply, reflected=True)
     __truediv__, __rtruediv__ = _operator(divide), _operator(divide, reflected=True)
+    __floordiv__, __rfloordiv__ = _operator(floor_divide), _operator(floor_divide, reflected=True)
+    __mod__, __rmod__ = _operator(remainder), _operator(remainder, reflected=True)
     __pow__, __rpow__ = _operator(power), _operator(power, reflected=True)
     __lt__, __le__ = _operator(less), _operator(less_equal)
     __gt__, __ge__ = _operator(greater), _operator(greater_equal)
     __eq__, __ne__ = _operator(equal), _operator(not_equal)
+
+    def __divmod__(self, other: Operand) -> tuple[Dual, Dual]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: float) -> tuple[Dual, Dual]:
+        return other // self, other % self
 
     def __bool__(self) -> bool:
         return bool(self.value)
@@ -206,6 +217,8 @@ class Dual:
         return f"Dual({self.value}, {self.gradient.tolist()})"
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc is np.divmod and method == "__call__" and not options:
+            return np.floor_divide(*inputs), np.remainder(*inputs)
         # Matching by name serves SciPy's ufuncs too, with no need to import them.
         rule = getattr(Dual, _UFUNC_ALIASES.get(ufunc.__name__, ufunc.__name__), None)
         if rule is None or any(isinstance(out, Dual) for out in options.get("out", ())):

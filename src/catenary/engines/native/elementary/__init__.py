@@ -13,6 +13,7 @@ from catenary.engines.native.ir import Value
 
 ELEMENTARY: dict[str, Callable[..., Value]] = {
     "floor": floats.floor,
+    "fmod": floats.fmod,
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,

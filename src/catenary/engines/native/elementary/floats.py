@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from catenary.engines.native.elementary.libm import unless_rare
 from catenary.engines.native.ir import Value
 
 Table: TypeAlias = Mapping[str, Sequence[float]]
@@ -87,3 +88,16 @@ def floor(x: Value) -> Value:
     size = abs(x)
     nearest = (size < all_whole).select(copysign(size + all_whole - all_whole, x), x)
     return (nearest > x).select(nearest - 1, nearest)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    """Exact: a quotient of half the digits times either half of the divisor needs no rounding."""
+    dividend, divisor = abs(a), abs(b)
+    quotient, leading = floor(dividend / divisor), head(divisor)
+    rest = dividend - quotient * leading - quotient * (divisor - leading)
+    rest = (rest < 0).select(rest + divisor, rest)  # where the division rounded up
+    # Below this, the divisor's last digits are subnormal, and training flushes those to zero.
+    smallest = 2.0 ** (fraction_bits(a) + 1 - exponent_bias(a))
+    short = quotient < 2.0 ** (fraction_bits(a) // 2)
+    usual = short & (abs(rest) < divisor) & (divisor >= smallest)
+    return unless_rare(copysign(rest, a), ~usual, "fmod", a, b)
