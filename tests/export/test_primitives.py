@@ -110,6 +110,12 @@ def test_entrywise_primitives_agree_to_a_few_ulps_and_at_the_edges(both, dtype):
         np.testing.assert_allclose(found[:, k], expected[:, k], *tolerances, err_msg=op)
 
 
+def test_remainders_of_almost_whole_quotients_are_numpys(both, dtype):
+    graph = trace(lambda p, x: np.concatenate(divmod(x, p)), shared(2), per_example(1))
+    periods, t = np.array([0.1, -0.3], dtype), (np.arange(-100, 101)[:, None] / 10).astype(dtype)
+    np.testing.assert_array_equal(both(graph, periods, t)[0], np.hstack(divmod(t, periods)))
+
+
 def test_whole_powers_have_whole_logarithms(both):
     graph = trace(lambda p, x: np.stack([np.log2(x[0]), np.log10(x[1])]), shared(0), per_example(2))
     powers = np.column_stack([np.arange(0, 99, 9), np.arange(11)])

@@ -42,6 +42,21 @@ def test_values(engine, dtype):
     assert_array_equal(found.reshape(8, -1).T, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("cpu", ["", "baseline"])
+def test_native_code_is_exact_at_any_size_and_without_fused_multiply_add(dtype, cpu, monkeypatch):
+    monkeypatch.setenv("CATENARY_CPU", cpu)
+    rng, limits, count = np.random.default_rng(0), np.finfo(dtype), 20_000
+    b = np.exp2(rng.uniform(limits.minexp - limits.nmant, limits.maxexp - 41, count)).astype(dtype)
+    multiples = (b * np.round(np.exp2(rng.uniform(0, 40, count)))).astype(dtype)
+    near = [np.nextafter(multiples, dtype(0)), multiples, -np.nextafter(multiples, limits.max)]
+    a = np.concatenate([*near, rng.permutation(b), np.full(count, limits.max)])
+    pairs = np.column_stack([a, np.tile(b, 5)])
+    model = ct.formula(lambda x: np.fmod(*x), inputs=2)
+    found = model.predict(np.empty(0, dtype), pairs, engine="native")
+    assert_array_equal(found[:, 0], np.fmod(*pairs.T), strict=True)
+
+
 @pytest.mark.parametrize("engine", ["numpy", "native"])
 def test_derivatives(engine):
     assert_array_equal(MODEL.jacobian([], PAIRS, engine=engine), derivatives(*PAIRS.T))

@@ -37,7 +37,7 @@ def accumulates(x):
         (lambda x: round(x[0]), "not a Python number"),
         (lambda x: np.array([x[0], x[1]]), r"np.stack\(\[a, b\]\)"),
         (np.asarray, "leave out np.asarray"),
-        (np.sort, "`sort` cannot be traced. Write it with these: absolute, add"),
+        (np.sort, "`sort` cannot be traced, so write it with arithmetic"),
         (lambda x: x.argmax(), "`argmax` cannot be traced"),
         (np.add.reduce, "`add.reduce` cannot be traced"),
         (lambda x: np.sum(x, initial=1), "'initial'"),
@@ -120,11 +120,24 @@ def test_adding_comparisons_means_what_it_does_in_numpy():
     np.testing.assert_array_equal(ct.formula(steps).predict([], x), steps(x).T)
 
 
-def test_changing_a_slice_in_place_is_refused():
-    def shifted(x):
-        part = x[:2]
-        part += 1
-        return x
+VIEWS = [
+    lambda x: x[:2],
+    lambda x: x.reshape(3, 1),
+    lambda x: x.ravel(),
+    lambda x: x[None][0],
+    np.flip,
+]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("changed", [0, 1])
+def test_a_change_through_shared_memory_is_refused(view, changed):
+    def function(x, read):
+        both = [x, view(x)]
+        both[changed] += 1
+        return both[read]
 
     with pytest.raises(ct.TraceError, match="a = a \\+ b"):
-        ct.formula(shifted, inputs=3)
+        ct.formula(lambda x: function(x, 1 - changed), inputs=3)
+    found = ct.formula(lambda x: function(x, changed), inputs=3).predict([], [1, 2, 3])
+    assert_array_equal(found, function(np.array([1.0, 2, 3]), changed).ravel())

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.algebra.custom import name_of, result_of
+from catenary.algebra.custom import name_of
 from catenary.algebra.model import Link, Model
 from catenary.algebra.term import Term, real
 from catenary.engines.choice import Engine
@@ -17,6 +17,7 @@ from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, per_example, trace_user_code
+from catenary.graph.user_calls import cost_of
 
 
 class Cost(Term):
@@ -269,6 +270,9 @@ def regularize(cost: Cost, strength: float) -> Cost:
     return Regularized(base, before + real("The penalty's strength", strength, 0))
 
 
+_ROW_WEIGHTS = "Weights for the rows go to fit as `weights=`, or deviations as `sigma=`."
+
+
 class TracedCost(Cost):
     name: str
     graph: Graph
@@ -299,11 +303,14 @@ class OpenCost(Cost):
 
     def _bound(self, outputs: int, targets: int) -> Cost:
         if (outputs, targets) not in self._traces:
-            graph = trace_user_code(
-                lambda f, y: result_of(self.function, f, y).ravel(),
-                per_example(outputs),
-                per_example(targets),
-            )
+            try:
+                graph = trace_user_code(
+                    lambda f, y: cost_of(self.function, f, y).ravel(),
+                    per_example(outputs),
+                    per_example(targets),
+                )
+            except SizeError as error:
+                raise SizeError(f"In {self}: {error} {_ROW_WEIGHTS}") from error
             self._traces[outputs, targets] = TracedCost(name_of(self.function), graph)
         return self._traces[outputs, targets]
 
@@ -319,3 +326,25 @@ def cost(fn: Callable[[Any, Any], Any]) -> Cost:
     """
     name_of(fn)
     return OpenCost(fn)
+
+
+def refuse_row_arrays(cost: Cost, outputs: int, rows: int, targets: int) -> None:
+    """Refuse a user's formula or cost that reads an array with an entry for each row.
+
+    The function sees one row, so it would combine that row with every entry.
+    """
+    if rows == outputs != targets and cost._target_count(outputs) == outputs and not cost.link:
+        raise SizeError(
+            f"The model gives {outputs} outputs, which is one for each row, but y has {targets} in "
+            "a row. A formula sees one row at a time: if it reads an array with an entry for each "
+            "row, make that a column of X, and count it in `inputs=`. Otherwise change y, or the "
+            "size of the model's last stage."
+        )
+    if isinstance(cost, OpenCost) and outputs % rows and targets % rows:
+        bound = cost._bound(outputs, targets)
+        assert isinstance(bound, TracedCost)
+        if any(node.op == "constant" and rows in node.shape for node in bound.graph.nodes):
+            raise SizeError(
+                f"{cost} reads an array with an entry for each of the {rows} rows, but it sees one "
+                f"row at a time. {_ROW_WEIGHTS} Other numbers for each row can be columns of y."
+            )

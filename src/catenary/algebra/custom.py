@@ -1,4 +1,4 @@
-"""Stages from users' own NumPy code. It is traced once, and only its graph is kept."""
+"""Stages from users' own NumPy code. It is traced, and only its graph is kept."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike
 from catenary.algebra.atom import Atom
 from catenary.algebra.model import Mode, Model
 from catenary.algebra.parameters import Owner, Param, ParameterArray, split
-from catenary.errors import SizeError, TraceError
+from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, per_example, shared, trace_user_code
+from catenary.graph.user_calls import result_of
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -27,14 +28,6 @@ def name_of(function: Callable[..., Any]) -> str:
     if not callable(function) or isinstance(function, Model):
         raise TypeError(f"Expected a function written with NumPy, but got {function!r}.")
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def result_of(function: Callable[..., Any], x: Value, /, *args: Any, **kwargs: Any) -> Value:
-    """What a user's function returns, as one traced value."""
-    result = function(x.copy(), *[arg.copy() for arg in args], **kwargs)
-    if result is None:
-        raise TraceError(f"{name_of(function)} returned nothing. End it with `return`.")
-    return x.builder.lift(result)
 
 
 class Pointwise(Atom):
@@ -64,7 +57,7 @@ def pointwise(fn: Callable[[Any], Any], derivative: Callable[[Any], Any] | None 
     """
 
     def entry(x: Value) -> Value:
-        results = [result_of(f, x) for f in (fn, derivative) if f is not None]
+        results = [result_of(f, x, {}) for f in (fn, derivative) if f is not None]
         if any(result.size != 1 for result in results):
             raise SizeError("A pointwise function gives one number. For several, use ct.formula.")
         value, *slope = (result.reshape(()) for result in results)
@@ -135,7 +128,7 @@ def formula(
 
     def example(flat: Value, x: Value) -> Value:
         values = dict(zip(params, split(flat, arrays), strict=True))
-        return result_of(fn, x[0] if size.dim == 1 else x, **values).ravel()
+        return result_of(fn, x[0] if size.dim == 1 else x, values).ravel()
 
     count = sum(array.size for array in arrays)
     return Formula(

@@ -94,44 +94,32 @@ def find_builder(things: Sequence[Any]) -> Builder | None:
     return None
 
 
-def _dispatch(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
-    if name not in SUPPORTED:
-        raise TraceError(
-            f"`{name}` cannot be traced. Write it with these: {', '.join(sorted(SUPPORTED))}."
-        )
-    if options.get("out") is not None:
-        raise TraceError(
-            "A NumPy array cannot be changed in place by a traced value. "
-            "Write `a = a + b` for `a += b`, and leave out `out=`."
-        )
-    try:
-        result = SUPPORTED[name](*args, **options)
-    except TypeError as error:
-        if "unexpected keyword" not in str(error):
-            raise
-        option = str(error).rsplit("argument ", 1)[-1]
-        raise TraceError(f"`{name}` cannot be traced with {option}. Leave it out.") from None
-    return result.copy() if isinstance(result, Value) else result  # `+=` must spare the operand
+_REMEDIES = {
+    **dict.fromkeys(("round", "around", "rint"), "write np.floor(x + 0.5)"),
+    **dict.fromkeys(("trunc", "fix"), "write x - np.fmod(x, 1)"),
+    "piecewise": "write np.select(conditions, values)",
+    "nan_to_num": "write np.where(np.isfinite(x), x, 0)",
+    "pad": "join the padding on with np.concatenate",
+    "linspace": "write start + (stop - start) * np.linspace(0, 1, count)",
+    "interp": "interpolate outside the function, and pass the result as another input",
+    "average": "write np.sum(w * x) / np.sum(w), or give the rows' weights to fit as `weights=`",
+}
+_ANY_REMEDY = 'write it with arithmetic, np.where and the manual\'s other "Supported NumPy"'
 
 
 def _method(name: str) -> Callable[..., Value]:
     def call(self: Value, *args: Any, **options: Any) -> Any:
-        return _dispatch(name, (self, *args), options)
+        return self._call(name, (self, *args), options)
 
     return call
 
 
 def _in_place(name: str) -> Callable[[Value, Any], Value]:
     def call(self: Value, other: Any) -> Value:
-        result: Value = SUPPORTED[name](self, other)
+        result: Value = getattr(np, name)(self, other)
         if not self.shape:
             return result
-        if self.node.op == "slice" and not self.builder.rewriting:
-            raise TraceError(
-                "Changing a slice in place would also change the array that it was cut from, "
-                "which cannot be traced. Write `a = a + b` for `a += b`."
-            )
-        self.position = result.position  # as in NumPy, every name for an array sees the change
+        self._assign(result)  # as in NumPy, every name for an array sees the change
         return self
 
     return call
@@ -179,8 +167,8 @@ class Value(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         if not self.shape:
             raise TraceError(
-                "A scalar has no entries to index or unpack. For a formula of several inputs, "
-                "give their number as `inputs=`."
+                "A scalar has no entries to index or unpack. For an array of parameters, give an "
+                "array as its start; for several inputs, give their number as `inputs=`."
             )
         return self.shape[0]
 
@@ -191,14 +179,41 @@ class Value(NDArrayOperatorsMixin):
         picked: Value = SUPPORTED["indexing"](self, key)
         return picked
 
+    def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        """Trace the NumPy function `name`. Every function, operator and method comes here."""
+        if name not in SUPPORTED:
+            raise TraceError(f"`{name}` cannot be traced, so {_REMEDIES.get(name, _ANY_REMEDY)}.")
+        if options.get("out") is not None:
+            raise TraceError(
+                "A NumPy array cannot be changed in place by a traced value. "
+                "Write `a = a + b` for `a += b`, and leave out `out=`."
+            )
+        try:
+            result = SUPPORTED[name](*args, **options)
+        except TypeError as error:
+            if "unexpected keyword" not in str(error):
+                raise
+            option = str(error).rsplit("argument ", 1)[-1]
+            raise TraceError(f"`{name}` cannot be traced with {option}. Leave it out.") from None
+        return result.copy() if isinstance(result, Value) else result  # `+=` must spare the operand
+
+    def _assign(self, result: Value) -> None:
+        self.position = result.position
+
+    def _from_list(self, entries: Sequence[Any]) -> Any:
+        return self._call("stack", [entries], {}) if find_builder(entries) else np.asarray(entries)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        operands = [self.builder.lift(x) if isinstance(x, list | tuple) else x for x in args]
-        return _dispatch(name, operands, options)
+        operands = [self._from_list(x) if isinstance(x, list | tuple) else x for x in args]
+        return self._call(name, operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         prefix = "" if function.__module__ == "numpy" else function.__module__.split(".")[-1] + "."
-        return _dispatch(prefix + function.__name__, args, options)
+        return self._call(prefix + function.__name__, args, options)
+
+    def flatten(self, *args: Any, **options: Any) -> Value:
+        return self.ravel(*args, **options).copy()
 
     def reshape(self, *shape: Any, **options: Any) -> Value:
         return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
@@ -215,9 +230,10 @@ class Value(NDArrayOperatorsMixin):
     def copy(self) -> Value:
         return Value(self.builder, self.position)
 
-    sum, max, ravel, flatten = _method("sum"), _method("max"), _method("ravel"), _method("ravel")
+    sum, max, ravel = _method("sum"), _method("max"), _method("ravel")
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ifloordiv__ = _in_place("floor_divide")
     __ipow__, __imod__ = _in_place("power"), _in_place("remainder")
     __iand__, __ior__ = _in_place("logical_and"), _in_place("logical_or")
 
@@ -240,8 +256,9 @@ class Value(NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TraceError(
             "A traced value cannot go into np.array or np.asarray, or index a NumPy array. Write "
-            "np.stack([a, b]) or a plain list for np.array([a, b]), and leave out np.asarray. "
-            "If a library's function did this, write out its formula."
+            "np.stack([a, b]) for np.array([a, b]) and for the list in np.sum([a, b], axis=0) or "
+            "np.max([a, b]), write np.full_like for np.full, and leave out np.asarray and "
+            "np.vectorize."
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from catenary.errors import SizeError, TraceError
-from catenary.graph import ops, slips
+from catenary.graph import ops
 from catenary.graph.builder import SUPPORTED, Value, find_builder
 from catenary.graph.ops import entrywise, lift_all, select
 from catenary.graph.primitives import COMPARISONS, ELEMENTARY
@@ -31,13 +31,6 @@ def _power(base: Any, exponent: Any) -> Any:
         return base.copy()
     root = _power(base, n // 2)
     return root * root * base if n % 2 else root * root
-
-
-def _add(a: Any, b: Any) -> Value:
-    a, b = lift_all([a, b])
-    # In a user's code, as in NumPy, the sum of two comparisons is their `or`.
-    truths = not a.builder.rewriting and a.node.op in COMPARISONS and b.node.op in COMPARISONS
-    return entrywise("maximum" if truths else "add", a, b)
 
 
 def _divmod(a: Any, b: Any) -> tuple[Value, Value]:
@@ -192,6 +185,8 @@ def _moved_entries(function: Callable[..., Any]) -> Callable[..., Value]:
 
 def _index(a: Value, key: Any) -> Value:
     parts = key if isinstance(key, tuple) else (key,)
+    if find_builder(parts):
+        return _moved_entries(operator.getitem)(a, key)  # says what to write in its place
     if not a.shape and any(part is not None and part is not ... for part in parts):
         len(a)  # says what to do about a scalar
     if sum(part is not None and part is not ... for part in parts) > a.ndim:
@@ -262,7 +257,7 @@ def _full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
 
 
 _SAME_NAME = (
-    *("subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2", "fmod"),
+    *("add", "subtract", "multiply", "divide", "negative", "sign", "sqrt", "arctan2", "fmod"),
     *COMPARISONS,
     *(op for op in ELEMENTARY if op not in ("logistic", "softplus")),
 )
@@ -274,13 +269,11 @@ SUPPORTED.update(
         **dict.fromkeys(("power", "float_power"), _power),
         **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: select(a, b != 0, 0)),
         **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: select(a, 1, b != 0)),
-        "logical_xor": lambda a, b: (a != 0) != (b != 0),
-        "bitwise_xor": slips.caret,
+        **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: (a != 0) != (b != 0)),
         **dict.fromkeys(("logical_not", "invert"), lambda a: a == 0),
         **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
         **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
         **dict.fromkeys(("positive", "copy"), Value.copy),
-        "add": _add,
         "greater": lambda a, b: entrywise("less", b, a),
         "greater_equal": lambda a, b: entrywise("less_equal", b, a),
         "maximum": _extremum("maximum"),
@@ -343,12 +336,6 @@ SUPPORTED.update(
         "ones_like": lambda a, dtype=None: _full_like(a, 1),
         "shape": lambda a: a.shape,
         "ndim": lambda a: a.ndim,
-        "size": lambda a: a.size,
-    }
-)
-SUPPORTED.update(
-    {
-        name: slips.not_across_rows(name, SUPPORTED[name])
-        for name in ("mean", "var", "std", "max", "amax", "min", "amin", "cumsum")
+        "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
     }
 )

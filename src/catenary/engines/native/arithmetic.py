@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from catenary.engines.native.elementary import ELEMENTARY
+from catenary.engines.native.elementary import ELEMENTARY, floats
 from catenary.engines.native.ir import Type, Value
 
 
@@ -34,6 +34,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
+    "fmod": floats.fmod,
     "maximum": lambda a, b: _keep_nan(a.at_least(b), b),
     "minimum": lambda a, b: _keep_nan(a.at_most(b), b),
     "less": operator.lt,

@@ -13,7 +13,6 @@ from catenary.engines.native.ir import Value
 
 ELEMENTARY: dict[str, Callable[..., Value]] = {
     "floor": floats.floor,
-    "fmod": floats.fmod,
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,

@@ -1,0 +1,306 @@
+"""The traced values that a user's function sees.
+
+A graph knows only floats, for one example. These values also know what NumPy would know: which
+axis would hold the rows, whether they are truth values, and which of them share memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from catenary.errors import SizeError, TraceError
+from catenary.graph import ops
+from catenary.graph.builder import SUPPORTED, Value
+from catenary.graph.primitives import COMPARISONS, Array, Shape
+from catenary.graph.rows import RowEffect, across_rows, attempt, row_effect
+
+# What a value was computed from, as bits.
+FITTED = 1  # the parameters, or a cost's prediction
+ROW = 2  # the row's data
+PICKED = 4  # the row's data, through a sum or an index that would take in other rows
+COST = 8  # a cost's arguments
+
+_ENTRYWISE = {"where", "select", "clip"}  # beside the ufuncs
+_PREDICATES = {
+    *COMPARISONS,
+    *("greater", "greater_equal", "isnan", "isinf", "isfinite", "any", "all"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+}
+_COUNTING = {"add", "matmul", "dot", "diff"}  # on 0 and 1, these can give other numbers
+_VIEWS = {
+    *("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d"),
+    *("transpose", "flip", "broadcast_to", "indexing"),
+}
+_WRITING = ("save", "put", "place", "copyto", "fill_diagonal")  # these must not run on samples
+_SUMS_IN_COSTS = {"sum", "matmul", "dot", "linalg.norm", "indexing"}
+_SEVERAL_INPUTS = " If each row has several inputs, give their number as `inputs=`."
+_FILLED = " For an array like t, write np.ones_like(t)."
+
+
+class UserValue(Value):
+    """A scalar from the row's data stands for all rows, and so does `row_axis` of an array.
+
+    That axis counts from the end. `t[:, None]` and `np.atleast_1d(t)` make one, of length 1.
+    """
+
+    __slots__ = ("is_truth", "row_axis", "seen_writes", "sources", "writes")
+    __pandas_priority__ = 5000  # a Series on the left of an operator leaves it to us
+
+    def __init__(
+        self, value: Value, sources: int, row_axis: int | None = None, is_truth: bool = False
+    ) -> None:
+        super().__init__(value.builder, value.position)
+        self.sources, self.row_axis, self.is_truth = sources, row_axis, is_truth
+        self.writes, self.seen_writes = [0], 0  # an array and its views share the first count
+
+    def plain(self) -> Value:
+        if self.seen_writes != self.writes[0]:
+            raise TraceError(
+                "Changing an array in place also changes the arrays that share its memory, such "
+                "as its slices, which cannot be traced. Write `a = a + b` for `a += b`."
+            )
+        return Value(self.builder, self.position)
+
+    def copy(self) -> Value:
+        return UserValue(self.plain(), self.sources, self.row_axis, self.is_truth)
+
+    @property
+    def is_row_scalar(self) -> bool:
+        return bool(self.sources & (ROW | PICKED)) and not self.node.shape
+
+    @property
+    def has_rows(self) -> bool:
+        return self.row_axis is not None or self.is_row_scalar
+
+    @property
+    def padding(self) -> int:
+        """How many other entries were joined to the row on its axis."""
+        return 0 if self.row_axis is None else self.node.shape[self.row_axis] - 1
+
+    @property
+    def _hides_length(self) -> bool:
+        """Whether its length would be the count of rows. A cost's is the count of its targets."""
+        return self.has_rows and not self.padding and not self.sources & COST
+
+    @property
+    def shape(self) -> Shape:
+        if not self.sources & (ROW | PICKED):
+            return self.node.shape
+        return _RowShape(self.node.shape, self.row_axis if self._hides_length else None)
+
+    @property
+    def size(self) -> int:
+        if self._hides_length:
+            raise across_rows("`size`", _FILLED)
+        return self.node.size
+
+    def __len__(self) -> int:
+        if self.is_row_scalar:
+            raise across_rows("`len`, a loop or unpacking", _SEVERAL_INPUTS + _FILLED)
+        return super().__len__()
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[k] for k in range(self.node.shape[0] if self.ndim else len(self)))
+
+    def __getitem__(self, key: Any) -> Value:
+        parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(part, str) for part in _leaves(parts)):
+            raise TraceError(
+                "The function gets one row as plain numbers, so write x[0], x[1] for columns in "
+                f"place of names such as {key!r}, and give their number as `inputs=`."
+            )
+        picks = [part for part in parts if part is not None and part is not ...]
+        if self.is_row_scalar and picks and not any(isinstance(x, Value) for x in picks):
+            if len(picks) > 1 or not isinstance(picks[0], slice):
+                raise across_rows("an index into a single number", _SEVERAL_INPUTS)
+            self = self._call("atleast_1d", (self,), {})
+        picked: Value = self._call("indexing", (self, key), {})
+        return picked
+
+    def _assign(self, result: Value) -> None:
+        assert isinstance(result, UserValue)
+        self.position, self.sources = result.position, result.sources
+        self.row_axis, self.is_truth = result.row_axis, result.is_truth
+        self.writes[0] = self.seen_writes = self.seen_writes + 1
+
+    def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        if name in ("shape", "size", "ndim"):
+            return super()._call(name, args, options)  # these read the properties above
+        call = _Call(name, args, options)
+        effect = call.row_effect()
+        sources = call.sources(effect)
+        result = call.traced()
+        is_truth = call.gives_truth()
+        if name == "bitwise_xor" and not is_truth:
+            raise TraceError("`^` is the exclusive or of truth values. For a power, write `**`.")
+        if is_truth and name in _COUNTING:
+            result = ops.entrywise("not_equal", result, 0)
+        wrapped = _replace(
+            result, lambda x: UserValue(x, sources, call.row_axis(x, effect), is_truth)
+        )
+        if call.gives_view() and wrapped.ndim and self.ndim:
+            wrapped.writes, wrapped.seen_writes = self.writes, self.seen_writes
+        return wrapped
+
+
+class _RowShape(tuple[int, ...]):
+    """A shape that can be passed on whole, as to `np.ones`, but does not tell the count of rows."""
+
+    row_axis: int | None
+
+    def __new__(cls, shape: Shape, row_axis: int | None = None) -> _RowShape:
+        made = super().__new__(cls, shape)
+        made.row_axis = row_axis
+        return made
+
+    def __getitem__(self, key: Any) -> Any:
+        own = [k for k in range(-len(self), 0) if k != self.row_axis]
+        if isinstance(key, int) and (key if key < 0 else key - len(self)) not in own:
+            raise across_rows("`len` or `shape`", _FILLED)
+        return super().__getitem__(key)
+
+
+class _Call:
+    """One call of a NumPy function by a user's code."""
+
+    def __init__(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> None:
+        self.name, self.args, self.options = name, args, options
+        leaves = _leaves([*args, *options.values()])
+        self.operands = [x for x in leaves if isinstance(x, UserValue)]
+
+    def _arguments(self, convert: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
+        options = {key: _replace(x, convert) for key, x in self.options.items()}
+        return _replace(self.args, convert), options
+
+    def traced(self) -> Any:
+        first = self.operands[0]
+        try:
+            return first.plain()._call(self.name, *self._arguments(plain))
+        except SizeError:
+            raise
+        except (IndexError, ValueError) as error:  # NumPy's, about an axis, an index or a shape
+            raise SizeError(
+                f"`{self.name}` does not fit a value of shape {first.node.shape}: {error}. The "
+                "function sees one row at a time, so leave out the axis of rows, and check "
+                "`inputs=`."
+            ) from None
+
+    def _in_numpy(self, rows: Array) -> Any:
+        args, options = self._arguments(lambda x: _sample(x, rows))
+        return _numpy_function(self.name)(*args, **options)
+
+    def row_effect(self) -> RowEffect | None:
+        """None for a call that is entry-wise or involves no rows."""
+        if _is_entrywise(self.name) or not any(x.has_rows for x in self.operands):
+            return None
+        if self.name == "indexing" and len(self.operands) > 1:
+            return None  # it is refused for its traced index
+        writes = self.name.startswith(_WRITING) or self.options.get("out") is not None
+        effect = None if writes else row_effect(self._in_numpy)
+        if effect and any(x.padding for x in self.operands):
+            # A padded row is an ordinary vector, unless the padding is for a shift or a difference,
+            # as in `np.append(0, t)[:-1]`. Those give one entry for each row again.
+            return RowEffect("mixes") if effect.kind in ("keeps", "mixes") else None
+        return effect
+
+    def sources(self, effect: RowEffect | None) -> int:
+        """Those of the result. A call that would reach other rows is refused."""
+        name = self.name
+        sources = functools.reduce(operator.or_, [x.sources for x in self.operands])
+        if sources & ROW and sources & PICKED:
+            raise across_rows("a sum, a maximum or an index")
+        kind = effect.kind if effect else "keeps"
+        if kind in ("keeps", "fails") or (kind in ("pads", "extends") and name in SUPPORTED):
+            return sources
+        whole = self.operands[0].node
+        if kind == "collapses" and sources & COST:
+            # A cost is written for vectors of any length, and a mean over the rows is taken anyway.
+            if name in _SUMS_IN_COSTS or whole.size > 1 or (name == "mean" and sources & FITTED):
+                return sources
+        elif kind == "collapses" and (
+            whole.size > 1 or (name in ("sum", "indexing") and (whole.shape or sources & FITTED))
+        ):
+            # As for a sum of peaks that has one peak. Over all rows this would give no curve,
+            # unless it meets the row's data again, as in `g / g.sum()`.
+            return sources & ~ROW | PICKED
+        raise across_rows("an index" if name == "indexing" else f"`{name}`")
+
+    def row_axis(self, result: Value, effect: RowEffect | None) -> int | None:
+        if effect is not None:
+            return effect.axis if effect.axis and effect.ndim == result.ndim else None
+        if not result.ndim or not _is_entrywise(self.name):
+            return None
+        axes = {x.row_axis for x in self.operands if x.row_axis is not None}
+        if not axes and result.ndim > 1 and any(x.is_row_scalar for x in self.operands):
+            axes = {-1}  # as in `t - centres[:, None]`
+        # The axis of a vector with one entry is its own, as that of a single peak's height is.
+        vectors = [x for x in self.args if getattr(x, "ndim", 0) == 1]
+        if any(getattr(x, "row_axis", None) is None for x in vectors):
+            axes.discard(-1)
+        return next((axis for axis in axes if result.shape[axis] == 1), None)
+
+    def gives_truth(self) -> bool:
+        if self.name in _PREDICATES or not any(x.is_truth for x in self.operands):
+            return self.name in _PREDICATES
+        result = attempt(self._in_numpy, np.ones(1))
+        return result is not None and result.dtype == bool
+
+    def gives_view(self) -> bool:
+        if self.name != "indexing":
+            return self.name in _VIEWS
+        parts = self.args[1] if isinstance(self.args[1], tuple) else self.args[1:]
+        return not any(np.ndim(part) for part in parts)
+
+
+def plain(thing: Any) -> Any:
+    """`thing`, or the nested lists that it is, with ordinary traced values."""
+    return _replace(thing, lambda x: x.plain() if isinstance(x, UserValue) else x)
+
+
+def _sample(x: UserValue, rows: Array) -> Array:
+    """An array that NumPy can take for `x`, with these numbers along its rows."""
+    shape, entries = list(x.node.shape), np.asarray(0.5)
+    if x.has_rows:
+        axis, shape = x.row_axis or -1, shape or [1]
+        rows = np.append(rows, [0.5] * x.padding)
+        shape[axis], entries = len(rows), rows.reshape(-1, *[1] * (-1 - axis))
+    return np.broadcast_to(entries > 0.88 if x.is_truth else entries, shape)
+
+
+@functools.cache
+def _numpy_function(name: str) -> Any:
+    """None for a function of another library, such as one of SciPy's ufuncs."""
+    if name == "indexing":
+        return operator.getitem
+    found: Any = np
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _is_entrywise(name: str) -> bool:
+    function = _numpy_function(name)
+    is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+    return is_ufunc or function is None or name in _ENTRYWISE
+
+
+def _leaves(things: Iterable[Any]) -> Iterator[Any]:
+    for thing in things:
+        if isinstance(thing, list | tuple | deque):
+            yield from _leaves(thing)
+        else:
+            yield thing
+
+
+def _replace(thing: Any, convert: Callable[[Any], Any]) -> Any:
+    """Apply `convert` to each traced value in nested lists and tuples."""
+    if isinstance(thing, list | tuple | deque):
+        parts = [_replace(part, convert) for part in thing]
+        return tuple(parts) if isinstance(thing, tuple) else parts
+    return convert(thing) if isinstance(thing, Value) else thing

@@ -1,0 +1,279 @@
+"""A function written for all rows at once gives NumPy's values, or is refused with the remedy."""
+
+import itertools
+import random
+from collections import deque
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, interpolate, signal, stats
+
+import catenary as ct
+from catenary.algebra.costs import refuse_row_arrays
+
+T = np.linspace(0.1, 5, 60)
+CENTRES = np.array([1.0, 2, 4])
+
+ALONG_AXES = """sum mean max min amax std var prod size median ptp nanmax nansum average cumsum
+    cumprod flip flipud sort argsort argmax gradient trapezoid unique"""
+ACROSS_ROWS = {
+    **{name: lambda u, name=name: u / getattr(np, name)(u) for name in ALONG_AXES.split()},
+    "steps": lambda u: np.diff(np.append(0, u)),
+    "lag": lambda u: np.hstack([0, u])[:-1],
+    "lead": lambda u: np.append(u, 0)[1:],
+    "methods": lambda u: u / u.sum() + u.max(),
+    "a sum first": lambda u: (1 / u.sum()) * u,
+    "axis": lambda u: u - u.mean(axis=0),
+    "size attribute": lambda u: u / u.size,
+    "len": lambda u: u / len(u),
+    "shape": lambda u: u / u.shape[0],
+    "np.shape": lambda u: u / np.shape(u)[-1],
+    "norm": lambda u: u / np.linalg.norm(u),
+    "roll": lambda u: np.roll(u, 1),
+    "dot": lambda u: np.dot(u, u),
+    "matmul": lambda u: u / (u @ u),
+    "diff": lambda u: np.diff(u, prepend=0),
+    "first": lambda u: u - u[0],
+    "last": lambda u: u / u[-1],
+    "reversed": lambda u: u[::-1],
+    "shifted": lambda u: u[1:] - u[:-1],
+    "any": lambda u: u * np.any(u > 1),
+    "count": lambda u: u / (u > 1).sum(),
+    "ones": lambda u: np.cumsum(np.ones_like(u)),
+    "accumulate": np.maximum.accumulate,
+    "convolve": lambda u: np.convolve(u, [0.5, 0.5], "same"),
+    "pad": lambda u: np.pad(u, 1),
+    "percentile": lambda u: u / np.percentile(u, 90),
+    "builtin sum": lambda u: u / sum(u),
+    "columns": lambda u: (u[:, None] / (u[:, None] - CENTRES).max(axis=0)).sum(axis=1),
+    "outer": lambda u: u / np.outer(u, CENTRES).max(),
+    "after a sum of peaks": lambda u: np.cumsum((u - CENTRES[:, None]).sum(axis=0)),
+}
+OPERANDS = {
+    "input": (1, lambda t, a: t),
+    "computed": (1, lambda t, a: np.exp(-((t - a) ** 2))),
+    "column": (2, lambda x, a: np.log(x[0] + 1)),
+    "product": (2, lambda x, a: x @ np.stack([a, a])),
+    "vector": (1, lambda t, a: a * np.atleast_1d(t)),
+    "flattened": (1, lambda t, a: t.ravel()),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_ROWS)
+def test_work_across_rows_is_refused(name):
+    for inputs, operand in OPERANDS.values():
+        with pytest.raises(ct.TraceError, match=r"one row at a time.*outside the function"):
+            ct.formula(lambda x, a, u=operand: ACROSS_ROWS[name](u(x, a)), {"a": 1.0}, inputs)
+
+
+def with_zeros(t, a):
+    y = np.zeros_like(t)
+    y += a * t
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_zeros,
+        lambda t, a: a * np.ones(t.shape) + np.full_like(t, a) + np.ones(np.shape(t)),
+        lambda t, a: np.sum(np.exp(-a * (t[:, None] - CENTRES) ** 2), axis=1) + t,
+        lambda t, a: np.exp(-a * (t[None, :] - CENTRES[:, None]) ** 2).max(axis=0) + t,
+        lambda t, a: np.exp(-a * (t - CENTRES[:, None]) ** 2).mean(axis=0) * t,
+        lambda t, a: np.exp(-a * (t[:, None] - CENTRES[:1]) ** 2).sum(axis=1) + t,
+        lambda t, a: np.exp(-a * np.outer(t, CENTRES)) @ CENTRES + t,
+        lambda t, a: np.cumsum(a * t.reshape(-1, 1) * CENTRES, axis=1)[:, ::-1][:, 1] + t,
+        lambda t, a: np.column_stack([t, t * t]) @ np.stack([a, 2 * a]) + t,
+        lambda t, a: np.vstack([t, a * t * t]).max(axis=0) + t,
+        lambda t, a: np.sum(np.stack(deque([t, a * t])), axis=0) + t,
+        lambda t, a: np.squeeze(a * np.atleast_1d(t)) + t.T + t[:] + t[...],
+        lambda t, a: np.polyval([a, 1, 2], t) + np.dot(a, t) + np.sinc(t),
+        lambda t, a: t * np.sum(a) * np.max(a * CENTRES) / np.size(a),
+        lambda t, a: a * (((t > 1) & (t < 4)) + (t > 2) + (t > 3)),
+        lambda t, a: a * (~(t > 1) + np.isfinite(t)) + sum([t > 1, t > 2]),
+        lambda t, a: a * np.stack([t > 1, t > 2]).sum(axis=0) + ((t > 1) ^ (t > 2)),
+        lambda t, a: a * (np.where(t > 1, t > 2, True) + (t > 3) * (t > 4)),
+    ],
+)
+def test_work_within_rows_gives_what_numpy_gives_for_all_rows(function):
+    found = ct.formula(function, {"a": 1.5}).predict([1.5], T, engine="numpy")
+    assert_allclose(found[:, 0], function(T, 1.5), 1e-13)
+
+
+def peaks(x, heights, centres):
+    return np.sum(heights * np.exp(-((x - centres) ** 2)))
+
+
+@pytest.mark.parametrize(
+    ("function", "start"),
+    [
+        (lambda t, a: peaks(t, a, a) + 1, 1.5),
+        (lambda t, a: peaks(t, a, a) + t, [1.5]),
+        (lambda t, a: peaks(np.atleast_1d(t), a, a) + t, [1.5]),
+        (lambda t, a: np.prod(1 + t / a) * np.max(a * t) * np.linalg.norm(t - a) + t, [1.5]),
+        (lambda t, a: np.atleast_1d(t) @ a + t / len(a) / a.size, [1.5]),
+        (lambda t, a: a * np.atleast_1d(t)[0], 1.5),
+        (lambda t, a: np.diff(np.hstack([0, np.tanh(a * t), 1])), 1.5),
+        (
+            lambda t, a: np.append(1, t) @ a + np.append(1, t)[1] * len(np.append(1, t)) + t,
+            [1.5, 2],
+        ),
+        (lambda t, a: np.sum(np.append(1, t) * a) + np.append(t, 1).max() + t, [1.5, 2]),
+        (lambda t, a: [a * u for u in np.atleast_1d(t)], 1.5),
+        (lambda t, a: np.exp(-np.outer(t, a)).sum(), [1.5, 2]),
+        (lambda t, a: np.hstack([1, t, t * t]) @ a + np.repeat(t, 3).sum(), [1.5, 2, 3]),
+        (lambda t, a: np.max(np.stack([a, t])) + np.max(np.vstack([t, a])), 1.5),
+    ],
+)
+def test_code_for_one_row_still_works(function, start):
+    model = ct.formula(function, {"a": start})
+    expected = [np.ravel(function(t, np.array(start))) for t in T]
+    assert_allclose(model.predict(model.init(), T, engine="numpy"), expected, 1e-13)
+
+
+def cost_on_one_output(function):
+    return ct.cost(function).value(ct.affine(1, 1), [2, 1], T, T, engine="numpy")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p, y: np.sum((p - y) ** 2) / len(y) / y.size / y.shape[0],
+        lambda p, y: np.mean((p - y) ** 2),
+        lambda p, y: np.mean((p[0] - y[0]) ** 2) + np.sum(0 * p[0]) + 0 * y,
+        lambda p, y: (p - y) @ (p - y),
+        lambda p, y: np.linalg.norm(p[:1] - y) ** 2,
+        lambda p, y: np.max(np.stack([p - y, y - p])) ** 2,
+    ],
+)
+def test_a_cost_may_sum_over_its_one_target(function):
+    assert_allclose(cost_on_one_output(function), np.mean((T + 1) ** 2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p, y: (p - y) ** 2 / y.var(),
+        lambda p, y: ((p - y) / y.mean()) ** 2,
+        lambda p, y: ((p[0] - y[0]) / y[0].max()) ** 2,
+        lambda p, y: np.max(abs(p - y)),
+        lambda p, y: np.median(abs(p - y)),
+        lambda p, y: (p - y) ** 2 + np.sum(np.diff(p) ** 2),
+    ],
+)
+def test_a_cost_cannot_reach_other_rows(function):
+    with pytest.raises(ct.TraceError, match="one row at a time"):
+        cost_on_one_output(function)
+
+
+@pytest.mark.parametrize(
+    "w", [T, T[:, None], list(T), pd.Series(T)], ids=lambda w: type(w).__name__
+)
+@pytest.mark.parametrize("total", [np.positive, np.sum, np.mean])
+def test_a_cost_that_holds_the_rows_weights_points_to_the_option(w, total):
+    with pytest.raises(ct.SizeError, match="`weights=`"):
+        refuse_row_arrays(ct.cost(lambda p, y: total(w * (p - y) ** 2)), 1, len(T), 1)
+
+
+def test_weights_that_do_not_fit_the_outputs_point_to_the_option():
+    with pytest.raises(ct.SizeError, match="`weights=`"):
+        ct.fit(ct.dense(2), T, np.ones((60, 2)), cost=ct.cost(lambda p, y: T * (p - y) ** 2))
+
+
+def test_a_formula_that_holds_a_column_is_told_so():
+    outputs = ct.formula(lambda t, a: a * t + T, {"a": 1.0}).output_size.dim
+    with pytest.raises(ct.SizeError, match="make that a column of X"):
+        refuse_row_arrays(ct.squared_error, outputs, len(T), 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "outputs", "rows", "targets"),
+    [
+        (lambda p, y: CENTRES * (p - y) ** 2, 3, 3, 3),
+        (lambda p, y: -CENTRES * (np.arange(3) == y) * np.log(p), 3, 3, 1),
+        (lambda p, y: np.maximum(CENTRES / 5 * (y - p), (CENTRES / 5 - 1) * (y - p)), 1, 60, 1),
+    ],
+)
+def test_a_cost_may_hold_a_number_for_each_output_or_level(function, outputs, rows, targets):
+    cost = ct.cost(function)
+    refuse_row_arrays(cost, outputs, rows, targets)
+    p, y = np.full(outputs, 0.5), np.ones(targets)
+    found = cost.value(ct.identity(outputs), [], [p] * rows, [y] * rows, engine="numpy")
+    assert_allclose(found, function(p, y).sum())
+
+
+def test_a_function_that_differs_between_runs_is_refused():
+    rng, count, once = np.random.default_rng(0), itertools.count(), iter([1])
+    for function in (
+        lambda t: t + np.random.normal(),  # noqa: NPY002
+        lambda t: t + rng.normal(size=t.shape),
+        lambda t: t + np.random.default_rng().normal(),
+        lambda t: t + random.gauss(0, 1),
+        lambda t: t + stats.norm.rvs(),
+        lambda t: t + next(count),
+        lambda t: t + next(once),
+        *[lambda t: t if rng.integers(2) else -t] * 20,
+    ):
+        with pytest.raises(ct.TraceError, match="Draw random numbers"):
+            ct.formula(function)
+    with pytest.raises(ct.TraceError, match="Draw random numbers"):
+        ct.pointwise(lambda x: x * rng.random())
+    with pytest.raises(ct.TraceError, match="Draw random numbers"):
+        cost_on_one_output(lambda p, y: (p - y + rng.normal()) ** 2)
+
+
+def test_side_effects_and_seeded_numbers_are_harmless():
+    log = []
+
+    def function(t):
+        log.append(random.random())
+        return t + np.random.default_rng(0).normal()
+
+    assert_allclose(ct.formula(function).predict([], T)[:, 0], function(T))
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda t, k: integrate.odeint(lambda y, _: -k * y, 1, t), "`odeint`.*closed form"),
+        (lambda t, k: integrate.odeint(lambda y, _: -k * y, 1, [0, t]), "`odeint`.*closed form"),
+        (
+            lambda t, k: integrate.solve_ivp(lambda _, y: -k * y, (0, 5), [1], t_eval=t),
+            "`solve_ivp`.*closed form",
+        ),
+        (lambda t, k: integrate.quad(np.exp, 0, t), "`quad`.*closed form"),
+        (lambda t, k: integrate.cumulative_trapezoid(k * t, t), "`cumulative_trapezoid`"),
+        (lambda t, k: stats.norm.pdf(t, k), "`pdf` from scipy.*write out its formula"),
+        (lambda t, k: signal.savgol_filter(t, 5, 2), "`savgol_filter`.*outside the function"),
+        (lambda t, k: interpolate.CubicSpline(T, T)(t), "scipy.*outside the function"),
+        (lambda t, k: k * t["conc"], r"x\[0\], x\[1\] for columns"),
+        (lambda t, k: k * t.conc, r"x\[0\], x\[1\] for columns"),
+        (lambda t, k: k * t.values, "leave out `.values`"),
+        (lambda t, k: np.interp(t, T, T), "interpolate outside"),
+        (lambda t, k: np.pad(k * CENTRES, 1), "np.concatenate"),
+        (lambda t, k: np.round(t), r"np.floor\(x \+ 0.5\)"),
+        (lambda t, k: np.sum([t, k * t], axis=0), r"np.stack\(\[a, b\]\).*np.sum\(\[a, b\]"),
+        (lambda t, k: t[t > k], r"np.where\(mask, x, 0\)"),
+        (lambda t, k: k[0] * t, "give an array as its start"),
+    ],
+)
+def test_a_refusal_is_short_and_has_the_remedy(function, advice):
+    with pytest.raises(ct.TraceError, match=advice) as caught:
+        ct.formula(function, {"k": 1.0})
+    assert len(str(caught.value)) < 330
+
+
+@pytest.mark.parametrize("function", [lambda x: x.sum(axis=1), lambda x: x[2]])
+def test_an_axis_or_an_index_that_one_row_lacks(function):
+    with pytest.raises(ct.SizeError, match="leave out the axis of rows, and check `inputs=`"):
+        ct.formula(function, inputs=2)
+
+
+def test_a_refused_call_writes_nothing(tmp_path):
+    kept = np.zeros(53)
+    for function in (lambda t: np.savetxt(tmp_path / "t", t), lambda t: np.cumsum(t, out=kept)):
+        with pytest.raises(ct.TraceError):
+            ct.formula(function)
+    assert not kept.any() and not list(tmp_path.iterdir())
