@@ -92,9 +92,17 @@ def _max(node: Node, x: Duals) -> Duals:
 def _contract(node: Node, a: Duals, b: Duals) -> Duals:
     left, right, out = map(list, node.attrs)
     k = max(left + right, default=0) + 1
-    slopes = np.einsum(a.slopes, [*left, k], b.values, right, [*out, k])
-    slopes = slopes + np.einsum(a.values, left, b.slopes, [*right, k], [*out, k])
+    slopes = _zero_safe_einsum(a.slopes, [*left, k], b.values, right, [*out, k])
+    slopes = slopes + _zero_safe_einsum(a.values, left, b.slopes, [*right, k], [*out, k])
     return Duals(np.asarray(np.einsum(a.values, left, b.values, right, out)), slopes)
+
+
+def _zero_safe_einsum(a: Array, left: list[int], b: Array, right: list[int], out: list[int]) -> Any:
+    if np.isfinite(a).all() and np.isfinite(b).all():
+        return np.einsum(a, left, b, right, out)
+    labels = sorted({*left, *right})
+    counted = np.einsum(a != 0, left, b != 0, right, labels)
+    return np.einsum(np.where(counted, np.einsum(a, left, b, right, labels), 0), labels, out)
 
 
 def _take(node: Node, table: Duals, index: Duals) -> Duals:

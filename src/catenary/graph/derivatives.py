@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catenary.graph import ops
+from catenary.graph import ops, products
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Graph
 from catenary.graph.slopes import RULES
-from catenary.graph.tracing import Input, call, inputs_of, trace
+from catenary.graph.tracing import Input, call, inputs_of, trace, with_products
 
 
 class _Cotangent:
@@ -120,13 +120,16 @@ def jacobian(graph: Graph, arguments: Sequence[Value], wrt: int) -> Value:
     builder = arguments[0].builder
     rows, columns = graph.results[0].size, graph.inputs[wrt].size
 
-    def identity(n: int) -> Value:
-        return ops.entrywise("equal", builder.lift(np.arange(n)[:, None]), np.arange(n))
+    def on_identity(linear: Graph, *fixed: Value) -> Value:
+        # The identity's zeros must keep one output's NaN or infinity out of the others' rows.
+        linear = with_products(linear, products.at_risk(linear), products.zero_safe)
+        places = np.arange(linear.inputs[-1].size)
+        identity = ops.entrywise("equal", builder.lift(places[:, None]), places)
+        return call_batched(linear, fixed, [identity])[0]
 
     backward = _pull_back_graph(graph, wrt)
     if rows <= columns:
-        return call_batched(backward, arguments, [identity(rows)])[0]
+        return on_identity(backward, *arguments)
     # The pull-back is linear in its cotangent, so pulling it back in turn is the forward mode.
     forward = _pull_back_graph(backward, len(arguments))
-    anywhere = ops.full(builder, (rows,), 0)
-    return call_batched(forward, [*arguments, anywhere], [identity(columns)])[0].T
+    return on_identity(forward, *arguments, ops.full(builder, (rows,), 0)).T

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.errors import TraceError
-from catenary.graph import numpy_functions, ops  # noqa: F401  (the first teaches values NumPy)
+from catenary.graph import numpy_functions, products  # noqa: F401  (the first teaches values NumPy)
 from catenary.graph.builder import Builder, Value
 from catenary.graph.primitives import Graph, Shape
 from catenary.graph.rewrites import REWRITES
@@ -56,40 +55,27 @@ def call(graph: Graph, *arguments: Value) -> list[Value]:
 
 def trace_user_code(function: Callable[..., Any], *inputs: Input) -> Graph:
     """Record a user's function as it is written, to be kept in a model or a cost."""
-    try:
-        with np.errstate(all="ignore"):
-            graph = trace(function, *inputs, rewrite=False)
-    except ValueError as error:
-        if isinstance(error.__cause__, TraceError):  # NumPy's wrapper says less
-            raise error.__cause__ from None
-        raise
+    with np.errstate(all="ignore"):
+        graph = trace(function, *inputs, rewrite=False)
     branches = [x for node in graph.nodes if node.op == "select" for x in node.args[1:]]
-    guarded = graph.ancestors(branches)
+    # Zero times NaN must be zero in the derivatives of the unselected side of a `where`.
+    guarded = {x for x in graph.ancestors(branches) if graph.nodes[x].op == "contract"}
+    return with_products(graph, guarded, products.spelled_out, rewrite=False)
+
+
+def with_products(
+    graph: Graph, positions: set[int], product: Callable[..., Value], rewrite: bool = True
+) -> Graph:
+    """`graph` with `product(operands, *labels)` for the matrix products at `positions`."""
 
     def repeat(*values: Value) -> tuple[Value, ...]:
         done = list(values)
         for position, node in enumerate(graph.nodes[len(values) :], len(values)):
             operands = [done[x] for x in node.args]
-            if node.op == "contract" and position in guarded:
-                done.append(_spelled_out(operands, *node.attrs))
+            if position in positions:
+                done.append(product(operands, *node.attrs))
             else:
                 done.append(values[0].builder.emit(node.op, operands, *node.attrs))
         return tuple(done[position] for position in graph.outputs)
 
-    return trace(repeat, *inputs, rewrite=False)
-
-
-def _spelled_out(operands: list[Value], left: Shape, right: Shape, out: Shape) -> Value:
-    """A matrix product as a sum of entry-wise products.
-
-    In their derivatives zero times NaN is zero, which the unselected side of a `where` needs.
-    """
-    labels = list(dict.fromkeys(out + left + right))
-    factors = []
-    for x, own in zip(operands, (left, right), strict=True):
-        ordered = ops.transpose(x, [own.index(label) for label in labels if label in own])
-        factors.append(
-            ops.reshape(ordered, [x.shape[own.index(k)] if k in own else 1 for k in labels])
-        )
-    summed = ops.reduce("sum", factors[0] * factors[1], range(len(out), len(labels)))
-    return ops.reshape(summed, summed.shape[: len(out)])
+    return trace(repeat, *inputs_of(graph), rewrite=rewrite) if positions else graph
