@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, signal, stats
 
 import catenary as ct
-from catenary.algebra.costs import refuse_row_arrays
+from catenary.algebra.row_arrays import check_cost_arrays, check_formula_arrays
 
 T = np.linspace(0.1, 5, 60)
 CENTRES = np.array([1.0, 2, 4])
@@ -174,7 +174,7 @@ def test_a_cost_cannot_reach_other_rows(function):
 @pytest.mark.parametrize("total", [np.positive, np.sum, np.mean])
 def test_a_cost_that_holds_the_rows_weights_points_to_the_option(w, total):
     with pytest.raises(ct.SizeError, match="`weights=`"):
-        refuse_row_arrays(ct.cost(lambda p, y: total(w * (p - y) ** 2)), 1, len(T), 1)
+        check_cost_arrays(ct.cost(lambda p, y: total(w * (p - y) ** 2))._bound(1, 1), len(T))
 
 
 def test_weights_that_do_not_fit_the_outputs_point_to_the_option():
@@ -183,9 +183,11 @@ def test_weights_that_do_not_fit_the_outputs_point_to_the_option():
 
 
 def test_a_formula_that_holds_a_column_is_told_so():
-    outputs = ct.formula(lambda t, a: a * t + T, {"a": 1.0}).output_size.dim
-    with pytest.raises(ct.SizeError, match="make that a column of X"):
-        refuse_row_arrays(ct.squared_error, outputs, len(T), 1)
+    model = ct.formula(lambda t, a: a * t + T, {"a": 1.0})
+    with pytest.raises(ct.SizeError, match="Make that array a column of X"):
+        check_formula_arrays(model, T, T)
+    check_formula_arrays(model, T, np.ones((60, 60)))  # each row has 60 targets
+    check_formula_arrays(model, [0.0], T)  # and so has this one row
 
 
 @pytest.mark.parametrize(
@@ -198,7 +200,7 @@ def test_a_formula_that_holds_a_column_is_told_so():
 )
 def test_a_cost_may_hold_a_number_for_each_output_or_level(function, outputs, rows, targets):
     cost = ct.cost(function)
-    refuse_row_arrays(cost, outputs, rows, targets)
+    check_cost_arrays(cost._bound(outputs, targets), rows)
     p, y = np.full(outputs, 0.5), np.ones(targets)
     found = cost.value(ct.identity(outputs), [], [p] * rows, [y] * rows, engine="numpy")
     assert_allclose(found, function(p, y).sum())

@@ -270,7 +270,7 @@ def regularize(cost: Cost, strength: float) -> Cost:
     return Regularized(base, before + real("The penalty's strength", strength, 0))
 
 
-_ROW_WEIGHTS = "Weights for the rows go to fit as `weights=`, or deviations as `sigma=`."
+ROW_WEIGHTS = "Weights for the rows go to fit as `weights=`, or deviations as `sigma=`."
 
 
 class TracedCost(Cost):
@@ -310,7 +310,7 @@ class OpenCost(Cost):
                     per_example(targets),
                 )
             except SizeError as error:
-                raise SizeError(f"In {self}: {error} {_ROW_WEIGHTS}") from error
+                raise SizeError(f"In {self}: {error} {ROW_WEIGHTS}") from error
             self._traces[outputs, targets] = TracedCost(name_of(self.function), graph)
         return self._traces[outputs, targets]
 
@@ -326,25 +326,3 @@ def cost(fn: Callable[[Any, Any], Any]) -> Cost:
     """
     name_of(fn)
     return OpenCost(fn)
-
-
-def refuse_row_arrays(cost: Cost, outputs: int, rows: int, targets: int) -> None:
-    """Refuse a user's formula or cost that reads an array with an entry for each row.
-
-    The function sees one row, so it would combine that row with every entry.
-    """
-    if rows == outputs != targets and cost._target_count(outputs) == outputs and not cost.link:
-        raise SizeError(
-            f"The model gives {outputs} outputs, which is one for each row, but y has {targets} in "
-            "a row. A formula sees one row at a time: if it reads an array with an entry for each "
-            "row, make that a column of X, and count it in `inputs=`. Otherwise change y, or the "
-            "size of the model's last stage."
-        )
-    if isinstance(cost, OpenCost) and outputs % rows and targets % rows:
-        bound = cost._bound(outputs, targets)
-        assert isinstance(bound, TracedCost)
-        if any(node.op == "constant" and rows in node.shape for node in bound.graph.nodes):
-            raise SizeError(
-                f"{cost} reads an array with an entry for each of the {rows} rows, but it sees one "
-                f"row at a time. {_ROW_WEIGHTS} Other numbers for each row can be columns of y."
-            )
