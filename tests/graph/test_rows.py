@@ -186,6 +186,8 @@ def test_a_formula_that_holds_a_column_is_told_so():
     model = ct.formula(lambda t, a: a * t + T, {"a": 1.0})
     with pytest.raises(ct.SizeError, match="Make that array a column of X"):
         check_formula_arrays(model, T, T)
+    with pytest.raises(ct.SizeError, match="must be a column of X"):
+        ct.formula(lambda x: x + T, inputs=2)
     check_formula_arrays(model, T, np.ones((60, 60)))  # each row has 60 targets
     check_formula_arrays(model, [0.0], T)  # and so has this one row
 

@@ -131,6 +131,10 @@ def formula(
         return result_of(fn, x[0] if size.dim == 1 else x, values).ravel()
 
     count = sum(array.size for array in arrays)
-    return Formula(
-        name, trace_user_code(example, shared(count), per_example(size.dim)), arrays, size
-    )
+    try:
+        graph = trace_user_code(example, shared(count), per_example(size.dim))
+    except SizeError as error:
+        raise SizeError(
+            f"In {name}: {error} An array with an entry for each row must be a column of X."
+        ) from error
+    return Formula(name, graph, arrays, size)
