@@ -54,7 +54,8 @@ ON_ANY_NUMBER = """negative positive absolute fabs sign floor ceil cbrt exp exp2
     log_expit ndtr sinc copy zeros_like ones_like atleast_1d ravel"""
 ON_FRACTIONS = "sqrt log log2 log10 log1p arcsin arccos arctanh logit"
 OF_TWO_NUMBERS = """add subtract multiply divide arctan2 hypot maximum minimum logaddexp heaviside
-    floor_divide remainder less less_equal greater greater_equal equal not_equal outer append"""
+    floor_divide remainder fmod divmod
+    less less_equal greater greater_equal equal not_equal outer append"""
 OF_TWO_TRUTHS = "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
 JOINS = "concatenate stack hstack vstack column_stack"
 
@@ -169,7 +170,7 @@ def test_values_shapes_and_slopes(name, monkeypatch):
             return result
 
         model = ct.formula(recorded, inputs=6)
-        assert shapes == [expected.shape]
+        assert set(shapes) == {expected.shape}
         assert_allclose(model.predict([], X, engine="numpy"), expected.ravel(), 1e-13, 1e-15)
         slopes = model.jacobian([], X, engine="numpy")
         assert_allclose(slopes, ct.dual_jacobian(model, [], X), 1e-11, 1e-13)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.algebra.custom import name_of, result_of
+from catenary.algebra.custom import name_of
 from catenary.algebra.model import Link, Model
 from catenary.algebra.term import Term, real
 from catenary.engines.choice import Engine
@@ -17,6 +17,7 @@ from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, per_example, trace_user_code
+from catenary.graph.user_calls import cost_of
 
 
 class Cost(Term):
@@ -269,6 +270,9 @@ def regularize(cost: Cost, strength: float) -> Cost:
     return Regularized(base, before + real("The penalty's strength", strength, 0))
 
 
+ROW_WEIGHTS = "Weights for the rows go to fit as `weights=`, or deviations as `sigma=`."
+
+
 class TracedCost(Cost):
     name: str
     graph: Graph
@@ -299,11 +303,14 @@ class OpenCost(Cost):
 
     def _bound(self, outputs: int, targets: int) -> Cost:
         if (outputs, targets) not in self._traces:
-            graph = trace_user_code(
-                lambda f, y: result_of(self.function, f, y).ravel(),
-                per_example(outputs),
-                per_example(targets),
-            )
+            try:
+                graph = trace_user_code(
+                    lambda f, y: cost_of(self.function, f, y).ravel(),
+                    per_example(outputs),
+                    per_example(targets),
+                )
+            except SizeError as error:
+                raise SizeError(f"In {self}: {error} {ROW_WEIGHTS}") from error
             self._traces[outputs, targets] = TracedCost(name_of(self.function), graph)
         return self._traces[outputs, targets]
 
