@@ -178,7 +178,9 @@ def outcomes(fitter, curve, best):
             return ["wrong and told"]
     told = not sound or any(x.category is not RuntimeWarning for x in caught)
     reached = squares(curve, params)
-    found = ["right" if reached <= 1.01 * best else "wrong and told" if told else "wrong in silence"]
+    found = [
+        "right" if reached <= 1.01 * best else "wrong and told" if told else "wrong in silence"
+    ]
     found += ["right, but warned"] * (found == ["right"] and told)
     return found + ["converged, not a minimum"] * bool(
         converged and polished(curve, params) < reached * (1 - 1e-6)
@@ -210,4 +212,6 @@ def main():
             notes += [f"{x}: {family}" for x in found[0] if x in COLUMNS[2:]]
         for name, count in zip(("Catenary", "`curve_fit`"), counts, strict=True):
             print(f"| {start} | {name} | " + " | ".join(str(count[x]) for x in COLUMNS) + " |")
-    print("\nCatenary's faults:", *(f"{n} {x}" for x, n in sorted(Counter(notes).items())), sep="\n")
+    print(
+        "\nCatenary's faults:", *(f"{n} {x}" for x, n in sorted(Counter(notes).items())), sep="\n"
+    )

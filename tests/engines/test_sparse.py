@@ -8,7 +8,7 @@ import catenary as ct
 from catenary.algebra.examples import Examples
 from catenary.engines import choice
 from catenary.engines.sparse import suited_to
-from catenary.training import standardizing
+from catenary.training import moments
 
 WIDTH = 700
 NETWORK = ct.affine(WIDTH, 11) >> ct.tanh >> ct.dense(2)
@@ -119,14 +119,14 @@ def test_a_sparse_vector_is_one_example(rewritten):
 @pytest.mark.parametrize("block", [100, 10**6])
 @pytest.mark.parametrize("seed", range(10))  # a sum's rounding errs on the harmful side in some
 def test_full_columns_are_standardized_as_dense_ones_under_any_weights(seed, block, monkeypatch):
-    monkeypatch.setattr(standardizing, "_SPARSE_ENTRIES", block)
+    monkeypatch.setattr(moments, "_SPARSE_ENTRIES", block)
     rng = np.random.default_rng(seed)
     dense = np.c_[
         np.ones(500), 1.7e9 + rng.normal(size=500), rng.random((500, 3)).round(), [0] * 500
     ]
     weights = rng.random((500, 1)) * (rng.random((500, 1)) < 0.9)
     expected, found = (
-        standardizing.spread_of(x, Examples(x, dense[:, :1], weights))
+        moments.spread_of(x, Examples(x, dense[:, :1], weights))
         for x in (dense, sparse.csr_array(dense))
     )
     np.testing.assert_allclose(found, expected, rtol=1e-12)

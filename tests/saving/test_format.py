@@ -58,6 +58,7 @@ def test_fields_that_version_1_lacks_have_defaults():
             assert has_default(schema()[match[1]].kind, match[2]), line
 
 
+@pytest.mark.filterwarnings("ignore:The fit is worse than a constant")  # of three rows
 @pytest.mark.parametrize("name", EXPECTED)
 def test_files_of_version_1_give_what_they_gave(name):
     case, saved = EXPECTED[name], ct.load(HERE / "version_1" / f"{name}.safetensors")

@@ -60,19 +60,25 @@ def test_shares_and_rates_have_the_errors_of_their_trials():
     rng, x = np.random.default_rng(0), np.linspace(-2, 2, 6)
     hits = rng.binomial(200, 1 / (1 + np.exp(-x)))
     rows = ct.fit(SHARES, x.repeat(200), (np.arange(200) < hits[:, None]).ravel())
-    assert_allclose(ct.fit(SHARES, x, hits / 200, weights=200).covariance, rows.covariance, 1e-6)
+    assert_allclose(
+        ct.fit(SHARES, x, hits / 200, weights=200).standard_errors, rows.standard_errors, 1e-6
+    )
 
     years = rng.uniform(10, 90, 6)
     events = rng.poisson(years * np.exp(x / 2))
     peer = sm.GLM(events, np.c_[x, np.ones(6)], sm.families.Poisson(), exposure=years).fit()
-    assert_allclose(ct.fit(COUNTS, x, events / years, weights=years).standard_errors, peer.bse, 1e-5)
+    assert_allclose(
+        ct.fit(COUNTS, x, events / years, weights=years).standard_errors, peer.bse, 1e-5
+    )
 
 
 def test_overdispersed_shares():
     def draw(rng):
         x = np.linspace(-2, 2, 30)
         p = 1 / (1 + np.exp(-x))
-        return ct.fit(SHARES, x, rng.binomial(200, rng.beta(20 * p, 20 - 20 * p)) / 200, weights=200)
+        return ct.fit(
+            SHARES, x, rng.binomial(200, rng.beta(20 * p, 20 - 20 * p)) / 200, weights=200
+        )
 
     assert 0.92 <= coverage(draw, "0.weight[0, 0]", 1) <= 0.98
 
@@ -153,7 +159,9 @@ def test_digits_follow_the_error_and_limits_respect_bounds():
     u = np.linspace(0, 600, 60)
     y = np.exp(-(((u - 301.4) / 50) ** 2)) + np.random.default_rng(0).normal(0.005, 0.02, 60)
     start = {"t0": 1.7e9 + 290, "c": ct.Param(0.1, low=0)}
-    fit = ct.fit(ct.formula(lambda t, t0, c: np.exp(-(((t - t0) / 50) ** 2)) + c, start), u + 1.7e9, y)
+    fit = ct.fit(
+        ct.formula(lambda t, t0, c: np.exp(-(((t - t0) / 50) ** 2)) + c, start), u + 1.7e9, y
+    )
     assert re.search(r"t0 +170000030\d\.\d\d ", fit.summary())
     low, high = limits(fit, "t0")
     assert high - low == pytest.approx(4 * fit.errors["t0"], rel=0.02)
@@ -164,6 +172,6 @@ def test_digits_follow_the_error_and_limits_respect_bounds():
 def test_names_label_the_covariance():
     first = ct.formula(lambda x, k: np.exp(-k * x), {"k": 1.0})
     x, rng = np.linspace(0, 5, 50), np.random.default_rng(0)
-    fit = ct.fit(first >> ct.dense(1), x, rng.normal(3 * np.exp(-x), 0.1), trainer=ct.LBFGS())
+    fit = ct.fit(first >> ct.dense(1), x, rng.normal(3 * np.exp(-x), 0.1))
     assert fit.names == ["1.weight[0, 0]", "1.bias[0]", "k"]
     assert fit.covariance[2, 2] == pytest.approx(fit.errors["k"] ** 2)

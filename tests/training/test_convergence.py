@@ -95,7 +95,10 @@ def test_a_users_robust_cost_is_minimized_from_a_fair_start():
 @pytest.mark.parametrize("amplitude", [1e-12, 1e6, 1e12])
 @pytest.mark.parametrize(
     "cost",
-    [ct.absolute_error, ct.quantile(0.3), ct.huber(), ct.poisson, ct.cost(lambda f, y: abs(f - y))],
+    [
+        *(ct.absolute_error, ct.quantile(0.3), ct.huber(), ct.poisson),
+        *map(ct.cost, (lambda f, y: abs(f - y), lambda f, y: np.linalg.norm(f - y))),
+    ],
     ids=repr,
 )
 def test_other_costs_find_any_amplitude_too(cost, amplitude):
@@ -126,7 +129,10 @@ def test_a_broken_line_ends_at_a_minimum(seed):
     simplex = fit.params + 1e-4 * np.vstack([np.zeros(4), np.eye(4)])
     options = {"initial_simplex": simplex, "xatol": 1e-9, "fatol": 1e-14}
     peer = minimize(
-        lambda p: np.mean((broken(T, *p) - y) ** 2) / 2, fit.params, method="Nelder-Mead", options=options
+        lambda p: np.mean((broken(T, *p) - y) ** 2) / 2,
+        fit.params,
+        method="Nelder-Mead",
+        options=options,
     )
     assert fit.status == "converged" and fit.history["cost"][-1] < peer.fun * (1 + 1e-7)
 
@@ -175,7 +181,7 @@ USELESS = {
 }
 
 
-@pytest.mark.parametrize("trainer", [LM, ct.LBFGS(), ct.Adam(epochs=50)], ids=repr)
+@pytest.mark.parametrize("trainer", [LM, ct.LBFGS(), ct.Adam(epochs=100)], ids=repr)
 @pytest.mark.parametrize("name", USELESS)
 def test_a_useless_minimum_is_not_passed_over_in_silence(name, trainer, tmp_path):
     with pytest.warns(ct.ConvergenceWarning) as caught:

@@ -75,7 +75,7 @@ class _Encoder:
             case Graph():
                 stored, constants = encode_graph(x)
                 return {"graph": {**stored, "constants": self._stored(constants)}}
-        if isinstance(x, (Term, *(record.kind for record in self.schema.values()))):
+        if isinstance(x, (Term, *(kind for kind, _ in self.schema.values() if type(kind) is type))):
             raise TypeError(
                 f"{type(x).__module__}.{name} cannot be saved, since a file holds only Catenary's "
                 "own classes and no Python code. Use pickle, or write your own mathematics with "

@@ -178,14 +178,11 @@ class Model(Term):
     def _slots(self) -> dict[str, Slot]:
         return slots_by_name(self._owners() if self.param_size.dim else [])
 
-    @cached_property
-    def _labels(self) -> list[str]:
-        """For each flat position, the name and index under which `unpack` has it."""
-        labels = [""] * self.param_size.dim
-        for name, (array, positions) in self._slots.items():
-            indices = (list(index[::-1]) for index in np.ndindex(array.shape[::-1]))
-            labels[positions] = [f"{name}{index or ''}" for index in indices]
-        return labels
+    def _label(self, position: int) -> str:
+        """The name and the index under which `unpack` has a flat position."""
+        name, (array, at) = next(x for x in self._slots.items() if x[1].holds(position))
+        index = np.unravel_index(position - at.start, array.shape, order="F")
+        return f"{name}{[int(k) for k in index] or ''}"
 
     @cached_property
     def _penalized_mask(self) -> Array:

@@ -24,6 +24,7 @@ from catenary.algebra.inputs import as_params, blocks, first_where
 from catenary.algebra.model import Mode, Model, as_model
 from catenary.algebra.pairing import headers_of, paired
 from catenary.algebra.parts import SplitExamples, count_missing, in_precision, over_parts
+from catenary.algebra.row_arrays import check_cost_arrays
 from catenary.algebra.units import Layout, Units, rescaled
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.kernel import Kernel
@@ -284,6 +285,7 @@ def objective_at(
     examples = Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
     check_outputs(base, model, flat, rows)
     bound = base._bound(outputs, Y.shape[1])
+    check_cost_arrays(bound, len(Y))
     return Objective(
         model, bound, strength, examples, flat.dtype, engine=engine, calls=EXPECTED_CALLS
     ), flat

@@ -98,6 +98,9 @@ class Slot(NamedTuple):
     array: ParameterArray
     positions: slice
 
+    def holds(self, position: int) -> bool:
+        return bool(self.positions.start <= position < self.positions.stop)
+
 
 def slots_by_name(owners: Sequence[Owner]) -> dict[str, Slot]:
     """Stages are numbered along the data's way. A name that is not unique gets the number too."""

@@ -182,6 +182,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     "subtract": _operator("Sub"),
     "multiply": _operator("Mul"),
     "divide": _operator("Div"),
+    "fmod": lambda w, node, *xs: Tensor(w.emit("Mod", *map(w.number, xs), fmod=1), node.shape),
     "power": _operator("Pow"),
     "maximum": _operator("Max"),
     "minimum": _operator("Min"),

@@ -48,11 +48,11 @@ class Member(NamedTuple):
     error: float
 
 
-@dataclass
 class _Adam(Adam, saved=False):
     is_assessed: ClassVar[bool] = False  # `_Judge` picks the epoch
 
 
+@dataclass
 class _Judge:
     """A fit's callback. It keeps a running average of the parameters, and the best such average.
 
@@ -128,7 +128,9 @@ class Training:
         steps = min(max(2 * len(X), _FEWEST_STEPS), _STEPS)
         epochs = max(steps // math.ceil(len(X) / _BATCH), _FEWEST_EPOCHS)
         multipliers = table_network.rate_multipliers(self.network)
-        adam = _Adam(_RATE, epochs, _BATCH, weight_decay, betas=(0.9, 0.95), multipliers=multipliers)
+        adam = _Adam(
+            _RATE, epochs, _BATCH, weight_decay, betas=(0.9, 0.95), multipliers=multipliers
+        )
         seed = self.seeds[k]
         start = table_network.start(self.network, top_frequency, np.random.default_rng(seed))
         judge = _Judge(self.network, self.rows.take(self.fold == k), epochs, self._cancelled, start)

@@ -14,7 +14,7 @@ from catenary.algebra.model import Model
 from catenary.training.first_order import Adam
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
-from catenary.training.structure import as_affine, is_formula
+from catenary.training.structure import as_affine, has_formula
 from catenary.training.trainer import Trainer
 
 
@@ -22,7 +22,7 @@ def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
     """`in_blocks` says that the rows are a Dask array's, which Adam cannot step through."""
     body = model._split_link()[0] or model
     leaves = list((as_affine(body) or body)._leaves())
-    if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not is_formula(model):
+    if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not has_formula(model):
         return LBFGS() if in_blocks else Adam()
     curved = cost.curved or cost.partly_curved or isinstance(cost, OpenCost)
     return LevenbergMarquardt() if curved and model.param_size.dim <= 1000 else LBFGS()

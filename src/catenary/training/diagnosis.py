@@ -53,8 +53,8 @@ class Diagnosis(NamedTuple):
 
 @np.errstate(all="ignore")
 def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
-    """Training began at `start`, in the objective's coordinates, and has taken `steps` small steps."""
-    model, converged = objective.model, outcome.status == "converged"
+    """`start` is in the objective's coordinates. `steps` counts small steps."""
+    model, converged = objective.model, outcome.status == "converged" and not outcome.picked
     ending, curve = _Ending(objective, outcome), is_curve(model, objective.cost)
     if converged and not is_network(model) and ending.is_short_of_a_minimum():
         cause = "The steps met the tolerance, but this is not a minimum."
@@ -92,7 +92,7 @@ def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float)
 
 
 def _named(objective: Objective, positions: Array) -> str:
-    names = [objective.model._labels[k] for k in np.flatnonzero(positions)]
+    names = [objective.model._label(k) for k in np.flatnonzero(positions)[:1000]]
     names = [*names[:5], f"{len(names) - 5} more"] if len(names) > 6 else names
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
@@ -101,7 +101,8 @@ def _offset_message(examples: Examples, column: int) -> str:
     x = read_rows(examples.X, slice(None), FLOAT64)[:, column]
     return (
         f"Input {column} lies so far from 0, beside its range of {np.ptp(x):.3g}, that float64 "
-        f"cannot tell the formula's terms apart. Subtract an offset from it, such as {x.min():.12g}."
+        f"cannot tell the formula's terms apart. Subtract an offset from it, such as "
+        f"{x.min():.12g}."
     )
 
 
@@ -116,8 +117,7 @@ class _Ending:
         self.cost = outcome.cost - objective.penalty_at(self.params)
         limits, self.free = objective.model._limits, np.ones(len(self.params), bool)
         if limits is not None:
-            own = objective.units.folded(objective.model, self.params)
-            self.free = ~limits.fixed & (limits.low < own) & (own < limits.high)
+            self.free = ~limits.fixed & (limits.low < self.params) & (self.params < limits.high)
 
     @cached_property
     def sample(self) -> Objective:
@@ -155,7 +155,7 @@ class _Ending:
 
     @cached_property
     def _residuals(self) -> Array | None:
-        """Times the roots of the weights. None unless the outputs are meant to match the targets."""
+        """Times the roots of the weights. None unless the outputs should match the targets."""
         examples, outputs = self.sample.examples, self.objective.model.output_size.dim
         if examples.Y.shape[1] != outputs or baseline.of(self.sample) is None:
             return None
@@ -163,7 +163,7 @@ class _Ending:
         return np.where(weights > 0, errors * np.sqrt(weights), np.nan)
 
     def without_influence(self) -> Array:
-        """Which parameters could go much further and change nothing, or are at their domain's edge."""
+        """The parameters that could go much further to no effect, or are at a domain's edge."""
         params, quadratic = self.params, self.quadratic
         if quadratic is not None:
             influences = (abs(params) * quadratic.norms)[self.free]
@@ -188,9 +188,9 @@ class _Ending:
         if self.quadratic is not None:
             free = slice(None) if count == len(self.free) else self.free
             spectrum = self.quadratic.spectrum(free, self.quadratic.unit_scale)
-            return np.count_nonzero(spectrum.resolved)
+            return int(np.count_nonzero(spectrum.resolved))
         if count > _MOST_PARAMETERS:
-            return count
+            return int(count)
         return int(output_axes(self.objective, self.params, self.free).shape[1])
 
     def _sees_more(self, params: Array, columns: Array | None = None) -> bool:

@@ -21,6 +21,7 @@ from catenary.algebra.model import Model, as_model, brief
 from catenary.algebra.objective import Objective, check_outputs, wrong_outputs
 from catenary.algebra.pairing import Headers, headers_of, paired
 from catenary.algebra.parts import count_missing
+from catenary.algebra.row_arrays import check_cost_arrays, check_formula_arrays
 from catenary.algebra.term import whole
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine, check_options
@@ -38,7 +39,7 @@ from catenary.training.second_order.search import has_curvature
 from catenary.training.skeleton import skeleton_of
 from catenary.training.standardizing import standardized, target_weights, with_step_sizes
 from catenary.training.stepping import Stepper
-from catenary.training.structure import is_formula
+from catenary.training.structure import has_formula
 from catenary.training.trainer import State, Trainer
 from catenary.training.uncertainty.assessment import assess
 
@@ -111,12 +112,14 @@ def fit(
     precision = defaults.precision_for(dtype, trainer, X)
     classes = large_data.classes_of(base if base.link else suited, outputs, y)
     read = _reader(model, base, precision, classes, headers)
+    check_formula_arrays(model, X, y)
     examples = data.examples_of(model, base, precision, classes, X, y, weights, sigma)
     examples, held = data.with_validation(examples, validation, read, classes is not None, seed)
 
     base = base._bound(outputs, examples.Y.shape[1])
+    check_cost_arrays(base, len(examples.Y))
     relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
-    if relative and examples.weights is not None and is_formula(model):
+    if relative and examples.weights is not None and has_formula(model):
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
     scales = target_weights(examples) if relative else None
     objective = Objective(
@@ -267,7 +270,7 @@ def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
     model, cost = objective.model, objective.cost
     if cost.link and not model._split_link()[1] and (skeleton_of(model).sources >= 0).all():
         raise wrong_outputs(cost, "ends in an affine stage, which can give any number")
-    return trainer._head_start(objective, trainer._start(objective, seed))
+    return trainer._head_start(objective, starts.gentle(objective, trainer._start(objective, seed)))
 
 
 def _closed(model: Model, X: Any) -> Model:

@@ -24,7 +24,7 @@ _RUNAWAY = 100  # times the cost at the start and that of predicting 0
 
 
 class Outcome(NamedTuple):
-    """`params` are the best seen or else the last, in the objective's coordinates.
+    """`params` are `picked` by validation or else the last, in the objective's coordinates.
 
     `cost` is the one reported for their epoch. `obstacle` and `quadratic` are as in a `Report`.
     """
@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     params: Array
     status: Status
     epochs: int
+    picked: bool
     cost: float
     obstacle: str
     quadratic: Quadratic | None
@@ -76,9 +77,12 @@ def train(
     if watch.validation and referee.best_params is None:
         raise _never_validated(watch.validation, own_params(objective, params))
     last = referee.last
-    quadratic = last.quadratic if referee.best_params is None or not referee.waited else None
-    cost = history["cost"][-1 - (referee.waited if watch.validation else 0)] / objective.units.cost
-    return Outcome(params, referee.status, referee.epochs, cost, last.obstacle, quadratic)
+    back = referee.waited if watch.validation else 0
+    cost, quadratic = (
+        history["cost"][-1 - back] / objective.units.cost,
+        None if back else last.quadratic,
+    )
+    return Outcome(params, referee.status, referee.epochs, back > 0, cost, last.obstacle, quadratic)
 
 
 class _Referee:

@@ -35,9 +35,10 @@ def schema_for(version: int, current: Schema) -> Schema:
 def _fit_of_version_1(model: Model, units: _ColumnUnits, **fields: Any) -> Fit:
     inner, found = model.inner if isinstance(model, WithDerivative) else model, dict[int, Any]()
     for side, (scaling, size) in enumerate(zip(units[:2], model._sizes[1:], strict=True)):
-        ends = [] if scaling is None else _ends(inner, side)
-        fits = scaling is None or (ends and all(x.shape == (size.dim,) for x in scaling))
-        require(fits, "A scaling does not suit the model.")
+        if scaling is None:
+            continue
+        ends = _ends(inner, side)
+        require(ends and {x.shape for x in scaling} == {(size.dim,)}, "A scaling does not suit it.")
         for number, columns, share in ends:
             centre, factor = (x[columns.start : columns.stop] for x in scaling)
             found.setdefault(number, [None, None])[side] = Scaling(centre * share**side, factor)

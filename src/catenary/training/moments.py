@@ -32,8 +32,8 @@ class Spread(NamedTuple):
     deviation: Array
     unusual: Array
 
-    def scale(self, centred: Array) -> Array:
-        return np.where(centred, self.deviation, np.hypot(self.mean, self.deviation))
+    def scale(self, centred: bool) -> Array:
+        return self.deviation if centred else np.asarray(np.hypot(self.mean, self.deviation))
 
 
 def _weighted_sum(weights: Array, rows: Array) -> Array:

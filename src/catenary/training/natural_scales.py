@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from catenary.algebra.examples import Examples
+from catenary.algebra.inputs import FLOAT64
+from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective, row_costs, row_gradients
+from catenary.algebra.units import Units
 from catenary.graph.primitives import Array
+from catenary.training.samples import representative
 
 _STEPS = 400  # doubling or halving, they cross the range of floats that data have
+ONE_BY_ONE = 64  # parameters, up to which each is given its scale apart
+
+
+def on_a_sample(objective: Objective, model: Model, sample: Examples | None = None) -> Objective:
+    """The objective's cost of another model, on a few rows."""
+    sample, weights = sample or representative(objective.examples), objective.target_weights
+    return Objective(model, objective.cost, 0.0, sample, FLOAT64, Units(), weights, "numpy")
 
 
 def minimized(objective: Objective, free: Array, guesses: Iterable[float]) -> Array:
     """The best values for the `free` parameters, from the first guess at which the cost feels them.
 
-    Each goes by the sign of its gradient, with a step of its own that doubles and halves (Riedmiller
-    and Braun, 1993). That has no unit, crosses kinks, and keeps a mixture's components alike.
+    Each goes by the sign of its gradient, with a step of its own that grows and shrinks (Rprop, by
+    Riedmiller and Braun). That has no unit, crosses kinks, and keeps a mixture's components alike.
     """
     for guess in (*guesses, 0.0):
         params = free * guess
@@ -36,9 +49,9 @@ def minimized(objective: Objective, free: Array, guesses: Iterable[float]) -> Ar
             break
         good, params = params, params - before * steps
         value, after = objective.value_and_gradient(params)
-        if math.isfinite(value + after.sum()):
+        if math.isfinite(value + after.sum()) and after.any():
             gradient = after
-        else:
+        else:  # out of the domain, or into a dead zone
             params, steps, before = good, steps / 4, 0 * before
     return np.asarray(params)
 
@@ -50,42 +63,47 @@ def scales(objective: Objective, params: Array, groups: Iterable[Array]) -> tupl
     array has the change in the cost that goes with it. Both are 0 where the cost feels no move.
     The positions in a group move together, so they should have no outputs in common.
     """
-
-    def gradients(params: Array) -> Array:
-        return objective.run(row_gradients, params)[0]
-
-    here, found = gradients(params), np.zeros(len(params))
+    (here,), found = objective.run(row_gradients, params), np.zeros(len(params))
     sizes = np.sqrt(np.mean(here**2, axis=0))
+
+    def ratios(group: Array, move: Array) -> Array:
+        changes = objective.run(row_gradients, _moved(params, group, move))[0] - here
+        changed = np.sqrt(np.mean(changes[:, group] ** 2, axis=0))
+        return np.asarray(np.nan_to_num(2 * changed / sizes[group], nan=math.inf))
+
     for group in groups:
-        group = group[(sizes[group] > 0) & (sizes[group] < math.inf)]
-        move, low, high = np.ones(len(group)), np.zeros(len(group)), np.full(len(group), math.inf)
-        for trial in range(120 if len(group) else 0):
-            moved = params.copy()
-            moved[group] += move
-            changes = (gradients(moved) - here)[:, group]
-            ratio = np.nan_to_num(2 * np.sqrt(np.mean(changes**2, axis=0)) / sizes[group], nan=1e9)
-            low, high = np.where(ratio < 1, move, low), np.where(ratio < 1, high, move)
-            if (settled := (abs(ratio - 1) < 1e-9) | (high < low * (1 + 1e-9))).all():
-                break
-            # In proportion where the response is linear, and else by halving the bracket.
-            guess, middle = move / np.clip(ratio, 1e-9, 1e9), np.sqrt(low * high)
-            halves = (trial % 2 == 1) | (guess <= low) | (guess >= high)
-            guess = np.where(halves & (middle > 0) & (middle < math.inf), middle, guess)
-            guess = np.where(low == 0, np.minimum(guess, move / 2 ** (trial // 2)), guess)
-            move = np.where(settled, move, guess)
-        found[group] = (
-            np.where(high < math.inf, 2 * move, 2 * move * (abs(ratio - 1) < 1e-9))
-            if len(group)
-            else 0
-        )
+        if len(group := group[(sizes[group] > 0) & (sizes[group] < math.inf)]):
+            found[group] = 2 * _where_it_is_one(functools.partial(ratios, group), len(group))
         if len(group) == 1 and found[group] < 1 and _is_idle(objective, params, group):
             found[group] = 0
     return found, np.where(found > 0, found * sizes, 0)
 
 
+def _where_it_is_one(rising: Callable[[Array], Array], count: int) -> Array:
+    """For each of `count` functions that rise from 0, where it reaches 1, or 0 if it never does."""
+    x, low, high = np.ones(count), np.zeros(count), np.full(count, math.inf)
+    for trial in range(120):
+        y = rising(x)
+        low, high = np.where(y < 1, x, low), np.where(y < 1, high, x)
+        if (found := (abs(y - 1) < 1e-9) | (high < low * (1 + 1e-9))).all():
+            break
+        # A step in proportion is exact where the function is linear. Elsewhere, halve the bracket.
+        guess, middle = x / np.clip(y, 1e-9, 1e9), np.sqrt(low * high)
+        guess = np.where(low == 0, np.minimum(guess, x / 2 ** (trial // 2)), guess)
+        halves = (
+            ((trial % 2 == 1) | (guess <= low) | (guess >= high)) & (low > 0) & (high < math.inf)
+        )
+        x = np.where(found, x, np.where(halves, middle, guess))
+    return np.where(found | (high < math.inf), x, 0)
+
+
+def _moved(params: Array, group: Array, move: Array | float) -> Array:
+    moved = params.copy()
+    moved[group] += move
+    return moved
+
+
 def _is_idle(objective: Objective, params: Array, group: Array) -> bool:
     """As the weights of a mixture are while its components are alike. Their gradient is noise."""
-    moved = params.copy()
-    moved[group] += 1
-    before, after = (objective.run(row_costs, x)[0] for x in (params, moved))
+    before, after = (objective.run(row_costs, x)[0] for x in (params, _moved(params, group, 1)))
     return bool((abs(after - before) <= 1e-11 * abs(before).max()).all())

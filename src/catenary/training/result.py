@@ -82,7 +82,7 @@ class Fit:
     @property
     def names(self) -> list[str]:
         """A label for each position of `params`, `standard_errors` and `covariance`."""
-        return list(self.model._labels)
+        return [self.model._label(k) for k in range(len(self.params))]
 
     @property
     def _headers(self) -> Headers:

@@ -10,7 +10,7 @@ import numpy as np
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.objective import Objective
 from catenary.training.loop import Outcome, Watch
-from catenary.training.structure import is_formula
+from catenary.training.structure import has_formula
 from catenary.training.uncertainty.covariance import Minimum, of_squared_error
 from catenary.training.uncertainty.targets import Targets
 
@@ -22,7 +22,7 @@ _NOTE = "Each output is weighted by its own noise, as the residuals show it."
 def applies(objective: Objective, outcome: Outcome, watch: Watch) -> bool:
     """`target_weights` are there only if the user left it to `fit` how the outputs compare."""
     settled = outcome.status == "converged" and outcome.quadratic is not None
-    chosen = objective.target_weights is not None and is_formula(objective.model)
+    chosen = objective.target_weights is not None and has_formula(objective.model)
     return chosen and settled and watch.validation is None
 
 
@@ -30,7 +30,7 @@ def applies(objective: Objective, outcome: Outcome, watch: Watch) -> bool:
 def by_noise(
     objective: Objective, outcome: Outcome, train: Callable[[Objective], Outcome]
 ) -> tuple[Objective, Outcome, tuple[str, ...]]:
-    """Estimate the noise and `train` again, until the weights settle. A note for the summary is last."""
+    """Estimate the noise and `train` again, until the weights settle. Last comes a note on that."""
     targets = Targets(objective.examples)
     least = _LEAST_NOISE * targets.squares_about_the_mean() / np.maximum(targets.counts, 1)
     for _ in range(_ROUNDS):
@@ -41,11 +41,12 @@ def by_noise(
         if targets.counts.sum() - minimum.used < 1:
             return objective, outcome, ()
         weights = 1 / np.maximum(of_squared_error(minimum, targets, False)[1].variance, least)
-        weights = np.where(np.isfinite(weights), weights, objective.target_weights)
-        # The cost keeps its size, so that the history reads on.
-        ratios = weights / objective.target_weights
+        before = np.asarray(objective.target_weights)
+        weights = np.where(np.isfinite(weights), weights, before)
+        ratios = weights / before
         if ratios.max() < ratios.min() * (1 + 1e-6):
             break
+        # The cost keeps its size, so that the history reads on.
         objective = replace(objective, target_weights=weights * np.mean(1 / ratios))
         outcome = train(objective)
     return objective, outcome, (_NOTE,)

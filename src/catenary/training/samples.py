@@ -13,6 +13,8 @@ from catenary.algebra.parts import SplitExamples, over_targets
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
 
+_MOST_FROM_WORKERS = 2000
+
 
 def row_weights(examples: Examples) -> Array:
     """0 for the rows that do not count."""
@@ -42,10 +44,14 @@ def sample_of(examples: Examples, count: int) -> Examples:
     """Up to `count` rows with their weights, in this process, and with no list of rows."""
     if len(examples) <= count and examples.rows is None and type(examples) is Examples:
         return examples
-    rows = examples.evenly(count)
-    if examples.weights is not None and len(rows) < len(examples):
-        counting = np.flatnonzero(row_weights(examples))
-        rows = counting[:: -(-len(counting) // count)]
+    count = min(count, _MOST_FROM_WORKERS) if isinstance(examples, SplitExamples) else count
+    sample = _gathered(examples, examples.evenly(count))
+    if sample.weights is not None and np.count_nonzero(sample.weights.any(axis=1)) < count / 8:
+        return _gathered(examples, np.unique(typical_rows(examples, count)))
+    return sample
+
+
+def _gathered(examples: Examples, rows: Array) -> Examples:
     if isinstance(examples, SplitExamples):
         return examples.subset(rows)
     weights = None if examples.weights is None else examples.weights[rows]

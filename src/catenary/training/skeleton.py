@@ -11,18 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Mode, Model
+from catenary.algebra.objective import Objective
 from catenary.algebra.plain import Dropout
-from catenary.algebra.units import stages_of, with_stages
-from catenary.algebra.wrappers import frozen
+from catenary.algebra.units import Scaling, stages_of, with_stages
+from catenary.algebra.wrappers import Named, WithDerivative, frozen
 from catenary.engines.evaluator import Context, evaluate
+from catenary.engines.kernel import read_rows
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.derivatives import pull_back
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, inputs_of, per_example, trace
 from catenary.tensors.sizes import SizeLike
+from catenary.training.moments import Spread, spread_of
+from catenary.training.samples import sample_of
+
+_SAMPLE_ROWS, _SAMPLE_ENTRIES = 2**13, 2**21
 
 
 class _Constant(Model, saved=False):
@@ -42,8 +49,8 @@ class _Constant(Model, saved=False):
 class Site(NamedTuple):
     """A layer or a dropout, with its number among the model's stages and its place in `constants`.
 
-    Of each of its inputs: the column of X that it is, or -1; whether it `varies` with X; and
-    whether it is `hidden`, that is, made by other layers alone.
+    Of each of its inputs: the column of X that it is, or -1; whether it `varies` with X; whether
+    it is `fed` by other layers; and its value at some row when all the constants are 0.
     """
 
     number: int
@@ -51,7 +58,13 @@ class Site(NamedTuple):
     positions: slice
     columns: Array
     varies: Array
-    hidden: Array
+    fed: Array
+    at_rest: Array
+
+    @property
+    def hidden(self) -> Array:
+        """Which inputs are made by other layers alone."""
+        return np.asarray(self.fed & ~self.varies)
 
 
 class Skeleton:
@@ -65,35 +78,33 @@ class Skeleton:
         tags = np.outer([1e3, -1e3], 1 + np.arange(max(width, self.count)) * 2.0**-30) * np.pi
         rows, zeros = tags[:, :width], np.zeros(self.count)
         output, *arrivals = self.run(zeros, rows)
-        fed = self.run(zeros + np.nan, rows[:1])[1:]
         self.output_varies = bool((output[0] != output[1]).any())
         outputs = np.array([self.run(x[: self.count], rows[:1])[0][0] for x in tags])
         self.sources = _matches(outputs, tags[:, : self.count])
-        places = [
-            (k, *x) for k, x in enumerate(stages_of(self.model)) if isinstance(x[0], _Constant)
-        ]
-        self.sites = []
-        for (k, constant, at), x, spoilt in zip(places, arrivals, fed, strict=True):
-            x = x.reshape(2, -1, x.shape[-1])  # `each` gives a layer several blocks
-            varies = (x[0] != x[1]).any(axis=0)
-            columns = _matches(x[:, 0], rows) if x.shape[1] == 1 else np.full(len(varies), -1)
-            hidden = np.isnan(spoilt).reshape(x[0].shape).any(axis=0) & ~varies
-            positions = slice(at, at + constant.param_size.dim)
-            self.sites.append(Site(k, constant.stage, positions, columns, varies, hidden))  # type: ignore[attr-defined]
-        self.mixes = any(
-            (x.varies & np.isnan(y)).any() for x, y in zip(self.sites, fed, strict=True)
-        )
+        self.sites: list[Site] = []
+        taps = zip(arrivals, self.run(zeros + np.nan, rows[:1])[1:], strict=True)
+        for number, (stage, at) in enumerate(stages_of(self.model)):
+            if isinstance(stage, _Constant):
+                # `each` gives a layer several blocks.
+                x, spoilt = (a.reshape(len(a), -1, a.shape[-1]) for a in next(taps))
+                columns = _matches(x[:, 0], rows) if x.shape[1] == 1 else np.full(x.shape[2], -1)
+                varies, fed = (x[0] != x[1]).any(axis=0), np.isnan(spoilt[0]).any(axis=0)
+                positions = slice(at, at + stage.param_size.dim)
+                self.sites.append(
+                    Site(number, stage.stage, positions, columns, varies, fed, x[0, 0])
+                )
+        self.mixes = any((site.varies & site.fed).any() for site in self.sites)
 
     def run(self, constants: Array, X: Array) -> list[Array]:
         """The output, and then what arrives at each site."""
         return evaluate(self._graph, [constants, X], Context(np, FLOAT64, len(X)))
 
-    def influences(self, constants: Array, X: Array, factors: list[Array]) -> Array:
-        """How much each constant moves all that arrives at the sites, times these `factors`."""
-        rng, shapes = np.random.default_rng(0), [x.shape for x in self._graph.results[1:]]
-        probes = [
-            rng.choice([-1, 1], (len(X), *x)) * f for x, f in zip(shapes, factors, strict=True)
-        ]
+    def influences(self, constants: Array, X: Array, scalings: list[Scaling | None]) -> Array:
+        """How much each constant moves the data that arrive at layers, in their `scalings`."""
+        rng, probes = np.random.default_rng(0), []
+        for site, scaling, node in zip(self.sites, scalings, self._graph.results[1:], strict=True):
+            factor = scaling.factor * site.varies if scaling and site.stage._scales_inputs else 0
+            probes.append(rng.choice([-1.0, 1.0], (len(X), *node.shape)) * factor)
         (slopes,) = evaluate(self._pulled, [constants, X, *probes], Context(np, FLOAT64, len(X)))
         return np.asarray(np.sqrt(np.mean(slopes**2, axis=0)))
 
@@ -111,6 +122,39 @@ class Skeleton:
 skeleton_of = functools.lru_cache(maxsize=64)(Skeleton)
 
 
+class Survey:
+    """An objective's skeleton, beside what its data tell of the units."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective, model = objective, objective.model
+        while isinstance(model, Named):
+            model = model.inner
+        # Derivatives that are a model's last word follow from their values' units.
+        self.has_derivatives = isinstance(model, WithDerivative)
+        self.model = model.inner if isinstance(model, WithDerivative) else model
+        self.skeleton = skeleton_of(self.model)
+        self.shifts = np.zeros(self.skeleton.count, bool)  # which constants can leave 0
+        for site in self.skeleton.sites:
+            self.shifts[site.positions] = site.stage._scales_outputs and self.can_shift(site)
+
+    def can_shift(self, site: Site) -> bool:
+        shift = site.stage._shift
+        return shift is not None and not (shift.penalized and self.objective.strength)
+
+    @functools.cached_property
+    def columns(self) -> Spread:
+        objective, examples = self.objective, self.objective.examples
+        return spread_of(examples.X, examples, False, objective.engine, objective.threads)
+
+    @functools.cached_property
+    def sample(self) -> Examples:
+        """With a dense X, for what is no plain column of it."""
+        width = sum(len(site.columns) for site in self.skeleton.sites)
+        count = min(max(_SAMPLE_ENTRIES // max(width, 1), 256), _SAMPLE_ROWS)
+        sample = sample_of(self.objective.examples, count)
+        return Examples(read_rows(sample.X, slice(None), FLOAT64), sample.Y, sample.weights)
+
+
 def _in_skeleton(number: int, stage: Model) -> Model:
     if stage._scales_inputs or stage._scales_outputs or isinstance(stage, Dropout):
         return _Constant(stage)
@@ -118,7 +162,7 @@ def _in_skeleton(number: int, stage: Model) -> Model:
 
 
 def _matches(values: Array, tags: Array) -> Array:
-    """For each column of `values`, which column of `tags` it equals, or -1. Their first row rises."""
+    """For each column of `values`, the column of `tags` that it equals, or -1."""
     if not tags.size:
         return np.full(values.shape[1], -1)
     found = np.minimum(np.searchsorted(tags[0], values[0]), tags.shape[1] - 1)

@@ -109,11 +109,7 @@ def _check_state(fit: Fit) -> None:
 def _check_uncertainty(fit: Fit, targets: int) -> None:
     found, count, outputs = fit.uncertainty, len(fit.params), fit.model.output_size.dim
     if (covariance := found.covariance) is not None:
-        for factor in (
-            covariance.root,
-            covariance.blind,
-            *[found.robust][: found.robust is not None],
-        ):
+        for factor in (covariance.root, covariance.blind, (found.covering or covariance).root):
             _check_floats("The covariance", factor, (count, factor.size // count), finite=False)
         standing = covariance.standing
         known = standing.shape == (count,) and np.isin(standing, range(UNIDENTIFIED + 1)).all()

@@ -9,14 +9,16 @@ import numpy as np
 
 from catenary.algebra.activations import Activation
 from catenary.algebra.combinators import Chain
+from catenary.algebra.costs import TracedCost
 from catenary.algebra.inputs import FLOAT64, as_params
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
 from catenary.algebra.objective import Objective
-from catenary.algebra.units import arrays_of
+from catenary.algebra.units import arrays_of, stages_of
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
-from catenary.training.structure import as_affine
+from catenary.training.samples import row_weights, sample_of
+from catenary.training.structure import as_affine, is_of_residuals
 
 _OVERLAP = 1.4  # the width of a unit's slice, measured along its own input
 _SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that gives tanh's shape
@@ -33,6 +35,15 @@ def given_start(model: Model, start: Any, seed: int) -> Array:
         outside = (params < limits.low) | (params > limits.high)
         if names := [name for name, slot in model._slots.items() if outside[slot.positions].any()]:
             raise ValueError(f"start puts {names} out of bounds. Start within them.")
+    return params
+
+
+def gentle(objective: Objective, params: Array) -> Array:
+    """A user's cost may be defined only near its best constant, so the outputs begin near that."""
+    if isinstance(objective.cost, TracedCost) and not is_of_residuals(objective.cost):
+        for number, _, outputs in objective.units.stages:
+            stage, offset = stages_of(objective.model)[number]
+            params[offset : offset + stage.param_size.dim] *= 1 if outputs is None else 0.1
     return params
 
 
@@ -56,15 +67,16 @@ def _spread_units(
     objective: Objective, weight: Array, bias: Array, gain: float, rng: np.random.Generator
 ) -> None:
     """Give each unit its own slice of the data to bend in, after Nguyen and Widrow (1990)."""
-    examples, (units, inputs) = objective.examples, weight.shape
-    x = read_rows(examples.X, examples.evenly(1000), FLOAT64)
+    sample, (units, inputs) = sample_of(objective.examples, 1000), weight.shape
+    x, counts = read_rows(sample.X, slice(None), FLOAT64), row_weights(sample)
     for number, scaling, _ in objective.units.stages:
         x = x if number or scaling is None else (x - scaling.centre) * scaling.factor
     weight[:] = weight if inputs > 1 else 1
-    along = np.sort(x @ weight.T, axis=0)
-    shares = (np.arange(units) + rng.uniform(0.25, 0.75, units)) / units
-    centres = along[(shares * len(x)).astype(int), np.arange(units)]
-    spans = np.sqrt(12) * along.std(axis=0)  # the range, if the rows are spread evenly
+    along, shares = x @ weight.T, (np.arange(units) + rng.uniform(0.25, 0.75, units)) / units
+    pairs = zip(along.T, shares, strict=True)
+    centres = np.array([np.quantile(*x, weights=counts, method="inverted_cdf") for x in pairs])
+    variances = np.average((along - np.average(along, 0, counts)) ** 2, 0, counts)
+    spans = np.sqrt(12 * variances)  # the range, if the rows are spread evenly
     steepness = gain * _OVERLAP * units ** (1 / inputs) / np.where(spans > 0, spans, 1)
     weight *= steepness[:, None]
     bias[:] = -steepness * centres

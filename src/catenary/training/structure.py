@@ -13,6 +13,7 @@ from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Model
 from catenary.algebra.plain import Identity
+from catenary.algebra.units import stages_of
 from catenary.algebra.wrappers import Named
 from catenary.engines.evaluator import Context, evaluate
 
@@ -36,7 +37,16 @@ def as_affine(model: Model | None) -> Affine | None:
 
 def is_formula(model: Model) -> bool:
     """Whether all the parameters belong to formulas."""
-    return all(isinstance(x, Formula) for x in model._leaves() if x.param_size.dim)
+    return all(isinstance(x, Formula) for x, _ in stages_of(model) if x.param_size.dim)
+
+
+@functools.lru_cache(maxsize=128)
+def has_formula(model: Model) -> bool:
+    """Whether the model is formulas with at most one affine stage, such as a baseline or a gain."""
+    stages = [stage for stage, _ in stages_of(model) if stage.param_size.dim]
+    others = [stage for stage in stages if not isinstance(stage, Formula)]
+    narrow = all(as_affine(x) and x.output_size.dim <= model.output_size.dim for x in others)
+    return narrow and len(others) < min(2, len(stages))
 
 
 @functools.lru_cache(maxsize=128)
@@ -60,7 +70,7 @@ def is_linear(model: Model) -> bool:
 
 def is_network(model: Model) -> bool:
     """Whether only the predictions matter, and single parameters mean nothing."""
-    return not is_formula(model) and not is_linear(model)
+    return not has_formula(model) and not is_linear(model)
 
 
 def is_curve(model: Model, cost: Cost) -> bool:
@@ -78,10 +88,12 @@ def is_of_residuals(cost: Cost) -> bool:
     if outputs != targets:
         return False
     # These sums are exact, so such a cost gives the very same numbers after the shift.
-    f, y, shift = np.random.default_rng(0).integers(1, 2**12, (3, 8, outputs)) / 2**10
+    sizes = 2.0 ** np.arange(-60, 40, 4)[:, None]
+    f, y, shift = np.random.default_rng(0).integers(1, 2**12, (3, len(sizes), outputs)) * sizes
     context = Context(np, FLOAT64, len(f))
     before, after = (evaluate(cost.graph, [f + x, y + x], context)[0] for x in (0, shift))
-    return bool(np.ptp(before) > 0 and np.allclose(before, after, rtol=1e-12, atol=0))
+    varies = len(np.unique(before[np.isfinite(before)])) > 1
+    return varies and np.allclose(before, after, rtol=1e-12, atol=0, equal_nan=True)
 
 
 @functools.lru_cache(maxsize=128)

@@ -145,8 +145,8 @@ def gradient_products(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     """The sum of each example's gradient times itself, along the columns of `row["inverse"]`.
 
     With `row["mean_leverage"]`, each is first enlarged by its leverage, which a fit takes from its
-    own rows' residuals. That is the HC4 of Cribari-Neto (2004). A row that the fit follows wherever it
-    lies has no residual to go by, so the sum of such rows' curvatures comes second.
+    own rows' residuals. That is the HC4 of Cribari-Neto (2004). A row that the fit follows
+    anywhere has no residual to go by, so the sum of such rows' curvatures comes second.
     """
     split = _Split.of(form)
     z = split.outputs(params, row)
@@ -176,10 +176,14 @@ def pearson_sums(form: Form, params: Value, row: Row) -> Value:
 
 
 def curvature_moments(form: Form, params: Value, row: Row) -> Value:
-    """The sums of the size of each example's curvature, and of its square."""
+    """The sums of the size of each example's curvature, of its square, of its product with the
+    cost, and of the squared gradient that such a product should match.
+    """
     split = _Split.of(form)
-    size = abs(split.curvature(split.outputs(params, row), row)).sum().reshape(1)
-    return ops.total(ops.spread(ops.concatenate([size, size * size])))
+    z = split.outputs(params, row)
+    size, slope = abs(split.curvature(z, row)).sum(), split.slope(z, row)
+    terms = [size, size * size, size * abs(split.cost(z, row)), (slope * slope).sum()]
+    return ops.total(ops.spread(z.builder.lift(terms)))
 
 
 def sensitivities(objective: Objective, params: Array) -> Array:

@@ -41,7 +41,8 @@ def descended(objective: Objective, start: Array) -> Array:
 
 def _beside_the_kinks(function: Callable[[Array], tuple[float, Array]], count: int) -> Array:
     """A point a little uphill from 0. On a kink itself, the gradient shows no way down."""
-    x, value = np.cos(np.arange(count) + 1.0), function(np.zeros(count))[0]
+    x: Array = np.cos(np.arange(count) + 1.0)
+    value = function(np.zeros(count))[0]
     for _ in range(_TRIALS):
         change = abs(function(x)[0] - value) / abs(value or 1e-300)
         if 1e-6 < change < 1e-3:

@@ -18,7 +18,7 @@ from catenary.training.second_order import curvature, kinks
 from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
 from catenary.training.second_order.search import by_least_squares, has_curvature, searched
 from catenary.training.second_order.trust_region import free_positions
-from catenary.training.structure import is_curve, is_formula, is_network
+from catenary.training.structure import has_formula, is_curve, is_network
 from catenary.training.trainer import Report, State, Trainer
 
 _TOUCHING = 1e-6  # a distance, in scaled parameters
@@ -191,7 +191,7 @@ def _steepest(objective: Objective, params: Array, gradient: Array) -> float:
 
 def _scale(objective: Objective, params: Array) -> Array:
     """Powers of two that make a unit change of each of a formula's parameters matter alike."""
-    if not is_formula(objective.model):
+    if not has_formula(objective.model):
         return np.ones(len(params))
     with np.errstate(all="ignore"):
         norms = curvature.sensitivities(objective, params)

@@ -1,4 +1,4 @@
-"""Other places from which a curve's search can go on, when it has ended away from a good minimum."""
+"""Better places from which a curve's search can go on: off a saddle, or at the right height."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def off_the_saddle(objective: Objective, region: Region) -> list[Array]:
     )
     free = np.zeros(len(params), bool)
     free[region.free] = True
-    if (asleep := free & (quadratic.norms == 0) & (params == 0)).any():
+    if (asleep := free & (quadratic.norms == 0)).any() and not params[asleep].any():
         points = [np.where(asleep, size, params) for size in (*_SIZES, *-_SIZES)]
         points = [with_linear_parameters_solved(objective, x) for x in points]
     else:
@@ -58,7 +58,7 @@ def off_the_saddle(objective: Objective, region: Region) -> list[Array]:
 
 
 def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
-    """`start`, after Newton's step in its amplitudes and offsets, which is exact for squared error."""
+    """`start`, after Newton's step in its amplitudes and offsets alone."""
     linear, region = _linear_positions(objective, start), _region(objective, start)
     if region is None or not linear.any():
         return start

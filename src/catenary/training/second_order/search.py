@@ -283,8 +283,9 @@ class Search:
         """Whether the Jacobian is numerically zero, as that of a misplaced peak is."""
         influence = self.rounding / _EPSILON
         free = not isinstance(self.region.free, np.ndarray) or self.region.free.all()
-        curved = not (self.linear or self.plateau) and free and self.region.params.all()
-        return bool(curved and influence < 1e-10 * math.sqrt(abs(self.quadratic.cost)))
+        curved = not (self.linear or self.plateau) and free
+        faint = self.region.params.all() and influence < 1e-10 * math.sqrt(abs(self.quadratic.cost))
+        return bool(curved and (faint or (self.quadratic.cost and not self.quadratic.norms.any())))
 
     def _is_separated(self) -> bool:
         """Whether the way downhill leads on and on, where all curvature has died away."""
@@ -303,7 +304,8 @@ def has_curvature(objective: Objective, params: Array) -> bool:
         return objective.cost.curved or objective.cost.partly_curved
     sample = replace(objective, examples=sample_of(objective.examples, 256), dtype=FLOAT64)
     with np.errstate(all="ignore"):
-        return bool(sample.run(curvature.curvature_moments, params)[0][0] > 0)
+        ((size, _, product, slopes),) = sample.run(curvature.curvature_moments, params)
+    return bool(0 < size < math.inf and slopes <= 1e9 * product)  # or else it is rounding noise
 
 
 def searched(

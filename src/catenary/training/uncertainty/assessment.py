@@ -146,7 +146,7 @@ def _rests_on_few_rows(minimum: Minimum) -> bool:
     """As Huber's curvature does, when `delta` is far below the noise."""
     if not is_of_residuals(minimum.objective.cost):
         return not minimum.inverse.size
-    ((total, squares),) = minimum.objective.run(curvature.curvature_moments, minimum.params)
+    ((total, squares, *_),) = minimum.objective.run(curvature.curvature_moments, minimum.params)
     rows, used = len(minimum.objective.examples), minimum.used
     needed = min(used * ROWS_PER_PARAMETER / 2, (rows + used) / 2)
     return not total * total >= squares * needed * (1 - 1e-9) > 0

@@ -21,7 +21,7 @@ _SAMPLE_ENTRIES, _FEWEST_ROWS = 2**13, 200
 def _is_significant(chi_square: float, freedom: float) -> bool:
     """By the cube root, which is nearly normal (Wilson and Hilferty, 1931)."""
     variance = 2 / (9 * freedom)
-    return (chi_square / freedom) ** (1 / 3) > 1 - variance + _SIGNIFICANT * math.sqrt(variance)
+    return math.cbrt(chi_square / freedom) > 1 - variance + _SIGNIFICANT * math.sqrt(variance)
 
 
 def is_unequal(minimum: Minimum) -> bool:

@@ -47,16 +47,16 @@ def summary(fit: Fit, level: float) -> str:
 
 
 def _estimates(fit: Fit, level: float) -> list[list[str]]:
-    usual, covering, labels = (
+    usual, covering, label = (
         fit.uncertainty.covariance,
         fit.uncertainty.covering,
-        fit.model._labels,
+        fit.model._label,
     )
     reach = critical_value(level, 0 if usual is None else usual.freedom)
     slots = (range(len(fit.params))[slot.positions] for slot in fit.model._slots.values())
     shown = list(itertools.islice(itertools.chain(*slots), _MOST_ROWS))
     if usual is None or covering is None:
-        return [["parameter", "estimate"], *([labels[k], f"{fit.params[k]:.7g}"] for k in shown)]
+        return [["parameter", "estimate"], *([label(k), f"{fit.params[k]:.7g}"] for k in shown)]
     errors = {"standard error": usual.errors(), "robust error": covering.errors()}
     errors = dict(list(errors.items())[: 1 + (covering is not usual)])
     tails = [f"{100 * share:g}%" for share in ((1 - level) / 2, (1 + level) / 2)]
@@ -68,7 +68,7 @@ def _estimates(fit: Fit, level: float) -> list[list[str]]:
         cells = [*(f"{x:.4g}" for x in sizes), *(_text(x, sizes[0]) for x in ends)]
         if math.isnan(sizes[0]) or usual.standing[k] == FIXED:
             cells = [_NOTES.get(usual.standing[k], "")] + [""] * (len(cells) - 1)
-        rows.append([labels[k], _text(value, sizes[0]), *cells])
+        rows.append([label(k), _text(value, sizes[0]), *cells])
     return rows
 
 
