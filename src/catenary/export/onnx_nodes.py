@@ -204,6 +204,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     "subtract": _arithmetic("Sub", 0),
     "multiply": _arithmetic("Mul", 1),
     "divide": _arithmetic("Div", 1),
+    "fmod": lambda w, node, *xs: Tensor(w.emit("Mod", *map(w.number, xs), fmod=1), node.shape),
     "power": _operator("Pow"),
     "maximum": _operator("Max"),
     "minimum": _operator("Min"),

@@ -18,12 +18,13 @@ from catenary.algebra.model import Model
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.sklearn.network import REGRESSION_LOSSES, as_loss
+from catenary.sklearn.pairing import PairedScore
 from catenary.sklearn.perceptron import Perceptron, Sample, is_stochastic
 from catenary.sklearn.stopping import r_squared, split
 
 
 @dataclass(eq=False, repr=False)
-class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
+class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[misc]
     """A multilayer perceptron with the arguments and attributes of scikit-learn's.
 
     The same arguments and `random_state` give the same network, to rounding. These are new:
@@ -57,13 +58,13 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             )
         if fresh and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        X, y = self._checked(X, y, reset=fresh)
+        X, y, sample_weight = self._checked(X, y, sample_weight, reset=fresh)
         if fresh:
             self._multilabel, self.classes_ = _is_multilabel(y), unique_labels(classes)
         elif not (
             classes is None
             or np.array_equal(classes, self.classes_)
-            or np.array_equal(unique_labels(classes), self.classes_)
+            or np.array_equal(unique_labels(classes), np.sort(self.classes_))
         ):
             raise ValueError(f"classes is {classes!r}, but earlier calls had {self.classes_!r}.")
         sample = self._sample(X, y, sample_weight)
@@ -72,12 +73,12 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """Each row's likeliest label or, after a multilabel fit, a 0 or 1 for each label."""
         decisions = self._decisions(self._outputs(X))
-        return decisions if self._multilabel else self.classes_[decisions[:, 0]]
+        return decisions if self._multilabel else np.asarray(self.classes_)[decisions[:, 0]]
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probabilities, in the order of `classes_`."""
         p = self._outputs(X)
-        if len(self.classes_) == 1:
+        if len(getattr(self, "classes_", ())) == 1:
             return np.ones_like(p)
         return np.concatenate([1 - p, p], axis=1) if p.shape[1] == 1 else p
 
@@ -88,22 +89,25 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     def _decisions(self, p: Array) -> Array:
         """The likeliest targets, in the form of `_targets`."""
-        if self.out_activation_ == "softmax":
+        if p.shape[1] > 1 and not self._multilabel:
             return np.asarray(p.argmax(axis=1, keepdims=True))
         return (p > 0.5).astype(int) if len(self.classes_) > 1 else np.zeros(p.shape, int)
 
     def _learn_targets(self, y: Array) -> None:
         multilabel, classes = _is_multilabel(y), unique_labels(y)
-        if hasattr(self, "coefs_") and not np.array_equal(classes, self.classes_):
+        if not hasattr(self, "coefs_"):
+            self.classes_ = classes
+        elif not np.array_equal(classes, np.sort(self.classes_)):
             raise ValueError(
                 f"warm_start needs the same classes as the last fit, {self.classes_}, but y has "
                 f"{classes}."
             )
-        self._multilabel, self.classes_ = multilabel, classes
+        self._multilabel = multilabel
 
     def _check_targets(self) -> None:
-        head = self._head(np.empty((0, len(self.classes_) if self._multilabel else 1)))
-        if self.classes_.ndim != 1 or head != (self.n_outputs_, self.out_activation_):
+        self.classes_ = np.asarray(self.classes_)
+        outputs, _ = self._head(np.empty((0, len(self.classes_) if self._multilabel else 1)))
+        if self.classes_.ndim != 1 or outputs != self.n_outputs_:
             raise ValueError("its classes do not fit its outputs")
 
     def _targets(self, y: Array) -> Array:
@@ -113,11 +117,13 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
             raise DataError(f"y has shape {y.shape}, but the classifier takes {wanted}.")
         if self._multilabel:
             return y > 0
+        classes = np.asarray(self.classes_)
         try:
-            codes = np.minimum(np.searchsorted(self.classes_, y), count - 1)
+            order = np.argsort(classes)  # renamed classes need not be sorted
+            codes = order[np.minimum(np.searchsorted(classes, y, sorter=order), count - 1)]
         except TypeError:  # text among numbers
             codes = np.zeros(len(y), int)
-        if (unknown := self.classes_[codes] != y).any():
+        if (unknown := classes[codes] != y).any():
             row = int(unknown.argmax())
             raise DataError(
                 f"y has {y.tolist()[row]!r} at row {row}, which is not in classes_: {self.classes_}"
@@ -146,7 +152,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         if self._multilabel:
             raise ValueError("class_weight takes one label for each row. Use sample_weight.")
         if isinstance(self.class_weight, Mapping):
-            labels = self.classes_.tolist()
+            labels = np.asarray(self.classes_).tolist()
             unknown = [x for x in self.class_weight if x not in labels]
             if unknown and not all(x in self.class_weight for x in labels):  # a fold may lack some
                 raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")
@@ -188,7 +194,7 @@ def _is_multilabel(y: Array) -> bool:
 
 
 @dataclass(eq=False, repr=False)
-class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
+class MLPRegressor(PairedScore, RegressorMixin, Perceptron):  # type: ignore[misc]
     """A multilayer perceptron with the arguments and attributes of scikit-learn's.
 
     The same arguments and `random_state` give the same network, to rounding. These are new:
@@ -209,8 +215,8 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     @available_if(is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch on these rows."""
-        X, y = self._checked(X, y, reset=self._check_partial())
-        return self._train(self._sample(X, y, sample_weight), None, incremental=True)
+        checked = self._checked(X, y, sample_weight, reset=self._check_partial())
+        return self._train(self._sample(*checked), None, incremental=True)
 
     def predict(self, X: Any) -> Array:
         """A number for each row, or a row of them if there are several outputs."""

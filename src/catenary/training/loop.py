@@ -16,7 +16,7 @@ from catenary.training.progress import ProgressBar
 from catenary.training.second_order.quadratic import Quadratic
 from catenary.training.trainer import Report, State, Trainer
 
-Status: TypeAlias = Literal["converged", "limit", "patience", "stopped"]
+Status: TypeAlias = Literal["converged", "limit", "patience", "stopped", "degenerate"]
 History: TypeAlias = dict[str, list[float]]
 Callback: TypeAlias = Callable[[int, Array, History], object]
 
@@ -24,14 +24,16 @@ _RUNAWAY = 100  # times the cost at the start and that of predicting 0
 
 
 class Outcome(NamedTuple):
-    """`params` are the best seen or else the last, in the objective's coordinates.
+    """`params` are `picked` by validation or else the last, in the objective's coordinates.
 
-    `obstacle` and `quadratic` are as in a `Report`.
+    `cost` is the one reported for their epoch. `obstacle` and `quadratic` are as in a `Report`.
     """
 
     params: Array
     status: Status
     epochs: int
+    picked: bool
+    cost: float
     obstacle: str
     quadratic: Quadratic | None
 
@@ -50,7 +52,7 @@ def own_params(objective: Objective, params: Array) -> Array:
     """The model's own parameters, from those in the objective's coordinates."""
     units = objective.units
     with np.errstate(over="ignore", invalid="ignore"):
-        own = units.folded(objective.model, params) if units.rescales else params
+        own = units.folded(objective.model, params) if units.stages else params
         return own.astype(objective.dtype)
 
 
@@ -75,8 +77,12 @@ def train(
     if watch.validation and referee.best_params is None:
         raise _never_validated(watch.validation, own_params(objective, params))
     last = referee.last
-    quadratic = last.quadratic if referee.best_params is None or not referee.waited else None
-    return Outcome(params, referee.status, referee.epochs, last.obstacle, quadratic)
+    back = referee.waited if watch.validation else 0
+    cost, quadratic = (
+        history["cost"][-1 - back] / objective.units.cost,
+        None if back else last.quadratic,
+    )
+    return Outcome(params, referee.status, referee.epochs, back > 0, cost, last.obstacle, quadratic)
 
 
 class _Referee:
