@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import textwrap
 from importlib import resources
 from pathlib import Path
 
@@ -40,4 +41,4 @@ if __name__ == "__main__":
     names = [x for x in taken_names() if not (x.isupper() and "_" in x)]
     listed = sorted(name for name in names if not c_text.RESERVED.fullmatch(name))
     path = Path(str(resources.files(c_text.__package__)), c_text.LIBRARY_NAMES)
-    path.write_text("\n".join(listed) + "\n")
+    path.write_text(textwrap.fill(" ".join(listed), 100) + "\n")
