@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import catenary as ct
+from catenary.training.uncertainty.intervals import critical_value
 
 
 class Simulation(NamedTuple):
@@ -83,6 +84,65 @@ def percent(shares):
     return f"{100 * given.mean():.1f}% ± {100 * given.std() / np.sqrt(len(given)):.1f}{refusals}"
 
 
+def _counts(rng):
+    x = rng.uniform(-1, 1, 100)
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(3 + x)))
+    return ct.fit(ct.dense(1) >> ct.exp, x, y), np.array([1, 3])
+
+
+def _shares(rng):
+    x = np.linspace(-2, 2, 6)
+    y = rng.binomial(200, 1 / (1 + np.exp(-x - 0.5))) / 200
+    return ct.fit(ct.dense(1) >> ct.logistic, x, y, weights=200), np.array([1, 0.5])
+
+
+def _relative_noise(rng):
+    x = rng.lognormal(size=100)
+    return ct.fit(ct.dense(1), x, (2 * x + 1) * rng.normal(1, 0.2, 100)), np.array([2, 1])
+
+
+def _decay(rng, rows, noise=lambda curve: 0.1, **options):
+    x = np.linspace(-1, 1, rows)
+    curve = 2 * np.exp(-1.5 * x)
+    return ct.fit(DECAY, x, rng.normal(curve, noise(curve)), **options), np.array([2, 1.5])
+
+
+def _lorentzians(x, height, center, width, offset):
+    return (height / (1 + ((x - center) / width) ** 2)).sum() + offset
+
+
+_PEAKS = {"height": np.full(10, 3.0), "center": np.arange(10.0), "width": np.full(10, 0.2)}
+SPECTRUM = ct.formula(_lorentzians, {**_PEAKS, "offset": 1.0})
+
+
+def _spectrum(rng):
+    x, truth = np.linspace(-1, 10, 250), SPECTRUM.init()
+    return ct.fit(SPECTRUM, x, rng.normal(SPECTRUM.predict(truth, x)[:, 0], 0.1)), truth
+
+
+# Each draws data, and gives their fit and the true parameters.
+AWKWARD = {
+    "a line, 20% relative noise, log-normal x": _relative_noise,
+    "a decay, 10% relative noise": lambda rng: _decay(rng, 100, lambda curve: curve / 10),
+    "overdispersed counts": _counts,
+    "six shares of 200 trials": _shares,
+    "a decay, 5 rows": lambda rng: _decay(rng, 5),
+    "a decay, 12 rows, Huber's cost": lambda rng: _decay(rng, 12, cost=ct.huber(0.135)),
+    "ten peaks, 31 parameters, 250 rows": _spectrum,
+}
+
+
+def parameter_coverage(draw, repeats):
+    """For each repeat, the share of the true parameters that the summary's limits hold."""
+    shares = np.full(repeats, np.nan)
+    for seed in range(repeats):
+        fit, truth = draw(np.random.default_rng(seed))
+        if (found := fit.uncertainty.covering) is not None:
+            reach = critical_value(0.95, found.freedom) * found.errors()
+            shares[seed] = np.mean(abs(fit.params - truth) <= reach)
+    return shares
+
+
 def regression_tables(folder):
     import pandas as pd
 
@@ -110,7 +170,10 @@ def main():
     parser.add_argument("tables", type=Path, nargs="?", help="a folder with an index.json")
     parser.add_argument("--repeats", type=int, default=400, help="a 20th as many for 6-20-1")
     options = parser.parse_args()
-    print("| model | trainer | new observations | the curve |\n" + "| --- " * 4 + "|")
+    print("| data | the parameters |\n| --- | --- |")
+    for name, draw in AWKWARD.items():
+        print(f"| {name} | {percent(parameter_coverage(draw, options.repeats))} |", flush=True)
+    print("\n| model | trainer | new observations | the curve |\n" + "| --- " * 4 + "|")
     for name, simulation in SIMULATIONS.items():
         count = simulation.model.param_size.dim
         repeats = options.repeats // (1 if count < 10 else 4 if count < 100 else 20)

@@ -1,5 +1,6 @@
 """Changes to the data that mean nothing leave the answer and its errors as they were."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,9 @@ def answer(model, cost, trainer, x, y, change=Change(), **options):  # noqa: B00
     X, X0, Y, Y0 = change
     if model in ("network", "residual"):  # whose path magnifies rounding errors
         options["callback"] = lambda epoch, *_: epoch == 8
+    if (model, cost, trainer) == ("line", "squared", ADAM):
+        # The intercept starts with a gradient of pure rounding error, which Adam's path magnifies.
+        trainer = replace(ADAM, epochs=600)
     fit = ct.fit(
         MODELS[model](change),
         *(x * X + X0, y * Y + Y0),

@@ -212,3 +212,11 @@ def test_masked_numbers_are_missing_or_refused(form):
     ):
         with pytest.raises(ct.DataError, match="nan at row 0"):
             attempt()
+
+
+def test_a_series_of_weights_keeps_its_index_when_the_targets_columns_move():
+    frame, index = frames(NAMES["text"]), [f"r{k}" for k in range(len(X))]
+    inputs, weights = pd.DataFrame(X, index), pd.Series(np.arange(1.0, 41), index)
+    fit = ct.fit(ct.dense(3), inputs, frame(Y).set_axis(index), weights=weights)
+    moved = fit.resume(inputs, frame(Y, ORDERS[0]).set_axis(index), weights=weights[::-1])
+    assert_allclose(moved.params, fit.params, 1e-7)

@@ -120,7 +120,7 @@ def _beside_targets(given: Any, name: str, headers: Headers, order: list[int] | 
         return columns.taken(given, columns.positions(given, headers.targets, name))
     if not set(names).isdisjoint(headers.weights or ()) and not columns.are_default(names):
         return columns.taken(given, columns.positions(given, headers.weights, name))
-    if order is None or given is None:
+    if order is None or np.ndim(given) < 2:
         return given
     given = given if names or is_dask(given) else as_numbers(given, name)
     if given.shape[1:] != (len(order),):
