@@ -12,7 +12,7 @@ import os, signal, sys, threading, time, warnings
 import numpy as np
 import catenary as ct
 
-warnings.simplefilter("error", ct.errors.NativeCodeWarning)
+warnings.simplefilter("error", ct.NativeCodeWarning)
 X = np.random.default_rng(0).normal(size=(4000, 30))
 
 def predict(factor):
