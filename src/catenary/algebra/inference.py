@@ -89,7 +89,7 @@ class Inference:
         return _remembered, (self.graph, self.shape, tuple(self.indices.items()))
 
     def _foreign(self, library: Library, params: Any, x: Any) -> Any:
-        """On PyTorch, JAX or CuPy arrays. Their entries are not checked: that would wait for the
+        """On PyTorch or JAX arrays. Their entries are not checked: that would wait for the
         device, and cannot be done while tracing.
         """
         from catenary.engines.foreign import evaluate_in

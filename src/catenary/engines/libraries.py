@@ -1,4 +1,4 @@
-"""PyTorch, JAX and CuPy: what each calls the few things that the Array API leaves out."""
+"""Other array libraries: what each calls the few things that the Array API leaves out."""
 
 from __future__ import annotations
 
