@@ -53,7 +53,7 @@ def change_content(content, rng):
     elif isinstance(old, int | float):
         parent[key] = rng.choice([old + 1, old - 1, rng.choice(NUMBERS)])
     elif isinstance(old, str):
-        parent[key] = rng.choice(PRIMITIVES if old in PRIMITIVES else alike)
+        parent[key] = rng.choice([*PRIMITIVES] if old in PRIMITIVES else alike)
     elif isinstance(old, list):
         rng.shuffle(old)
     else:

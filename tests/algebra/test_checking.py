@@ -5,7 +5,7 @@ import pytest
 from random_models import random_model
 
 import catenary as ct
-from catenary.graph import ops, slopes
+from catenary.graph import derivative_rules, ops
 
 WRONG = ct.pointwise(np.sin, derivative=lambda x: 1.0005 * np.cos(x))
 
@@ -43,7 +43,7 @@ def test_one_slightly_wrong_entry_among_thousands_is_named(width):
 
 
 def test_a_slightly_wrong_rule_in_a_cost(monkeypatch):
-    monkeypatch.setitem(slopes.RULES, "cosh", [lambda g, y, x: g * 1.0005 * np.sinh(x)])
+    monkeypatch.setitem(derivative_rules.RULES, "cosh", [lambda g, y, x: g * 1.0005 * np.sinh(x)])
     with pytest.raises(ct.GradientError, match=r"slope of cost\(<lambda>\) in parameter 0"):
         ct.check_gradient(ct.affine(2, 1), ct.cost(lambda f, y: np.cosh(f - y)))
 

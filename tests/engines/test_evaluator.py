@@ -64,7 +64,7 @@ def test_moves_and_broadcasting_equal_numpy_row_by_row(shape, rows):
 
 
 def test_zero_times_anything_is_a_zero_without_a_sign():
-    graph = trace(ops.chain, per_example(), per_example())
+    graph = trace(ops.zero_safe_multiply, per_example(), per_example())
     for others in ([-2.0, 3.0], [-2.0, np.nan, -np.inf]):
         arguments = [np.zeros(len(others)), np.array(others)]
         (found,) = evaluate(graph, arguments, Context(np, FLOAT64, len(others)))

@@ -94,7 +94,7 @@ STEPS = [
     lambda a: a + -a[0],
     lambda a: np.exp(a) / (1 + np.exp(a[0])),
     lambda a: np.exp(a) / np.exp(a).sum(axis=0),
-    lambda a: ops.chain(a, 0) + ops.chain(2, a),
+    lambda a: ops.zero_safe_multiply(a, 0) + ops.zero_safe_multiply(2, a),
 ]
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import catenary as ct
 from catenary.algebra import witness
 from catenary.engines import evaluator
-from catenary.graph import batching, builder, slopes
+from catenary.graph import batching, builder, derivative_rules
 from catenary.graph.primitives import ENTRYWISE, PRIMITIVES, TOTALS
 
 
@@ -106,8 +106,8 @@ def test_each_interpreter_covers_every_primitive():
     of_one_example = computed - {"constant", *TOTALS}
     assert evaluator.RULES.keys() == computed
     assert batching.RULES.keys() == of_one_example
-    assert slopes.RULES.keys() | {"slice", "concatenate"} == of_one_example
-    assert all(len(slopes.RULES[op]) == count for op, count in ENTRYWISE.items())
+    assert derivative_rules.RULES.keys() | {"slice", "concatenate"} == {*of_one_example, *TOTALS}
+    assert all(len(derivative_rules.RULES[op]) == count for op, count in ENTRYWISE.items())
     on_duals = {op for op in ENTRYWISE if op in witness._ON_DUALS or hasattr(ct.Dual, op)}
     assert witness.RULES.keys() | on_duals == of_one_example - {"random"}
 

@@ -87,7 +87,7 @@ AWKWARD = [
     lambda x, a: np.minimum(a * x, 0),
     lambda x, a: abs(a * x),
     lambda x, a: np.stack([a * x, -x, x - 1]).max(),
-    lambda x, a: ops.chain(x, a) + ops.chain(a, x + 1),
+    lambda x, a: ops.zero_safe_multiply(x, a) + ops.zero_safe_multiply(a, x + 1),
     lambda x, a: ops.hold(a * x + 1) * x,
     lambda x, a: ops.entrywise("logistic", a * x) + ops.entrywise("softplus", x),
     lambda x, a: np.where(x > 0, a * np.sqrt(x), a * x),

@@ -205,7 +205,9 @@ class LogisticError(Cost):
     entrywise: ClassVar[bool] = True
 
     def _terms(self, f: Any, y: Any) -> Any:
-        return -(ops.chain(y, np.log(f)) + ops.chain(1 - y, np.log(1 - f)))
+        return -(
+            ops.zero_safe_multiply(y, np.log(f)) + ops.zero_safe_multiply(1 - y, np.log(1 - f))
+        )
 
     def __repr__(self) -> str:
         return "logistic_error"
@@ -221,7 +223,7 @@ class CrossEntropy(Cost):
 
     def _terms(self, f: Any, y: Any) -> Any:
         if len(y) == len(f):
-            return -ops.chain(y, np.log(f))
+            return -ops.zero_safe_multiply(y, np.log(f))
         return -ops.select(y == np.arange(len(f)), np.log(f), 0).sum(keepdims=True)
 
     def __repr__(self) -> str:
@@ -238,7 +240,7 @@ class Poisson(Cost):
     entrywise: ClassVar[bool] = True
 
     def _terms(self, f: Any, y: Any) -> Any:
-        return f - ops.chain(y, np.log(f))
+        return f - ops.zero_safe_multiply(y, np.log(f))
 
     def __repr__(self) -> str:
         return "poisson"

@@ -67,7 +67,7 @@ class Form(NamedTuple):
                 "targets cannot be weighted or missing. Return one cost per target, unsummed."
             )
         for factor in factors:
-            terms = ops.chain(factor, terms)
+            terms = ops.zero_safe_multiply(factor, terms)
         return ops.select(row["y"] == row["y"], terms, 0) if self.missing else terms
 
     def row_cost(self, params: Value, row: dict[str, Any], mode: Mode) -> Any:

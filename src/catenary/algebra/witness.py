@@ -21,17 +21,17 @@ class Duals(NamedTuple):
 
 def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
-    directions, done = arguments[0].slopes.shape[-1], list(arguments)
+    directions = arguments[0].slopes.shape[-1]
+
+    def rule(node: Node, *operands: Duals) -> Duals:
+        if node.op == "constant":
+            return constant(node.array, directions)
+        if node.op in ENTRYWISE:
+            return _entrywise(node, operands, directions)
+        return RULES[node.op](node, *operands)
+
     with np.errstate(all="ignore"):
-        for node in graph.nodes[len(done) :]:
-            operands = [done[position] for position in node.args]
-            if node.op == "constant":
-                done.append(constant(node.array, directions))
-            elif node.op in ENTRYWISE:
-                done.append(_entrywise(node, operands, directions))
-            else:
-                done.append(RULES[node.op](node, *operands))
-    return done[graph.outputs[0]]
+        return graph.interpret(rule, arguments)[0]
 
 
 def constant(values: Array, directions: int) -> Duals:
@@ -50,7 +50,7 @@ _ON_DUALS: dict[str, Callable[..., Dual]] = {
     "spread": lambda x: x,
     "custom": lambda x, value, slope: value,
     "select": lambda condition, a, b: a if condition.value != 0 else b,
-    "chain": lambda a, b: _zero_safe_product(a, b),
+    "zero_safe_multiply": lambda a, b: _zero_safe_product(a, b),
 }
 
 

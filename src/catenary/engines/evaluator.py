@@ -102,7 +102,7 @@ def _special(name: str) -> Rule:
     return entrywise(function)
 
 
-def _chain(c: Context, a: Any, b: Any) -> Any:
+def _zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
     product = a * b
     if np.count_nonzero(np.isnan(product)):
         return np.where((a == 0) | (b == 0), c.array(0), product)
@@ -269,7 +269,7 @@ RULES: dict[str, Rule] = {
     "erfc": _special("erfc"),
     "logistic": entrywise(lambda c, x: np.exp(np.minimum(x, 0.0)) / (1.0 + np.exp(-abs(x)))),
     "softplus": entrywise(lambda c, x: np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))),
-    "chain": entrywise(_chain),
+    "zero_safe_multiply": entrywise(_zero_safe_multiply),
     "select": entrywise(lambda c, condition, a, b: c.xp.where(condition != 0, a, b)),
     "custom": entrywise(lambda c, x, value, slope: np.broadcast_arrays(x, value, slope)[1]),
     **dict.fromkeys(("hold", "reshape"), lambda p, node, x: x.slot),

@@ -16,12 +16,12 @@ from catenary.engines import evaluator
 from catenary.engines.evaluator import Context
 from catenary.engines.libraries import Library
 from catenary.engines.program import Program, Rule
-from catenary.graph import ops, slopes
+from catenary.graph import derivative_rules, ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import ENTRYWISE, Graph
-from catenary.graph.tracing import inputs_of, trace
+from catenary.graph.primitives import ENTRYWISE, Graph, Node
+from catenary.graph.tracing import rebuilt
 
-_CHOICES = ("select", "maximum", "minimum", "chain")
+_CHOICES = ("select", "maximum", "minimum", "zero_safe_multiply")
 
 
 def evaluate_in(
@@ -38,7 +38,7 @@ def _program(library: Library, graph: Graph) -> Program:
 def _rules(library: Library) -> dict[str, Rule]:
     xp = library.xp
 
-    def chain(c: Context, a: Any, b: Any) -> Any:
+    def zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
         product = a * b  # kept wherever it is a number, since it has a slope even at 0
         return xp.where(xp.isnan(product) & ((a == 0) | (b == 0)), c.array(0), product)
 
@@ -69,7 +69,7 @@ def _rules(library: Library) -> dict[str, Rule]:
         "minimum": lambda c, a, b: xp.where((a >= b) | xp.isnan(b), b, a),
         "logistic": logistic,
         "softplus": softplus,
-        "chain": chain,
+        "zero_safe_multiply": zero_safe_multiply,
         "hold": lambda c, x: library.hold(x),
         "custom": lambda c, *operands: library.custom(*xp.broadcast_arrays(*operands)),
     }
@@ -81,15 +81,15 @@ def _rules(library: Library) -> dict[str, Rule]:
     }
 
 
-def _may_be_unselected(graph: Graph) -> set[int]:
+def _may_be_unselected(graph: Graph) -> set[Node]:
     """The work that leads to a choice. A formula's products in it are spelled out when traced."""
     found: set[int] = set()
     for position, node in reversed(list(enumerate(graph.nodes))):
-        if node.op == "chain":
+        if node.op == "zero_safe_multiply":
             found.add(position)
         if node.op in _CHOICES or (position in found and node.op != "contract"):
             found.update(node.args[node.op == "select" :])
-    return found
+    return {graph.nodes[position] for position in found}
 
 
 def _guarded(graph: Graph) -> Graph:
@@ -98,17 +98,13 @@ def _guarded(graph: Graph) -> Graph:
     """
     exposed = _may_be_unselected(graph)
 
-    def rebuild(*inputs: Value) -> tuple[Value, ...]:
-        values, builder = list(inputs), inputs[0].builder
-        for position, node in enumerate(graph.nodes[len(inputs) :], len(inputs)):
-            operands = [values[x] for x in node.args]
-            y = builder.emit(node.op, operands, *node.attrs)
-            if position in exposed and (node.op in ENTRYWISE or node.op == "max"):
-                y = builder.emit(node.op, _held_where_singular(y, operands), *node.attrs)
-            values.append(y)
-        return tuple(values[position] for position in graph.outputs)
+    def rule(node: Node, *operands: Value) -> Value | None:
+        if node not in exposed or not (node.op in ENTRYWISE or node.op == "max"):
+            return None
+        y = operands[0].builder.repeat(node, *operands)
+        return y.builder.repeat(node, *_held_where_singular(y, list(operands)))
 
-    return trace(rebuild, *inputs_of(graph), rewrite=False)
+    return rebuilt(graph, rule, rewrite=False)
 
 
 def _held_where_singular(y: Value, operands: list[Value]) -> list[Value]:
@@ -116,7 +112,7 @@ def _held_where_singular(y: Value, operands: list[Value]) -> list[Value]:
     if op in ("add", "subtract", "negative", "spread", "select", "maximum", "minimum"):
         return operands
     held = []
-    for x, rule in zip(operands, slopes.RULES[op], strict=True):
+    for x, rule in zip(operands, derivative_rules.RULES[op], strict=True):
         if rule is not None and x.node.op != "constant":
             slope = y if op == "max" else rule(one, y, *operands)
             x = ops.select((abs(slope) < np.inf) * (abs(y) < np.inf), x, ops.hold(x))

@@ -75,10 +75,10 @@ class Program:
 
     def __init__(self, graph: Graph, xp: Any, rules: Mapping[str, Rule]) -> None:
         plan = Plan(xp, len(graph.inputs))
-        found = [Operand(x, Slot(k, with_rows(x))) for k, x in enumerate(graph.inputs, 1)]
-        for node in graph.nodes[len(found) :]:
-            found.append(Operand(node, rules[node.op](plan, node, *[found[x] for x in node.args])))
-        results = [found[position] for position in graph.outputs]
+        inputs = [Operand(x, Slot(k, with_rows(x))) for k, x in enumerate(graph.inputs, 1)]
+        results = graph.interpret(
+            lambda node, *operands: Operand(node, rules[node.op](plan, node, *operands)), inputs
+        )
         self._outputs = [plan.shaped(slot, with_rows(node)).place for node, slot in results]
         self._values = plan.values
 

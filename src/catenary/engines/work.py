@@ -6,19 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, TOTALS, Graph, Shape
-
-# In multiply-adds, each on one entry.
-WEIGHTS = {
-    **dict.fromkeys(ENTRYWISE, 1),
-    **dict.fromkeys((*ELEMENTARY, "random"), 20),
-    **dict.fromkeys(("power", "arctan2"), 50),
-    **dict.fromkeys(("divide", "sqrt", "take"), 6),
-    **dict.fromkeys(("chain", "sign", "floor"), 3),
-    "fmod": 20,
-    **dict.fromkeys(("constant", "broadcast", "reshape", "transpose", "slice"), 0),
-}
-
+from catenary.graph.primitives import TOTALS, Graph, Shape
 
 _LARGE_MATRIX = 2**14  # entries, from which sharing out its work repays a meeting of threads
 _MOVES = ("reshape", "transpose", "concatenate")
@@ -61,7 +49,7 @@ def work_of(graph: Graph) -> Work:
         if not node.varying and node.op not in TOTALS:
             continue
         operands = [graph.nodes[position] for position in node.args]
-        weight = WEIGHTS.get(node.op, 2)
+        weight = node.primitive.cost
         if node.op.endswith("contract"):
             labels = node.attrs[0] + node.attrs[1]
             lengths = dict(zip(labels, operands[0].shape + operands[1].shape, strict=True))

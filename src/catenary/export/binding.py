@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from catenary.engines.evaluator import Context, evaluate
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import TOTALS, Array, Graph
-from catenary.graph.tracing import inputs_of, trace
+from catenary.graph.primitives import TOTALS, Array, Graph, Node
+from catenary.graph.tracing import inputs_of, rebuilt, trace
 
 TRAINING_ONLY = ("random", *TOTALS)
 
@@ -33,33 +34,25 @@ def bind(
     """
     if any(node.op in TRAINING_ONLY for node in graph.nodes):
         raise ValueError("A model that draws noise or sums over examples cannot be exported.")
-    graph = _substituted(graph, {**_MARKERS, **(substitutes or {})})
+    functions = {**_MARKERS, **(substitutes or {})}
+
+    def substitute(node: Node, *operands: Value) -> Value | None:
+        function = functions.get(node.op) if node.varying else None
+        return function(*operands, *node.attrs) if function else None
+
+    graph = rebuilt(graph, substitute, rewrite=False)
     nodes = graph.nodes
     read = {x for node in nodes if node.varying for x in node.args}.union(graph.outputs)
     known = sorted(position for position in read if not nodes[position].varying)
     no_rows = np.empty((0, *graph.inputs[1].shape))
     constants = evaluate(graph.pruned(known), [params, no_rows], Context(np, params.dtype, 0))
 
-    def rebuild(x: Value) -> tuple[Value, ...]:
-        values = {1: x, **dict(zip(known, map(x.builder.lift, constants), strict=True))}
-        for position, node in enumerate(nodes[2:], 2):
-            if node.varying:
-                operands = [values[operand] for operand in node.args]
-                values[position] = x.builder.emit(node.op, operands, *node.attrs)
-        return tuple(values[position] for position in graph.outputs)
+    def with_constants(x: Value) -> tuple[Value, ...]:
+        lifted = {nodes[k]: x.builder.lift(c) for k, c in zip(known, constants, strict=True)}
 
-    return trace(rebuild, inputs_of(graph)[1], rewrite=False)
+        def rule(node: Node, *operands: Any) -> Any:
+            return x.builder.repeat(node, *operands) if node.varying else lifted.get(node)
 
+        return tuple(graph.interpret(rule, [lifted.get(nodes[0]), x]))
 
-def _substituted(graph: Graph, substitutes: Mapping[str, Callable[..., Value]]) -> Graph:
-    def rebuild(*inputs: Value) -> tuple[Value, ...]:
-        values = list(inputs)
-        for node in graph.nodes[len(inputs) :]:
-            operands = [values[operand] for operand in node.args]
-            if node.varying and node.op in substitutes:
-                values.append(substitutes[node.op](*operands, *node.attrs))
-            else:
-                values.append(inputs[0].builder.emit(node.op, operands, *node.attrs))
-        return tuple(values[position] for position in graph.outputs)
-
-    return trace(rebuild, *inputs_of(graph), rewrite=False)
+    return trace(with_constants, inputs_of(graph)[1], rewrite=False)

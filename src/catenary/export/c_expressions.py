@@ -34,7 +34,7 @@ HELPERS = {
     "maximum": ("ab", "return a <= b || b != b ? b : a;"),
     "minimum": ("ab", "return a >= b || b != b ? b : a;"),
     "sign": ("a", "return a > 0 ? 1 : a < 0 ? -1 : a;"),
-    "chain": ("ab", "return a == 0 || b == 0 ? 0 : a * b;"),
+    "zero_safe_multiply": ("ab", "return a == 0 || b == 0 ? 0 : a * b;"),
     "logistic": ("a", "const {T} e = exp{f}(-fabs{f}(a));\nreturn (a > 0 ? 1 : e) / (1 + e);"),
     "softplus": ("a", "return (a > 0 ? a : 0) + log1p{f}(exp{f}(-fabs{f}(a)));"),
 }

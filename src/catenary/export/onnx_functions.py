@@ -171,7 +171,7 @@ def substitutes(dtype: np.dtype[Any]) -> dict[str, Callable[..., Any]]:
         "erfc": functools.partial(_erfc, element),
         "logistic": lambda x: 1 / (1 + np.exp(-x)),
         "softplus": lambda x: np.maximum(x, 0) + log1p(np.exp(-abs(x))),
-        "chain": lambda a, b: select(a == 0, 0, select(b == 0, 0, a * b)),
+        "zero_safe_multiply": lambda a, b: select(a == 0, 0, select(b == 0, 0, a * b)),
         "take": _take,
         "scatter": _scatter,
         "max": _max,

@@ -31,10 +31,9 @@ class Writer:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self._names: dict[Any, str] = {}
-        values: list[Operand] = [Tensor("x", graph.inputs[0].shape)]
-        for node in graph.nodes[1:]:
-            values.append(RULES[node.op](self, node, *[values[x] for x in node.args]))
-        result = self.number(self.spread(values[graph.outputs[0]]))
+        inputs: list[Operand] = [Tensor("x", graph.inputs[0].shape)]
+        (output,) = graph.interpret(lambda node, *xs: RULES[node.op](self, node, *xs), inputs)
+        result = self.number(self.spread(output))
         self.nodes.append(helper.make_node("Identity", [result], ["y"]))
 
     def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:

@@ -27,15 +27,14 @@ Rule: TypeAlias = Callable[..., Value]
 def call_batched(graph: Graph, fixed: Sequence[Value], batched: Sequence[Value]) -> list[Value]:
     """Apply `graph` to `fixed` and each leading slice of `batched`, and stack the results."""
     count, builder = len(batched[0]), batched[0].builder
-    done = [Operand(x, False) for x in fixed] + [Operand(x, True) for x in batched]
-    for node in graph.nodes[len(done) :]:
-        operands = [done[position] for position in node.args]
+
+    def rule(node: Node, *operands: Operand) -> Operand:
         if any(x.batched for x in operands):
-            done.append(Operand(RULES[node.op](node, count, *operands), True))
-        else:
-            value = builder.emit(node.op, [x.value for x in operands], *node.attrs)
-            done.append(Operand(value, False))
-    return [done[position].spread(count) for position in graph.outputs]
+            return Operand(RULES[node.op](node, count, *operands), True)
+        return Operand(builder.repeat(node, *[x.value for x in operands]), False)
+
+    arguments = [Operand(x, False) for x in fixed] + [Operand(x, True) for x in batched]
+    return [x.spread(count) for x in graph.interpret(rule, arguments)]
 
 
 def _entrywise(node: Node, count: int, *operands: Operand) -> Value:

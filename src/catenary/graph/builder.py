@@ -74,12 +74,9 @@ class Builder:
             raise TraceError(f"Expected real numbers, but got {thing!r}.")
         return self.emit("constant", (), array.shape, array.astype("<f8").tobytes())
 
-    def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
-        """Repeat `graph` here, on `args`."""
-        values = list(args)
-        for node in graph.nodes[len(args) :]:
-            values.append(self.emit(node.op, [values[a] for a in node.args], *node.attrs))
-        return [values[position] for position in graph.outputs]
+    def repeat(self, node: Node, *operands: Value) -> Value:
+        """Do here what `node` does in its own graph."""
+        return self.emit(node.op, operands, *node.attrs)
 
     def finish(self, outputs: Sequence[Value]) -> Graph:
         return Graph(tuple(self.nodes), ()).pruned([self._own(value) for value in outputs])

@@ -1,4 +1,4 @@
-"""Gradients and Jacobians, from graph to graph."""
+"""Reverse mode, forward mode, and the Jacobians and Hessian-vector products made of them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import numpy as np
 from catenary.graph import ops, products
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Graph
-from catenary.graph.slopes import RULES
+from catenary.graph.derivative_rules import RULES
+from catenary.graph.primitives import ENTRYWISE, TOTALS, Graph, Node
 from catenary.graph.tracing import Input, call, inputs_of, trace, with_products
 
 
@@ -63,7 +63,8 @@ def pull_back(
 ) -> list[Value]:
     """The cotangents of `inputs`, which must be inputs of the graph being traced.
 
-    With `summed`, those of shared inputs are summed over the examples.
+    With `summed`, those of shared inputs are summed over the examples, as they must be if `output`
+    depends on a total.
     """
     builder = output.builder
     active = {x.position for x in inputs}
@@ -77,7 +78,7 @@ def pull_back(
         crossing = summed and from_examples and not x.node.varying
         flows[x.position].wholes.append(ops.total(g) if crossing else g)
 
-    send(cotangent, output, True)
+    send(cotangent, output, False)
     for position in sorted(active, reverse=True):
         y = Value(builder, position)
         node, operands = y.node, y.operands
@@ -96,13 +97,55 @@ def pull_back(
         else:
             for x, rule in zip(operands, RULES[node.op], strict=True):
                 if rule and x.position in active:
-                    send(rule(g, y, *operands), x, node.varying)
+                    send(rule(g, y, *operands), x, node.varying or node.op in TOTALS)
     return [flows[x.position].gathered(x) for x in inputs]
 
 
 def total_gradient(cost: Value, params: Value) -> Value:
     """The gradient in `params` of the sum of a scalar over the examples."""
-    return pull_back(cost, cost.builder.lift(1), [params], summed=True)[0]
+    return pull_back(ops.spread(cost), cost.builder.lift(1), [params], summed=True)[0]
+
+
+def push_forward(
+    graph: Graph, arguments: Sequence[Value], tangents: Sequence[Value | None]
+) -> list[Value]:
+    """The tangents of the graph's outputs, given those of its inputs. None stands for zeros."""
+    builder = arguments[0].builder
+
+    def rule(node: Node, *pairs: tuple[Value, Value | None]) -> tuple[Value, Value | None]:
+        y, given = builder.repeat(node, *[x for x, _ in pairs]), [tangent for _, tangent in pairs]
+        if all(tangent is None for tangent in given):
+            return y, None
+        terms = _tangent_terms(node, y, [x for x, _ in pairs], given)
+        return y, ops.broadcast(functools.reduce(operator.add, terms), y.shape) if terms else None
+
+    pairs = list(zip(arguments, tangents, strict=True))
+    return [_or_zeros(*pair) for pair in graph.interpret(rule, pairs)]
+
+
+def _or_zeros(x: Value, tangent: Value | None) -> Value:
+    return ops.full(x.builder, x.shape, 0) if tangent is None else tangent
+
+
+def _tangent_terms(
+    node: Node, y: Value, operands: list[Value], tangents: list[Value | None]
+) -> list[Value]:
+    given = {k: tangent for k, tangent in enumerate(tangents) if tangent is not None}
+    repeat, linear = functools.partial(y.builder.repeat, node), node.primitive.linear
+    if node.op in ENTRYWISE:
+        return [rule(t, y, *operands) for k, t in given.items() if (rule := RULES[node.op][k])]
+    if linear == "all":
+        return [repeat(*map(_or_zeros, operands, tangents))]
+    if linear:
+        varied = [k for k in given if linear == "each" or k == 0]
+        return [repeat(*operands[:k], given[k], *operands[k + 1 :]) for k in varied]
+    if node.op == "max":  # entries that tie count equally
+        winners = operands[0] == y
+        sums = (
+            ops.reduce("sum", x, *node.attrs) for x in (ops.select(winners, given[0], 0), winners)
+        )
+        return [operator.truediv(*sums)]
+    return []
 
 
 def _pull_back_graph(graph: Graph, wrt: int) -> Graph:
@@ -115,21 +158,47 @@ def _pull_back_graph(graph: Graph, wrt: int) -> Graph:
     return trace(backward, *inputs_of(graph), Input(graph.results[0].shape))
 
 
+def _push_forward_graph(graph: Graph, wrt: int) -> Graph:
+    """Takes the graph's inputs and a tangent of input `wrt`; gives that of its first output."""
+
+    def forward(*arguments: Value) -> Value:
+        *inputs, tangent = arguments
+        return push_forward(graph, inputs, _only(tangent, wrt, inputs))[0]
+
+    return trace(forward, *inputs_of(graph), Input(graph.inputs[wrt].shape))
+
+
+def _only(tangent: Value, wrt: int, arguments: Sequence[Value]) -> list[Value | None]:
+    return [tangent if k == wrt else None for k in range(len(arguments))]
+
+
 def jacobian(graph: Graph, arguments: Sequence[Value], wrt: int) -> Value:
-    """The matrix of slopes of the graph's first output in its input `wrt`. Both are vectors."""
-    builder = arguments[0].builder
-    rows, columns = graph.results[0].size, graph.inputs[wrt].size
+    """The Jacobian of the graph's first output in its input `wrt`. Both are vectors.
 
-    def on_identity(linear: Graph, *fixed: Value) -> Value:
-        # The identity's zeros must keep one output's NaN or infinity out of the others' rows.
-        linear = with_products(linear, products.at_risk(linear), products.zero_safe)
-        places = np.arange(linear.inputs[-1].size)
-        identity = ops.entrywise("equal", builder.lift(places[:, None]), places)
-        return call_batched(linear, fixed, [identity])[0]
+    It takes a reverse pass for each row, or a forward pass for each column if those are fewer.
+    """
+    by_rows = graph.results[0].size <= graph.inputs[wrt].size
+    linear = (_pull_back_graph if by_rows else _push_forward_graph)(graph, wrt)
+    # The identity's zeros must keep one output's NaN or infinity out of the others' rows.
+    linear = with_products(linear, products.at_risk(linear), products.zero_safe)
+    places = np.arange(linear.inputs[-1].size)
+    identity = ops.entrywise("equal", arguments[0].builder.lift(places[:, None]), places)
+    (matrix,) = call_batched(linear, arguments, [identity])
+    return matrix if by_rows else matrix.T
 
-    backward = _pull_back_graph(graph, wrt)
-    if rows <= columns:
-        return on_identity(backward, *arguments)
-    # The pull-back is linear in its cotangent, so pulling it back in turn is the forward mode.
-    forward = _pull_back_graph(backward, len(arguments))
-    return on_identity(forward, *arguments, ops.full(builder, (rows,), 0)).T
+
+def hessian_vector_product(
+    graph: Graph, arguments: Sequence[Value], wrt: int, vector: Value
+) -> Value:
+    """The Hessian of the graph's scalar output in its input `wrt`, times `vector`.
+
+    It is forward mode over reverse mode, and costs a few evaluations of the graph.
+    """
+
+    def gradient(*inputs: Value) -> Value:
+        (output,) = call(graph, *inputs)
+        summed = not output.node.varying
+        return pull_back(output, output.builder.lift(1), [inputs[wrt]], summed)[0]
+
+    tangents = _only(vector, wrt, arguments)
+    return push_forward(trace(gradient, *inputs_of(graph)), arguments, tangents)[0]

@@ -294,7 +294,7 @@ SUPPORTED.update(
         "log_expit": lambda a: -entrywise("softplus", -a),
         "logit": lambda a: np.log(a) - np.log1p(-a),
         "ndtr": lambda a: entrywise("erfc", a * -math.sqrt(0.5)) / 2,
-        "xlogy": lambda a, b: ops.chain(a, np.log(b)),
+        "xlogy": lambda a, b: ops.zero_safe_multiply(a, np.log(b)),
         "sinc": _sinc,
         "polyval": _polyval,
         "where": _where,

@@ -28,9 +28,9 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Value:
     return entrywise("select", condition, if_true, if_false)
 
 
-def chain(a: Any, b: Any) -> Value:
+def zero_safe_multiply(a: Any, b: Any) -> Value:
     """The product in which zero times anything, even NaN, is zero."""
-    return entrywise("chain", a, b)
+    return entrywise("zero_safe_multiply", a, b)
 
 
 def nearest_whole(x: Value) -> Value:

@@ -29,7 +29,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,32 +38,11 @@ from catenary.errors import SizeError
 
 Shape: TypeAlias = tuple[int, ...]
 Array: TypeAlias = NDArray[Any]
+T = TypeVar("T")
 
 MAX_ENTRIES = 2**28  # of one value, for one example
 MAX_RANK = 16
 MAX_TABLE_ROWS = 2**24  # float32 counts exactly up to here
-
-ELEMENTARY = (
-    *("floor", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
-    *("sin", "cos", "tan", "arcsin", "arccos", "arctan"),
-    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
-    *("erf", "erfc", "logistic", "softplus"),
-)
-COMPARISONS = ("less", "less_equal", "equal", "not_equal")
-
-# The number of operands. They have one rank and broadcast, or are scalar constants.
-ENTRYWISE = {
-    **dict.fromkeys(("negative", "abs", "sign", "sqrt", *ELEMENTARY), 1),
-    **dict.fromkeys(("add", "subtract", "multiply", "divide", "power", "arctan2"), 2),
-    **dict.fromkeys(("maximum", "minimum", *COMPARISONS), 2),
-    "fmod": 2,  # C's: the exact remainder, with the sign of the dividend
-    "chain": 2,  # a product in which zero times anything is zero
-    "select": 3,  # (condition, a, b)
-    "hold": 1,  # its operand, treated as a constant by derivatives
-    "spread": 1,  # its operand, as a value that each example has
-    "custom": 3,  # (x, value, slope): `value`, with `slope` as its derivative in `x`
-}
-TOTALS = ("total", "total_contract", "total_scatter")
 
 
 class Node(NamedTuple):
@@ -72,6 +51,10 @@ class Node(NamedTuple):
     attrs: tuple[Any, ...]
     shape: Shape
     varying: bool
+
+    @property
+    def primitive(self) -> Primitive:
+        return PRIMITIVES[self.op]
 
     @property
     def size(self) -> int:
@@ -113,6 +96,21 @@ class Graph:
     def results(self) -> tuple[Node, ...]:
         return tuple(self.nodes[position] for position in self.outputs)
 
+    def values(self, rule: Callable[..., T], arguments: Sequence[T]) -> list[T]:
+        """A value for every node: `arguments` for the inputs, and then `rule(node, *operands)`.
+
+        This is the one interpreter. Engines, transformations and analyses differ only in `rule`.
+        """
+        values = list(arguments)
+        for node in self.nodes[len(values) :]:
+            values.append(rule(node, *[values[position] for position in node.args]))
+        return values
+
+    def interpret(self, rule: Callable[..., T], arguments: Sequence[T]) -> list[T]:
+        """The `values` of the outputs."""
+        values = self.values(rule, arguments)
+        return [values[position] for position in self.outputs]
+
     def ancestors(self, roots: Sequence[int]) -> set[int]:
         """The positions of `roots` and of everything that they are computed from."""
         found = set(roots)
@@ -138,11 +136,11 @@ def make_node(
 ) -> Node:
     """Check one application of a primitive to earlier `nodes`, and work out its shape."""
     operands = [nodes[position] for position in args]
-    if op in ENTRYWISE:
+    if (shape_rule := PRIMITIVES[op].shape_rule) is None:
         _require(len(args) == ENTRYWISE[op] and not attrs, f"{op} takes {ENTRYWISE[op]} operands")
         shape = _entrywise_shape(operands)
     else:
-        shape = _SHAPES[op](*[operand.shape for operand in operands], attrs=attrs)
+        shape = shape_rule(*[operand.shape for operand in operands], attrs=attrs)
     if len(shape) > MAX_RANK or math.prod(max(n, 1) for n in shape) > MAX_ENTRIES:
         raise SizeError(
             f"A value of shape {shape} is past the limit of {MAX_ENTRIES:,} entries and "
@@ -274,23 +272,78 @@ def _total(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
     return x
 
 
-_SHAPES: dict[str, Callable[..., Shape]] = {
-    "input": _input,
-    "constant": _constant,
-    "random": _random,
-    "broadcast": _broadcast,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "slice": _slice,
-    "concatenate": _concatenate,
-    "sum": _reduce,
-    "max": _reduce,
-    "contract": _contract,
-    "take": _take,
-    "scatter": _scatter,
-    "total": _total,
-    "total_contract": _contract,
-    "total_scatter": _scatter,
-}
+class Primitive(NamedTuple):
+    """What is true of a primitive on every back end.
 
-PRIMITIVES = (*ENTRYWISE, *_SHAPES)
+    Attributes:
+        shape_rule: Checks the operands' shapes and gives the result's. None if it is entry-wise:
+            then its `operands` have one rank and broadcast, or are scalar constants.
+        cost: The time for one entry, in multiply-adds.
+        linear: Whether it is linear in "all" operands together, in "each" alone, or in the "first".
+        moves: Whether it only rearranges its operands' entries.
+        finite: Whether it keeps finite numbers finite, short of overflow in a sum or a product.
+        kinked: Whether its derivative can jump.
+    """
+
+    shape_rule: Callable[..., Shape] | None = None
+    operands: int = 1
+    cost: int = 1
+    linear: Literal["all", "each", "first"] | None = None
+    moves: bool = False
+    finite: bool = False
+    kinked: bool = False
+
+
+def _move(shape_rule: Callable[..., Shape] | None, cost: int = 0) -> Primitive:
+    return Primitive(shape_rule, cost=cost, linear="all", moves=True, finite=True)
+
+
+_BOUNDED = ("sin", "cos", "arctan", "tanh", "erf", "erfc", "logistic", "softplus")
+_UNBOUNDED = (
+    *("cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+    *("tan", "arcsin", "arccos", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
+)
+ELEMENTARY = ("floor", *_UNBOUNDED, *_BOUNDED)
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+TOTALS = ("total", "total_contract", "total_scatter")
+
+PRIMITIVES: dict[str, Primitive] = {
+    "negative": Primitive(linear="all", finite=True),
+    "abs": Primitive(finite=True, kinked=True),
+    **dict.fromkeys(("sign", "floor"), Primitive(cost=3, finite=True, kinked=True)),
+    "sqrt": Primitive(cost=6),
+    **dict.fromkeys(_UNBOUNDED, Primitive(cost=20)),
+    **dict.fromkeys(_BOUNDED, Primitive(cost=20, finite=True)),
+    **dict.fromkeys(("add", "subtract"), Primitive(operands=2, linear="all", finite=True)),
+    "multiply": Primitive(operands=2, linear="each", finite=True),
+    # A product in which zero times anything is zero.
+    "zero_safe_multiply": Primitive(operands=2, cost=3, linear="each", finite=True),
+    "divide": Primitive(operands=2, cost=6, linear="first"),
+    **dict.fromkeys(("power", "arctan2"), Primitive(operands=2, cost=50)),
+    "fmod": Primitive(operands=2, cost=20),  # C's: the exact remainder, with the dividend's sign
+    **dict.fromkeys(("maximum", "minimum"), Primitive(operands=2, finite=True, kinked=True)),
+    **dict.fromkeys(COMPARISONS, Primitive(operands=2, finite=True)),
+    "select": Primitive(operands=3, finite=True, kinked=True),  # (condition, a, b)
+    "hold": Primitive(moves=True, finite=True),  # its operand, as a constant to derivatives
+    "spread": _move(None, cost=1),  # its operand, as a value that each example has
+    "custom": Primitive(operands=3),  # (x, value, derivative): `value`, with that derivative in `x`
+    "input": Primitive(_input, cost=2, finite=True),
+    "constant": Primitive(_constant, cost=0),
+    "random": Primitive(_random, cost=20, finite=True),
+    "broadcast": _move(_broadcast),
+    "reshape": _move(_reshape),
+    "transpose": _move(_transpose),
+    "slice": _move(_slice),
+    "concatenate": _move(_concatenate, cost=2),
+    "sum": Primitive(_reduce, cost=2, linear="all", finite=True),
+    "max": Primitive(_reduce, cost=2, finite=True, kinked=True),
+    "take": Primitive(_take, cost=6, linear="first", finite=True),
+    "total": Primitive(_total, cost=2, linear="all", finite=True),
+    **dict.fromkeys(
+        ("contract", "total_contract"), Primitive(_contract, cost=2, linear="each", finite=True)
+    ),
+    **dict.fromkeys(
+        ("scatter", "total_scatter"), Primitive(_scatter, cost=2, linear="first", finite=True)
+    ),
+}
+ENTRYWISE = {op: x.operands for op, x in PRIMITIVES.items() if x.shape_rule is None}

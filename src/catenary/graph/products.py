@@ -14,15 +14,6 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import COMPARISONS, Graph, Node, Shape
 
-_MOVES = {"reshape", "transpose", "slice", "concatenate", "broadcast", "spread", "hold"}
-# These take finite numbers to finite ones, short of overflow in a sum or a product.
-_STAY_FINITE = {
-    *_MOVES,
-    *("input", "negative", "abs", "sign", "floor", "add", "subtract", "multiply", "chain"),
-    *("maximum", "minimum", "select", "sum", "max", "contract", "take", "scatter", "random"),
-    *("sin", "cos", "arctan", "tanh", "erf", "erfc", "logistic", "softplus"),
-}
-
 
 def spelled_out(operands: Sequence[Value], left: Shape, right: Shape, out: Shape) -> Value:
     """A matrix product as a sum of entry-wise products, whose derivatives are zero-safe."""
@@ -46,7 +37,7 @@ def _aligned(operands: Sequence[Value], left: Shape, right: Shape, out: Shape) -
 def zero_safe(operands: Sequence[Value], left: Shape, right: Shape, out: Shape) -> Value:
     """The product without its terms that have a factor of 0. It takes no more memory."""
     if _is_outer(left, right, out):
-        return ops.chain(*_aligned(operands, left, right, out))
+        return ops.zero_safe_multiply(*_aligned(operands, left, right, out))
 
     def product(a: Value, b: Value) -> Value:
         return ops.contract(a, b, left, right, out)
@@ -62,7 +53,7 @@ def _is_outer(left: Shape, right: Shape, out: Shape) -> bool:
     return set(left + right) == set(out)
 
 
-def at_risk(graph: Graph) -> set[int]:
+def at_risk(graph: Graph) -> set[Node]:
     """The products in a derivative's graph that may multiply a zero by NaN or infinity.
 
     Its last input is a row of the identity, from which the zeros come. Weights are taken to have
@@ -81,7 +72,7 @@ def at_risk(graph: Graph) -> set[int]:
             derivative, factor = sorted(node.args, key=lambda x: x not in linear)
             meets_zeros = factor not in weights and not _is_outer(*node.attrs)
             if factor in singular or (derivative in singular and meets_zeros):
-                found.add(position)
+                found.add(node)
     return found
 
 
@@ -93,10 +84,12 @@ def _may_be_singular(node: Node, graph: Graph, singular: set[int]) -> bool:
     if node.op == "divide" and graph.nodes[node.args[1]].number:
         return node.args[0] in singular
     is_square = node.op == "multiply" and node.args[0] == node.args[1]  # powers soon overflow
-    return node.op not in _STAY_FINITE or is_square or not singular.isdisjoint(node.args)
+    return not node.primitive.finite or is_square or not singular.isdisjoint(node.args)
 
 
 def _holds_weights(node: Node, weights: set[int]) -> bool:
     if node.op == "constant":
         return bool(node.array.all())
-    return not node.varying if node.op == "input" else node.op in _MOVES and weights >= {*node.args}
+    return (
+        not node.varying if node.op == "input" else node.primitive.moves and weights >= {*node.args}
+    )

@@ -62,7 +62,7 @@ def _multiply(builder: Builder, node: Node, a: Value, b: Value) -> Value | None:
     return None
 
 
-def _chain(builder: Builder, node: Node, a: Value, b: Value) -> Value | None:
+def _zero_safe_multiply(builder: Builder, node: Node, a: Value, b: Value) -> Value | None:
     for factor, other in ((a, b), (b, a)):
         number = factor.node.number
         if number == 0:
@@ -218,7 +218,7 @@ _ENTRYWISE_RULES: dict[str, Rewrite] = {
     "add": _add,
     "multiply": _multiply,
     "divide": _divide,
-    "chain": _chain,
+    "zero_safe_multiply": _zero_safe_multiply,
     "negative": _negative,
     "log": lambda builder, node, x: _through_moves(x, _logarithm_of),
     "log1p": lambda builder, node, x: _log1p_of(x),

@@ -37,15 +37,13 @@ def on_stored_entries(graph: Graph, count: int) -> Graph | None:
     """
 
     def replay(first: Value, stored: Value, *others: Value) -> tuple[Value, ...]:
-        done: list[Value | _Sparse] = [first, _Sparse(stored[0], stored[1], None), *others]
-        for node in graph.nodes[len(done) :]:
-            operands = [done[position] for position in node.args]
-            dense = [x for x in operands if isinstance(x, Value)]
-            if len(dense) == len(operands):
-                done.append(first.builder.emit(node.op, dense, *node.attrs))
-            else:
-                done.append(_with_sparse(node, operands))
-        return tuple(_dense(done[position]) for position in graph.outputs)
+        def rule(node: Node, *operands: Value | _Sparse) -> Value | _Sparse:
+            if any(isinstance(x, _Sparse) for x in operands):
+                return _with_sparse(node, operands)
+            return first.builder.repeat(node, *map(_dense, operands))
+
+        arguments: list[Value | _Sparse] = [first, _Sparse(stored[0], stored[1], None), *others]
+        return tuple(map(_dense, graph.interpret(rule, arguments)))
 
     inputs = inputs_of(graph)
     if graph.inputs[1].size > MAX_TABLE_ROWS:
@@ -62,7 +60,7 @@ def _dense(x: Value | _Sparse) -> Value:
     return x
 
 
-def _with_sparse(node: Node, operands: list[Value | _Sparse]) -> Value | _Sparse:
+def _with_sparse(node: Node, operands: tuple[Value | _Sparse, ...]) -> Value | _Sparse:
     if len(operands) != 2:
         raise _NeedsEveryEntry
     side = int(isinstance(operands[1], _Sparse))
@@ -96,10 +94,10 @@ def _product(x: _Sparse, label: int, table: Value, labels: Labels, out: Labels) 
 
 
 def _gradient(
-    x: _Sparse, label: int, slope: Value, labels: Labels, out: Labels, width: int
+    x: _Sparse, label: int, cotangent: Value, labels: Labels, out: Labels, width: int
 ) -> Value:
-    found = ops.total(ops.scatter(_as_rows(x.values, slope.ndim) * slope, x.columns, width))
+    found = ops.total(ops.scatter(_as_rows(x.values, cotangent.ndim) * cotangent, x.columns, width))
     if x.background is not None:
-        everywhere = _as_rows(x.background, slope.ndim) * ops.total(ops.spread(slope))
+        everywhere = _as_rows(x.background, cotangent.ndim) * ops.total(ops.spread(cotangent))
         found = ops.entrywise("add", found, everywhere)
     return ops.transpose(found, map((label, *labels).index, out))

@@ -9,7 +9,7 @@ import numpy as np
 
 from catenary.graph import numpy_functions, products  # noqa: F401  (the first teaches values NumPy)
 from catenary.graph.builder import Builder, Value
-from catenary.graph.primitives import Graph, Shape
+from catenary.graph.primitives import Graph, Node, Shape
 from catenary.graph.rewrites import REWRITES
 
 
@@ -50,7 +50,20 @@ def like(value: Value) -> Input:
 
 def call(graph: Graph, *arguments: Value) -> list[Value]:
     """Apply a graph to traced values."""
-    return arguments[0].builder.inline(graph, arguments)
+    return graph.interpret(arguments[0].builder.repeat, arguments)
+
+
+def rebuilt(graph: Graph, rule: Callable[..., Value | None], rewrite: bool = True) -> Graph:
+    """`graph`, with `rule(node, *operands)` in place of each node for which that is not None."""
+
+    def replay(*inputs: Value) -> tuple[Value, ...]:
+        def step(node: Node, *operands: Value) -> Value:
+            other = rule(node, *operands)
+            return inputs[0].builder.repeat(node, *operands) if other is None else other
+
+        return tuple(graph.interpret(step, inputs))
+
+    return trace(replay, *inputs_of(graph), rewrite=rewrite)
 
 
 def trace_user_code(function: Callable[..., Any], *inputs: Input) -> Graph:
@@ -59,23 +72,16 @@ def trace_user_code(function: Callable[..., Any], *inputs: Input) -> Graph:
         graph = trace(function, *inputs, rewrite=False)
     branches = [x for node in graph.nodes if node.op == "select" for x in node.args[1:]]
     # Zero times NaN must be zero in the derivatives of the unselected side of a `where`.
-    guarded = {x for x in graph.ancestors(branches) if graph.nodes[x].op == "contract"}
+    guarded = {graph.nodes[x] for x in graph.ancestors(branches) if graph.nodes[x].op == "contract"}
     return with_products(graph, guarded, products.spelled_out, rewrite=False)
 
 
 def with_products(
-    graph: Graph, positions: set[int], product: Callable[..., Value], rewrite: bool = True
+    graph: Graph, nodes: set[Node], product: Callable[..., Value], rewrite: bool = True
 ) -> Graph:
-    """`graph` with `product(operands, *labels)` for the matrix products at `positions`."""
+    """`graph` with `product(operands, *labels)` for the matrix products among its `nodes`."""
 
-    def repeat(*values: Value) -> tuple[Value, ...]:
-        done = list(values)
-        for position, node in enumerate(graph.nodes[len(values) :], len(values)):
-            operands = [done[x] for x in node.args]
-            if position in positions:
-                done.append(product(operands, *node.attrs))
-            else:
-                done.append(values[0].builder.emit(node.op, operands, *node.attrs))
-        return tuple(done[position] for position in graph.outputs)
+    def rule(node: Node, *operands: Value) -> Value | None:
+        return product(operands, *node.attrs) if node in nodes else None
 
-    return trace(repeat, *inputs_of(graph), rewrite=rewrite) if positions else graph
+    return rebuilt(graph, rule, rewrite) if nodes else graph

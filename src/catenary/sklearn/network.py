@@ -30,7 +30,7 @@ class HalfDeviance(costs.Poisson, saved=False):
     """The Poisson cost, shifted so that a perfect prediction costs 0."""
 
     def _terms(self, f: Any, y: Any) -> Any:
-        return super()._terms(f, y) + (ops.chain(y, np.log(y)) - y)
+        return super()._terms(f, y) + (ops.zero_safe_multiply(y, np.log(y)) - y)
 
 
 REGRESSION_LOSSES = {

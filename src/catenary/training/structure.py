@@ -16,13 +16,7 @@ from catenary.algebra.plain import Identity
 from catenary.algebra.units import stages_of
 from catenary.algebra.wrappers import Named
 from catenary.engines.evaluator import Context, evaluate
-
-_SUMS = (
-    *("add", "subtract", "negative", "sum", "spread"),
-    *("broadcast", "reshape", "transpose", "slice", "concatenate"),
-)
-_PRODUCTS = ("multiply", "chain", "contract")
-_KINKS = ("abs", "sign", "floor", "maximum", "minimum", "max", "select")
+from catenary.graph.primitives import Node
 
 
 def as_affine(model: Model | None) -> Affine | None:
@@ -53,19 +47,19 @@ def has_formula(model: Model) -> bool:
 def is_linear(model: Model) -> bool:
     """Whether the model, before its link, is linear in its parameters. A polynomial is."""
     graph = (model._split_link()[0] or model)._graph
-    degrees = [1, 0]  # in the parameters, where 2 stands for any that is not linear
-    for node in graph.nodes[2:]:
-        given = [degrees[position] for position in node.args]
-        if node.op in _PRODUCTS:
-            degree = sum(given)
-        elif node.op in ("divide", "take"):
-            degree = given[0] + 2 * given[1]
-        elif node.op == "select":
-            degree = max(2 * given[0], *given[1:])
-        else:
-            degree = max(given) if node.op in _SUMS else 2 * any(given)
-        degrees.append(min(degree, 2))
-    return degrees[graph.outputs[0]] < 2
+    return graph.interpret(_degree, [1, 0])[0] < 2
+
+
+def _degree(node: Node, *given: int) -> int:
+    """In the parameters, where 2 stands for any that is not linear."""
+    match node.primitive.linear:
+        case "all":
+            return max(given)
+        case "each":
+            return sum(given)
+        case "first":
+            return given[0] + 2 * given[1]
+    return max(2 * given[0], *given[1:]) if node.op == "select" else 2 * any(given)
 
 
 def is_network(model: Model) -> bool:
@@ -101,4 +95,4 @@ def has_kinks(model: Model, cost: Cost) -> bool:
     """Whether the cost's gradient may jump. Huber's does not, though it is made of pieces."""
     graphs = [model._graph, *([cost.graph] if isinstance(cost, TracedCost) else [])]
     smooth = cost.curved or cost.partly_curved
-    return not smooth or any(node.op in _KINKS for graph in graphs for node in graph.nodes)
+    return not smooth or any(node.primitive.kinked for graph in graphs for node in graph.nodes)

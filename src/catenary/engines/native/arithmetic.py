@@ -41,7 +41,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "less_equal": operator.le,
     "equal": Value.equals,
     "not_equal": Value.differs,
-    "chain": lambda a, b: (a.differs(0) & b.differs(0)).select(a * b, 0),
+    "zero_safe_multiply": lambda a, b: (a.differs(0) & b.differs(0)).select(a * b, 0),
     "select": Value.select,
     **dict.fromkeys(("hold", "spread"), lambda x: x),
     "custom": lambda x, value, slope: value,

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from catenary.engines.work import WEIGHTS
 from catenary.graph.primitives import ENTRYWISE, TOTALS, Graph, Shape
 
 POINTWISE = frozenset({*ENTRYWISE, "random", "take"})
@@ -156,7 +155,7 @@ class Fusion:
     def _may_finish(self, group: Group, body: list[int]) -> bool:
         """Whether `body` may run as the last step of the group's reduction."""
         assert group.head is not None
-        light = sum(WEIGHTS[self.nodes[position].op] for position in body) <= _LIGHT
+        light = sum(self.nodes[position].primitive.cost for position in body) <= _LIGHT
         return light and self.nodes[group.head].op not in TOTALS
 
     def may_append(self, group: Group, following: Group, members: set[int]) -> bool:

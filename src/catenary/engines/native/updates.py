@@ -7,7 +7,7 @@ from typing import NamedTuple
 from catenary.engines.native.arithmetic import apply, as_number
 from catenary.engines.native.frame import Frame, state_in
 from catenary.engines.native.ir import I64, POINTER, VOID, Function, Module, Type, Value
-from catenary.graph.primitives import Graph
+from catenary.graph.primitives import Graph, Node
 
 
 class Sums(NamedTuple):
@@ -53,15 +53,16 @@ class Updater:
         columns = len(update.inputs) - len(arrays) - 1
         row = Frame.read(words).table.offset(element, step * columns)
         settings = [row.offset(element, k).load(element) for k in range(columns)]
+
+        def rule(node: Node, *operands: Value) -> Value:
+            if node.number is not None:
+                return code.constant(element, node.number)
+            return apply(node.op, [*operands], element)
+
         with code.loop(begin, end, lanes) as turn:
             places = [array.offset(vector, turn.index) for array in arrays]
             values = [Sums(first, stride, last).load(turn.index, vector, lanes)]
             values += [place.load(vector, lanes) for place in places] + settings
-            for node in update.nodes[len(values) :]:
-                if node.number is not None:
-                    values.append(code.constant(element, node.number))
-                else:
-                    values.append(apply(node.op, [values[x] for x in node.args], element))
-            for place, position in zip(places, update.outputs, strict=False):
-                place.store(as_number(values[position], element).splat(vector.lanes), lanes)
+            for place, new in zip(places, update.interpret(rule, values), strict=False):
+                place.store(as_number(new, element).splat(vector.lanes), lanes)
         return code.finish()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from catenary.engines.native.nests import Nest, Step
-from catenary.engines.work import WEIGHTS
+from catenary.graph.primitives import PRIMITIVES
 
 _FIRST_CACHE_BYTES = 2**15
 _SECOND_CACHE_BYTES = 2**19
@@ -87,9 +87,8 @@ def _cycles(steps: Sequence[Step], axis: int | None, lanes: int) -> float:
         stride = step.access.strides[axis] if step.access and axis is not None else 0
         own_rows = step.op == "take" and axis is not None and _varies(steps, step.args[0], axis)
         scattered = step.op != "random" and (stride > 1 or own_rows)
-        total += (
-            (4 if step.op == "store" else 2) * lanes if scattered else WEIGHTS.get(step.op, 1) / 2
-        )
+        cost = PRIMITIVES[step.op].cost if step.op in PRIMITIVES else 1
+        total += (4 if step.op == "store" else 2) * lanes if scattered else cost / 2
     return total
 
 

@@ -212,7 +212,7 @@ def _whitened(form: Form, rows: Value, row: Row) -> Value:
     if not weighted or len(rows) != len(row["y"]):
         return rows
     weights = form.weighted(ops.full(rows.builder, (len(rows),), 1), row)
-    return ops.spread(ops.chain(np.sqrt(weights)[:, None], rows))
+    return ops.spread(ops.zero_safe_multiply(np.sqrt(weights)[:, None], rows))
 
 
 def residuals(form: Form, params: Value, row: Row) -> tuple[Value, Value]:

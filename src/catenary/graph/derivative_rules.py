@@ -1,7 +1,8 @@
 """The derivative rule of each primitive.
 
 A rule gives one operand's cotangent from the result's cotangent `g`, the result `y` and the
-operands. None stands for an operand that passes nothing back.
+operands. None stands for an operand that passes nothing back. An entry-wise primitive's Jacobian is
+diagonal, so the same rule takes an operand's tangent to the result's.
 """
 
 from __future__ import annotations
@@ -14,14 +15,14 @@ import numpy as np
 
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.ops import chain, select
+from catenary.graph.ops import select, zero_safe_multiply
 from catenary.graph.primitives import COMPARISONS
 
 Rule: TypeAlias = Callable[..., Any] | None
 
 _ERF_SCALE = 2 / math.sqrt(math.pi)
 
-_UNARY_SLOPES: dict[str, Callable[[Any, Any], Any]] = {
+_UNARY: dict[str, Callable[[Any, Any], Any]] = {
     "abs": lambda y, x: np.sign(x),
     "sqrt": lambda y, x: 0.5 / y,
     "cbrt": lambda y, x: (1 / 3) / (y * y),
@@ -51,8 +52,8 @@ _UNARY_SLOPES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _times(slope: Callable[..., Any]) -> Rule:
-    return lambda g, y, *operands: chain(g, slope(y, *operands))
+def _times(derivative: Callable[..., Any]) -> Rule:
+    return lambda g, y, *operands: zero_safe_multiply(g, derivative(y, *operands))
 
 
 def _max(g: Value, y: Value, x: Value) -> Value:
@@ -80,17 +81,22 @@ _EXTREMUM: Sequence[Rule] = (
 
 # `slice` and `concatenate` are in `derivatives`, which gathers all the pieces of a value at once.
 RULES: dict[str, Sequence[Rule]] = {
-    **{op: [_times(slope)] for op, slope in _UNARY_SLOPES.items()},
+    **{op: [_times(derivative)] for op, derivative in _UNARY.items()},
     **dict.fromkeys(("sign", "floor", "hold", "random"), (None,)),
     **dict.fromkeys(COMPARISONS, (None, None)),
-    **dict.fromkeys(("multiply", "chain"), (_times(lambda y, a, b: b), _times(lambda y, a, b: a))),
+    **dict.fromkeys(
+        ("multiply", "zero_safe_multiply"), (_times(lambda y, a, b: b), _times(lambda y, a, b: a))
+    ),
     "negative": [lambda g, y, x: -g],
     "add": [lambda g, y, a, b: g, lambda g, y, a, b: g],
     "subtract": [lambda g, y, a, b: g, lambda g, y, a, b: -g],
-    "divide": [_times(lambda y, a, b: 1 / b), _times(lambda y, a, b: -chain(y, 1 / b))],
+    "divide": [
+        _times(lambda y, a, b: 1 / b),
+        _times(lambda y, a, b: -zero_safe_multiply(y, 1 / b)),
+    ],
     "power": [
-        _times(lambda y, a, b: chain(b, a ** (b - 1))),
-        _times(lambda y, a, b: chain(y, np.log(a))),
+        _times(lambda y, a, b: zero_safe_multiply(b, a ** (b - 1))),
+        _times(lambda y, a, b: zero_safe_multiply(y, np.log(a))),
     ],
     "arctan2": [
         _times(lambda y, a, b: b / (a * a + b * b)),
@@ -101,13 +107,13 @@ RULES: dict[str, Sequence[Rule]] = {
     "maximum": _EXTREMUM,
     "minimum": _EXTREMUM,
     "select": [None, lambda g, y, c, a, b: select(c, g, 0), lambda g, y, c, a, b: select(c, 0, g)],
-    "custom": [_times(lambda y, x, value, slope: slope), None, None],
-    **dict.fromkeys(("broadcast", "spread"), (lambda g, y, x: g,)),
+    "custom": [_times(lambda y, x, value, derivative: derivative), None, None],
+    **dict.fromkeys(("broadcast", "spread", "total"), (lambda g, y, x: g,)),
     "reshape": [lambda g, y, x: ops.reshape(g, x.shape)],
     "transpose": [lambda g, y, x: ops.transpose(g, np.argsort(y.node.attrs[0]).tolist())],
     "sum": [lambda g, y, x: ops.broadcast(g, x.shape)],
     "max": [_max],
-    "contract": [_contract_left, _contract_right],
+    **dict.fromkeys(("contract", "total_contract"), (_contract_left, _contract_right)),
     "take": [lambda g, y, table, index: ops.scatter(g, index, len(table)), None],
-    "scatter": [lambda g, y, values, index: ops.take(g, index), None],
+    **dict.fromkeys(("scatter", "total_scatter"), (lambda g, y, x, at: ops.take(g, at), None)),
 }
