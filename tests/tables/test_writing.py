@@ -19,7 +19,10 @@ def written(table):
 @pytest.mark.parametrize(
     ("text", "safe"),
     [
-        *[(text, "'" + text) for text in ("=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "＝1", '"=1')],
+        *[
+            (text, "'" + text)
+            for text in ("=1+1", "+A1", "-2+3", "-1+A1", "-1 A1", "@SUM(A1)", " =1", "＝1", '"=1')
+        ],
         *[(f"a{mark}=1", f"a{mark}'=1") for mark in ";\t\r\n"],
         *[(text, text) for text in ("-1.5", "-1,5", "-1e-07", "+3", "a-b", 'say "x", =y')],
     ],
@@ -44,3 +47,15 @@ def test_unequal_columns_leave_the_old_file_alone(tmp_path):
     with pytest.raises(DataError, match="same length"):
         write_csv({"a": [1], "b": []}, path)
     assert path.read_text() == "old"
+
+
+def test_only_a_csv_file_is_replaced(tmp_path):
+    for name, old in ("notes.txt", b"Dear Ann"), ("model.csv", b"\x10\0\0"):
+        (tmp_path / name).write_bytes(old)
+        with pytest.raises(FileExistsError, match="not a CSV file"):
+            write_csv({"a": [1]}, tmp_path / name)
+        assert (tmp_path / name).read_bytes() == old
+    for name in ("out.csv", "out.txt"):
+        for value in (1, 2):
+            write_csv({"a": [value]}, tmp_path / name)
+        assert (tmp_path / name).read_text() == "a\n2\n"

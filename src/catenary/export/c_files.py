@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from catenary.export.atomic import write_atomically
+from catenary.export.atomic import write_together
 from catenary.export.binding import bind
 from catenary.export.c_expressions import Unit
 from catenary.export.c_loops import Body
@@ -73,8 +73,7 @@ def write_c(
         comment=about, NAME=unit.name.upper(), inputs=inputs, outputs=outputs, interface=interface
     )
     path = path if path.suffix else path.with_suffix(".c")
-    write_atomically(path, source.encode())
-    write_atomically(path.with_suffix(".h"), header.encode())
+    write_together({path: source.encode(), path.with_suffix(".h"): header.encode()}, "C")
     return path
 
 

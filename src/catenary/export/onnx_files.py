@@ -42,5 +42,5 @@ def write_onnx(graph: Graph, params: Array, path: Path, notes: Sequence[str]) ->
         producer_name="catenary",
         doc_string="\n".join(map(printable, notes)),
     )
-    write_atomically(path, model.SerializeToString())
+    write_atomically(path, model.SerializeToString(), "ONNX")
     return path

@@ -66,7 +66,7 @@ def _write(path: str | os.PathLike[str], content: list[Any]) -> None:
             f"{os.fspath(path)} was not written, because it could not be loaded. {error} "
             "Meanwhile, pickle can keep the result."
         ) from error
-    write_atomically(path, data)
+    write_atomically(path, data, "model")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
