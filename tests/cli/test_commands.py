@@ -1,21 +1,17 @@
-import contextlib
 import importlib.metadata
-import io
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from command_line import run
 from scipy.optimize import curve_fit
 
 import catenary as ct
-from catenary.cli import main
 from catenary.sklearn import MLPClassifier
 
 rng = np.random.default_rng(0)
@@ -25,34 +21,12 @@ DATA = pd.DataFrame(
         "id": np.arange(80) + 101,
         "t": T,
         "Dose (mg)": rng.uniform(1, 2, 80).round(2),
-        "[red]site": rng.choice(["=cmd", "[/b]\x1b[2J"], 80),
+        "[red]site": rng.choice(["=cmd", "[/b]\x1b[2J"], 80, p=[0.8, 0.2]),
         "count": (500 * np.exp(-0.001 * T) + rng.normal(0, 3, 80)).round(2),
         "phase": np.where(T < 1500, "@early", "late"),
     }
 )
 DECAY = "fit data.csv --target count --formula 'a * exp(-k * t)'"
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def frame(self):
-        assert self.code == 0, self.err
-        return pd.read_csv(io.StringIO(self.out))
-
-
-def run(line):
-    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
-    with (
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
-        pytest.raises(SystemExit) as ending,
-    ):
-        main(shlex.split(line))
-    return Result(ending.value.code, *(x.buffer.getvalue().decode() for x in (out, err)))
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -213,7 +187,7 @@ FORMULA = "fit data.csv --target count --formula"
         (f"{FORMULA} 'a * t' --bounds a=2:3 --start a=1", "within its bounds"),
         ("predict data.csv decay.cat", "Cannot load data.csv"),
         ("predict absent.cat data.csv", "absent.cat: No such file"),
-        ("predict decay.cat data.csv --header 0", "no column 't'"),
+        ("predict decay.cat data.csv --separator tab", "no column 't'"),
         ("predict decay.cat data.csv --interval 95", "such as 0.95"),
         ("predict decay.cat data.csv --output decay.cat", "destroy an input"),
         ("predict decay.cat data.csv --output out.xlsx", "out.csv"),

@@ -212,7 +212,7 @@ def test_a_code_for_missing_readings_is_found_only_on_good_evidence(read):
         ("", {}, "empty"),
         (" \n,,\n", {}, "empty"),
         ('a,b\n1,"x\n2,y\n', {}, "line 2 has an unmatched quote"),
-        ("a,b\n1,5,2\n3,5,4\n7,5,1\n", {"separator": ","}, "Expected 2 fields"),
+        ("a,b\n1,5,2\n3,5,4\n7,5,1\n", {"separator": ","}, "2 names on line 1.*3 fields"),
         (bytes(range(256)), {}, "--encoding"),
         (CLEAN, {"encoding": "ascii"}, "not ascii text"),
         (CLEAN, {"encoding": "nonsense"}, "unknown encoding"),

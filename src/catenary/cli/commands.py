@@ -25,6 +25,7 @@ app = typer.Typer(
 
 # All that a mistake in a file, a path or an option raises. Anything else is a bug of ours.
 _MISTAKES = (ValueError, OSError, ImportError, MemoryError, ct.DivergenceError)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".pq")
 
 
 class Task(enum.StrEnum):
@@ -43,6 +44,7 @@ Texts = list[str] | None
 Separator = Annotated[str | None, _option("SIGN", "Between fields: a character, tab or space.")]
 Encoding = Annotated[str | None, _option("NAME", "The text's encoding, such as cp1251.")]
 Header = Annotated[int | None, _option("LINE", "The line with the names, from 1; 0 for none.")]
+LastLine = Annotated[int | None, _option("LINE", "The line on which the data end.")]
 Sheet = Annotated[str | None, _option("NAME", "The workbook's sheet, by name or number.")]
 Decimal = Annotated[str | None, _option(".|,", "The decimal mark.")]
 DateOrder = Annotated[str | None, _option("dmy|mdy|ymd", "The order within dates.")]
@@ -80,6 +82,7 @@ def fit(
     separator: Separator = None,
     encoding: Encoding = None,
     header: Header = None,
+    last_line: LastLine = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
@@ -87,14 +90,19 @@ def fit(
 ) -> None:
     """Learn to predict one column from the others, or fit a formula."""
     from catenary.cli.expression import parse
+    from catenary.export.atomic import require_replaceable
 
     if formula is None and (start or bounds):
         raise ValueError("--start and --bounds are for the parameters of a --formula.")
     if formula is not None and task == Task.classification:
         raise ValueError("A formula predicts numbers. Leave out --task.")
     expression = None if formula is None else parse(formula)
-    _require_writable(output, table)
-    spelling = separator, encoding, header, sheet, decimal, date_order, missing
+    if output is not None:
+        _require_writable(output, table)
+        require_replaceable(output, "model")
+        if output.suffix.lower() in _TABLE_SUFFIXES:
+            raise ValueError(f"--output saves a model, not a table. Name it {output.stem}.cat.")
+    spelling = separator, encoding, header, last_line, sheet, decimal, date_order, missing
     read = _read(table, *spelling, categorical=categorical or (), keep=keep or ())
     say(f"{table}: {len(read.frame):,} rows, {len(read.frame.columns):,} columns", "bold")
     for note in read.notes:
@@ -129,6 +137,7 @@ def predict(
     separator: Separator = None,
     encoding: Encoding = None,
     header: Header = None,
+    last_line: LastLine = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
@@ -136,25 +145,27 @@ def predict(
 ) -> None:
     """Write the table as CSV, with the model's predictions added."""
     from catenary.cli.saved import with_predictions
-    from catenary.tables import write_csv
+    from catenary.tables.writing import csv_text, require_csv_path, save_csv
 
     if interval is not None and not 0 < interval < 1:
         raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {interval:g}.")
-    if output is not None and output.suffix.lower() in (".xlsx", ".parquet", ".gz", ".tsv"):
-        raise ValueError(f"Predictions are written as CSV, so name it {output.stem}.csv.")
-    _require_writable(output, model, table)
+    if output is not None:
+        _require_writable(output, model, table)
+        require_csv_path(output, "predictions")
     saved = ct.load(model)
-    read = _read(table, separator, encoding, header, sheet, decimal, date_order, missing)
+    spelling = separator, encoding, header, last_line, sheet, decimal, date_order, missing
+    read = _read(table, *spelling, every_row=True)
     for note in read.notes:
         say(note, stderr=True)
-    columns = with_predictions(saved, read, interval)
-    write_csv(columns, output or (text := io.StringIO()))
+    text = csv_text(with_predictions(saved, read, interval))
     if output is not None:
-        say(f"Wrote {len(read.frame):,} rows to {output}.", stderr=True)
+        save_csv(text, output, "predictions")
+        say(f"Wrote {len(read.original):,} rows to {output}.", stderr=True)
     elif sys.stdout.isatty():
-        say(text.getvalue().removesuffix("\n"))
+        say(text.removesuffix("\n"))
     else:
-        sys.stdout.buffer.write(text.getvalue().encode(errors="replace"))
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.buffer.flush()
 
 
 @app.command()
@@ -188,18 +199,16 @@ def demo() -> None:
     run()
 
 
-def _read(path: Path, *spelling: Any, **columns: Any) -> "Table":
+def _read(path: Path, *spelling: Any, **others: Any) -> "Table":
     from catenary.tables import read_table
 
-    names = "separator", "encoding", "header", "sheet", "decimal", "date_order", "missing"
-    options = dict(zip(names, spelling, strict=True))
-    return read_table(path, **{**options, "missing": options["missing"] or None}, **columns)
+    names = "separator", "encoding", "header", "last_line", "sheet", "decimal", "date_order"
+    options = dict(zip(names, spelling[:-1], strict=True))
+    return read_table(path, **options, missing=spelling[-1] or None, **others)
 
 
-def _require_writable(output: Path | None, *inputs: Path) -> None:
+def _require_writable(output: Path, *inputs: Path) -> None:
     """Find out before the work, not after it."""
-    if output is None:
-        return
     if output.is_dir() or not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}. Name a file, in a folder that exists.")
     if output.exists() and any(x.exists() and output.samefile(x) for x in inputs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,10 @@ _PI = Name("pi")
 _GUESSES = 2000
 _TRIALS = 20  # of guesses at random, and as many of the most promising
 _GUESS_ROWS = 500
+_OTHER_START = (
+    "Check that the formula suits the data, give better starts with --start NAME=VALUE, or keep "
+    "the parameters in range with --bounds NAME=LOW:HIGH."
+)
 
 
 def fit_curve(
@@ -72,14 +77,31 @@ def fit_curve(
             f"start {dict(zip(names, start.tolist(), strict=True))}. Give another with --start, or "
             "leave that row out."
         )
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        fit = ct.fit(model, X, y, start=start)
+    fit = _converged_fit(model, X, y, start, names)
     heading(f"Fit to {counted(len(y), 'row')}")
     say(fit.summary())
-    for warning in caught:
-        advice = "Check the names and the formula, or give better values with --start."
-        warnings.warn(f"{warning.message} {advice}", stacklevel=1)
     return replace(fit, columns=tuple(inputs))
+
+
+def _converged_fit(model: ct.Model, X: Array, y: Array, start: Array, names: list[str]) -> ct.Fit:
+    """Any other fit is an error. The library's advice is for Python, so only its cause is shown."""
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = ct.fit(model, X, y, start=start)
+    except ct.DivergenceError as error:
+        raise FormulaError(f"The fit diverged, so nothing was saved. {_OTHER_START}") from error
+    causes = [re.split(r"(?<=\.) (?=[A-Z])", str(warning.message))[0] for warning in caught]
+    if fit.status == "converged":
+        for cause in causes:
+            warnings.warn(cause, stacklevel=1)
+        return fit
+    ended = " ".join(f"--start {x}={value:.6g}" for x, value in zip(names, fit.params, strict=True))
+    advice = _OTHER_START
+    if fit.status == "limit":
+        advice += f" To go on from where it ended, pass {ended}."
+    raise FormulaError(
+        " ".join(["The fit did not converge, so nothing was saved.", *causes, advice])
+    )
 
 
 def _assignments(texts: Sequence[str], example: str) -> Iterator[tuple[str, str]]:

@@ -51,15 +51,20 @@ def export(saved: Any, path: Path, name: str | None, jacobian: bool, single: boo
         )
 
 
-def with_predictions(saved: Any, table: Table, level: float | None) -> dict[str, Any]:
+def with_predictions(saved: Any, table: Table, level: float | None) -> list[tuple[str, Any]]:
     """The table's own columns, and then the model's. Rows that it cannot predict get blanks."""
     X, usable = _inputs(saved, table)
-    columns = {name: cells.tolist() for name, cells in table.frame.items()}
+    predicted = table.original.index.isin(table.frame.index[usable])
+    if broken := len(table.original) - len(table.frame):
+        warnings.warn(f"No prediction for {counted(broken, 'broken row')}.", stacklevel=1)
+    # A column's array gives float32 its own digits, where a list would give those of float64.
+    columns = [(name, cells.array) for name, cells in table.original.items()]
     for name, values in _predictions(saved, X, level):
-        while name in columns:
+        while name in table.frame.columns:
             name = f"new {name}"
-        columns[name] = np.full(len(usable), None)
-        columns[name][usable] = values.tolist()
+        cells = np.full(len(predicted), None)
+        cells[predicted] = values.tolist()
+        columns.append((name, cells))
     return columns
 
 

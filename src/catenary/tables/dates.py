@@ -23,7 +23,7 @@ _MONTH_NUMBERS = {
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 _CLOCK = re.compile(
-    r"(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|\.(\d\d)\.(\d\d)|(?= ?[ap]))"
+    r"(\d\d?|\d{3,5}(?=:\d\d:))(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|\.(\d\d)\.(\d\d)|(?= ?[ap]))"
     r" ?(?:([ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d))?"
 )
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"

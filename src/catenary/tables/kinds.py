@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import time
 from typing import Literal
 
 import numpy as np
@@ -82,7 +83,10 @@ def type_column(column: Column) -> Typed:
         return Typed("category", remark="its leading zeros mark it as codes")
 
     remark = ""
-    for kind in ("number", "date", "time"):
+    # A workbook's times read as seconds too, which suits only a column of elapsed times.
+    is_clock = any(isinstance(value, time) for value in _sample(column).values)
+    order: tuple[ValueKind, ...] = ("time",) if is_clock else ("number", "date", "time")
+    for kind in order:
         if not READERS[kind](_sample(column)).readable.any():
             continue
         reader = READERS[kind](column)

@@ -1,275 +1,215 @@
-"""Finding the table among a file's rows: its header, and the rows that are not data."""
+"""Sorting the rows under a table's header into data and the rest."""
 
 import re
-from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from catenary.errors import DataError
-from catenary.tables.columns import Mask, is_placeholder, label
-from catenary.tables.dates import spell_date, spell_time
-from catenary.tables.hints import counted, listing, option, quote
-from catenary.tables.numbers import is_unit, spell_number
+from catenary.tables.columns import Mask, label
+from catenary.tables.grid import RULE, VALUE, WORD, Grid
+from catenary.tables.header import Candidate, Dialect, find_header
+from catenary.tables.hints import counted, option, quote
+from catenary.tables.summaries import find_summaries
 
-_HEAD = 100  # the rows that are searched for the header
-_BLANK, _WORD, _VALUE = range(3)
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _TWO_NUMBERS = re.compile(r"-?\d+(?:[.,]\d+)? +-?\d+(?:[.,]\d+)?")
 
 
-def _classify(cell: object) -> int:
-    if not isinstance(cell, str):
-        return _VALUE
-    if is_placeholder(cell):
-        return _BLANK
-    readings = (*spell_number(cell)[:2], *spell_date(cell), spell_time(cell))
-    return _WORD if all(reading != reading for reading in readings) else _VALUE
-
-
 class Layout:
-    """A file's rows, sorted into a header, data and the rest.
+    """Where a grid's table is: the rows that are `kept`, its `columns`, and `notes` on the rest.
 
-    `notes` says what was left out. Cells are held as codes into `cells`, where code 0 is empty.
+    `broken` marks rows of data whose cells may have slid into the wrong columns. With `every_row`,
+    whatever may be a row of data is kept. What remains in doubt is an error.
     """
 
     def __init__(
-        self, rows: Sequence[Sequence[object]], lines: Sequence[int], unit: str, header: int | None
+        self,
+        grid: Grid,
+        dialect: Dialect,
+        header: int | None,
+        last_line: int | None,
+        every_row: bool,
     ) -> None:
-        self.unit = unit
+        self.grid, self._dialect, self._every_row = grid, dialect, every_row
         self.notes: list[str] = []
-        self.lines = np.array(lines, np.int64)
-        self._lengths = np.array([len(row) for row in rows], np.int64)
-        self.cells, self.codes = self._factor(rows)
-        self._filled: Mask = self.codes > 0
-        self.kept: Mask = np.asarray(self._filled.any(axis=1))
-        if not self.kept.any():
-            raise DataError("The file holds no table: it is empty.")
-        self._empty = ~self.kept
-        self._head = np.flatnonzero(self.kept)[:_HEAD]
+        self.kept: Mask = ~grid.empty
+        self.broken = np.zeros_like(self.kept)
+        self.header = find_header(grid, dialect, header)
+        self._position = np.arange(len(self.kept))
 
-        self.header = self._find_header() if header is None else self._stated_header(header)
         self._leave_out_preamble(guessed=header is None)
+        if last_line is not None:
+            self._leave_out(grid.lines > last_line, f"what is below {grid.unit} {last_line}")
         self._leave_out_interruptions()
-        self._leave_out_broken_rows()
+        self._require_one_block()
+        self._leave_out_ending(stated=last_line is not None)
+        self._leave_out_broken_rows(dialect.spaced)
         self._note_empty_rows()
         self.columns = self._used_columns()
-
-    def _factor(self, rows: Sequence[Sequence[object]]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-        import pandas as pd
-
-        lengths, total = self._lengths, int(self._lengths.sum())
-        width = int(lengths.max(initial=0))
-        if width * len(rows) > 20 * (total + len(rows)) + 10**6:
-            line = self.lines[lengths.argmax()]
-            raise DataError(f"Line {line} has {width:,} fields, far more than the others.")
-        flat = np.fromiter((cell for row in rows for cell in row), object, total)
-        first, distinct = pd.factorize(flat)
-        # Stripping makes some cells equal, so they are numbered again. Nulls come as -1.
-        stripped = ["", *(c.strip() if isinstance(c, str) else c for c in distinct)]
-        second, cells = pd.factorize(np.array(stripped, object))
-        codes = np.zeros((len(rows), width), np.int32)
-        codes[np.arange(width) < lengths[:, None]] = second[first + 1]
-        return cells, codes
-
-    @cached_property
-    def _kinds(self) -> NDArray[np.int8]:
-        """Whether each cell of the first rows is blank, a word, or a value such as a number."""
-        distinct, positions = np.unique(self.codes[self._head], return_inverse=True)
-        kinds = np.array([_classify(cell) for cell in self.cells[distinct]], np.int8)
-        return kinds[positions].reshape(len(self._head), -1)
-
-    @cached_property
-    def _valued(self) -> Mask:
-        """The columns that hold values, not words, below any title."""
-        body = self._kinds[len(self._kinds) // 2 :]
-        values = (body == _VALUE).sum(axis=0)
-        return np.asarray((values > 0) & (values >= (body == _WORD).sum(axis=0)))
-
-    @cached_property
-    def _wide(self) -> Mask:
-        """Which of the first rows are too full to be a title."""
-        filled = self._filled[self._head].sum(axis=1)
-        return np.asarray(2 * filled > np.median(filled[len(filled) // 2 :]))
-
-    def _stated_header(self, line: int) -> int | None:
-        if line == 0:
-            return None
-        rows = np.flatnonzero((self.lines == line) & self.kept)
-        if len(rows) == 0:
-            raise DataError(f"The header cannot be {self.unit} {line}: there is nothing there.")
-        return int(rows[0])
-
-    def _find_header(self) -> int | None:
-        head, kinds, valued = self._head, self._kinds, self._valued
-        words = (kinds[:, valued] == _WORD).sum(axis=1)
-        values = (kinds[:, valued] == _VALUE).sum(axis=1)
-        # A title sits in the first column; a header may leave that one empty, above row numbers.
-        wide = self._wide | ~self._filled[head, 0]
-        is_data = self._wide & (values > 0) & (words == 0)
-
-        # An empty line and a row of names end a block of details, such as "Exported,2024-01-31".
-        start = 0
-        after_gap = np.diff(head, prepend=head[0]) > 1
-        for row in np.flatnonzero(after_gap & self._wide & (words > 0) & (values == 0))[:1]:
-            if is_data[:row].sum() < is_data[row:].sum() and not self._repeats(head[row]):
-                start = int(row) if (~is_data[:row]).all() or is_data[row + 1] else 0
-        is_data[:start] = False
-        is_data &= [not str(cell).endswith(":") for cell in self.cells[self.codes[head, 0]]]
-
-        end = int(np.argmax(is_data)) if is_data.any() else len(head)
-        candidates = [row for row in range(start, end) if wide[row]]
-        if not candidates:
-            return int(head[end]) if end < len(head) and self._counts_up(head[end]) else None
-        if not valued.any():  # only a title's few cells tell it from the header
-            return int(head[candidates[0]])
-        length = np.median(self._lengths[head[len(head) // 2 :]])
-
-        def merit(row: int) -> tuple[bool, int]:
-            names = set(self.codes[head[row], kinds[row] == _WORD])
-            return bool(self._lengths[head[row]] == length or row == end - 1), len(names)
-
-        best = max(candidates, key=merit)
-        return int(head[best])
-
-    def _repeats(self, row: int) -> bool:
-        return bool((self.codes[:row] == self.codes[row]).all(axis=1).any())
-
-    def _counts_up(self, row: int) -> bool:
-        """Whether a row of numbers names the columns: 0, 1, 2, or years or wavelengths."""
-        cells = self.cells[self.codes[row, self._valued & self._filled[row]]]
-        numbers = np.array([spell_number(cell).with_point for cell in cells])
-        if len(numbers) < 3 or not np.isfinite(numbers).all() or np.any(numbers % 1):
-            return False
-        steps = np.diff(numbers)
-        regular = np.all(steps == steps[0]) and steps[0] > 0
-        return bool(regular and (numbers[0] >= 200 or (numbers[0], steps[0]) == (0, 1)))
 
     def _leave_out(self, rows: Mask, what: str) -> None:
         rows = rows & self.kept
         if rows.any():
             self.kept &= ~rows
-            self.notes.append(f"Left out {what}: {self._place(rows)}.")
-
-    def _place(self, rows: Mask) -> str:
-        first = self.codes[np.argmax(rows)]
-        text = quote(" | ".join(map(str, self.cells[first[first > 0]])))
-        plural = "s" * int(rows.sum() > 1)
-        return f"{self.unit}{plural} {listing(self.lines[rows])}" + f" ({text})" * bool(first.any())
+            self.notes.append(f"Left out {what}: {self.grid.place(rows)}.")
 
     def _leave_out_preamble(self, guessed: bool) -> None:
-        position = np.arange(len(self.kept))
-        if self.header is None:
-            if guessed:
-                start = self._head[np.argmax(self._wide)]
-                self._leave_out(position < start, "the title")
-                self.notes.append(
-                    "Found no header, so the columns are named 'column 1', 'column 2' and so on. "
-                    f"If {self.unit} {self.lines[start]} names them, pass "
-                    f"{option('header', int(self.lines[start]))}."
-                )
+        grid, (row, _, start) = self.grid, self.header
+        if row is not None:
+            self._leave_out(self._position < row, "what is above the header")
+            self.kept[row] = False
+            self._leave_out((self._position < start) & ~grid.comments, "a row of units")
             return
-        self._leave_out(position < self.header, "what is above the header")
-        self.kept[self.header] = False
-        for row in np.flatnonzero(self._head > self.header)[:1]:
-            kinds, valued = self._kinds[row], self._valued
-            words = (kinds[valued] == _WORD).sum()
-            # One word beside other labels is a slip in a row of data, unless it is a known unit.
-            texts = self.cells[self.codes[self._head[row], valued & (kinds == _WORD)]]
-            lone = words == 1 and (kinds[~valued] == _WORD).any() and not is_unit(texts[0])
-            only_dashes = set(self.cells[self.codes[self._head[row]]]) <= {"", "-"}
-            if only_dashes or (words and not lone and not (kinds[valued] == _VALUE).any()):
-                self._leave_out(position == self._head[row], "a row of units")
+        self._leave_out(self._position < start, "what is above the data")
+        if guessed:
+            self.notes.append(
+                "Found no line with a name for each field, so the columns are named 'column 1', "
+                f"'column 2' and so on. If {grid.place(start)} names them, pass "
+                f"{option('header', int(grid.lines[start]))}."
+            )
 
     def _leave_out_interruptions(self) -> None:
-        """Repeated headers, the titles of further sections, footnotes and totals."""
-        codes = self.codes
+        """Comments, rules, repeated headers and the titles of further sections."""
+        grid, (row, _, start) = self.grid, self.header
+        is_labelled = not grid.valued[grid.first]
+        may_be_data = self._every_row & is_labelled & (grid.lengths == grid.length) & grid.wide
+        self._leave_out(grid.comments & ~may_be_data, "a comment")
+        ruled = grid.in_column(grid.first, RULE.fullmatch)
+        ruled[ruled] = ~grid.kinds(grid.codes[ruled]).any(axis=1)
+        self._leave_out(ruled, "a rule")
+
         repeated = np.zeros_like(self.kept)
-        if self.header is not None and self._filled[self.header].sum() > 1:
-            repeated = np.asarray((codes == codes[self.header]).all(axis=1))
+        for above in () if row is None or grid.counts[row] < 2 else range(row, start):
+            repeated |= (grid.codes == grid.codes[above]).all(axis=1) & self.kept
         self._leave_out(repeated, "a repeated header")
 
-        used = np.flatnonzero(self._filled[self._head[self._wide]].any(axis=0))
-        if len(used) > 1:
-            lone = self._filled[:, used[0]] & (self._filled.sum(axis=1) == 1)
-            # Among names, a lone word may be a row of data, unless its place says otherwise.
-            if not self._valued[used[0]]:
-                set_apart = np.roll(self._empty, 1) | (self._lengths == 1)
-                lone &= set_apart | np.roll(repeated, -1)
-            for row in np.flatnonzero(lone):
-                lone[row] = _classify(self.cells[codes[row, used[0]]]) == _WORD
+        if grid.used.sum() > 1:
+            lone = self.kept & (grid.counts == 1) & grid.filled[:, : grid.first + 1].any(axis=1)
+            lone[lone] = grid.kinds(grid.codes[lone].max(axis=1)) == WORD
+            # Among labels, a lone word may be a row of data, unless its place says otherwise.
+            if is_labelled:
+                unpadded = (grid.lengths == 1) & (not self._every_row)
+                lone &= unpadded | np.roll(grid.empty, 1) | np.roll(repeated, -1)
             self._leave_out(lone, "a title or footnote")
 
-        totals = np.zeros_like(self.kept)
-        for row in np.flatnonzero(self.kept)[2:][-3:]:
-            totals[row] = any(
-                _TOTAL.fullmatch(str(self.cells[code])) and (codes[:, column] == code).sum() == 1
-                for column, code in enumerate(codes[row])
-            )
-        self._leave_out(totals, "a row of totals")
+    def _require_one_block(self) -> None:
+        """Rows under other names must not pass as more rows under the first."""
+        grid, (header, _, start) = self.grid, self.header
+        rows = np.flatnonzero(self.kept)
+        top = start if header is None else header
+        suspects = (grid.words > 0) & ((grid.values == 0) | grid.comments)
+        if header is not None and grid.values[header]:  # the names are numbers, as of wells
+            suspects |= grid.codes[:, grid.first] == grid.codes[header, grid.first]
+            suspects &= grid.filled[:, grid.first] | ~grid.valued[grid.first]
+        suspects &= (self.kept | grid.comments) & (self._position > start)
+        for row in np.flatnonzero(suspects[: rows.max(initial=0)]).tolist():
+            at = int(np.searchsorted(rows, row))
+            if at and self._starts_block(row, rows[at + self.kept[row]]):
+                raise DataError(
+                    f"The file holds two tables, which start on {grid.place(top)} "
+                    f"and on {grid.place(row)}. Pass "
+                    f"{option('last_line', int(grid.lines[rows[at - 1]]))} for the first, or "
+                    f"{option('header', int(grid.lines[row]))} for the second. To join them, give "
+                    "them the same names."
+                )
 
-    def _note_empty_rows(self) -> None:
-        """Blank lines round the table go without saying."""
-        below_start = np.logical_or.accumulate(self.kept)
-        above_end = np.logical_or.accumulate(self.kept[::-1])[::-1]
-        empty = self._empty & below_start & (above_end | (self._lengths > 1))
-        if empty.any():
-            self.notes.append(f"Skipped {counted(empty.sum(), 'empty row')}: {self._place(empty)}.")
+    def _starts_block(self, row: int, following: int) -> bool:
+        """Whether a row of words is a header, and not a row of data with slips."""
+        grid, names = self.grid, list(self.header.names)
+        own = Candidate(grid, self._dialect, row)
+        shares = any(a == b for a, b in zip(own.names, names, strict=False) if a in own.words)
+        if grid.comments[row]:
+            return shares and not own.is_prose and own.fits and own.names != names
+        is_labelled = not grid.valued[grid.first]
+        if not grid.values[following] or (grid.words[following] and not is_labelled):
+            return False
+        if grid.values[row] or not is_labelled:
+            return bool(grid.values[row]) or shares or len(own.words) > 1
+        is_detail = grid.counts[following] <= 2 < grid.used.sum()
+        return shares or not (self.kept[row - 1] or is_detail)
 
-    def _leave_out_broken_rows(self) -> None:
-        """Rows whose cells may have slid into the wrong columns."""
-        if not self.kept.any():
+    def _leave_out_ending(self, stated: bool) -> None:
+        """Summaries, and the details that follow the data."""
+        grid = self.grid
+        summaries, doubtful = find_summaries(grid, self.kept, only_certain=self._every_row)
+        self._leave_out(summaries, "a summary of other rows")
+        if stated or not (clean := np.flatnonzero(self.kept & grid.clean & ~doubtful)).size:
             return
-        if self.header is None:
-            length = named = int(np.bincount(self._lengths[self.kept]).argmax())
-        else:
-            length = int(self._lengths[self.header])
-            named = int(np.flatnonzero(self._filled[self.header])[-1]) + 1
-        few = max(1, self.kept.sum() // 10) if self.kept.sum() > 1 else 0
-        long = self.kept & np.asarray(self._filled[:, length:].any(axis=1))
-        if long.sum() > few:
+        if doubtful.any():
+            lines = int(grid.lines[doubtful][0]) - 1, int(grid.lines[doubtful][-1])
             raise DataError(
-                f"Expected {counted(length, 'field')} in each row, but there are more on "
-                f"{self._place(long)}. Quote the values that hold the separator, or name the right "
-                "separator (--separator) or the header's line (--header)."
+                f"There may be a summary on {grid.place(doubtful)}, but it does not agree with the "
+                f"rows above. Pass {option('last_line', lines[0])} to leave it out, or "
+                f"{option('last_line', lines[1])} if it is data."
             )
+        # Past the last clean row, a gap or a line such as `End time:` ends the table.
+        ending = np.logical_or.accumulate(
+            (self._position > clean[-1]) & (~self.kept | grid.details)
+        )
+        ending[ending] = grid.kinds(grid.codes[ending, grid.first]) != VALUE
+        ending &= grid.valued[grid.first] | (grid.counts <= 2) | grid.details
+        self._leave_out(ending, "what is below the table")
+
+    def _leave_out_broken_rows(self, spaced: bool) -> None:
+        grid, before = self.grid, self.kept.copy()
+        length = named = grid.length
+        if self.header.row is not None:
+            length = len(self.header.names)
+            named = max((k + 1 for k, x in enumerate(self.header.names) if x != ""), default=0)
+        few = max(1, self.kept.sum() // 10) if self.kept.sum() > 1 else 0
+        long = self.kept & np.asarray(grid.filled[:, max(length, named) :].any(axis=1))
+        short = self.kept & (grid.lengths < named)
+        # Some programs leave off a row's last blanks. Between spaces, any field may be the blank.
+        for rows, word in (long, "more"), (short & spaced, "fewer"):
+            if rows.sum() > few:
+                raise DataError(
+                    f"Expected {counted(length, 'field')} in each row, but there are {word} on "
+                    f"{grid.place(rows)}. Write NA for a blank, quote the values that hold the "
+                    "separator, or name it (--separator) or the header's line (--header)."
+                )
         self._leave_out(long, f"{counted(long.sum(), 'row')} with more than {length} fields")
-        short = self.kept & (self._lengths < named)
-        if short.sum() > few:  # some programs leave off a row's last blanks
-            self.notes.append(f"Read the absent last fields as blanks: {self._place(short)}.")
+        if short.sum() > few:
+            self.notes.append(f"Read the absent last fields as blanks: {grid.place(short)}.")
         else:
             self._leave_out(short, f"{counted(short.sum(), 'row')} with fewer than {named} fields")
 
-        is_pair = np.array(
-            [
-                isinstance(cell, str)
-                and " " in cell
-                and bool(_TWO_NUMBERS.fullmatch(cell))
-                and _classify(cell) == _WORD
-                for cell in self.cells
-            ]
-        )
-        merged = np.asarray(is_pair[self.codes[:, self._valued]].any(axis=1))
-        merged &= ~self._filled[:, :named].all(axis=1)
+        merged = self.kept & (grid.words > 0) & ~grid.filled[:, :named].all(axis=1)
+        for row in np.flatnonzero(merged):
+            cells = grid.cells[grid.codes[row, grid.valued]]
+            merged[row] = any(_TWO_NUMBERS.fullmatch(str(cell)) for cell in cells)
         self._leave_out(merged, "where a lost separator has joined two numbers")
+        self.broken = before & ~self.kept
 
-    def _used_columns(self) -> NDArray[np.intp]:
-        used = np.asarray(self._filled[self.kept].any(axis=0))
-        if self.header is not None:
-            used |= self._filled[self.header]
-        if unused := int((~used[: self._lengths[self.kept].max(initial=0)]).sum()):
+    def _note_empty_rows(self) -> None:
+        """Blank lines round the table go without saying."""
+        grid = self.grid
+        below_start = np.logical_or.accumulate(self.kept)
+        above_end = np.logical_or.accumulate(self.kept[::-1])[::-1]
+        empty = grid.empty & below_start & (above_end | (grid.lengths > 1))
+        if empty.any():
+            self.notes.append(f"Skipped {counted(empty.sum(), 'empty row')}: {grid.place(empty)}.")
+
+    def _used_columns(self) -> Any:
+        used = np.asarray(self.grid.filled[self.kept].any(axis=0))
+        named = [k for k, name in enumerate(self.header.names[: len(used)]) if name != ""]
+        used[named] = True
+        if unused := int((~used[: self.grid.lengths[self.kept].max(initial=0)]).sum()):
             self.notes.append(f"Skipped {counted(unused, 'empty column')} with no name.")
         return np.flatnonzero(used)
 
+    def written_names(self) -> list[Any]:
+        """Each column's name as the file has it."""
+        if self.header.row is None:
+            return [f"column {column + 1}" for column in self.columns]
+        padded = {str(cell).strip(): cell for cell in self.grid.rows[self.header.row]}
+        names = [padded.get(name, name) for name in self.header.names]
+        return [names[column] if column < len(names) else "" for column in self.columns]
+
     def names(self) -> list[str]:
         """A distinct name for each column."""
-        if self.header is None:
-            return [f"column {column + 1}" for column in self.columns]
         names: dict[str, None] = {}
-        for column in self.columns:
-            name = label(self.cells[self.codes[self.header, column]]) or f"unnamed {column + 1}"
+        for column, written in zip(self.columns, self.written_names(), strict=True):
+            name = label(written) or f"unnamed {column + 1}"
             if name in names:
                 repeated = name
                 while name in names:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import NamedTuple
@@ -23,6 +23,8 @@ _DIGITS: dict[DecimalMark, re.Pattern[str]] = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d*))?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,(\d+))?"),
 }
+# Fortran writes D for double precision, and no letter before an exponent of three digits.
+_FORTRAN = re.compile(r"([-+]?\d*[.,]\d*|[-+]?\d+(?=[dD][-+]))(?:[dD]|(?=[-+]\d{3}$))([-+]?\d+)")
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 
 # A bare 5 beside 5k or 5% may or may not be on the same scale.
@@ -31,11 +33,20 @@ _UNITS = re.compile(
     rf"{_CURRENCY}|[%‰kKM]|bn|[kcmμn]?m[23]?|[kmμ]?g|lb|oz|t|[mc]?l|m?L|ft|in|mi|[mμ]?s|sec|min|h"
     r"|hr|hour|day|week|month|yr|year|°[CF]?|km/h|m/s|mph|[kM]?Wh?|[kMGT]B|[kMG]?Hz|[hkM]?Pa"
 )
+# What else a row of units may hold. After a number, these could be part of a label such as 12A.
+_LABORATORY_UNITS = re.compile(
+    r"([fpnuμµmcdkMG]?(m|s|g|[lL]|M|mol|V|A|W|F|H|T|J|N|S|Ω|[oO]hm|eV|Pa|bar|Torr|rad|Hz)|1|°|[°º]?[CFK]"
+    r"|Å|dBm?|ppm|ppb|rpm|psi|cps|RFU|RLU|m?AU|m?OD|min|h|%\w*)(\^?-?[123²³]|⁻¹)?"
+    r"|(?i:(milli|micro|nano|kilo)?(second|sec|volt|amp|ampere|watt|met(er|re)|gram|kelvin)s?"
+    r"|minutes|hours|days|counts|deg(rees?)? ?[CF]?|celsius|percent|a\.? ?u\.?|arb\b.*|units?)"
+)
 
 
 def is_unit(text: str) -> bool:
-    """Whether text is a common unit, or is bracketed as units are."""
-    return bool(_UNITS.fullmatch(text)) or text[:1] + text[-1:] in ("()", "[]")
+    """Whether text is a common unit or a ratio of them, or is bracketed as units are."""
+    parts = re.split(r" ?[/·*] ?", text)
+    known = all(_UNITS.fullmatch(part) or _LABORATORY_UNITS.fullmatch(part) for part in parts)
+    return known or text[:1] + text[-1:] in ("()", "[]")
 
 
 class Spelled(NamedTuple):
@@ -52,6 +63,8 @@ _NOT_A_NUMBER = Spelled(np.nan, np.nan)
 def spell_number(value: object) -> Spelled:
     """Read one cell under both decimal marks. A reading that is impossible is NaN."""
     if not isinstance(value, str):
+        if isinstance(value, time):
+            value = datetime.combine(datetime.min, value, None) - datetime.min
         if isinstance(value, timedelta):
             value = value.total_seconds()
         if not isinstance(value, Real | Decimal | np.bool_):
@@ -63,6 +76,8 @@ def spell_number(value: object) -> Spelled:
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):
         return Spelled(np.inf, np.inf)
+    if fortran := _FORTRAN.fullmatch(text):
+        text = "e".join(fortran.groups())
     bracketed = text.startswith("(") and text.endswith(")")
     match = _NUMBER.fullmatch(text[1:-1] if bracketed else text) if len(text) < 100 else None
     if not match:

@@ -1,11 +1,7 @@
 """Reading a CSV, TSV, Excel or Parquet file into a frame, with notes on what was done."""
 
-import csv
 import gzip
-import importlib
-import io
 import re
-import warnings
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -17,17 +13,22 @@ import numpy as np
 
 from catenary.errors import DataError
 from catenary.tables.columns import Column, Frame
+from catenary.tables.delimited import read_delimited
+from catenary.tables.extras import require_module
+from catenary.tables.grid import Grid
+from catenary.tables.header import Dialect
 from catenary.tables.hints import DateOrder, DecimalMark, Hints, find_name, listing, option, quote
 from catenary.tables.kinds import with_habits
 from catenary.tables.layout import Layout
 from catenary.tables.numbers import Numbers
+from catenary.tables.parquet import read_parquet
+from catenary.tables.workbooks import Sheet, read_sheet
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_SEPARATORS = [",", ";", "\t", "|", " "]
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?(?=[\r\n])')
+_BINARY_WORKBOOK = (b"\xd0\xcf\x11\xe0", b"PK")  # instruments also give plain text the suffix .xls
+# Among all code pages, the ° of a table of numbers passes for Thai, so others must be asked for.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 _SENTINEL = re.compile(r"(-(?:9{2,}|[1-9]00+))(?:[.,]0+)?")
 
 
@@ -38,15 +39,27 @@ class Table:
     `frame` is a pandas frame whose index holds the file's line numbers. Its cells are as the file
     has them, so a text file gives text: `Encoding` and `read_target` type them. The options of
     `read_table` travel with the frame, and with its slices and columns.
+
+    With `every_row`, `original` is the frame to write out again. Its names and cells keep their
+    spelling and padding, and it also has the rows that are too broken for `frame`.
     """
 
     frame: Any
     notes: tuple[str, ...]
+    original: Any = None
 
     def name(self, name: str) -> str:
         """The frame's name for a column that the user typed, whatever its spacing and case."""
         names: list[str] = list(self.frame.columns)
-        return names[find_name(name, names)]
+        try:
+            return names[find_name(name, names)]
+        except DataError as error:  # the cause may be in which line was taken for the header
+            about = [note for note in self.notes if re.search("above the|header=|of units", note)]
+            if about and "header=" not in about[-1]:
+                about.append(
+                    "If another line has the names, give its number in header= (--header)."
+                )
+            raise DataError(" ".join([str(error), *about])) from None
 
 
 def read_table(
@@ -55,43 +68,44 @@ def read_table(
     separator: str | None = None,
     encoding: str | None = None,
     header: int | None = None,
+    last_line: int | None = None,
     sheet: str | int | None = None,
     decimal: DecimalMark | None = None,
     date_order: DateOrder | None = None,
     missing: Iterable[object] | None = None,
     categorical: Iterable[str] = (),
     keep: Iterable[str] = (),
+    every_row: bool = False,
 ) -> Table:
     """Read a table from delimited text (which may be gzipped), a workbook or a Parquet file.
 
     Each option is found from the file unless it is given. `header` is the line that names the
-    columns, counted from 1, or 0 for none. `sheet` is a name, or a number counted from 1.
-    `missing` lists further values that mean a blank, in place of any code such as -999 that would
-    be found. `decimal`, `date_order`, `categorical` and `keep` are those of `Encoding.infer`.
+    columns, counted from 1, or 0 for none, and the data end with `last_line`. `sheet` is a name, or
+    a number counted from 1. `missing` lists further values that mean a blank, in place of any code
+    such as -999 that would be found. `decimal`, `date_order`, `categorical` and `keep` are those of
+    `Encoding.infer`. `every_row` keeps whatever may be a row of data, as predictions need.
     """
-    pandas = _require("pandas")
+    require_module("pandas")
     path = Path(path)
     hints = Hints().with_options(decimal, date_order, missing)
     notes: list[str] = []
-    data, suffix = _read_bytes(path)
+    is_folder = path.is_dir() and path.suffix.lower() in _PARQUET
+    data, suffix = (b"", ".parquet") if is_folder else _read_bytes(path)
     if suffix in _PARQUET:
-        frame = _read_parquet(data, path)
+        frame = read_parquet(path if is_folder else data, path)
+        original = frame.copy(deep=False)
     else:
-        if suffix in _WORKBOOKS:
-            rows = _read_sheet(data, path, sheet, notes)
-            layout = Layout(rows, range(1, len(rows) + 1), "row", header)
+        cells, dialect = None, Dialect()
+        if suffix in _WORKBOOKS and (suffix != ".xls" or data.startswith(_BINARY_WORKBOOK)):
+            cells = read_sheet(data, path, sheet, notes)
+            grid = Grid(cells.rows, range(1, len(cells.rows) + 1), "row")
         else:
-            text = _decode(data, encoding, notes)
-            layout, separator = _read_text(text, separator, header)
-            hints = replace(hints, separator=separator)
-        cells = np.where(layout.cells == "", np.array(None), layout.cells)
-        frame = pandas.DataFrame(
-            cells[layout.codes[layout.kept][:, layout.columns]],
-            index=pandas.Index(layout.lines[layout.kept], name=layout.unit),
-            columns=layout.names(),
-            dtype=object,
-        )
-        hints = replace(hints, named=layout.header is not None)
+            grid, dialect, separator = read_delimited(_decode(data, encoding, notes), separator)
+        layout = Layout(grid, dialect, header, last_line, every_row)
+        if cells is not None:
+            _require_results(cells, layout)
+        frame, original = _frame(layout), _original(layout, separator) if every_row else None
+        hints = replace(hints, separator=separator, named=layout.header.row is not None)
         notes += layout.notes
 
     frame.attrs = {}
@@ -109,17 +123,41 @@ def read_table(
             hints = hints.with_options(missing=_find_sentinels(columns, hints, notes))
     frame = frame.copy(deep=False)  # pandas 2 keeps the columns read above, without the hints
     hints.attach(frame)
-    return Table(frame, tuple(notes))
+    return Table(frame, tuple(notes), original if every_row else None)
 
 
-def _require(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"Reading this file needs {module}. Install the readers with: "
-            "pip install pandas charset-normalizer clevercsv openpyxl pyarrow"
-        ) from error
+def _frame(layout: Layout) -> Any:
+    pandas, grid = require_module("pandas"), layout.grid
+    cells = np.where(grid.cells == "", np.array(None), grid.cells)
+    return pandas.DataFrame(
+        cells[grid.codes[layout.kept][:, layout.columns]],
+        index=pandas.Index(grid.lines[layout.kept], name=grid.unit),
+        columns=layout.names(),
+        dtype=object,
+    )
+
+
+def _original(layout: Layout, separator: str | None) -> Any:
+    grid, columns = layout.grid, layout.columns.tolist()
+    positions, rows = np.flatnonzero(layout.kept | layout.broken), []
+    for row in (grid.rows[position] for position in positions.tolist()):
+        cells = [row[column] if column < len(row) else "" for column in columns]
+        if any(surplus := row[columns[-1] + 1 :]):
+            cells[-1] = (separator or ",").join(map(str, [cells[-1], *surplus]))
+        rows.append(cells)
+    frame = require_module("pandas").DataFrame
+    return frame(rows, grid.lines[positions], layout.written_names(), dtype=object)
+
+
+def _require_results(sheet: Sheet, layout: Layout) -> None:
+    """A formula without a result must not pass for a blank in a row of data."""
+    is_left_out = ~layout.kept & ~layout.grid.empty
+    for row, address in sorted(sheet.uncalculated.items()):
+        if row > layout.header.start and not is_left_out[row - 1 : row].any():
+            raise DataError(
+                f"Cell {address} holds a formula that has never been calculated, as in a workbook "
+                "that a program wrote. Open it in Excel or LibreOffice, and save it again."
+            )
 
 
 def _read_bytes(path: Path) -> tuple[bytes, str]:
@@ -137,97 +175,22 @@ def _read_bytes(path: Path) -> tuple[bytes, str]:
 
 
 def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
-    advice = f"Name its encoding, as in {option('encoding', 'cp1251')}"
-    if encoding is not None:
-        try:
-            return data.decode(encoding).removeprefix("\ufeff")
-        except (LookupError, UnicodeError) as error:
-            raise DataError(f"The file is not {encoding} text: {error}. {advice}.") from error
-    # Guesses among all code pages turn São into Săo, so other pages must be asked for.
-    matches = _require("charset_normalizer").from_bytes(data, cp_isolation=_ENCODINGS, threshold=9)
-    match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    text = str(match)
-    if match is None or text.count("\0") > len(text) // 10:
+    detect = require_module("chardet").detect
+    name = encoding or detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    advice = f"Name its encoding, as in {option('encoding', 'cp1251' if name else 'utf-8')}"
+    if name is None:
         raise DataError(
-            f"The file is not UTF-8, UTF-16 or Windows-1252 text. {advice}. A workbook's name must "
-            "end in .xlsx, a Parquet file's in .parquet, and a gzipped file's in .gz."
+            "The file has too many control characters to pass for text. A workbook's name must end "
+            f"in .xlsx, a Parquet file's in .parquet, and a gzipped file's in .gz. {advice}, if "
+            "it is text."
         )
-    if match.encoding == "cp1252":
-        notes.append(f"Read the file as Windows-1252. {advice}, if its letters look wrong.")
+    try:
+        text = data.decode(name).removeprefix("\ufeff")
+    except (LookupError, UnicodeError) as error:
+        raise DataError(f"The file is not {name} text: {error}. {advice}.") from error
+    if not (encoding or text.isascii() or name.lower().startswith("utf")):
+        notes.append(f"Read the file as {name}. {advice}, if its letters look wrong.")
     return text
-
-
-def _read_text(text: str, separator: str | None, header: int | None) -> tuple[Layout, str]:
-    text = text.replace("\0", "")  # the padding of fixed-width exports
-    if declared := _SEPARATOR_LINE.match(text):  # Excel's own convention
-        text, separator = text[declared.end() :], separator or declared[1]
-    if separator is None:
-        sample = "\n".join(filter(str.strip, text[:30_000].splitlines()[:100]))
-        dialect = _require("clevercsv").Detector().detect(sample, delimiters=_SEPARATORS)
-        if dialect is None and sample:
-            raise DataError(
-                f"The file's separator is unclear. Name it: {option('separator', ';')}."
-            )
-        separator = (dialect and dialect.delimiter) or ","
-    separator = _SEPARATOR_NAMES.get(separator, separator)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise DataError(f"The separator must be one character, tab or space, not {separator!r}.")
-
-    source = io.StringIO(text, newline="")
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-    rows, lines = [], [1]
-    try:
-        for row in reader:
-            rows.append(tuple(row))  # the garbage collector soon stops visiting tuples of text
-            lines.append(reader.line_num + 1)
-    except csv.Error as error:
-        raise DataError(
-            f"The row that starts on line {lines[-1]} has an unmatched quote or an overlong field "
-            f"({error}). Correct it, or check the separator, which was taken to be {separator!r}."
-        ) from error
-    return Layout(rows, lines[:-1], "line", header), separator
-
-
-def _read_sheet(data: bytes, path: Path, sheet: str | int | None, notes: list[str]) -> list[Any]:
-    pandas = _require("pandas")
-    _require("openpyxl")
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles
-            sheets = pandas.read_excel(
-                io.BytesIO(data), sheet_name=None, header=None, dtype=object, na_filter=False
-            )
-    except ImportError as error:
-        raise DataError(f"Save {path} as .xlsx, or install its reader. {error}") from error
-    except Exception as error:  # each layer of a damaged workbook has an error of its own
-        raise DataError(f"{path} is not a workbook that can be read: {error}") from error
-
-    names = list(sheets)
-    if sheet is None:
-        sizes = {name: int((cells != "").to_numpy().sum()) for name, cells in sheets.items()}
-        sheet = next(name for name in names if 2 * sizes[name] >= max(sizes.values()))
-        if others := [quote(name) for name in names if sizes[name] and name != sheet]:
-            notes.append(f"Read sheet {quote(sheet)}; sheet= (--sheet) picks {listing(others)}.")
-    elif sheet not in names:
-        numbered = {str(number): name for number, name in enumerate(names, 1)}
-        if str(sheet) not in numbered:
-            raise DataError(
-                f"{path} has no sheet {sheet!r}, only {listing(map(quote, names), 30)}."
-            )
-        sheet = numbered[str(sheet)]
-    # True equals 1 in Python, and the two must stay apart when equal cells are merged.
-    rows = sheets[sheet].to_numpy().tolist()
-    return [[str(cell) if isinstance(cell, bool) else cell for cell in row] for row in rows]
-
-
-def _read_parquet(data: bytes, path: Path) -> Any:
-    pandas, pyarrow = _require("pandas"), _require("pyarrow")
-    try:
-        frame = pandas.read_parquet(io.BytesIO(data))
-        frame = frame.reset_index(drop=not any(frame.index.names))
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise DataError(f"{path} is not a Parquet file that can be read: {error}") from error
-    frame.index = pandas.RangeIndex(1, len(frame) + 1, name="row")
-    return frame
 
 
 def _find_sentinels(columns: list[Column], hints: Hints, notes: list[str]) -> list[str]:

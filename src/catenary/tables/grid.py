@@ -1,0 +1,149 @@
+"""A file's rows as a grid of cells, and what its typical row of data looks like."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catenary.errors import DataError
+from catenary.tables.columns import Mask, is_placeholder
+from catenary.tables.dates import spell_date, spell_time
+from catenary.tables.hints import listing, quote
+from catenary.tables.numbers import is_unit, spell_number
+
+BLANK, WORD, VALUE = range(3)
+
+_PLAIN_VALUE = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?|\d+[-/]\d+[-/]\d+[ T\d:.]*")
+RULE = re.compile(r"[-=_*+:|`~ ]{3,}")
+_SAMPLE = 200
+
+
+def classify(cell: object) -> int:
+    """Whether a cell is blank, a word, or a value such as a number or a date."""
+    if not isinstance(cell, str) or _PLAIN_VALUE.fullmatch(cell):
+        return VALUE
+    if is_placeholder(cell) or RULE.fullmatch(cell):
+        return BLANK
+    with_point, with_comma, unit = spell_number(cell)
+    if unit and not is_unit(unit):  # 2theta, 1st
+        return WORD
+    readings = (with_point, with_comma, *spell_date(cell), spell_time(cell))
+    return WORD if all(reading != reading for reading in readings) else VALUE
+
+
+def spread(count: int) -> list[int]:
+    """The first positions among `count`, and an even sample of the rest."""
+    return sorted({*range(min(count, _SAMPLE)), *range(0, count, 1 + count // _SAMPLE)})
+
+
+class Grid:
+    """Row `i` holds `cells[codes[i]]`: its cells without their padding, where code 0 is empty.
+
+    Of the columns, `used` marks those that the data mostly fill, and `valued` those that hold
+    values, not words. `words` and `values` count what each row has in the valued columns, and the
+    `clean` rows can only be data. A typical row has `length` fields, and fills up to `reach`.
+    """
+
+    def __init__(
+        self, rows: Sequence[Sequence[object]], lines: Sequence[int], unit: str, marks: str = "#"
+    ) -> None:
+        self.rows, self.lines, self.unit = rows, np.array(lines, np.int64), unit
+        self.lengths = np.array([len(row) for row in rows], np.int64)
+        self.cells, self.codes = self._factor()
+        self.filled: Mask = self.codes > 0
+        self.counts = self.filled.sum(axis=1)
+        if not self.counts.any():
+            raise DataError("The file holds no table: it is empty.")
+        self._kinds = np.full(len(self.cells), -1, np.int8)
+        self.empty: Mask = self.counts == 0
+        self.comments = self._find_comments(tuple(marks))
+
+        body = self._typical_rows()
+        kinds = self.kinds(self.codes[body])
+        values, words = (kinds == VALUE).sum(axis=0), (kinds == WORD).sum(axis=0)
+        self.valued: Mask = (values > 0) & (values >= words)
+        self.used: Mask = 2 * self.filled[body].sum(axis=0) >= len(body)
+        self.first = int(np.argmax(self.used))
+        self.length = int(self.lengths[body[0]])
+        self.reach = int(np.flatnonzero(self.filled[body].any(axis=0))[-1]) + 1
+        self.wide: Mask = 2 * self.counts > np.median(self.counts[body])  # too full for a title
+        kinds = self.kinds(self.codes[:, self.valued])
+        self.values, self.words = (kinds == VALUE).sum(axis=1), (kinds == WORD).sum(axis=1)
+        self.details = self.in_column(self.first, lambda text: text.endswith((":", "=")))
+        self.clean: Mask = self.wide & ~self.comments & ~self.details & (self.words == 0)
+        self.clean &= (self.values > 0) | ~self.valued.any()
+
+    def _factor(self) -> tuple[NDArray[Any], NDArray[np.int32]]:
+        import pandas as pd
+
+        rows, lengths, total = self.rows, self.lengths, int(self.lengths.sum())
+        width = int(lengths.max(initial=0))
+        if width * len(rows) > 20 * (total + len(rows)) + 10**6:
+            line = self.lines[lengths.argmax()]
+            raise DataError(f"Line {line} has {width:,} fields, far more than the others.")
+        flat = np.fromiter((cell for row in rows for cell in row), object, total)
+        first, distinct = pd.factorize(flat)
+        # Stripping makes some cells equal, so they are numbered again. Nulls come as -1.
+        stripped = ["", *(c.strip() if isinstance(c, str) else c for c in distinct)]
+        second, cells = pd.factorize(np.array(stripped, object))
+        codes = np.zeros((len(rows), width), np.int32)
+        codes[np.arange(width) < lengths[:, None]] = second[first + 1]
+        return cells, codes
+
+    def _find_comments(self, marks: tuple[str, ...]) -> Mask:
+        marked = self.in_column(0, lambda text: text.startswith(marks) and not is_placeholder(text))
+        plain = ~marked & ~self.empty
+        between = np.logical_or.accumulate(plain) & np.logical_or.accumulate(plain[::-1])[::-1]
+        # Labels such as #1 and #ff0000 are told from comments by being the rule.
+        labelled = marked & self.in_column(0, lambda text: text[1:2].isalnum())
+        usual = (labelled & between).sum() > plain.sum() / 2 or labelled.sum() > 2 * plain.sum()
+        return marked & ~labelled if usual or not plain.any() else marked
+
+    def _typical_rows(self) -> NDArray[np.intp]:
+        """A sample of the data: the rows like the commonest, where values count for most."""
+        rows = np.flatnonzero(~self.empty & ~self.comments)
+        if not len(rows):
+            raise DataError("The file holds no table: it has only comments.")
+        rows = rows[spread(len(rows))]
+        kinds = self.kinds(self.codes[rows])
+        is_value = kinds == VALUE
+        values, words = is_value.sum(axis=1), (kinds == WORD).sum(axis=1)
+        shapes = [(self.lengths[row], x.tobytes()) for row, x in zip(rows, is_value, strict=True)]
+        weights: Counter[object] = Counter()
+        for shape, weight in zip(
+            shapes, (1 + values**2 / (1 + words)) / np.where(values + words > 1, 1, 3), strict=True
+        ):
+            weights[shape] += weight
+        best = max(reversed(range(len(rows))), key=lambda i: weights[shapes[i]])
+        alike = 2 * is_value[:, is_value[best]].sum(axis=1) >= is_value[best].sum()
+        alike &= 2 * self.counts[rows] > self.counts[rows[best]]
+        return np.asarray(rows[alike & (self.lengths[rows] == self.lengths[rows[best]])])
+
+    def kinds(self, codes: Any) -> NDArray[np.int8]:
+        """What `classify` says of each code's cell."""
+        wanted = np.zeros(len(self.cells), bool)
+        wanted[codes] = True
+        wanted &= self._kinds < 0
+        self._kinds[wanted] = [classify(cell) for cell in self.cells[wanted]]
+        return np.asarray(self._kinds[codes])
+
+    def in_column(self, column: int, test: Any) -> Mask:
+        """Which rows have text in this column that passes the test."""
+        passes = np.zeros(len(self.cells), bool)
+        passes[self.codes[:, column]] = True
+        passes[passes] = [isinstance(x, str) and bool(test(x)) for x in self.cells[passes]]
+        return np.asarray(passes[self.codes[:, column]])
+
+    def row(self, row: int) -> list[Any]:
+        """A row's cells, up to its own length."""
+        return list(self.cells[self.codes[row, : self.lengths[row]]])
+
+    def place(self, rows: Mask | int) -> str:
+        """The lines of some rows, and the text of the first, for a message."""
+        positions = np.flatnonzero(rows) if isinstance(rows, np.ndarray) else np.array([rows])
+        text = " | ".join(str(cell) for cell in self.row(positions[0]) if cell != "")
+        place = f"{self.unit}{'s' * (len(positions) > 1)} {listing(self.lines[positions])}"
+        return f"{place} ({quote(text)})" if text else place
