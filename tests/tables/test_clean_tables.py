@@ -8,7 +8,7 @@ import pytest
 
 from catenary.tables import read_table
 
-NAMES = ["t", "x", "y", "V", "day", "time (s)", "Peak height", "id", "min", "mean", "n", "total"]
+NAMES = ["t", "x", "y", "V", "day", "time (s)", "Peak height", "id", "NA", "mean", "n", "total"]
 COLUMNS = [
     lambda rng, k: str(k + 1),
     lambda rng, k: str(rng.randint(0, 9)),

@@ -210,6 +210,20 @@ FILES = {
         *("well", "*t", "*y"),
     ),
     "results below": (f"t,y\n{CSV},\nSlope,-1.5\nIntercept,2\n", "t", "y"),
+    "mostly commented out": (f"t,y\n{rows('#{t},{y}') * 2}{CSV}", "t", "y"),
+    "many commented settings": ("#gain,5\n" * 30 + "t,y\n" + CSV, "t", "y"),
+    "a tab after the mark": ("#\tt\ty\n" + TSV, "t", "y"),
+    "small words for names": ("from C:N at\n" + rows("{t} {y} 1"), "*from", "*C:N", "at"),
+    "colons in the names": ("Time:,Value:\n" + CSV, "Time:", "Value:"),
+    "Yokogawa": (
+        "Model,DL850\nTraceName,CH1,CH2\nBlockSize,12,12\nVUnit,V,V\nHResolution,1e-6,1e-6\n"
+        + rows(",{t},{y}"),
+        *("column 2", "column 3"),
+    ),
+    "Gamry": (
+        "TAG\tCV\nCURVE\tTABLE\t12\n\tPt\tT\tVf\n\t#\ts\tV vs. Ref.\n" + rows("\t{n}\t{t}\t{y}"),
+        *("Pt", "*T", "*Vf"),
+    ),
     "repeated units": (f"t,y\ns,V\n{HALVES[0]}\nt,y\ns,V\n{HALVES[1]}", "t", "y"),
 }
 
@@ -246,11 +260,14 @@ def test_fortran_exponents(read):
         ("t,y\n0,<0.1\n1,ND\n2,5\n3,6\n4,7\n", [["0", "<0.1"], ["1", "ND"], ["2", "5"]]),
         ("dose,y\nblank,0.1\n1,5\n2,6\n", [["blank", "0.1"], ["1", "5"], ["2", "6"]]),
         ("id,y\np1,ND\np2,5\np3,6\n", [["p1", "ND"], ["p2", "5"], ["p3", "6"]]),
+        ("id,b,c\np1,ND,<1\np2,ND,ND\np3,2,3\np4,5,6\np5,1,2\np6,1,3\n", [["p1", "ND", "<1"]]),
+        ("id,b,c\np1,,\np2,,\np3,,\np4,5,6\np5,1,2\n", [["p1", None, None]]),
+        ("id,b,c\np1,1,2\np2,ND,<1\np3,2,3\np4,5,6\n", [["p1", "1", "2"], ["p2", "ND", "<1"]]),
         ('id,y\n"a\n#b",1\nc,2\n', [["a\n#b", "1"], ["c", "2"]]),
     ],
 )
 def test_blanks_and_slips_stay_in_their_rows(read, text, expected):
-    assert read(text).frame.to_numpy().tolist()[:3] == expected
+    assert read(text).frame.to_numpy().tolist()[: len(expected)] == expected
 
 
 PLATE = np.random.default_rng(0).uniform(0.1, 2, (8, 12)).round(3)
@@ -327,6 +344,7 @@ def test_a_summary_that_does_not_add_up_needs_the_last_line(read):
         ("# Time,A1,A2", "# Time,E1,E2", "{t},{y},1"),
         ("Time,1,2", "Time,3,4", "{t},{y},1"),
         ("well,t,A1", "well,t,E1", "w{n},{t},{y}"),
+        ("well,t,A1", "sample,dose,RFU", "w{n},{t},{y}"),
     ],
 )
 def test_two_blocks_are_not_merged(read, between, first, second, pattern):

@@ -22,9 +22,8 @@ _NUMBER = re.compile(
 )
 _LABEL = re.compile(r"[^\t;|,:=]*")
 _END_COMMENT = re.compile(r"(?<=\d)[ \t]+#\s.*")
-_TOUCHING = re.compile(
-    r"(?<=\.\d)(\d*(?:[EeDd][-+]\d+)?)(?=-\d*\.\d)"
-)  # 1.50-2.25, in fixed widths
+# Numbers of a fixed width may touch, as in 1.50-2.25 and 1.5E+00-2.2E-01.
+_TOUCHING = re.compile(r"-(?<=\d-)(?=\d*\.\d+(?![\d.]*[a-cf-z]))")
 _NAMES_LABEL = re.compile(r"(data|columns?|fields|names|variables) ?[:=]\s*", re.IGNORECASE)
 # A name between spaces, with the unit that follows it: time (s), U [V], t / s.
 _SPACED_NAME = re.compile(r'"[^"]*"|[(\[]\S*|\S+(?: ?\([^()]*\)| ?\[[^][]*\]| / \S+)*(?!\S)|\S+')
@@ -106,7 +105,7 @@ def _split(lines: list[str], separator: str, marks: str) -> tuple[list[tuple[str
             if number == starts[-1] and '"' not in line:
                 line = _END_COMMENT.sub("", line) if "#" in line else line
                 if separator == " ":
-                    line = " ".join((_TOUCHING.sub(r"\1 ", line) if "-" in line else line).split())
+                    line = " ".join(_TOUCHING.sub(" -", line).split())
             elif number == starts[-1] and not _is_quoted_properly(line, separator, prefixes):
                 line = line.replace('"', "")
             elif number == starts[-1] and separator == " " and line.count('"') % 2 == 0:
@@ -157,7 +156,11 @@ def _split_names(
     followed by its unit, or hold single spaces where wider gaps part the names.
     """
     text = lines[line - 1].strip("\r\n ")
-    is_comment = text.startswith(tuple(marks)) and not re.match(r"#( of |\s*[,;]|\t.*\t)", text)
+    # `#` may be a name itself, or begin one.
+    is_name = re.match(rf"#( of |\s*(?! ){re.escape(separator)})", text)
+    if is_name and len(text.rstrip(separator).split(separator)) == count:
+        return None
+    is_comment = text.startswith(tuple(marks))
     if not is_comment and separator != " " and (separator != "\t" or "\t" in text):
         return None
     text = text.lstrip(marks.replace("@", "") + " \t") if is_comment else text

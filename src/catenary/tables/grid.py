@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class Grid:
         self.wide: Mask = 2 * self.counts > np.median(self.counts[body])  # too full for a title
         kinds = self.kinds(self.codes[:, self.valued])
         self.values, self.words = (kinds == VALUE).sum(axis=1), (kinds == WORD).sum(axis=1)
-        self.details = self.in_column(self.first, lambda text: text.endswith((":", "=")))
+        self.details = self._find_details()
         self.clean: Mask = self.wide & ~self.comments & ~self.details & (self.words == 0)
         self.clean &= (self.values > 0) | ~self.valued.any()
 
@@ -96,11 +96,25 @@ class Grid:
     def _find_comments(self, marks: tuple[str, ...]) -> Mask:
         marked = self.in_column(0, lambda text: text.startswith(marks) and not is_placeholder(text))
         plain = ~marked & ~self.empty
-        between = np.logical_or.accumulate(plain) & np.logical_or.accumulate(plain[::-1])[::-1]
-        # Labels such as #1 and #ff0000 are told from comments by being the rule.
+        # Labels such as #1 and #ff0000 are told from comments by being the rule in their column.
         labelled = marked & self.in_column(0, lambda text: text[1:2].isalnum())
-        usual = (labelled & between).sum() > plain.sum() / 2 or labelled.sum() > 2 * plain.sum()
-        return marked & ~labelled if usual or not plain.any() else marked
+        is_usual = (labelled & np.logical_or.accumulate(plain)).sum() > plain.sum()
+        if not plain.any() or (is_usual and VALUE not in self.kinds(self.codes[plain, 0])):
+            return marked & ~labelled
+        return marked
+
+    def _find_details(self) -> Mask:
+        """Rows such as `Gain:,100`, and a list of settings whose names the data leave room for."""
+        details = np.zeros_like(self.empty)
+        for column in {0, self.first}:
+            details |= self.in_column(column, lambda text: text.endswith((":", "=")))
+        if self.first == 1:
+            listed = self.filled[:, 0]
+            end = int(np.argmax(~listed & ~self.empty))
+            valued = np.logical_or.accumulate(self.values[:end] > 0)
+            if not listed[end:].any() and (valued & (self.words[:end] > 0))[:-1].any():
+                details |= listed
+        return details
 
     def _typical_rows(self) -> NDArray[np.intp]:
         """A sample of the data: the rows like the commonest, where values count for most."""
@@ -130,10 +144,11 @@ class Grid:
         self._kinds[wanted] = [classify(cell) for cell in self.cells[wanted]]
         return np.asarray(self._kinds[codes])
 
-    def in_column(self, column: int, test: Any) -> Mask:
-        """Which rows have text in this column that passes the test."""
+    def in_column(self, column: int, test: Callable[[str], object]) -> Mask:
+        """Which rows have text in this column that passes a test that no value passes."""
         passes = np.zeros(len(self.cells), bool)
         passes[self.codes[:, column]] = True
+        passes &= self._kinds != VALUE
         passes[passes] = [isinstance(x, str) and bool(test(x)) for x in self.cells[passes]]
         return np.asarray(passes[self.codes[:, column]])
 

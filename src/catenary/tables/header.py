@@ -13,7 +13,7 @@ from catenary.tables.hints import counted, option
 from catenary.tables.numbers import is_unit, spell_number
 
 _NEAREST = 100  # how many rows above the data are searched
-_PROSE = re.compile(r"vs\.?|versus|against|of|for|the|from|and|at|with|by|@.*|\S*[:=]\S*", re.I)
+_PROSE = re.compile(r" (vs\.?|versus|against|of|for|the|from|and|at|with|by) |=|: |^(@|by )", re.I)
 _REMARK = re.compile(r"(comment|note|remark)s?|", re.IGNORECASE)
 
 
@@ -46,14 +46,17 @@ class Candidate:
         self.has_values = VALUE in self.kinds[grid.valued[grid.used]]
         # Any sentence has as many fields as it has words, so only the exact number counts there.
         self.is_spaced = dialect.spaced or self.names != cells
-        self.is_prose = self.is_spaced and any(map(_PROSE.fullmatch, self.names))
-        self.is_prose |= bool(grid.details[row]) and not self.is_spaced
-        is_wide = 2 * np.count_nonzero(self.kinds) > len(over) or not grid.filled[row, grid.first]
+        sentence = " ".join(str(name).replace(" ", "_") for name in self.names)
+        is_detail = grid.details[row] and not str(cells[-1]).endswith(":")
+        self.is_prose = bool(_PROSE.search(sentence) if self.is_spaced else is_detail)
+        is_wide = (
+            2 * sum(name != "" for name in over) > len(over) or not grid.filled[row, grid.first]
+        )
         self.fits = self.count == grid.reach if self.is_spaced else bool(is_wide)
-        # Beside its label, a row may have one word such as ND where its values belong.
-        slips = set(grid.cells[grid.codes[row, grid.valued]]) - {""}
+        # Beside its label, a row of data may have words such as ND where its values belong.
         is_labelled = grid.filled[row, grid.first] and not grid.valued[grid.first]
-        self.may_be_data = bool(is_labelled and len(slips) == 1 and not is_unit(str(*slips)))
+        others = map(str, grid.cells[grid.codes[row, grid.valued]])
+        self.may_be_data = bool(is_labelled and not any(map(is_unit, others)))
 
     def describes(self, upper: "Candidate") -> bool:
         """Whether this row has the units, or the like, of the names above it."""
@@ -98,37 +101,37 @@ def _first_data_row(grid: Grid) -> int:
         after_gap = wide[1:][grid.empty[wide[1:] - 1] & (grid.counts[wide[0]] <= 2)]
         return int(after_gap[0] if len(after_gap) and after_gap[0] < len(wide) / 2 else wide[0])
     worded = grid.wide & ~grid.comments & (grid.words > 0) & (grid.values == 0)
-    is_detail = (grid.counts <= 2) & (grid.kinds(grid.codes[:, grid.first]) == WORD)
-    start = rows[0]
+    start, is_detail = rows[0], grid.counts <= 2
+    is_detail[start + 2 * _NEAREST :] = False
+    is_detail[is_detail] = grid.kinds(grid.codes[is_detail, grid.first]) == WORD
     for row in np.flatnonzero(worded[: start + _NEAREST]):
         above, below = rows[rows < row], rows[rows > row]
         if len(above) and len(below) and is_detail[above].all():
             # Under names of their own, they are a table if they rival the next or share a name.
             names = grid.codes[:row][worded[:row]]
             rivals = len(above) >= len(below) or (names == grid.codes[row])[:, grid.used].any()
-            if not len(names) or not (rivals or (grid.wide[row - 1] and is_detail[below].all())):
+            if not len(names) or not (rivals or (grid.wide[row - 1] and is_detail[below[0]])):
                 start = below[0] if len(names) or len(above) < len(below) else start
     return int(start)
 
 
 def _search(grid: Grid, dialect: Dialect, start: int) -> Candidate | None:
+    if not grid.valued.any():  # only a title's few cells tell it from the header
+        return Candidate(grid, dialect, start)
     rows = np.flatnonzero(~grid.empty[:start])[::-1][:_NEAREST]
     above = [Candidate(grid, dialect, row) for row in rows]  # the nearest comes first
-    named = [
-        x
-        for x in above
-        if x.words and not x.is_prose and (x.fits or _has_row_names(grid, dialect, x))
-    ]
+    named = [x for x in above if (x.words or grid.words[x.row]) and not x.is_prose]
+    named = [x for x in named if x.fits or _has_row_names(grid, dialect, x)]
     comments = {x.row for x in takewhile(lambda x: grid.comments[x.row], above)}
     commented = [x for x in named if x.row in comments and x.count == grid.reach]
     commented = [x for x in commented if not (x.has_values and x.is_spaced)]
-    if not grid.valued.any():  # only a title's few cells tell it from the header
-        is_named = commented and commented[0].row == start - 1 and not commented[0].is_spaced
-        return commented[0] if is_named else Candidate(grid, dialect, start)
 
-    # The rows that could be names and that touch: a header, its units, or a list of details.
-    plain = [x for x in above if not grid.comments[x.row]]
+    # Rows of data that are mostly blank may come first, and a title or two.
+    is_sparse = (grid.lengths == grid.length) & (grid.words == 0) & ~grid.details
+    is_sparse[np.argmin(grid.empty)] = False
+    plain = [x for x in above if not (grid.comments[x.row] or is_sparse[x.row])]
     skipped = len(list(takewhile(lambda x: x not in named, plain)))
+    # The rows that could be names and that touch: a header, its units, or a list of details.
     run = list(takewhile(named.__contains__, plain[skipped:])) if skipped <= 2 else []
     is_close = bool(run) and not run[0].has_values and (not skipped or run[0].count > 2)
     if not is_close and _numbers_columns(grid, start):
@@ -152,8 +155,10 @@ def _among(grid: Grid, run: list[Candidate], is_alone: bool) -> Candidate | None
             return None if is_detail and not (is_alone and mixed[0].count > 2) else mixed[0]
         run = run[len(mixed) :]
     for lower, upper in pairwise(run):
-        is_slip = lower.may_be_data and upper is run[-1] and lower.row == upper.row + 1
-        if not (lower.describes(upper) or (is_slip and BLANK not in upper.kinds[1:])):
+        is_slip = lower.may_be_data and lower.row == upper.row + 1 and BLANK not in upper.kinds[1:]
+        # In two columns, a longer run is a list of details unless its word recurs.
+        is_slip &= lower.count > 2 or upper is run[-1] or bool(lower.words & upper.words)
+        if not (lower.describes(upper) or (is_slip and len(upper.words) >= len(lower.words))):
             return lower
     return run[-1] if run else None
 
@@ -172,7 +177,7 @@ def _numbers_columns(grid: Grid, row: int) -> bool:
     steps, corner = np.diff(own), str(grid.cells[grid.codes[row, grid.first]])
     if not any(map(str.isalnum, corner)) and grid.filled[following, grid.first].all():
         return bool(np.all(steps > 0) or np.all(steps < 0))
-    if not _is_even(own) or any(map(_is_even, below)):
+    if not _is_even(own) or all(map(_is_even, below)):
         return False
     is_usual = own.min() >= 200 or (own[0], steps[0]) == (0, 1)
     over_fractions = classify(corner) == WORD and any(np.any(other % 1) for other in below)
@@ -222,7 +227,7 @@ def _field_names(
     while len(names) > lengths.max() and _REMARK.fullmatch(str(names[-1])):
         names.pop()
     too_many = len(names) > lengths.max() and (header.is_spaced or not is_stated)
-    if too_many or len(names) < min(grid.reach, np.median(lengths)):
+    if too_many or len(names) < min(grid.reach, np.median(lengths[:3])):
         raise _mismatch(grid, header, start)
     return names
 

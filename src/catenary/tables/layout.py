@@ -12,6 +12,10 @@ from catenary.tables.header import Candidate, Dialect, find_header
 from catenary.tables.hints import counted, option, quote
 from catenary.tables.summaries import find_summaries
 
+_FAILED_READING = re.compile(
+    r"[<>≤≥~].*|n\.?d\.?|b[dq]l|lo[dq]|(err(or)?|fail|ove?r|under|sat|inval|no |not |out of).*",
+    re.I,
+)
 _TWO_NUMBERS = re.compile(r"-?\d+(?:[.,]\d+)? +-?\d+(?:[.,]\d+)?")
 
 
@@ -102,7 +106,10 @@ class Layout:
             suspects |= grid.codes[:, grid.first] == grid.codes[header, grid.first]
             suspects &= grid.filled[:, grid.first] | ~grid.valued[grid.first]
         suspects &= (self.kept | grid.comments) & (self._position > start)
-        for row in np.flatnonzero(suspects[: rows.max(initial=0)]).tolist():
+        found = np.flatnonzero(suspects[: rows.max(initial=0)])
+        # The same words, such as ND, need no second look.
+        _, firsts = np.unique(grid.codes[found][:, grid.valued], axis=0, return_index=True)
+        for row in found[np.sort(firsts)].tolist():
             at = int(np.searchsorted(rows, row))
             if at and self._starts_block(row, rows[at + self.kept[row]]):
                 raise DataError(
@@ -118,15 +125,23 @@ class Layout:
         grid, names = self.grid, list(self.header.names)
         own = Candidate(grid, self._dialect, row)
         shares = any(a == b for a, b in zip(own.names, names, strict=False) if a in own.words)
+        is_apart = bool(grid.empty[row - 1]) or not (self.kept[row - 1] or grid.comments[row])
         if grid.comments[row]:
-            return shares and not own.is_prose and own.fits and own.names != names
+            is_names = own.fits and not (own.is_prose or own.has_values) and own.names != names
+            is_commented = self.header.row is not None and grid.comments[self.header.row]
+            return is_names and bool(shares or (is_apart and is_commented))
         is_labelled = not grid.valued[grid.first]
         if not grid.values[following] or (grid.words[following] and not is_labelled):
             return False
-        if grid.values[row] or not is_labelled:
-            return bool(grid.values[row]) or shares or len(own.words) > 1
-        is_detail = grid.counts[following] <= 2 < grid.used.sum()
-        return shares or not (self.kept[row - 1] or is_detail)
+        if grid.values[row] or shares:
+            return True
+        if (
+            is_labelled and grid.counts[following] <= 2 < grid.used.sum()
+        ):  # details, under the table
+            return False
+        cells = {str(cell) for cell in grid.cells[grid.codes[row, grid.valued]]} - {""}
+        words = [cell for cell in cells if not _FAILED_READING.fullmatch(cell)]
+        return len(words) > (0 if is_apart and is_labelled else 1)
 
     def _leave_out_ending(self, stated: bool) -> None:
         """Summaries, and the details that follow the data."""

@@ -13,6 +13,7 @@ from catenary.tables.numbers import spell_number
 
 Statistic = Callable[[Any], Any]
 
+_MOST_LABELS = 1000  # that are checked, each by a pass over the rows
 _STATISTICS: dict[str, list[Statistic]] = {
     r"(sub-?)?totals?|totale|sum|summe|gesamt|somme|suma": [np.sum],
     r"mean|average|avg|mittelwert|moyenne|promedio|overall": [np.mean],
@@ -26,7 +27,7 @@ _BARE = re.compile(rf"({'|'.join(_STATISTICS)})\b[.:]?( ?[(\[±%].*)?", re.IGNOR
 _LABEL = re.compile(rf"(.* )?{_BARE.pattern}( .*)?", re.IGNORECASE)
 _CERTAIN = re.compile(r"(.* )?(sub-?|grand )totals?\b.*", re.IGNORECASE)
 # These are seldom anyone's or anything's name, as Max, SD and N are.
-_TELLING = re.compile(r"(totals?|sum|summe|gesamt|mean|average|median)\W*(\(.*)?", re.IGNORECASE)
+_TELLING = re.compile(r"(totals?|sum|summe|gesamt|mean|average|median)\W*([(±].*)?", re.IGNORECASE)
 
 
 def find_summaries(grid: Grid, rows: Mask, only_certain: bool) -> tuple[Mask, Mask]:
@@ -48,19 +49,24 @@ def find_summaries(grid: Grid, rows: Mask, only_certain: bool) -> tuple[Mask, Ma
     if only_certain or len(data) < 2:
         return found, np.zeros_like(found)
 
-    for code in np.unique(labels[(labels > 0) & ~found]):
+    sums, codes = _Sums(grid), np.unique(labels[(labels > 0) & ~found])
+    for code in codes[-_MOST_LABELS:]:
         text, these = grid.cells[code], labels == code
         words = (word for word in _STATISTICS if re.search(rf"\b({word})\b", text, re.IGNORECASE))
         statistics = [statistic for word in words for statistic in _STATISTICS[word]]
         # A category's rows may add up by chance, but not all of them.
         if _CERTAIN.fullmatch(text) or all(
-            _is_statistic(grid, row, data, statistics) for row in np.flatnonzero(these).tolist()
+            sums.bear_out(row, data, statistics) for row in np.flatnonzero(these).tolist()
         ):
             found |= these
-    last, corner = data[-1], grid.kinds(grid.codes[data[-1], grid.first])
-    if len(data) > 3 and corner != VALUE:  # a last row that adds up, in whatever language
-        is_odd = grid.valued[grid.first] or corner != WORD or grid.values[last] > 1
-        found[last] = is_odd and _is_statistic(grid, last, data[:-1], [np.sum, np.mean], True)
+    last = data[-1]
+    for k in range(len(data) - 1, max(len(data) - 4, 2), -1):  # totals in whatever language
+        corner = grid.kinds(grid.codes[data[k], grid.first])
+        is_odd = grid.valued[grid.first] or corner != WORD or grid.values[data[k]] > 1
+        if corner == VALUE or not is_odd:
+            break
+        if sums.bear_out(data[k], data[:k], [np.sum, np.mean], in_all=True):
+            found[data[k:]] = True
 
     # A statistic that is not checked here is known by its company.
     is_once = np.bincount(labels)[labels] == 1
@@ -69,7 +75,7 @@ def find_summaries(grid: Grid, rows: Mask, only_certain: bool) -> tuple[Mask, Ma
     doubtful = np.zeros_like(found)
     for row in ending:
         found[row] = found[last:].any() or len(ending) > 2
-        is_alone = np.count_nonzero(grid.kinds(grid.codes[row]) == WORD) == 1
+        is_alone = np.count_nonzero(grid.kinds(grid.codes[row, ~grid.valued]) == WORD) <= 1
         doubtful[row] = is_alone and bool(_TELLING.fullmatch(grid.cells[labels[row]]))
     return found, doubtful & ~found
 
@@ -79,32 +85,47 @@ def _is_only_a_label(text: str) -> bool:
     return bool(_BARE.fullmatch(text) or re.search(r"\b(sub-?)?totals?\b", text, re.IGNORECASE))
 
 
-def _is_statistic(
-    grid: Grid, row: int, data: Any, statistics: Sequence[Statistic], in_all: bool = False
-) -> bool:
-    """Whether a row's numbers are a statistic of the rows just above it, or of all the data."""
-    above = data[data < row]
-    section = above[np.flatnonzero(np.diff(above, prepend=-2) > 1).max(initial=0) :]
-    columns = np.flatnonzero(grid.kinds(grid.codes[row]) == VALUE)[:12]
-    # Any row may tie with an extreme in some columns.
-    share = 1 if in_all or {np.min, np.max} & {*statistics} else 0.5
-    return len(columns) > 0 and any(
-        np.mean([_agrees(grid, row, rows, column, statistics) for column in columns]) >= share
-        for rows in ((section, data) if len(section) < len(data) else (data,))
-    )
+class _Sums:
+    """Checks a row's numbers against those of others, to the digits that its cells show."""
 
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self._readings: dict[int, Any] = {}
 
-def _agrees(grid: Grid, row: int, rows: Any, column: int, statistics: Sequence[Statistic]) -> bool:
-    """To the digits that the cell shows, under either decimal mark."""
-    cell = grid.cells[grid.codes[row, column]]
-    digits = re.search(r"[.,](\d+)\D*$", str(cell))
-    rounding = 0.51 * 0.1 ** len(digits[1] if digits else "")
-    codes, positions = np.unique(grid.codes[rows, column], return_inverse=True)
-    readings = np.array([spell_number(x)[:2] for x in grid.cells[codes]]).reshape(-1, 2)[positions]
-    for stated, numbers in zip(spell_number(cell)[:2], readings.T, strict=True):
-        numbers = numbers[np.isfinite(numbers)]
-        if len(numbers) > 1 and np.ptp(numbers) > 0:
-            slack = min(rounding, 0.03 * np.std(numbers)) + 1e-6 * abs(stated)
-            if any(abs(statistic(numbers) - stated) <= slack for statistic in statistics):
+    def bear_out(
+        self, row: int, data: Any, statistics: Sequence[Statistic], in_all: bool = False
+    ) -> bool:
+        """Whether they are a statistic of the rows just above it, or of all the data."""
+        above = data[: np.searchsorted(data, row)]
+        section = above[np.flatnonzero(np.diff(above, prepend=-2) > 1).max(initial=0) :]
+        columns = np.flatnonzero(self.grid.kinds(self.grid.codes[row]) == VALUE)[:12].tolist()
+        # Any row may tie with an extreme in some columns.
+        in_all |= bool({np.min, np.max} & {*statistics})
+        for rows in (section, data) if len(section) < len(data) else (data,):
+            agree = (self._agrees(row, rows, column, statistics) for column in columns)
+            if columns and (all(agree) if in_all else 2 * sum(agree) >= len(columns)):
                 return True
-    return False
+        return False
+
+    def _agrees(self, row: int, rows: Any, column: int, statistics: Sequence[Statistic]) -> bool:
+        digits = re.search(r"[.,](\d+)\D*$", str(self.grid.cells[self.grid.codes[row, column]]))
+        rounding = 0.51 * 0.1 ** len(digits[1] if digits else "")
+        for readings in self._read(column):
+            stated, numbers = readings[row], readings[rows][np.isfinite(readings[rows])]
+            if len(numbers) > 1 and np.ptp(numbers) > 0:
+                slack = min(rounding, 0.03 * np.std(numbers)) + 1e-6 * abs(stated)
+                if any(abs(statistic(numbers) - stated) <= slack for statistic in statistics):
+                    return True
+        return False
+
+    def _read(self, column: int) -> Any:
+        """The column's numbers under each decimal mark that may be meant."""
+        if column not in self._readings:
+            codes, positions = np.unique(self.grid.codes[:, column], return_inverse=True)
+            cells = np.where(self.grid.kinds(codes) == VALUE, self.grid.cells[codes], np.nan)
+            try:
+                readings = cells.astype(np.float64)[None]
+            except (ValueError, TypeError):
+                readings = np.array([spell_number(cell)[:2] for cell in cells]).T
+            self._readings[column] = readings[:, positions]
+        return self._readings[column]
