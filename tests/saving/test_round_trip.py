@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import pickle
 import stat
@@ -111,6 +112,21 @@ def test_models_and_fits_pickle_after_use(name):
     np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"target_columns": ("u", "u")},
+        {"target_columns": ("u", "v", "w")},
+        {"weight_columns": ("u",)},
+        {"numbered_columns": True, "columns": ("a", "b")},
+    ],
+)
+def test_column_names_that_do_not_suit_the_model_are_refused(names, path):
+    fit = ct.fit(ct.dense(2), np.eye(4, 2), np.eye(4, 2))
+    with pytest.raises(ct.ModelFileError, match=r"[Cc]olumns"):
+        dataclasses.replace(fit, **names).save(path)
+
+
 def test_no_training_row_is_saved(path):
     fit, rows, y = fitted("formula")
     fit.save(path)
@@ -122,7 +138,7 @@ def test_other_readers_of_safetensors_open_the_file(path):
     fit = fitted("network")[0]
     fit.save(path)
     with safe_open(path, "numpy") as file:
-        assert file.metadata() == {"catenary_format": "1"}
+        assert file.metadata() == {"catenary_format": "2"}
         position = opened(path).content[1]["Fit"]["params"]["array"]
         np.testing.assert_array_equal(file.get_tensor(str(position)), fit.params)
 

@@ -15,6 +15,7 @@ from catenary.algebra.inputs import (
     check_indices,
     first_where,
     is_blank,
+    unmasked,
 )
 from catenary.algebra.model import Model
 from catenary.engines.kernel import Rows
@@ -66,7 +67,7 @@ def checked_inputs(model: Model, X: Any, dtype: np.dtype[Any], name: str = "X") 
 
 def _as_labels(y: Any) -> tuple[Array, Array] | None:
     """If `y` holds text or truth values: those, and where they are blank."""
-    labels = np.asarray(y) if not isinstance(y, list | tuple) else np.asarray(y, object)
+    labels = np.asarray(unmasked(y), object if isinstance(y, list | tuple) else None)
     if labels.dtype.kind == "O":
         blank = is_blank(labels)
         is_label = any(isinstance(x, str | bytes | bool | np.bool_) for x in labels[~blank])
@@ -226,6 +227,7 @@ def _check_domain(cost: Cost, outputs: int, Y: Array) -> None:
 def checked_weights(given: Any, Y: Array, name: str = "weights") -> Array:
     """Numbers for each row or each target, as float64 columns. They are finite and not negative."""
     weights = as_numbers(given, name).astype(float)
+    weights = weights if weights.ndim else np.full(len(Y), weights)
     if weights.shape not in ((len(Y),), (len(Y), 1), Y.shape):
         raise SizeError(f"{name} must have shape ({len(Y)},) or {Y.shape}, not {weights.shape}.")
     weights = weights.reshape(len(Y), -1)

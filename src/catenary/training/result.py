@@ -7,19 +7,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from catenary.algebra.columns import in_order, numbered
 from catenary.algebra.costs import Cost
 from catenary.algebra.dask_arrays import is_dask
-from catenary.algebra.examples import Examples
 from catenary.algebra.inputs import as_rows
 from catenary.algebra.model import Model, Wrt, brief
+from catenary.algebra.pairing import Headers, paired
 from catenary.algebra.units import Units
 from catenary.engines.choice import Engine
 from catenary.engines.libraries import on_host
 from catenary.graph.primitives import Array
-from catenary.training.data import in_order
 from catenary.training.loop import History, Status
+from catenary.training.plot_sample import PlotSample
 from catenary.training.trainer import State, Trainer
 from catenary.training.uncertainty import intervals
 from catenary.training.uncertainty.record import UNKNOWN, Uncertainty
@@ -36,9 +38,11 @@ class Fit:
         trainer: The trainer that did it.
         history: The "cost" and, if there was one, the "validation" cost of each epoch. For
             gradient descent and Adam, the first is the mean over the epoch's steps.
-        status: "converged", "limit", "patience" or "stopped".
+        status: "converged", "limit", "patience", "stopped" or "degenerate".
+        message: The text of the `ConvergenceWarning`, if training gave one.
         classes: A classifier's labels, in the order of its outputs.
-        columns: The names of a data frame's columns. Later frames are matched to them.
+        columns: The names of a data frame's columns, as text. Later frames are matched to them.
+        target_columns: The same for a frame `y`.
         missing: How many targets were missing, and so left out of the cost.
     """
 
@@ -56,7 +60,11 @@ class Fit:
     target_weights: Array | None
     state: State
     uncertainty: Uncertainty = UNKNOWN
-    glimpse: Examples | None = None  # a copy of a few rows, for `plot`; never saved or pickled
+    glimpse: PlotSample | None = None  # a copy of some rows, for `plot`; never saved or pickled
+    numbered_columns: bool = False  # whether `X` was a frame with the default names 0, 1, ...
+    target_columns: tuple[str, ...] | None = None
+    weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
+    message: str = ""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "glimpse": None}
@@ -71,13 +79,23 @@ class Fit:
         """The parameters by name, in their natural shapes."""
         return self.model.unpack(self.params)
 
+    @property
+    def names(self) -> list[str]:
+        """A label for each position of `params`, `standard_errors` and `covariance`."""
+        return [self.model._label(k) for k in range(len(self.params))]
+
+    @property
+    def _headers(self) -> Headers:
+        inputs = numbered(self.model.input_size.dim) if self.numbered_columns else self.columns
+        return Headers(inputs, self.target_columns, self.weight_columns)
+
     def _ordered(self, X: Any) -> Any:
-        return X if self.columns is None else in_order(X, self.columns)
+        return in_order(X, self._headers.inputs)
 
     def predict(self, X: Any, *, engine: Engine = "auto", threads: int | None = None) -> Any:
         """As `model.predict`, without the output axis if there is one output and `y` was 1-D."""
         out = self.model._value(
-            self.params, X if self.columns is None else self._ordered(X), engine, threads
+            self.params, X if type(X) is np.ndarray else self._ordered(X), engine, threads
         )
         return self._shaped(out) if self.flat_target else out
 
@@ -112,7 +130,7 @@ class Fit:
 
     @property
     def covariance(self) -> Array:
-        """The covariance matrix of the flat parameters.
+        """The covariance matrix of the flat parameters, in the order of `names`.
 
         It is rescaled by the residuals' variance, unless the fit was given `sigma`. A fixed
         parameter has zeros. One that the data cannot identify, or that sits on its bound, has NaN.
@@ -131,6 +149,15 @@ class Fit:
     def errors(self) -> dict[str, Any]:
         """The standard errors by name, shaped as `values` are."""
         return self.model.unpack(self.standard_errors)
+
+    @property
+    def robust_errors(self) -> dict[str, Any]:
+        """As `errors`, but widened if the residuals show that the noise differs between rows.
+
+        The summary's limits and the bands come from these.
+        """
+        usual = intervals.covariance_of(self)
+        return self.model.unpack((self.uncertainty.covering or usual).errors())
 
     def summary(self, level: float = 0.95) -> str:
         """A table of the estimates with their errors and intervals, and the goodness of fit."""
@@ -155,7 +182,8 @@ class Fit:
         Raises:
             UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.
         """
-        rows, lone = as_rows(self._ordered(X), self.model.input_size.dim)
+        X, _, weights, sigma = paired(self._headers, X, None, weights, sigma, load=True)
+        rows, lone = as_rows(X, self.model.input_size.dim)
         ends = intervals.interval(self, rows, level, kind, weights, sigma)
         low, high = (self._shaped(x[0] if lone else x) for x in ends)
         return low, high
@@ -168,7 +196,7 @@ class Fit:
         Whatever the model and the noise, an interval then covers at least its level of further
         rows like them, on average. A level of 0.95 needs 19 rows, and a few hundred are better.
         """
-        found = intervals.calibrated(self, self._ordered(X), y, weights, sigma)
+        found = intervals.calibrated(self, *paired(self._headers, X, y, weights, sigma, load=True))
         return replace(self, uncertainty=found)
 
     def resume(self, X: Any, y: Any, epochs: int | None = None, **options: Any) -> Fit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ from catenary.algebra.activations import exp, logistic
 from catenary.algebra.dask_arrays import Summary
 from catenary.algebra.layers import Affine
 from catenary.algebra.model import Mode, Model
-from catenary.algebra.objective import Form, Objective, Recipe, scaled_input
+from catenary.algebra.objective import Form, Objective, Recipe, gradient_and_cost, row_gradients
 from catenary.algebra.parts import SplitExamples
 from catenary.algebra.plain import softmax
+from catenary.algebra.units import scalings_in
 from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
@@ -102,7 +104,7 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     z = split.outputs(params, row)
     cost, slope, bend = split.cost(z, row), split.slope(z, row), split.curvature(z, row)
     if (stage := as_affine(split.body)) and len(z) > 1:
-        return ops.total(cost), *_affine_sums(stage, row, slope, bend)
+        return ops.total(cost), *_affine_sums(stage, form, row, slope, bend)
     jacobian = split.jacobian(params, row)
     bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
     gradient = _total_product(slope[:, None], jacobian).ravel()
@@ -114,31 +116,74 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     return ops.total(cost), gradient, *strips
 
 
-def _affine_sums(stage: Affine, row: Row, slope: Value, bend: Value) -> tuple[Value, Value]:
+def _affine_sums(
+    stage: Affine, form: Form, row: Row, slope: Value, bend: Value
+) -> tuple[Value, Value]:
     """The matrix of one affine stage is `x xᵀ ⊗ bend`, which saves a factor of the outputs."""
-    x = scaled_input(row)
+    inputs, outputs = scalings_in(
+        row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:]
+    )
+    x = row["x"] if inputs is None else (row["x"] - inputs.centre) * inputs.factor
     x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
     bend = bend if bend.ndim == 2 else bend * np.eye(len(bend))
-    if "y_factor" in row:
-        slope, bend = slope * row["y_factor"], bend * row["y_factor"] * row["y_factor"][:, None]
-    inputs, outputs = len(x), len(slope)
+    if outputs is not None:
+        slope, bend = slope * outputs.factor, bend * outputs.factor * outputs.factor[:, None]
+    width, count = len(x), len(slope)
     sums = _total_product((x[:, None] * x).reshape(1, -1), bend.reshape(1, -1))
-    matrix = ops.transpose(sums.reshape(inputs, inputs, outputs, outputs), (0, 2, 1, 3))
-    return _total_product(x[None], slope[None]).ravel(), matrix.reshape(inputs * outputs, -1)
+    matrix = ops.transpose(sums.reshape(width, width, count, count), (0, 2, 1, 3))
+    return _total_product(x[None], slope[None]).ravel(), matrix.reshape(width * count, -1)
 
 
-def gradient_products(form: Form, params: Value, row: Row) -> Value:
-    """The sum of each example's gradient times itself."""
+def exact_hessian(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
+    """As `normal_equations`, with the model's own second derivatives in the matrix."""
+    graph = _graph(functools.partial(row_gradients, form), params, row)
+    hessian = ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0))
+    return *gradient_and_cost(form, params, row)[::-1], ops.total(hessian)
+
+
+def gradient_products(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
+    """The sum of each example's gradient times itself, along the columns of `row["inverse"]`.
+
+    With `row["mean_leverage"]`, each is first enlarged by its leverage, which a fit takes from its
+    own rows' residuals. That is the HC4 of Cribari-Neto (2004). A row that the fit follows
+    anywhere has no residual to go by, so the sum of such rows' curvatures comes second.
+    """
     split = _Split.of(form)
-    gradient = split.slope(split.outputs(params, row), row)[None] @ split.jacobian(params, row)
-    return _total_product(gradient, gradient)
+    z = split.outputs(params, row)
+    jacobian = split.jacobian(params, row) @ row["inverse"].reshape(len(params), -1)
+    slope, bend = split.slope(z, row), split.curvature(z, row)
+    lone = []
+    if "mean_leverage" in row:
+        bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
+        leverage = np.clip((bent * jacobian).sum(axis=1), 0, 0.95)
+        slope = slope * (1 - leverage) ** (np.clip(leverage / row["mean_leverage"], 1, 4) / -2)
+        lone = [_total_product((leverage == 0.95)[:, None] * bent, jacobian)]
+    gradient = slope[None] @ jacobian
+    return _total_product(gradient, gradient), *lone
+
+
+def pearson_sums(form: Form, params: Value, row: Row) -> Value:
+    """For counts and shares: the sum of the squared residuals over their variances, and that of
+    the variances' reciprocals. Weights are trials if there is a `row["trials"]`, their mean.
+    """
+    f, y = form.prediction(params, row, Mode()), form.target(row)
+    weights = row.get("weights", 1) * ops.full(params.builder, y.shape, 1)
+    trials = weights * row["trials"] if "trials" in row else weights > 0
+    variance = f * (1 - f) if form.cost.link == "logistic" else f
+    terms = np.stack([trials * (f - y) ** 2 / variance, np.minimum(1 / (trials * variance), 1e3)])
+    counted = (row["y"] == row["y"]) & (weights > 0) & (variance > 0)
+    return ops.total(ops.spread(ops.select(counted, terms, 0).sum(axis=1)))
 
 
 def curvature_moments(form: Form, params: Value, row: Row) -> Value:
-    """The sums of the size of each example's curvature, and of its square."""
+    """The sums of the size of each example's curvature, of its square, of its product with the
+    cost, and of the squared gradient that such a product should match.
+    """
     split = _Split.of(form)
-    size = abs(split.curvature(split.outputs(params, row), row)).sum().reshape(1)
-    return ops.total(ops.spread(ops.concatenate([size, size * size])))
+    z = split.outputs(params, row)
+    size, slope = abs(split.curvature(z, row)).sum(), split.slope(z, row)
+    terms = [size, size * size, size * abs(split.cost(z, row)), (slope * slope).sum()]
+    return ops.total(ops.spread(z.builder.lift(terms)))
 
 
 def sensitivities(objective: Objective, params: Array) -> Array:
@@ -148,22 +193,39 @@ def sensitivities(objective: Objective, params: Array) -> Array:
 
 
 def _squared_slopes(form: Form, params: Value, row: Row) -> Value:
-    jacobian = _Split.of(form).jacobian(params, row)
+    jacobian = jacobian_rows(form, params, row)
     return ops.total((jacobian * jacobian).sum(axis=0))
+
+
+def jacobian_rows(form: Form, params: Value, row: Row) -> Value:
+    """The Jacobian, times the roots of the weights if each output has a target."""
+    return _whitened(form, _Split.of(form).jacobian(params, row), row)
+
+
+def weighted_outputs(form: Form, params: Value, row: Row) -> Value:
+    """The outputs whose Jacobian that is."""
+    return _whitened(form, _Split.of(form).outputs(params, row)[:, None], row).ravel()
+
+
+def _whitened(form: Form, rows: Value, row: Row) -> Value:
+    weighted = form.missing or "weights" in row or "target_weights" in row
+    if not weighted or len(rows) != len(row["y"]):
+        return rows
+    weights = form.weighted(ops.full(rows.builder, (len(rows),), 1), row)
+    return ops.spread(ops.chain(np.sqrt(weights)[:, None], rows))
 
 
 def residuals(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
     """Each target's weight, which is 0 where it is missing, and its residual."""
-    errors = _Split.of(form).outputs(params, row) - form.target(row)
+    errors = ops.spread(form.prediction(params, row, Mode()) - form.target(row))
     return ops.spread(form.weighted(ops.full(params.builder, errors.shape, 1), row)), errors
 
 
 def whitened_rows(form: Form, params: Value, row: Row) -> Value:
     """For squared error: the Jacobian and, last, the residuals, times the roots of the weights."""
-    weights, errors = residuals(form, params, row)
+    errors = residuals(form, params, row)[1]
     both = ops.concatenate([_Split.of(form).jacobian(params, row), errors[:, None]], axis=1)
-    weighted = form.missing or "weights" in row or "target_weights" in row
-    return ops.chain(np.sqrt(weights)[:, None], both) if weighted else both
+    return _whitened(form, both, row)
 
 
 def summarize_rows(

@@ -14,22 +14,26 @@ from catenary.algebra.objective import Objective
 from catenary.algebra.term import real, whole
 from catenary.graph.primitives import Array
 from catenary.training import blas, starts
-from catenary.training.second_order import curvature
+from catenary.training.second_order import curvature, kinks
 from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
+from catenary.training.second_order.search import by_least_squares, has_curvature, searched
 from catenary.training.second_order.trust_region import free_positions
-from catenary.training.structure import is_formula, is_linear, is_network
+from catenary.training.structure import has_formula, is_curve, is_network
 from catenary.training.trainer import Report, State, Trainer
 
 _TOUCHING = 1e-6  # a distance, in scaled parameters
+_MOST_FINISHED = 100  # parameters, up to which a Jacobian costs little beside the run
+_FINISHING_ROUNDS = 20
 
 
 class LBFGS(Trainer):
     """Limited-memory BFGS on all rows at once, for any cost and any number of parameters.
 
     It remembers the last `memory` steps. It has converged when the cost no longer falls or, for a
-    network, when fifty iterations have made next to no progress. With a `tolerance`, it has
-    converged once no entry of the gradient is larger. By default there are at most 5,000
-    iterations. Where the cost has kinks, as a quantile's does, it can end a little short.
+    network, when fifty iterations have made next to no progress. A formula or a linear model of up
+    to 100 parameters is then taken to the exact minimum, even one that lies on kinks. With a
+    `tolerance`, it has converged once no entry of the gradient is larger. By default there are at
+    most 5,000 iterations.
 
     >>> import catenary as ct
     >>> median = ct.fit(ct.dense(1), [0, 1, 2, 3, 4], [0, 1, 2, 9, 4], cost=ct.absolute_error)
@@ -66,32 +70,37 @@ class LBFGS(Trainer):
         exact = replace(objective, dtype=FLOAT64, calls=min(epochs, 200))
         creeps = self.tolerance is None and is_network(objective.model)
         plateau, last = Plateau(objective, 50) if creeps else None, state.epoch + epochs
-        params, ended = state.params.astype(FLOAT64), False
+        params = start = state.params.astype(FLOAT64)
+        ended = False
 
-        def record(reached: Array, cost: float, converged: bool, obstacle: str = "") -> bool:
+        def record(reached: Array, report: Report) -> bool:
             nonlocal params, ended
             params, state.params = reached, reached.astype(objective.dtype)
             state.epoch += 1
+            (cost,), converged, obstacle, quadratic = report
             converged = converged or (plateau is not None and plateau.reached(cost))
             obstacle = separation(objective) if is_perfect(objective, cost) else obstacle
-            report = Report([cost], converged and not obstacle, obstacle)
+            report = Report([cost], converged and not obstacle, obstacle, quadratic)
             ended = listen(report) or state.epoch == last
             return ended
 
         cost = exact.value_and_gradient(params)[0]
         if not math.isfinite(cost):
-            record(params, cost, False)  # the loop finds the row to blame
+            record(params, Report([cost]))  # the loop finds the row to blame
         # A line search can fail at a kink or at the domain's edge, and a formula's scales drift.
         # So begin afresh for as long as that helps.
         while not ended:
             before, (cost, cornered) = cost, self._descend(exact, params, cost, record)
             if not ended and not before - cost > 1e-12 * abs(cost):
-                record(params, cost, True, self._why_stuck(exact, params, cornered))
+                if self.tolerance is None and _can_finish(objective):
+                    record(*_finished(exact, params, start))
+                else:
+                    record(params, Report([cost], True, self._why_stuck(exact, params, cornered)))
 
     def _why_stuck(self, objective: Objective, params: Array, cornered: bool) -> str:
         """Empty if `params`, from which no step lowers the cost, will do as a minimum."""
         with np.errstate(all="ignore"):
-            if cornered or _is_flat(objective, params):
+            if cornered:
                 return STUCK
             if not self.tolerance:
                 return ""
@@ -133,7 +142,7 @@ class LBFGS(Trainer):
             cost = float(intermediate_result.fun) * unit
             reached, enough = np.clip(intermediate_result.x / scale, low, high), self.tolerance
             level = enough is not None and _steepest(objective, reached, latest) <= enough
-            if record(reached, cost, level):
+            if record(reached, Report([cost], level)):
                 raise StopIteration
 
         options = {"maxcor": self.memory, "maxls": 50, "ftol": 1e-15, "gtol": 0}
@@ -150,21 +159,39 @@ class LBFGS(Trainer):
         return cost, cornered
 
 
+def _can_finish(objective: Objective) -> bool:
+    model, cost = objective.model, objective.cost
+    most = _MOST_FINISHED * (10 if cost.curved and is_curve(model, cost) else 1)
+    return model.param_size.dim <= most and not is_network(model)
+
+
+@np.errstate(all="ignore")
+def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array, Report]:
+    """A failed line search proves no minimum, so go on from it with the whole Jacobian."""
+    cost = objective.value(params)
+    if is_curve(objective.model, objective.cost):
+        other = by_least_squares(objective, start)
+        if (lower := objective.value(other)) < cost - 1e-9 * abs(cost):
+            params, cost = other, lower
+    if has_curvature(objective, params):
+        params, report = searched(objective, params, 2000, explores=True)
+        return params, report._replace(obstacle=report.obstacle or STUCK * (not report.converged))
+    for _ in range(_FINISHING_ROUNDS):
+        before, params = cost, kinks.descended(objective, params)
+        if not before - (cost := objective.value(params)) > 1e-10 * abs(cost):
+            return params, Report([cost], True, STUCK * kinks.is_cornered(objective, params))
+    return params, Report([cost], True, STUCK)
+
+
 def _steepest(objective: Objective, params: Array, gradient: Array) -> float:
     """The largest slope that no bound stands against."""
     free = free_positions(params, -gradient, objective.model._limits)
     return float(abs(gradient[free]).max(initial=0))
 
 
-def _is_flat(objective: Objective, params: Array) -> bool:
-    """Whether a formula is too far from the data to feel them, as a misplaced peak is."""
-    curved = is_formula(objective.model) and not is_linear(objective.model)
-    return curved and not curvature.sensitivities(objective, params).any()
-
-
 def _scale(objective: Objective, params: Array) -> Array:
     """Powers of two that make a unit change of each of a formula's parameters matter alike."""
-    if not is_formula(objective.model):
+    if not has_formula(objective.model):
         return np.ones(len(params))
     with np.errstate(all="ignore"):
         norms = curvature.sensitivities(objective, params)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from catenary.algebra.custom import formula
-from catenary.algebra.dask_arrays import is_dask
 from catenary.algebra.inputs import FLOAT64
 from catenary.algebra.model import Model
 from catenary.algebra.term import real
@@ -58,9 +57,9 @@ def interval(
     centre = fit.model.predict(fit.params, rows)
     if found.scores:
         half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
-    elif found.noise is not None and found.covariance is not None:
+    elif found.noise is not None and found.covering is not None:
         variance = found.noise.variance / _weights(found, centre, weights, sigma)
-        spread = np.sqrt(variance + _errors(fit.model, fit, found.covariance, rows) ** 2)
+        spread = np.sqrt(variance + _errors(fit.model, fit, found.covering, rows) ** 2)
         half = critical_value(level, found.noise.freedom) * spread
     else:
         reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
@@ -71,17 +70,17 @@ def interval(
 
 def _of_the_mean(fit: Fit, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
-    if not found.bands or found.covariance is None:
+    if not found.bands or found.covering is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
         raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
-    freedom = found.covariance.freedom if found.noise is None else found.noise.freedom
+    freedom = found.covering.freedom if found.noise is None else found.noise.freedom
     reach = critical_value(level, freedom)
     body, link = fit.model._split_link()
     model = fit.model if body is None else body
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
     centre = model.predict(fit.params, rows)
-    half = reach * _errors(model, fit, found.covariance, rows)
+    half = reach * _errors(model, fit, found.covering, rows)
     ends = [centre - half, centre + half]
     if link is None:
         return ends
@@ -154,7 +153,6 @@ def _is_classifier(fit: Fit) -> bool:
 def calibrated(fit: Fit, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
-    X = np.asarray(X) if is_dask(X) else X  # every row's error is needed here
     examples = examples_of(fit.model, fit.cost._split_penalty()[0], FLOAT64, None, X, y)
     predictions = fit.model.predict(fit.params, examples.X)
     if predictions.shape != examples.Y.shape:
