@@ -53,6 +53,7 @@ def test_a_clean_file_gives_its_values_and_no_notes(read):
 
 TWINS = {
     **{name: CLEAN.encode(name) for name in ("cp1252", "utf-8-sig", "utf-16", "utf-32")},
+    **{f"{name}, unmarked": CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be")},
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),

@@ -28,7 +28,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _BINARY_WORKBOOK = (b"\xd0\xcf\x11\xe0", b"PK")  # instruments also give plain text the suffix .xls
 # Among all code pages, the ° of a table of numbers passes for Thai, so others must be asked for.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _SENTINEL = re.compile(r"(-(?:9{2,}|[1-9]00+))(?:[.,]0+)?")
 
 
