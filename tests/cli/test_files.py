@@ -4,8 +4,6 @@ import csv
 import errno
 import io
 import os
-import warnings
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -173,17 +171,19 @@ def test_predictions_can_go_to_a_pipe():
         assert pipe.readline() == "x,y,prediction\n"
 
 
-@pytest.mark.parametrize("status", ["limit", "degenerate"])
-def test_a_fit_that_does_not_converge_fails_and_saves_nothing(status, monkeypatch):
-    def fit(*arguments, real=ct.fit, **options):
-        message = "It ended at 1.5. Call resume, or use ct.Param."
-        warnings.warn(message, ct.ConvergenceWarning, stacklevel=1)
-        return replace(real(*arguments, **options), status=status)
-
-    monkeypatch.setattr(ct, "fit", fit)
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--target line --formula 'a * exp(-k * t) + c' --start k=1 --start c=1", "its limit"),
+        ("--target wave --formula 'a * sin(w * t)' --start w=1", "a local minimum"),
+    ],
+)
+def test_a_fit_that_does_not_converge_fails_and_saves_nothing(options, cause):
+    t, noise = np.linspace(0, 10, 60), np.random.default_rng(0).normal(0, 0.05, (2, 60))
+    np.savetxt("w.txt", np.c_[t, np.sin(7 * t) + noise[0], 2 * t + noise[1]], header="t wave line")
     before = contents()
-    code, _, err = run(f"fit line.csv {LINE} --output line.cat")
+    code, _, err = run(f"fit w.txt {options} --start a=-1 --output line.cat")
     assert code == 1 and contents() == before
-    assert "It ended at 1.5." in err and "--bounds" in err
+    assert cause in err and "--bounds" in err
     assert "resume" not in err and "ct." not in err
-    assert ("--start a=2 --start b=1" in err) == (status == "limit")
+    assert ("--start k=" in err) == (cause == "its limit")

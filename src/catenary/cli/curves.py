@@ -86,22 +86,20 @@ def fit_curve(
 def _converged_fit(model: ct.Model, X: Array, y: Array, start: Array, names: list[str]) -> ct.Fit:
     """Any other fit is an error. The library's advice is for Python, so only its cause is shown."""
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
             fit = ct.fit(model, X, y, start=start)
     except ct.DivergenceError as error:
         raise FormulaError(f"The fit diverged, so nothing was saved. {_OTHER_START}") from error
-    causes = [re.split(r"(?<=\.) (?=[A-Z])", str(warning.message))[0] for warning in caught]
+    cause = re.split(r"(?<=\.) (?=[A-Z])", fit.message)[0]
+    message = f"{cause} {_OTHER_START}".lstrip()
     if fit.status == "converged":
-        for cause in causes:
-            warnings.warn(cause, stacklevel=1)
+        if cause:
+            warnings.warn(message, ct.ConvergenceWarning, stacklevel=1)
         return fit
-    ended = " ".join(f"--start {x}={value:.6g}" for x, value in zip(names, fit.params, strict=True))
-    advice = _OTHER_START
     if fit.status == "limit":
-        advice += f" To go on from where it ended, pass {ended}."
-    raise FormulaError(
-        " ".join(["The fit did not converge, so nothing was saved.", *causes, advice])
-    )
+        ended = (f"--start {x}={value:.10g}" for x, value in zip(names, fit.params, strict=True))
+        message += f" To go on from where it ended, pass {' '.join(ended)}."
+    raise FormulaError(f"The fit did not converge, so nothing was saved. {message}")
 
 
 def _assignments(texts: Sequence[str], example: str) -> Iterator[tuple[str, str]]:

@@ -27,7 +27,8 @@ def fit_table(table: Table, name: str, kind: TargetKind | None, seed: int, wante
     target, X = read_target(table.frame[name], kind), table.frame.drop(columns=name)
     classifies, y = target.kind == "labels", target.values
     if classifies:
-        y = np.array([label(x) for x in y], object)  # alike, whichever format the file has
+        # As text, so that they are alike whichever format the file has.
+        y = np.array([x if isinstance(x, str) else label(x) for x in y], object)
     _require_learnable(name, y, classifies)
     if X.columns.empty:
         raise DataError(f"The table has no column to predict {quote(name)} from.")
