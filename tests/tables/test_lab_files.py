@@ -286,6 +286,19 @@ def test_numbers_name_the_columns_of_a_plate(read, above, corner, names):
     np.testing.assert_array_equal(table.frame.iloc[:, 1:].astype(float), PLATE)
 
 
+def test_a_plates_rows_may_end_with_an_unnamed_tag(read):
+    header = "," + ",".join(map(str, range(1, 13))) + "\n"
+    table = read(header + WELLS.replace("\n", ",450\n"))
+    np.testing.assert_array_equal(table.frame[[str(k + 1) for k in range(12)]].astype(float), PLATE)
+    with pytest.raises(DataError, match="13 names on line 1"):
+        read(header + WELLS.replace("\n", ",{}\n").format(*range(8)))
+
+
+def test_decimal_commas_between_commas_are_refused(read):
+    with pytest.raises(DataError, match=r"2 names on line 1.*4 fields on line 2"):
+        read("t,y\n0,5,2,25\n1,5,1,75\n2,5,0,5\n")
+
+
 SUMMARIES = {"Min": np.min, "Max": np.max, "Median": np.median, "Std. Dev.": np.std}
 SUMMARIES |= dict.fromkeys(["Mean", "Average", "Gemiddelde"], np.mean)
 SUMMARIES |= dict.fromkeys(["Subtotal", "Total (12)", "TOTAL:", "合计"], np.sum)

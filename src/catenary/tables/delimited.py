@@ -63,9 +63,7 @@ def _find_separator(lines: list[str]) -> str:
     """What lies between numbers or, in a file with few of those, what CleverCSV finds."""
     votes = {x: [line for line in lines if _is_between_numbers(x, line)] for x in _SEPARATORS}
     separator = max(votes, key=lambda x: len(votes[x]))
-    if separator == " " and all(
-        "\t" in line for line in votes[" "]
-    ):  # its spaces lie within fields
+    if separator == " " and all("\t" in x for x in votes[" "]):  # the spaces lie within fields
         separator, votes["\t"] = "\t", votes[" "]
     if len(votes[separator]) < min(2, len(lines)):
         detector = require_module("clevercsv").Detector()

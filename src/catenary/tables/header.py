@@ -49,9 +49,7 @@ class Candidate:
         sentence = " ".join(str(name).replace(" ", "_") for name in self.names)
         is_detail = grid.details[row] and not str(cells[-1]).endswith(":")
         self.is_prose = bool(_PROSE.search(sentence) if self.is_spaced else is_detail)
-        is_wide = (
-            2 * sum(name != "" for name in over) > len(over) or not grid.filled[row, grid.first]
-        )
+        is_wide = 2 * over.count("") < len(over) or not grid.filled[row, grid.first]
         self.fits = self.count == grid.reach if self.is_spaced else bool(is_wide)
         # Beside its label, a row of data may have words such as ND where its values belong.
         is_labelled = grid.filled[row, grid.first] and not grid.valued[grid.first]
@@ -137,7 +135,7 @@ def _search(grid: Grid, dialect: Dialect, start: int) -> Candidate | None:
     if not is_close and _numbers_columns(grid, start):
         return Candidate(grid, dialect, start)
     header = _among(grid, run, is_alone=len(plain) == 1) or _among(grid, commented, is_alone=True)
-    if header is None and plain and _are_miscounted_names(grid, plain[0]):
+    if header is None and plain and _are_miscounted_names(grid, plain[0], start):
         raise _mismatch(grid, plain[0], start)
     return header
 
@@ -226,17 +224,23 @@ def _field_names(
         return names
     while len(names) > lengths.max() and _REMARK.fullmatch(str(names[-1])):
         names.pop()
+    # A plate reader ends each row with the same tag. An empty corner shows where the names start.
+    tags = grid.codes[start:][grid.clean[start:], len(names) : grid.reach]
+    if names[0] == "" and len(tags) > 1 and (tags == tags[0]).all():
+        names += [""] * tags.shape[1]
     too_many = len(names) > lengths.max() and (header.is_spaced or not is_stated)
     if too_many or len(names) < min(grid.reach, np.median(lengths[:3])):
         raise _mismatch(grid, header, start)
     return names
 
 
-def _are_miscounted_names(grid: Grid, row: Candidate) -> bool:
-    """Whether a line between spaces is no title, but names that are one too many or too few."""
+def _are_miscounted_names(grid: Grid, row: Candidate, start: int) -> bool:
+    """Whether a line is no title, but names: one too many or few, or half, as by decimal commas."""
     is_terse = row.count > 1 and any(len(x) < 4 or not x.isalpha() for x in map(str, row.names))
     is_words = not row.is_prose and VALUE not in map(classify, row.names)
-    return row.is_spaced and is_terse and is_words and abs(row.count - grid.reach) == 1
+    is_halved = 2 * row.count == grid.reach and not any("." in str(x) for x in grid.row(start))
+    is_near = abs(row.count - grid.reach) == 1 if row.is_spaced else is_halved
+    return is_terse and is_words and is_near
 
 
 def _mismatch(grid: Grid, header: Candidate, start: int) -> DataError:

@@ -135,10 +135,8 @@ class Layout:
             return False
         if grid.values[row] or shares:
             return True
-        if (
-            is_labelled and grid.counts[following] <= 2 < grid.used.sum()
-        ):  # details, under the table
-            return False
+        if is_labelled and grid.counts[following] <= 2 < grid.used.sum():
+            return False  # details, under the table
         cells = {str(cell) for cell in grid.cells[grid.codes[row, grid.valued]]} - {""}
         words = [cell for cell in cells if not _FAILED_READING.fullmatch(cell)]
         return len(words) > (0 if is_apart and is_labelled else 1)

@@ -38,7 +38,8 @@ _LABORATORY_UNITS = re.compile(
     r"([fpnuμµmcdkMG]?(m|s|g|[lL]|M|mol|V|A|W|F|H|T|J|N|S|Ω|[oO]hm|eV|Pa|bar|Torr|rad|Hz)|1|°|[°º]?[CFK]"
     r"|Å|dBm?|ppm|ppb|rpm|psi|cps|RFU|RLU|m?AU|m?OD|min|h|%\w*)(\^?-?[123²³]|⁻¹)?"
     r"|(?i:(milli|micro|nano|kilo)?(second|sec|volt|amp|ampere|watt|met(er|re)|gram|kelvin)s?"
-    r"|minutes|hours|days|counts|deg(rees?)? ?[CF]?|celsius|percent|a\.? ?u\.?|arb\b.*|units?|#|bits|index|v vs\b.*)"
+    r"|minutes|hours|days|counts|deg(rees?)? ?[CF]?|celsius|percent|a\.? ?u\.?|arb\b.*|units?"
+    r"|#|bits|index|v vs\b.*)"
 )
 
 
