@@ -53,6 +53,7 @@ def test_a_clean_file_gives_its_values_and_no_notes(read):
 
 TWINS = {
     **{name: CLEAN.encode(name) for name in ("cp1252", "utf-8-sig", "utf-16", "utf-32")},
+    **{f"{name}, unmarked": CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be")},
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -212,7 +213,7 @@ def test_a_code_for_missing_readings_is_found_only_on_good_evidence(read):
         ("", {}, "empty"),
         (" \n,,\n", {}, "empty"),
         ('a,b\n1,"x\n2,y\n', {}, "line 2 has an unmatched quote"),
-        ("a,b\n1,5,2\n3,5,4\n7,5,1\n", {"separator": ","}, "Expected 2 fields"),
+        ("a,b\n1,5,2\n3,5,4\n7,5,1\n", {"separator": ","}, "2 names on line 1.*3 fields"),
         (bytes(range(256)), {}, "--encoding"),
         (CLEAN, {"encoding": "ascii"}, "not ascii text"),
         (CLEAN, {"encoding": "nonsense"}, "unknown encoding"),

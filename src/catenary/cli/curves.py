@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,10 @@ _PI = Name("pi")
 _GUESSES = 2000
 _TRIALS = 20  # of guesses at random, and as many of the most promising
 _GUESS_ROWS = 500
+_OTHER_START = (
+    "Check that the formula suits the data, give better starts with --start NAME=VALUE, or keep "
+    "the parameters in range with --bounds NAME=LOW:HIGH."
+)
 
 
 def fit_curve(
@@ -72,14 +77,29 @@ def fit_curve(
             f"start {dict(zip(names, start.tolist(), strict=True))}. Give another with --start, or "
             "leave that row out."
         )
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        fit = ct.fit(model, X, y, start=start)
+    fit = _converged_fit(model, X, y, start, names)
     heading(f"Fit to {counted(len(y), 'row')}")
     say(fit.summary())
-    for warning in caught:
-        advice = "Check the names and the formula, or give better values with --start."
-        warnings.warn(f"{warning.message} {advice}", stacklevel=1)
     return replace(fit, columns=tuple(inputs))
+
+
+def _converged_fit(model: ct.Model, X: Array, y: Array, start: Array, names: list[str]) -> ct.Fit:
+    """Any other fit is an error. The library's advice is for Python, so only its cause is shown."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
+            fit = ct.fit(model, X, y, start=start)
+    except ct.DivergenceError as error:
+        raise FormulaError(f"The fit diverged, so nothing was saved. {_OTHER_START}") from error
+    cause = re.split(r"(?<=\.) (?=[A-Z])", fit.message)[0]
+    message = f"{cause} {_OTHER_START}".lstrip()
+    if fit.status == "converged":
+        if cause:
+            warnings.warn(message, ct.ConvergenceWarning, stacklevel=1)
+        return fit
+    if fit.status == "limit":
+        ended = (f"--start {x}={value:.10g}" for x, value in zip(names, fit.params, strict=True))
+        message += f" To go on from where it ended, pass {' '.join(ended)}."
+    raise FormulaError(f"The fit did not converge, so nothing was saved. {message}")
 
 
 def _assignments(texts: Sequence[str], example: str) -> Iterator[tuple[str, str]]:
