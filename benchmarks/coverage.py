@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import catenary as ct
-from catenary.training.uncertainty.intervals import critical_value
+from catenary.uncertainty.intervals import critical_value
 
 
 class Simulation(NamedTuple):

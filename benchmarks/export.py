@@ -13,7 +13,7 @@ import catenary as ct
 from benchmarks import networks
 from benchmarks.timing import duration, interleaved, report
 from catenary.engines.cores import permitted_cores
-from catenary.training.exporting import export_c, export_onnx
+from catenary.export.models import export_c, export_onnx
 
 DRIVER = """
 #include "net.h"

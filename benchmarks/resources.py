@@ -41,10 +41,10 @@ def starting():
     show("`import catenary`, after NumPy", *median_run("import numpy", "import catenary"))
     show(
         "importing llvmlite, on first need",
-        *median_run("import catenary", "import catenary.engines.native.kernel"),
+        *median_run("import catenary", "import catenary.engines.native.runtime.kernel"),
     )
     setup, work = training(Job((20, 64, 64, 1), 64, 64))
-    setup += "import catenary.engines.native.kernel, numpy.random"
+    setup += "import catenary.engines.native.runtime.kernel, numpy.random"
     show("a first fit of 20-64-64-1 that compiles", *median_run(setup, work))
     with tempfile.TemporaryDirectory() as cache:
         in_new_process(setup, work, cache)

@@ -85,7 +85,7 @@ def measure(job, target, makers):
 
 def own_code():
     """A user's Mish and Huber beside built-ins with the same formulas."""
-    from catenary.algebra.activations import define
+    from catenary.models.activations import define
 
     def mish(x):
         return x * np.tanh(np.log1p(np.exp(x)))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import catenary as ct
-from catenary.algebra.activations import DEFINITIONS
-from catenary.algebra.term import Term
+from catenary.models.activations import DEFINITIONS
+from catenary.models.term import Term
 
 S = ct.Size
 

@@ -20,9 +20,9 @@ import numpy as np
 from saved_files import JOBS, fitted, opened, places
 
 import catenary as ct
-from catenary.export import container
 from catenary.graph.primitives import PRIMITIVES
-from catenary.training.saving import schema
+from catenary.storage import container
+from catenary.storage.files import schema
 
 MEMORY_CAP = 3 * 2**30
 CPU_SECONDS_PER_CASE = 20  # only a hang comes near

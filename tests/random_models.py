@@ -3,7 +3,7 @@
 import numpy as np
 
 import catenary as ct
-from catenary.algebra.activations import DEFINITIONS
+from catenary.models.activations import DEFINITIONS
 
 
 def random_model(seed, inputs=None, outputs=None):

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 import catenary as ct
-from catenary.export import container
+from catenary.storage import container
 
 _rng = np.random.default_rng(0)
 X = _rng.uniform(0.1, 2, size=(48, 3))

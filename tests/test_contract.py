@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_models import random_inputs, random_params
 
 import catenary as ct
-from catenary.algebra.activations import DEFINITIONS
-from catenary.algebra.objective import objective_at
-from catenary.training.second_order.quadratic import NormalEquations
+from catenary.models.activations import DEFINITIONS
+from catenary.training.objective import objective_at
+from catenary.training.quadratic import NormalEquations
 from catenary.training.trainer import Trainer
 
 ROWS = 19  # more than a vector holds, and a multiple of no vector's width

@@ -6,7 +6,7 @@ import textwrap
 from importlib import resources
 from pathlib import Path
 
-from catenary.export import c_text
+from catenary.export.c import text
 
 HEADERS = """
     assert complex ctype errno fenv float inttypes limits locale math setjmp signal stdarg stddef
@@ -39,6 +39,6 @@ def taken_names() -> set[str]:
 if __name__ == "__main__":
     # Capitals with an underscore are a third of the names, and not how functions are named.
     names = [x for x in taken_names() if not (x.isupper() and "_" in x)]
-    listed = sorted(name for name in names if not c_text.RESERVED.fullmatch(name))
-    path = Path(str(resources.files(c_text.__package__)), c_text.LIBRARY_NAMES)
+    listed = sorted(name for name in names if not text.RESERVED.fullmatch(name))
+    path = Path(str(resources.files(text.__package__)), text.LIBRARY_NAMES)
     path.write_text(textwrap.fill(" ".join(listed), 100) + "\n")

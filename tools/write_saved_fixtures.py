@@ -2,7 +2,7 @@
 
 Run it once for each new format version, and keep the folders of the earlier ones:
 
-    python tools/write_saved_fixtures.py tests/saving/version_1
+    python tools/write_saved_fixtures.py tests/storage/version_1
 """
 
 import json

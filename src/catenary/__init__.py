@@ -1,36 +1,6 @@
 """An algebra of supervised models that compiles to native vector code."""
 
-from catenary.algebra.activations import (
-    elu,
-    exp,
-    gelu,
-    leaky_relu,
-    logistic,
-    relu,
-    silu,
-    softplus,
-    tanh,
-)
-from catenary.algebra.checking import check_gradient, dual_jacobian, numeric_jacobian
-from catenary.algebra.combinators import branch, chain, mlp, parallel
-from catenary.algebra.costs import (
-    Cost,
-    absolute_error,
-    cost,
-    cross_entropy,
-    huber,
-    logistic_error,
-    poisson,
-    quantile,
-    regularize,
-    squared_error,
-)
-from catenary.algebra.custom import formula, pointwise
-from catenary.algebra.layers import affine, dense, embedding, layer_norm, periodic
-from catenary.algebra.model import Model
-from catenary.algebra.parameters import Param
-from catenary.algebra.plain import constant, dropout, identity, rearrange, softmax
-from catenary.algebra.wrappers import each, frozen, residual, with_derivative
+from catenary.checks.gradients import check_gradient, dual_jacobian, numeric_jacobian
 from catenary.errors import (
     ConvergenceWarning,
     DataError,
@@ -42,6 +12,39 @@ from catenary.errors import (
     TraceError,
     UncertaintyError,
 )
+from catenary.fitting.fit import fit
+from catenary.fitting.result import Fit
+from catenary.models.activations import (
+    elu,
+    exp,
+    gelu,
+    leaky_relu,
+    logistic,
+    relu,
+    silu,
+    softplus,
+    tanh,
+)
+from catenary.models.combinators import branch, chain, mlp, parallel
+from catenary.models.costs import (
+    Cost,
+    absolute_error,
+    cost,
+    cross_entropy,
+    huber,
+    logistic_error,
+    poisson,
+    quantile,
+    regularize,
+    squared_error,
+)
+from catenary.models.custom import formula, pointwise
+from catenary.models.layers import affine, dense, embedding, layer_norm, periodic
+from catenary.models.model import Model
+from catenary.models.parameters import Param
+from catenary.models.plain import constant, dropout, identity, rearrange, softmax
+from catenary.models.wrappers import each, frozen, residual, with_derivative
+from catenary.storage.files import load
 from catenary.tensors.distance import distance
 from catenary.tensors.dual import Dual
 from catenary.tensors.indices import L, R
@@ -49,10 +52,7 @@ from catenary.tensors.isomorphism import isomorphism
 from catenary.tensors.sizes import Size
 from catenary.tensors.tensor import Tensor
 from catenary.training.descent import descend
-from catenary.training.first_order import Adam, GradientDescent
-from catenary.training.fitting import fit
-from catenary.training.result import Fit
-from catenary.training.saving import load
+from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 

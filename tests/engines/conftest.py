@@ -1,8 +1,8 @@
 import pytest
 
-from catenary.engines.native import compiler
-from catenary.engines.native.memory import Layout
-from catenary.engines.native.schedule import schedule
+from catenary.engines.native.runtime import compiler
+from catenary.loops.memory import Layout
+from catenary.loops.schedule import schedule
 
 
 @pytest.fixture(params=[True, False], ids=["examples fastest", "entries fastest"])

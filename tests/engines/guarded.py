@@ -12,7 +12,8 @@ from random_graphs import random_case
 import catenary as ct
 from catenary.engines import cores, work
 from catenary.engines.choice import prepare
-from catenary.engines.native import direct, kernel, shards
+from catenary.engines.native.codegen import shards
+from catenary.engines.native.runtime import direct, kernel
 
 PAGE = mmap.PAGESIZE
 if sys.platform != "win32":  # pytest imports this file everywhere, looking for doctests

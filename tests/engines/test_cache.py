@@ -9,7 +9,7 @@ import pytest
 from fresh_process import run_script
 
 import catenary
-from catenary.engines.native import cache
+from catenary.engines.native.runtime import cache
 
 PREDICT = """
 import catenary as ct

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import scipy.special
 
-from catenary.engines.native.elementary import ELEMENTARY
-from catenary.engines.native.ir import I32, I64, POINTER, VOID, Function, Module, Type
-from catenary.engines.native.target import Library, Target, assemble, current_target
+from catenary.engines.native.codegen.elementary import ELEMENTARY
+from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Module, Type
+from catenary.engines.native.runtime.target import Library, Target, assemble, current_target
 
 ELEMENTS = {np.float32: "float", np.float64: "double"}
 BINARY = ("arctan2", "power")

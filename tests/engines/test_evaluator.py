@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_graphs import random_case
 
 from catenary.engines import kernel
+from catenary.engines.arrays.evaluator import RULES, Context, entrywise, evaluate
+from catenary.engines.arrays.program import Program
 from catenary.engines.choice import prepare
-from catenary.engines.evaluator import RULES, Context, entrywise, evaluate
-from catenary.engines.program import Program
 from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.tracing import Input, per_example, shared, trace

@@ -5,8 +5,8 @@ import pytest
 
 import catenary as ct
 from catenary.engines import cores
-from catenary.engines.native import kernel
-from catenary.engines.native.pacing import Pacer
+from catenary.engines.native.runtime import kernel
+from catenary.engines.native.runtime.pacing import Pacer
 
 
 def seconds_taken(pacer, step_seconds, steps):

@@ -11,7 +11,7 @@ import pytest
 import catenary as ct
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise, Steps
-from catenary.engines.native.direct import direct_kernel
+from catenary.engines.native.runtime.direct import direct_kernel
 from catenary.engines.shuffling import Shuffles
 from catenary.graph import ops
 from catenary.graph.tracing import per_example, shared, trace
@@ -167,7 +167,7 @@ def test_an_array_too_large_to_convert_at_once_gives_the_same_result(validation,
     X = np.random.default_rng(0).normal(size=(50, 6))
     options = {"trainer": ct.Adam(0.01, 3, 16), "engine": "native", "validation": validation}
     clean = ct.fit(ct.mlp(6, [5], 1), X, X[:, 0], **options)
-    monkeypatch.setattr("catenary.engines.native.kernel.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("catenary.engines.native.runtime.kernel.BLOCK_BYTES", 2000)
     other = ct.fit(ct.mlp(6, [5], 1), np.asfortranarray(X), X[:, 0], **options)
     np.testing.assert_array_equal(other.params, clean.params)
 
@@ -180,7 +180,7 @@ def test_a_dict_is_refused_with_a_remedy():
 SCATTERED = """
 import ctypes, mmap, os
 import numpy as np
-from catenary.engines.native.target import Library, assemble, current_target
+from catenary.engines.native.runtime.target import Library, assemble, current_target
 
 text = "define double @run(double %x) { %y = fmul double %x, 1.5  ret double %y }"
 code = assemble(text, current_target())

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import catenary as ct
-from catenary.algebra.objective import graph_of, objective_at, training_step
 from catenary.engines import cores, work
-from catenary.engines.native import by_shards, kernel, shards
+from catenary.engines.native.codegen import by_shards, shards
+from catenary.engines.native.runtime import kernel
+from catenary.training.objective import graph_of, objective_at, training_step
 
 TIED = ct.formula(lambda x, w: w.T @ np.tanh(w @ x), {"w": np.eye(9, 7) + 0.1}, inputs=7)
 TWICE = ct.formula(lambda x, a, b: (a + b) @ x, dict.fromkeys("ab", np.eye(5, 7)), inputs=7)

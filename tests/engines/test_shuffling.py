@@ -5,7 +5,7 @@ import catenary as ct
 from catenary.engines import cores
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise, Steps
-from catenary.engines.native import kernel
+from catenary.engines.native.runtime import kernel
 from catenary.engines.shuffling import MOST_ROWS, Shuffles
 from catenary.graph import ops
 from catenary.graph.tracing import per_example, shared, trace

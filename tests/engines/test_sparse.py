@@ -5,10 +5,10 @@ import pytest
 from scipy import sparse
 
 import catenary as ct
-from catenary.algebra.examples import Examples
+from catenary.data import moments
+from catenary.data.examples import Examples
 from catenary.engines import choice
 from catenary.engines.sparse import suited_to
-from catenary.training import moments
 
 WIDTH = 700
 NETWORK = ct.affine(WIDTH, 11) >> ct.tanh >> ct.dense(2)

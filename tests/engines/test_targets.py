@@ -5,7 +5,7 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from catenary.engines.native import compiler, target
+from catenary.engines.native.runtime import compiler, target
 from catenary.graph import ops
 from catenary.graph.primitives import ELEMENTARY
 from catenary.graph.tracing import per_example, shared, trace

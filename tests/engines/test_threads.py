@@ -14,7 +14,7 @@ import pytest
 
 import catenary as ct
 from catenary.engines import cores
-from catenary.engines.native import compiler, kernel, pool
+from catenary.engines.native.runtime import compiler, kernel, pool
 from catenary.engines.work import Work
 from catenary.graph.primitives import Graph
 

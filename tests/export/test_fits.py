@@ -9,8 +9,8 @@ from exported import STRICT, gcc, onnx_session, run_c, run_c_file, run_onnx, run
 from random_models import random_inputs, random_model, random_params
 
 import catenary as ct
-from catenary.export.c_text import identifier
-from catenary.training.exporting import export_c, export_onnx
+from catenary.export.c.text import identifier
+from catenary.export.models import export_c, export_onnx
 
 HOSTILE = [
     "*/ #error broke out /*",

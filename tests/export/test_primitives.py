@@ -5,12 +5,12 @@ import pytest
 from exported import run_c_file, run_onnx_file
 from random_graphs import random_case
 
-from catenary.engines.evaluator import Context, evaluate
-from catenary.export import c_expressions
+from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.export.binding import REMOVED
-from catenary.export.c_files import write_c
-from catenary.export.onnx_files import write_onnx
-from catenary.export.onnx_functions import substitutes
+from catenary.export.c import expressions
+from catenary.export.c.files import write_c
+from catenary.export.onnx.files import write_onnx
+from catenary.export.onnx.functions import substitutes
 from catenary.graph import ops
 from catenary.graph.primitives import ENTRYWISE, PRIMITIVES
 from catenary.graph.tracing import call, per_example, shared, trace
@@ -82,10 +82,10 @@ def test_the_tables_and_these_tests_cover_every_primitive(target, dtype):
     tested = {node.op for graph in (entrywise_graph(), structural_graph()) for node in graph.nodes}
     assert tested | set(REMOVED) == set(PRIMITIVES)
     if target == "c":
-        tables = c_expressions.OPERATORS, c_expressions.HELPERS, c_expressions.LIBRARY
-        assert set(ENTRYWISE) <= {*REMOVED, *c_expressions.OTHERS}.union(*tables)
+        tables = expressions.OPERATORS, expressions.HELPERS, expressions.LIBRARY
+        assert set(ENTRYWISE) <= {*REMOVED, *expressions.OTHERS}.union(*tables)
     else:
-        rules = pytest.importorskip("catenary.export.onnx_nodes", exc_type=ImportError).RULES
+        rules = pytest.importorskip("catenary.export.onnx.nodes", exc_type=ImportError).RULES
         assert set(PRIMITIVES) == {"input", *REMOVED, *rules, *substitutes(np.dtype(dtype))}
 
 

@@ -5,7 +5,7 @@ import pytest
 from exported import STRICT, gcc, run_onnx
 
 import catenary as ct
-from catenary.export.c_text import identifier
+from catenary.export.c.text import identifier
 
 WEIGHTS = np.array([[0.3, 0.7], [1.1, -0.2]])
 NEARLY_NEUTRAL = {

@@ -7,12 +7,12 @@ from random_models import random_inputs, random_model, random_params
 from scipy.special import expit
 
 import catenary as ct
-from catenary.algebra.model import Mode
-from catenary.engines.evaluator import Context, evaluate
+from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.graph import ops
 from catenary.graph.batching import call_batched
 from catenary.graph.derivatives import total_gradient
 from catenary.graph.tracing import per_example, shared, trace
+from catenary.models.model import Mode
 
 ORDERS = list(itertools.permutations(range(3)))
 FAR = np.array([-800.0, -40, 0, 40, 800])

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, signal, stats
 
 import catenary as ct
-from catenary.algebra.row_arrays import check_cost_arrays, check_formula_arrays
+from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
 
 T = np.linspace(0.1, 5, 60)
 CENTRES = np.array([1.0, 2, 4])

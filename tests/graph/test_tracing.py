@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import catenary as ct
-from catenary.algebra import witness
-from catenary.engines import evaluator
+from catenary.checks import dual_interpreter
+from catenary.engines.arrays import evaluator
 from catenary.graph import batching, builder, derivative_rules
 from catenary.graph.primitives import ENTRYWISE, PRIMITIVES, TOTALS
 
@@ -108,8 +108,8 @@ def test_each_interpreter_covers_every_primitive():
     assert batching.RULES.keys() == of_one_example
     assert derivative_rules.RULES.keys() | {"slice", "concatenate"} == {*of_one_example, *TOTALS}
     assert all(len(derivative_rules.RULES[op]) == count for op, count in ENTRYWISE.items())
-    on_duals = {op for op in ENTRYWISE if op in witness._ON_DUALS or hasattr(ct.Dual, op)}
-    assert witness.RULES.keys() | on_duals == of_one_example - {"random"}
+    on_duals = {op for op in ENTRYWISE if op in dual_interpreter._ON_DUALS or hasattr(ct.Dual, op)}
+    assert dual_interpreter.RULES.keys() | on_duals == of_one_example - {"random"}
 
 
 def test_adding_comparisons_means_what_it_does_in_numpy():

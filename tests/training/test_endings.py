@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import catenary as ct
-from catenary.algebra.examples import Examples
+from catenary.data.examples import Examples
+from catenary.data.reading import held_out
 from catenary.training import progress
-from catenary.training.data import held_out
 
 rng = np.random.default_rng(0)
 X, X_held = rng.normal(3, 2, (2, 30, 4))

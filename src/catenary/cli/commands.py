@@ -89,8 +89,8 @@ def fit(
     missing: Missing = None,
 ) -> None:
     """Learn to predict one column from the others, or fit a formula."""
+    from catenary.atomic import require_replaceable
     from catenary.cli.expression import parse
-    from catenary.export.atomic import require_replaceable
 
     if formula is None and (start or bounds):
         raise ValueError("--start and --bounds are for the parameters of a --formula.")

@@ -15,8 +15,8 @@ from catenary.graph.primitives import Array
 from catenary.sklearn import TableClassifier, TableRegressor
 from catenary.tables import Encoding, Table, read_target
 from catenary.tables.columns import label
+from catenary.tables.encoding.target import TargetKind
 from catenary.tables.hints import counted, quote
-from catenary.tables.target import TargetKind
 
 _FEWEST_SCORED_ROWS = 25
 _MANY_CLASSES = 20

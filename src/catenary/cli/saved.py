@@ -12,10 +12,10 @@ import numpy as np
 from catenary.cli.numeric import read_numbers
 from catenary.cli.output import grid, heading, say
 from catenary.errors import DataError
+from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
 from catenary.tables import Table
 from catenary.tables.hints import counted
-from catenary.training.result import Fit
 
 
 def show(saved: Any) -> None:

@@ -116,12 +116,12 @@ def _if_native(load: Callable[[], ModuleType]) -> ModuleType | None:
 @functools.cache
 def _kernel_module() -> ModuleType:
     with using_llvm():
-        from catenary.engines.native import kernel
+        from catenary.engines.native.runtime import kernel
     return kernel
 
 
 @functools.cache
 def _direct_module() -> ModuleType:
     with using_llvm():
-        from catenary.engines.native import direct
+        from catenary.engines.native.runtime import direct
     return direct

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from catenary.engines.evaluator import Context, evaluate, program_of
+from catenary.engines.arrays.evaluator import Context, evaluate, program_of
 from catenary.engines.shuffling import Shuffles
 from catenary.engines.sparse import StoredEntries, is_sparse
 from catenary.engines.work import work_of

@@ -1,1 +1,1 @@
-"""Graphs as files: the saved-model container, C and ONNX."""
+"""Models as C source and ONNX files."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from catenary.engines.evaluator import Context, evaluate
+from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import TOTALS, Array, Graph, Node

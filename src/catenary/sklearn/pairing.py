@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from catenary.algebra import columns
-from catenary.algebra.columns import Names
-from catenary.algebra.inputs import unmasked
-from catenary.algebra.pairing import aligned_rows
+from catenary.data import columns
+from catenary.data.columns import Names
+from catenary.data.pairing import aligned_rows
+from catenary.engines.inputs import unmasked
 from catenary.errors import DataError
 
 

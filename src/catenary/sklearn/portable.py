@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from catenary.algebra.columns import Names
-from catenary.algebra.custom import formula
-from catenary.algebra.model import Model
-from catenary.algebra.schema import conforms
+from catenary.data.columns import Names
+from catenary.export.models import export_c, export_onnx
 from catenary.graph.primitives import Array
+from catenary.models.custom import formula
+from catenary.models.model import Model
+from catenary.storage.files import KINDS, save_object
+from catenary.storage.schema import conforms
 from catenary.tables.hints import listing
-from catenary.training.exporting import export_c, export_onnx
-from catenary.training.saving import KINDS, save_object
 
 _SETTINGS_OF_SKLEARN = ("_metadata_request", "_sklearn_output_config")
 _HOME = "catenary.sklearn."

@@ -12,8 +12,8 @@ from typing import Any, TextIO
 import narwhals as nw
 import numpy as np
 
+from catenary.atomic import FileKind, require_replaceable, write_atomically
 from catenary.errors import DataError
-from catenary.export.atomic import FileKind, require_replaceable, write_atomically
 from catenary.tables.columns import is_null
 
 _OTHER_FORMATS = re.compile(

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catenary.algebra.costs import Quantile, SquaredError, TracedCost
-from catenary.algebra.examples import Examples
-from catenary.algebra.objective import Objective
-from catenary.algebra.plain import constant, identity
-from catenary.algebra.units import Units
+from catenary.data.examples import Examples
 from catenary.graph.primitives import Array
+from catenary.models.costs import Quantile, SquaredError, TracedCost
+from catenary.models.plain import constant, identity
+from catenary.training.objective import Objective
+from catenary.training.units import Units
 
 _NO_PARAMS = np.empty(0)
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from catenary.algebra.objective import Objective
+from catenary.training.objective import Objective
 
 _THREADED = 500  # parameters, past which a factorization repays threads
 _lock = threading.Lock()

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from catenary.algebra.costs import Cost, OpenCost
-from catenary.algebra.inputs import FLOAT32, FLOAT64, is_float32
-from catenary.algebra.layers import Affine
-from catenary.algebra.model import Model
-from catenary.training.first_order import Adam
+from catenary.engines.inputs import FLOAT32, FLOAT64, is_float32
+from catenary.models.costs import Cost, OpenCost
+from catenary.models.layers import Affine
+from catenary.models.model import Model
+from catenary.models.structure import as_affine, has_formula
+from catenary.training.first_order.optimizers import Adam
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
-from catenary.training.structure import as_affine, has_formula
 from catenary.training.trainer import Trainer
 
 

@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.algebra.inputs import as_numbers
-from catenary.algebra.term import real, whole
+from catenary.engines.inputs import as_numbers
 from catenary.errors import ConvergenceWarning, DataError, DivergenceError, SizeError
 from catenary.graph.primitives import Array
+from catenary.models.term import real, whole
 
 _RUNAWAY = 1e6  # times the size of the start and of the first change
 

@@ -12,19 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catenary.algebra.examples import Examples
-from catenary.algebra.inputs import FLOAT64
-from catenary.algebra.objective import Objective
+from catenary.data.examples import Examples
+from catenary.data.samples import sample_of
+from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
-from catenary.training import baseline
+from catenary.models.structure import is_curve, is_formula, is_network
+from catenary.training import baseline, curvature
 from catenary.training.loop import Outcome, Status
-from catenary.training.samples import sample_of
-from catenary.training.second_order import curvature
-from catenary.training.second_order.quadratic import output_axes
+from catenary.training.objective import Objective
+from catenary.training.quadratic import output_axes
 from catenary.training.second_order.search import ended, has_curvature
-from catenary.training.structure import is_curve, is_formula, is_network
 
 _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
 _NEAR = 1e-4  # in R²

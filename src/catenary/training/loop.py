@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from catenary.algebra.objective import Objective, row_costs
 from catenary.errors import DataError, DivergenceError
 from catenary.graph.primitives import Array
+from catenary.training.objective import Objective, row_costs
 from catenary.training.progress import ProgressBar
-from catenary.training.second_order.quadratic import Quadratic
+from catenary.training.quadratic import Quadratic
 from catenary.training.trainer import Report, State, Trainer
 
 Status: TypeAlias = Literal["converged", "limit", "patience", "stopped", "degenerate"]

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from catenary.algebra.activations import Activation
-from catenary.algebra.combinators import Chain
-from catenary.algebra.costs import TracedCost
-from catenary.algebra.inputs import FLOAT64, as_params
-from catenary.algebra.layers import Affine
-from catenary.algebra.model import Model
-from catenary.algebra.objective import Objective
-from catenary.algebra.units import arrays_of, stages_of
+from catenary.data.samples import row_weights, sample_of
+from catenary.engines.inputs import FLOAT64, as_params
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
-from catenary.training.samples import row_weights, sample_of
-from catenary.training.structure import as_affine, is_of_residuals
+from catenary.models.activations import Activation
+from catenary.models.combinators import Chain
+from catenary.models.costs import TracedCost
+from catenary.models.layers import Affine
+from catenary.models.model import Model
+from catenary.models.structure import as_affine, is_of_residuals
+from catenary.training.objective import Objective
+from catenary.training.units import arrays_of, stages_of
 
 _OVERLAP = 1.4  # the width of a unit's slice, measured along its own input
 _SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that gives tanh's shape

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
-from catenary.algebra.objective import Objective
-from catenary.algebra.term import Term
 from catenary.graph.primitives import Array
+from catenary.models.term import Term
 from catenary.training import blas
-from catenary.training.second_order.quadratic import Quadratic
+from catenary.training.objective import Objective
+from catenary.training.quadratic import Quadratic
 
 
 @dataclass(eq=False)

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.algebra.inputs import FLOAT64
-from catenary.algebra.objective import Objective
-from catenary.algebra.parts import SplitExamples
+from catenary.data.blocks import SplitExamples
+from catenary.engines.inputs import FLOAT64
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
+from catenary.models.structure import as_affine
+from catenary.training.objective import Objective
 from catenary.training.second_order.search import Search
-from catenary.training.structure import as_affine
 from catenary.training.trainer import State
 
 # The sample's rows for each parameter. Its curvature is off by about the root of the reciprocal.

@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from catenary.algebra.objective import Objective
 from catenary.graph.primitives import Array
-from catenary.training.second_order import curvature
-from catenary.training.second_order.quadratic import output_axes
+from catenary.training import curvature
+from catenary.training.objective import Objective
+from catenary.training.quadratic import output_axes
 from catenary.training.second_order.trust_region import free_positions
 
 _TRIALS = 120  # in a line search: enough halvings or doublings for any unit

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from catenary.algebra.inputs import FLOAT64
-from catenary.algebra.objective import Objective
-from catenary.algebra.term import real, whole
+from catenary.engines.inputs import FLOAT64
 from catenary.graph.primitives import Array
-from catenary.training import blas, starts
-from catenary.training.second_order import curvature, kinks
-from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
+from catenary.models.structure import has_formula, is_curve, is_network
+from catenary.models.term import real, whole
+from catenary.training import blas, curvature, starts
+from catenary.training.objective import Objective
+from catenary.training.second_order import kinks
+from catenary.training.second_order.convergence import STUCK, Plateau, is_perfect, separation
 from catenary.training.second_order.search import by_least_squares, has_curvature, searched
 from catenary.training.second_order.trust_region import free_positions
-from catenary.training.structure import has_formula, is_curve, is_network
 from catenary.training.trainer import Report, State, Trainer
 
 _TOUCHING = 1e-6  # a distance, in scaled parameters

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from catenary.algebra.objective import Objective
-from catenary.algebra.term import whole
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array
+from catenary.models.term import whole
 from catenary.training import blas, starts
+from catenary.training.objective import Objective
 from catenary.training.second_order import head_start
 from catenary.training.second_order.search import Search, no_curvature
 from catenary.training.trainer import Report, State, Trainer

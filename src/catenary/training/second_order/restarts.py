@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.algebra.objective import Objective
+from catenary.data.samples import sample_of
 from catenary.graph.primitives import Array
-from catenary.training.samples import sample_of
-from catenary.training.second_order import curvature
-from catenary.training.second_order.quadratic import first_form
+from catenary.training import curvature
+from catenary.training.objective import Objective
+from catenary.training.quadratic import first_form
 from catenary.training.second_order.trust_region import Region
 
 _SIZES = 10.0 ** np.arange(-15, 16)  # tried for a parameter whose unit nothing reveals

@@ -9,23 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.algebra.costs import TracedCost, squared_error
-from catenary.algebra.inputs import FLOAT64
-from catenary.algebra.objective import Objective
+from catenary.data.samples import sample_of
+from catenary.engines.inputs import FLOAT64
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
-from catenary.training.samples import sample_of
-from catenary.training.second_order import curvature, kinks, restarts
-from catenary.training.second_order.endings import STUCK, Plateau, is_perfect, separation
-from catenary.training.second_order.quadratic import (
-    Factored,
-    NormalEquations,
-    Quadratic,
-    can_factor,
-    first_form,
-)
+from catenary.models.costs import TracedCost, squared_error
+from catenary.models.structure import has_kinks, is_curve, is_linear, is_network, is_of_residuals
+from catenary.training import curvature
+from catenary.training.objective import Objective
+from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
+from catenary.training.second_order import kinks, restarts
+from catenary.training.second_order.convergence import STUCK, Plateau, is_perfect, separation
 from catenary.training.second_order.trust_region import Region, Step
-from catenary.training.structure import has_kinks, is_curve, is_linear, is_network, is_of_residuals
 from catenary.training.trainer import Report, State
 
 _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations

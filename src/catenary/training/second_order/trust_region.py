@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catenary.algebra.parameters import Limits
 from catenary.graph.primitives import Array
-from catenary.training.second_order.quadratic import Quadratic, Spectrum
+from catenary.models.parameters import Limits
+from catenary.training.quadratic import Quadratic, Spectrum
 
 
 class Step(NamedTuple):

@@ -1,1 +1,0 @@
-"""Models, the ways to combine them, costs and gradient checks."""

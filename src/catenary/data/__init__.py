@@ -1,0 +1,1 @@
+"""From what users pass to checked examples, and passes over their rows."""

@@ -1,0 +1,104 @@
+"""From the arguments of `fit` to checked examples for training and validation."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from catenary.data import large_data
+from catenary.data.blocks import SplitExamples, is_mapped
+from catenary.data.examples import Examples, checked_inputs, checked_targets, checked_weights
+from catenary.engines.arrays.libraries import on_host
+from catenary.engines.dask_arrays import is_dask
+from catenary.engines.inputs import first_where
+from catenary.errors import DataError
+from catenary.graph.primitives import Array
+from catenary.models.costs import Cost
+from catenary.models.model import Model
+from catenary.models.term import real
+
+
+def examples_of(
+    model: Model,
+    cost: Cost,
+    dtype: np.dtype[Any],
+    classes: Array | None,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    sigma: Any = None,
+) -> Examples:
+    X, y, weights, sigma = map(on_host, (X, y, weights, sigma))
+    outputs = model.output_size.dim
+    checks = large_data.Checks(
+        lambda X: checked_inputs(model, X, dtype),
+        lambda y, count: checked_targets(cost, outputs, y, count, dtype, classes, exact=True),
+        weights_of,
+    )
+    if is_dask(X):
+        return large_data.on_workers(checks, model.input_size.dim, X, y, weights, sigma)
+    rows = checks.inputs(X)
+    if is_mapped(y) and len(y) == rows.shape[0]:
+        Y = large_data.mapped_targets(checks, y, classes)
+    elif np.isnan(Y := checks.targets(y, rows.shape[0])).all():
+        raise large_data.no_targets()
+    return Examples(rows, Y, weights_of(Y, weights, sigma))
+
+
+def weights_of(Y: Array, weights: Any, sigma: Any) -> Array | None:
+    if weights is not None and sigma is not None:
+        raise ValueError(
+            "Give either weights, which are relative, or sigma, which is known; not both."
+        )
+    if sigma is None:
+        return None if weights is None else checked_weights(weights, Y)
+    sigma = checked_weights(sigma, Y, "sigma")
+    if not sigma.all():
+        row, column = first_where(sigma == 0)
+        raise DataError(f"sigma is 0 at row {row}, column {column}. Give positive deviations.")
+    return np.asarray(sigma**-2.0)
+
+
+def held_out(
+    examples: Examples, share: float, by_class: bool, seed: int
+) -> tuple[Examples, Examples]:
+    """Split at random. With `by_class`, each class is split alike and keeps a row for training."""
+    share, Y = real("validation", share, 0, 1, "()"), examples.counted(examples.Y)
+    labels = np.zeros(len(Y))
+    if by_class:
+        labels = np.nan_to_num(Y[:, 0].round(), nan=-1) if Y.shape[1] == 1 else Y.argmax(axis=1)
+    order = np.random.default_rng([seed, 2]).permutation(len(Y))
+    order = order[np.argsort(labels[order], kind="stable")]
+    sizes = np.unique(labels, return_counts=True)[1]
+    ends = np.cumsum(sizes)
+    # Rounding the running total, not each class, keeps the whole share right.
+    taken = np.minimum(np.diff(np.round(ends * share), prepend=0), sizes - 1)
+    chosen = np.arange(len(Y)) - np.repeat(ends - sizes, sizes) < np.repeat(taken, sizes)
+    order = examples.counted(np.arange(len(examples.Y)))[order]
+    parts = examples.subset(np.sort(order[~chosen])), examples.subset(np.sort(order[chosen]))
+    if not all(len(x) and (x.weights is None or x.counted(x.weights).any()) for x in parts):
+        raise DataError(
+            f"The split is too small: holding out {share:g} of {len(Y)} rows leaves none that "
+            "count on one side. Change the share, give a pair (X, y), or leave out validation."
+        )
+    return parts
+
+
+def with_validation(
+    examples: Examples, validation: Any, read: Any, by_class: bool, seed: int
+) -> tuple[Examples, Examples | None]:
+    """The examples to train on and to validate on. `read(X, y, weights)` checks a given pair."""
+    if validation is None:
+        return examples, None
+    if isinstance(validation, numbers.Real) and isinstance(examples, SplitExamples):
+        raise ValueError("With Dask arrays, give validation as a pair (X, y), not as a share.")
+    if isinstance(validation, numbers.Real):
+        return held_out(examples, float(validation), by_class, seed)
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise TypeError("validation is a share of the rows, a pair (X, y), or (X, y, weights).")
+    try:
+        return examples, read(*validation)
+    except ValueError as error:
+        raise type(error)(f"In validation: {error}") from None

@@ -1,0 +1,1 @@
+"""What users look at: summaries, the diagram and plots."""

@@ -1,0 +1,268 @@
+"""The panels of `Fit.plot`. Each draws on one pair of matplotlib axes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from catenary.display.outline import shortened
+from catenary.display.plot_sample import extremes
+from catenary.fitting.result import Fit
+from catenary.graph.primitives import Array
+
+_GREY = "0.5"
+_GRID = 200
+_FINE_GRID, _FINE_ENTRIES = 2**15, 2**22  # points at which a curve is searched for its peaks
+_FARTHEST = 10  # spans of the data; a curve that goes beyond, as at a pole, is cut off
+_BANDS: dict[Literal["prediction", "mean"], str] = {
+    "prediction": "95% of new rows",
+    "mean": "95% band of the curve",
+}
+_MOST_NAMED = 12  # classes or outputs; more would not be legible
+
+
+class Sample(NamedTuple):
+    """Rows that have the target `y`, and `F`: those `columns` of the output that concern it.
+
+    For a classifier, `y` is a position among `classes`. Only `typical` rows are scored.
+    """
+
+    fit: Fit
+    X: Array
+    y: Array
+    F: Array
+    typical: Array
+    columns: slice
+    name: str
+    classes: Array | None
+
+    def predict(self, X: Array) -> Array:
+        return np.asarray(self.fit.model.predict(self.fit.params, X), float)[:, self.columns]
+
+    def input_name(self, k: int) -> str:
+        if self.fit.columns is not None:
+            return literal(shortened(self.fit.columns[k]))
+        return "x" if self.X.shape[1] == 1 else f"x[{k}]"
+
+    @property
+    def labels(self) -> list[str]:
+        assert self.classes is not None
+        return [literal(shortened(str(label), 16)) for label in self.classes]
+
+    @property
+    def grid(self) -> Array:
+        """Values of the one input, as rows: even steps, the data's own, and the outputs' peaks."""
+        x = np.unique(self.X)
+        if not len(x) or self.fit.model._index_columns:
+            return x[:, None]
+        coarse = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
+        count = min(_FINE_GRID, max(_GRID, _FINE_ENTRIES // self.fit.model.output_size.dim))
+        fine = np.union1d(x, np.linspace(x[0], x[-1], count))
+        peaks = self._peaks(fine)
+        # A closer look at each finds its top, and draws its sides.
+        before, after = fine[np.maximum(peaks - 1, 0)], fine[np.minimum(peaks + 1, len(fine) - 1)]
+        fine = np.union1d(fine, np.linspace(before, after, 17))
+        return np.union1d(coarse, fine[self._peaks(fine)])[:, None]
+
+    def _peaks(self, x: Array) -> Array:
+        """The positions in `x` where an output is lowest or highest in its stretch."""
+        run = len(x) // (5 * _GRID) + 1
+        outputs = self.predict(x[:, None]).T[:_MOST_NAMED]
+        return np.unique([extremes(f, run) for f in outputs])
+
+
+def literal(text: str) -> str:
+    """Text that matplotlib will not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def _dots(axes: Any, x: Array, y: Array, colour: Any = "C0", **options: Any) -> Any:
+    many = len(x) > 300
+    size, alpha = (7, 0.45) if many else (16, 0.8)
+    options["rasterized"] = len(x) > 5000  # keeps a PDF or an SVG small
+    return axes.scatter(x, y, size, color=colour, alpha=alpha, linewidths=0, **options)
+
+
+def _legend(axes: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    if len(handles) <= _MOST_NAMED:
+        legend = axes.legend(handles, ["-"] * len(handles), fontsize="small")
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)  # `legend` may drop a label that begins with an underscore
+
+
+def learning_curve(axes: Any, fit: Fit) -> None:
+    costs, held = (np.array(fit.history[name], float) for name in ("cost", "validation"))
+    style = {"marker": "o", "markersize": 3} if len(costs) <= 30 else {}
+    axes.plot(np.arange(1, len(costs) + 1), costs, label="training", **style)
+    if len(held):
+        label = "validation" + " (only the epochs that had one)" * (len(held) != len(costs))
+        axes.plot(np.arange(1, len(held) + 1), held, label=label, **style)
+        axes.legend(fontsize="small")
+    finite = np.extract(np.isfinite(both := np.concatenate([costs, held])), both)
+    if len(finite) and 0 < 20 * finite.min() < finite.max():
+        axes.set_yscale("log")
+    axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6)
+    axes.set(title="Learning curve", xlabel="epoch", ylabel="cost")
+
+
+# Numbers.
+
+
+def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
+    """The data and the outputs against the one input."""
+    grid = sample.grid
+    x, F = grid[:, 0], sample.predict(grid)
+    _dots(axes, sample.X[:, 0], sample.y, _GREY if F.shape[1] > 1 else "C0")
+    marks = {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 2}
+    style = marks if sample.fit.model._index_columns else {}
+    labels = _output_names(F, levels)
+    handles = [axes.plot(x, f, color=f"C{k + 1}", **style)[0] for k, f in enumerate(F.T)]
+    if len(levels) > 1:
+        _band(axes, x, F[:, np.argmin(levels)], F[:, np.argmax(levels)], bars=bool(style))
+    elif F.shape[1] == 1 and not levels and (interval := _interval(sample, grid)):
+        label, low, high = interval
+        handles.append(_band(axes, x, low, high, bars=bool(style)))
+        labels.append(label)
+    _legend(axes, handles, labels)
+    axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=sample.name)
+    _keep_in_view(axes, np.append(sample.y, sample.F))
+
+
+def _keep_in_view(axes: Any, values: Array) -> None:
+    values = values[np.isfinite(values)]
+    if len(values) and (span := np.ptp(values)):
+        (bottom, top), low, high = axes.get_ylim(), values.min(), values.max()
+        if max(low - bottom, top - high) > _FARTHEST * span:
+            axes.set_ylim(low - span, high + span)
+
+
+def _output_names(F: Array, levels: Sequence[float]) -> list[str]:
+    if levels:
+        return [f"quantile {level:g}" for level in levels]
+    return ["fit"] if F.shape[1] == 1 else [f"output {k}" for k in range(F.shape[1])]
+
+
+def _band(axes: Any, x: Array, low: Array, high: Array, bars: bool = False) -> Any:
+    if bars:
+        return axes.vlines(x, low, high, color="C1", alpha=0.2, linewidth=12, zorder=0)
+    return axes.fill_between(x, low, high, color="C1", alpha=0.2, linewidth=0, zorder=0)
+
+
+def _interval(sample: Sample, grid: Array) -> tuple[str, Array, Array] | None:
+    """The band for new rows, or else for the curve, if the fit can vouch for one."""
+    for kind, label in _BANDS.items():
+        with contextlib.suppress(ValueError):
+            ends = np.reshape(sample.fit.interval(grid, kind=kind), (2, len(grid), -1))
+            low, high = ends[:, :, sample.columns][:, :, 0]
+            return label, low, high
+    return None
+
+
+def agreement(axes: Any, sample: Sample) -> None:
+    """The targets against the predictions."""
+    handles = [_dots(axes, f, sample.y, f"C{k}") for k, f in enumerate(sample.F.T)]
+    if len(handles) > 1:
+        _legend(axes, handles, _output_names(sample.F, ()))
+    elif len(sample.y):
+        axes.axline((sample.y[0], sample.y[0]), slope=1, color=_GREY, linewidth=1)
+    axes.set(title="Fit", xlabel=f"predicted {sample.name}", ylabel=f"observed {sample.name}")
+
+
+def residuals(axes: Any, sample: Sample) -> None:
+    f, alone = sample.F[:, 0], sample.X.shape[1] == 1
+    _dots(axes, sample.X[:, 0] if alone else f, sample.y - f)
+    axes.axhline(0, color=_GREY, linewidth=1)
+    xlabel = sample.input_name(0) if alone else f"predicted {sample.name}"
+    errors = (sample.y - f)[sample.typical]
+    score = f" (RMS {np.hypot.reduce(errors) / len(errors) ** 0.5:.3g})" if len(errors) else ""
+    axes.set(title=f"Residuals{score}", xlabel=xlabel, ylabel="observed − predicted")
+
+
+def ranked(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
+    """The targets among their quantiles, with the rows in the order of their predictions."""
+    order, places = np.argsort(sample.F.mean(axis=1)), np.arange(len(sample.y))
+    _dots(axes, places, sample.y[order], _GREY)
+    handles = [
+        axes.plot(places, f, color=f"C{k + 1}", linewidth=0.8)[0]
+        for k, f in enumerate(sample.F[order].T)
+    ]
+    _legend(axes, handles, _output_names(sample.F, levels))
+    axes.set(title="Fit", xlabel="rows, in the order of their predictions", ylabel=sample.name)
+
+
+def coverage(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
+    """The share of the targets that lie below each quantile, which should be its level."""
+    below = (sample.y[:, None] <= sample.F)[sample.typical]
+    shares = below.sum(axis=0) / max(len(below), 1)
+    axes.scatter(levels, shares, color=[f"C{k + 1}" for k in range(len(levels))], zorder=3)
+    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1)
+    axes.set(title="Coverage", xlabel="level", ylabel="share of rows below the quantile")
+
+
+# Classes.
+
+
+def _per_class(F: Array) -> Array:
+    return np.hstack([1 - F, F]) if F.shape[1] == 1 else F
+
+
+def probabilities(axes: Any, sample: Sample) -> None:
+    """Each class's probability against the one input, with its rows marked above."""
+    grid, count = sample.grid, len(sample.labels)
+    handles = []
+    for k, p in enumerate(_per_class(sample.predict(grid)).T):
+        style = "o" if sample.fit.model._index_columns else "-"
+        handles += axes.plot(grid[:, 0], p, style, color=f"C{k}")
+        x = sample.X[sample.y == k, 0]
+        height = np.full(len(x), 1.06 + k * min(0.05, 0.3 / count))
+        axes.plot(x, height, "|", color=f"C{k}", alpha=0.5)
+    _legend(axes, handles, sample.labels)
+    axes.set_yticks(np.linspace(0, 1, 6))
+    axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=f"probability of {sample.name}")
+
+
+def regions(axes: Any, sample: Sample) -> None:
+    """The likeliest class across the plane of the two inputs."""
+    from matplotlib.colors import to_rgba_array
+
+    count = len(sample.labels)
+    groups = [sample.X[sample.y == k] for k in range(count)]
+    handles = [_dots(axes, X[:, 0], X[:, 1], f"C{k}") for k, X in enumerate(groups)]
+    left, right, bottom, top = extent = (*axes.get_xlim(), *axes.get_ylim())
+    plane = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
+    likeliest = _per_class(sample.predict(np.stack(plane, -1).reshape(-1, 2))).argmax(axis=1)
+    colours = to_rgba_array([f"C{k}" for k in range(count)], alpha=0.18)
+    image = colours[likeliest].reshape(_GRID, _GRID, 4)
+    axes.imshow(image, origin="lower", extent=extent, aspect="auto", zorder=0)
+    _legend(axes, handles, sample.labels)
+    axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=sample.input_name(1))
+
+
+def confusion(axes: Any, sample: Sample) -> None:
+    """How many rows of each class were taken for each."""
+    labels = sample.labels
+    counts = np.zeros((len(labels), len(labels)), int)
+    y, F = sample.y[sample.typical], sample.F[sample.typical]
+    np.add.at(counts, (y.astype(int), _per_class(F).argmax(axis=1)), 1)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    if len(labels) <= _MOST_NAMED:
+        slanted = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 30 else {}
+        axes.set_xticks(range(len(labels)), labels, **slanted)
+        axes.set_yticks(range(len(labels)), labels)
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            text = {"ha": "center", "va": "center", "color": colour, "fontsize": "small"}
+            axes.text(column, row, counts[row, column], **text)
+    axes.set(title=f"Confusion ({np.trace(counts):,} of {counts.sum():,} right)")
+    axes.set(xlabel=f"predicted {sample.name}", ylabel=f"observed {sample.name}")
+
+
+def confidence(axes: Any, sample: Sample) -> None:
+    """A classifier's residuals: the probability that each row's own class was given."""
+    given = _per_class(sample.F)[np.arange(len(sample.y)), sample.y.astype(int)]
+    axes.hist(given, np.linspace(0, 1, 21))
+    axes.set(title="Confidence", xlabel="probability of the observed class", ylabel="rows")

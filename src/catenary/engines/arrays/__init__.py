@@ -1,0 +1,1 @@
+"""The array evaluator, for NumPy and other array libraries."""

@@ -1,0 +1,205 @@
+"""Runs one graph of a model, its value or a Jacobian, on what users pass."""
+
+from __future__ import annotations
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.arrays.evaluator import Context
+from catenary.engines.arrays.libraries import Library, library_of
+from catenary.engines.choice import (
+    Engine,
+    check_options,
+    permitted,
+    prepare,
+    prepare_direct,
+    repays_compiling,
+)
+from catenary.engines.dask_arrays import in_row_blocks, is_dask, rows_counted_from, stand_in
+from catenary.engines.inputs import (
+    FLOAT32,
+    FLOAT64,
+    as_numbers,
+    as_params,
+    as_rows,
+    check_finite,
+    check_indices,
+    is_float32,
+)
+from catenary.engines.kernel import read_rows
+from catenary.engines.sparse import is_sparse
+from catenary.engines.work import work_of
+from catenary.errors import DataError
+from catenary.graph import ops
+from catenary.graph.primitives import Array, Graph, Shape
+from catenary.graph.tracing import call, inputs_of, trace
+
+# A model is asked again and again, so compiling need only be repaid over this many calls.
+EXPECTED_CALLS = 200
+_NETWORK_PRODUCTS = 100  # per example; fewer are quick enough in NumPy
+_DIRECT_SECONDS = 2e-4  # more work than this lets go of the interpreter's lock, and takes threads
+_REMEMBERED_SHAPES = 256
+
+
+class Inference:
+    """`graph` maps the parameters and one input to a flat output, which users see in `shape`."""
+
+    def __init__(self, graph: Graph, shape: Shape, indices: dict[int, int]) -> None:
+        self.graph, self.shape, self.indices = graph, shape, indices
+        self.count, self.width = (node.size for node in graph.inputs)
+        self.size = graph.results[0].size
+        # For calls like ones that have passed every check: the kernel and the output's shape.
+        self._shortcuts: dict[tuple[Any, ...], tuple[Any, Shape]] = {}
+
+    def __call__(self, params: Any, x: Any, engine: Engine, threads: int | None) -> Any:
+        if type(x) is np.ndarray is type(params):
+            dtype = params.dtype
+            known = self._shortcuts.get((x.shape, params.ndim, dtype, engine, threads))
+            if known is not None and known[0](params, x, out := np.empty(known[1], dtype)):
+                return out
+        check_options(engine, threads)
+        if is_dask(x):
+            return self._mapped(as_params(params, self.count), x, engine, threads)
+        if library := library_of(x) or library_of(params):
+            return self._foreign(library, params, x)
+        params = as_params(params, self.count)
+        rows, lone = as_rows(x, self.width)
+        if not self.count:
+            params = params.astype(FLOAT32 if is_float32(rows) else FLOAT64)
+        count, dtype = rows.shape[0], params.dtype
+        shape = self.shape if lone else (count, *self.shape)
+        check_indices(rows, self.indices)
+        if not count or not self.size:
+            return np.empty(shape, dtype)
+        compiled = engine == "native" or (engine == "auto" and self._repays_compiling(count))
+        if compiled and (kernel := self._direct(dtype, count)) is not None:
+            if len(self._shortcuts) >= _REMEMBERED_SHAPES:
+                self._shortcuts.clear()
+            self._shortcuts[getattr(x, "shape", None), 1, dtype, engine, threads] = kernel, shape
+            with np.errstate(over="ignore"):
+                block, out = read_rows(rows, slice(None), dtype), np.empty(shape, dtype)
+            if kernel(params, block, out):
+                return out
+        out = self._in_blocks(params, rows, "native" if compiled else "numpy", threads)
+        return out.reshape(shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remembered, (self.graph, self.shape, tuple(self.indices.items()))
+
+    def _foreign(self, library: Library, params: Any, x: Any) -> Any:
+        """On PyTorch or JAX arrays. Their entries are not checked: that would wait for the
+        device, and cannot be done while tracing.
+        """
+        from catenary.engines.arrays.foreign import evaluate_in
+
+        xp, device = library.xp, library.device_of(x if library_of(x) else params)
+        if library_of(params) not in (None, library):
+            raise TypeError("params and X are arrays of different libraries. Convert one of them.")
+        if not library_of(params):
+            params = as_params(params, self.count)
+        elif tuple(params.shape) != (self.count,):
+            as_params(stand_in(params), self.count)
+        x = x if library_of(x) else as_numbers(x, "X")
+        rows, lone = as_rows(stand_in(x), self.width)
+        params, x = (
+            given if library_of(given) else xp.asarray(np.array(given), device=device)
+            for given in (params, x)
+        )
+        if any(xp.isdtype(given.dtype, "complex floating") for given in (params, x)):
+            raise DataError("params and X must hold real numbers. Convert them first.")
+        is_single = (params if self.count else x).dtype == xp.float32
+        dtype = xp.float32 if is_single else library.widest()
+        params, x = (xp.astype(given, dtype, copy=False) for given in (params, x))
+        context = Context(xp, dtype, len(rows), device)
+        shape = self.shape if lone else (len(rows), *self.shape)
+        if not len(rows) or not self.size:
+            return xp.zeros(shape, dtype=dtype, device=device)
+        (out,) = evaluate_in(library, self.graph, [params, xp.reshape(x, rows.shape)], context)
+        return xp.reshape(out, shape)
+
+    def _mapped(self, params: Array, x: Any, engine: Engine, threads: int | None) -> Any:
+        """On a Dask array, lazily. Dask runs blocks side by side, so each takes one thread."""
+        import dask
+
+        x = in_row_blocks(x)
+        rows, lone = as_rows(stand_in(x), self.width)
+        x = in_row_blocks(x.reshape(rows.shape))
+        single = is_float32(params if self.count else x)
+        # Wrapped, they are sent to the workers once, and not with each block.
+        inference, shared = (dask.delayed(thing, traverse=False) for thing in (self, params))
+        out = x.map_blocks(
+            _on_block,
+            inference,
+            shared,
+            permitted(engine),  # workers may have another environment
+            threads or 1,
+            chunks=(x.chunks[0], *self.shape),
+            new_axis=range(2, 1 + len(self.shape)),
+            meta=np.empty((0,) * (1 + len(self.shape)), FLOAT32 if single else FLOAT64),
+        )
+        return out[0] if lone else out
+
+    def _repays_compiling(self, rows: int) -> bool:
+        """A call on one example, or on a network, is the mark of a tight loop."""
+        in_a_loop = rows == 1 or work_of(self.graph).products >= _NETWORK_PRODUCTS
+        return in_a_loop or repays_compiling(self.graph, rows, EXPECTED_CALLS)
+
+    def _direct(self, dtype: np.dtype[Any], rows: int) -> Any:
+        if not self.width or rows * work_of(self.graph).native_seconds > _DIRECT_SECONDS:
+            return None
+        return prepare_direct(self._spoilable, dtype, min(_usual_rows(rows), 32))
+
+    @cached_property
+    def _spoilable(self) -> Graph:
+        """The graph with NaN for its output where an index is bad, so that a shortcut declines."""
+
+        def output(params: Any, x: Any) -> Any:
+            picks, counts = x[list(self.indices)], np.array(list(self.indices.values()))
+            valid = np.all((picks >= 0) & (picks < counts) & (picks == np.floor(picks)))
+            return ops.select(valid, call(self.graph, params, x)[0], np.nan)
+
+        return trace(output, *inputs_of(self.graph)) if self.indices else self.graph
+
+    @cached_property
+    def _watched(self) -> Graph:
+        """The graph with a second output, NaN unless every input is finite. That saves a pass."""
+        return trace(
+            lambda params, x: (*call(self.graph, params, x), ops.total(x * 0)),
+            *inputs_of(self.graph),
+        )
+
+    def _in_blocks(self, params: Array, rows: Any, engine: Engine, threads: int | None) -> Array:
+        count, dtype = rows.shape[0], params.dtype
+        options: dict[str, Any] = {
+            "engine": engine,
+            "threads": threads,
+            "tile_for": _usual_rows(count),
+        }
+        if is_sparse(rows):
+            check_finite(rows, dtype)
+            return prepare(self.graph, dtype, count, inputs=rows, **options)([params, rows])[0]
+        with np.errstate(over="ignore"):
+            out, alarm = prepare(self._watched, dtype, count, **options)([params, rows])
+        if alarm.any():
+            check_finite(rows, dtype)
+        return out
+
+
+@lru_cache(maxsize=16)
+def _remembered(graph: Graph, shape: Shape, indices: tuple[tuple[int, int], ...]) -> Inference:
+    """A worker keeps its kernels from one block to the next."""
+    return Inference(graph, shape, dict(indices))
+
+
+def _on_block(
+    x: Any, inference: Inference, params: Array, *options: Any, block_info: Any = None
+) -> Any:
+    with rows_counted_from(block_info[0]["array-location"][0][0]):
+        return inference(params, x, *options)
+
+
+def _usual_rows(rows: int) -> int:
+    """Few sizes of tile, so that varying row counts seldom mean compiling again."""
+    return 1 if rows == 1 else 8 if rows <= 24 else 64 if rows <= 256 else 2**12

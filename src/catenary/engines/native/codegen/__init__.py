@@ -1,0 +1,1 @@
+"""Writes LLVM's text for a schedule of loop nests."""

@@ -1,0 +1,188 @@
+"""Writes the code that takes a range of rows through a schedule, tile by tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from catenary.engines.native.codegen.frame import Frame
+from catenary.engines.native.codegen.ir import BYTE, I64, POINTER, VOID, Function, Value
+from catenary.engines.native.codegen.lookahead import LINE_BYTES, Lookahead, cursor_bytes, prefetch
+from catenary.engines.native.codegen.nest_writer import Errand, call_nest, element_type, panel_size
+from catenary.engines.native.codegen.ordering import Order, window_bytes
+from catenary.engines.native.codegen.points import Tile
+from catenary.engines.native.codegen.vectorize import Machine, plan
+from catenary.loops.memory import in_whole_lines
+from catenary.loops.nests import Buffer, Nest, View
+from catenary.loops.schedule import Schedule
+
+_CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
+_ROWS_AHEAD = 8  # how early a shuffled row is fetched, where no product does that
+
+
+class Span(NamedTuple):
+    """The places from `begin` to `end` of a batch that starts at place `first`."""
+
+    first: Value
+    begin: Value
+    end: Value
+
+
+def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
+    """Floats for the largest panel, and one spare vector."""
+    panel = max((panel_size(nest, plan(nest, machine)) for nest in nests), default=0)
+    return in_whole_lines(panel + machine.lanes)
+
+
+def panel_place(schedule: Schedule, machine: Machine) -> int:
+    """After the schedule's buffers, the lookahead's cursor and the order's window."""
+    kept = cursor_bytes(schedule) + window_bytes(schedule.layout)
+    return in_whole_lines(schedule.scratch + kept // machine.itemsize)
+
+
+def scratch_size(schedule: Schedule, machine: Machine) -> int:
+    return panel_place(schedule, machine) + panel_room(schedule.nests, machine)
+
+
+class Tiles:
+    """The graph's `inputs` and `outputs` are pointers; those of shared outputs are not used."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        machine: Machine,
+        scratch: Value,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value] = (),
+    ) -> None:
+        self.schedule, self.machine, self.scratch = schedule, machine, scratch
+        self.inputs, self.outputs = inputs, outputs
+        self.code: Function = scratch.code
+        self.element = element_type(machine)
+        self.lookahead: Lookahead | None = None
+
+    def emit(
+        self, span: Span, batch: Tile, order: Order | None = None, following: Span | None = None
+    ) -> None:
+        """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
+
+        Without `order`, rows are taken as they lie. `following` is the next step's span.
+        """
+        schedule, height = self.schedule, self.schedule.layout.rows
+        if following:
+            lookahead = Lookahead(schedule, self.machine, self.code.module)
+            self.lookahead = lookahead if lookahead.per_block else None
+        self.run(schedule.before, batch)
+        with self.code.loop(span.begin, span.end, height) as turn:
+            rows = (span.end - turn.index).at_most(height)
+            is_first = turn.index.equals(span.begin)
+            self.read(order, span.first + turn.index, rows)
+            if self.lookahead and following:
+                rest = span._replace(begin=turn.index + height)
+                first, begin, end = map((rest.begin < rest.end).select, rest, following)
+                places = first + begin, first + end.at_most(begin + height)
+                listed = order.listed(*places) if order else Value(self.code, POINTER, "null")
+                self.lookahead.aim(self._cursor, self.inputs, listed, *places)
+            self.run(
+                schedule.each_tile, Tile(rows, is_first, batch.first_row + turn.index, batch.key)
+            )
+            for pointer, view in zip(self.outputs, schedule.outputs, strict=True):
+                if view.pitch:
+                    self._copy_run(pointer, view, turn.index, rows, inward=False)
+        self.run(schedule.after, batch)
+
+    @property
+    def _cursor(self) -> Value:
+        return self.scratch.offset(self.element, self.schedule.scratch)
+
+    def order(self, frame: Frame, step: Value) -> Order:
+        """To be made in every step, even by a part without rows."""
+        window = self._cursor.offset(BYTE, cursor_bytes(self.schedule))
+        lanes = self.machine.lanes * self.machine.itemsize // 4
+        return Order(frame, step, window, self.schedule.layout, lanes)
+
+    def locate(self, buffer: Buffer, offset: int = 0) -> Value:
+        if buffer.values is not None:
+            with np.errstate(over="ignore"):
+                content = buffer.values.astype(f"f{self.machine.itemsize}").tobytes()
+            return Value(self.code, POINTER, self.code.module.data(content)).offset(
+                self.element, offset
+            )
+        if buffer.kind == "argument":
+            return self.inputs[buffer.place].offset(self.element, offset)
+        return self.scratch.offset(self.element, buffer.place + offset)
+
+    def run(self, nests: Sequence[Nest], tile: Tile, panel: Value | None = None) -> None:
+        panel = panel or self.scratch.offset(self.element, panel_place(self.schedule, self.machine))
+        if len(nests) <= _CALLS_PER_FUNCTION:
+            for nest in nests:
+                errand = self._errand(nest)
+                call_nest(self.code, nest, self.machine, self.locate, tile, panel, errand)
+            return
+        arguments = [*tile, panel, self.scratch, *self.inputs]
+        for start in range(0, len(nests), _CALLS_PER_FUNCTION):
+            code = Function(self.code.module, VOID, [argument.type for argument in arguments])
+            panel, scratch, *inputs = code.arguments[len(tile) :]
+            some = Tiles(self.schedule, self.machine, scratch, inputs)
+            some.lookahead = self.lookahead
+            some.run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]), panel)
+            self.code.call(VOID, code.finish(), *arguments)
+
+    def _errand(self, nest: Nest) -> Errand | None:
+        if self.lookahead and (pieces := self.lookahead.per_block.get(nest)):
+            return Errand(self.lookahead.function, self._cursor, pieces)
+        return None
+
+    def read(self, order: Order | None, first: Value, rows: Value) -> None:
+        """Rows past the tile's last keep stale numbers, which no sum and no output reads."""
+        listed = order.listed(first, first + rows) if order else None
+        for place, view in self.schedule.inputs.items():
+            if listed is None:
+                self._copy_run(self.inputs[place], view, first, rows, inward=True)
+            else:
+                self._gather(self.inputs[place], view, listed, first, rows)
+
+    def _gather(self, data: Value, view: View, order: Value, first: Value, rows: Value) -> None:
+        code, size = self.code, math.prod(view.shape)
+        shuffled = order.exists()
+        with code.when(~shuffled):
+            self._copy_run(data, view, first, rows, inward=True)
+        with code.when(shuffled), code.loop(0, rows) as turn:
+
+            def row(k: Value) -> Value:
+                return data.offset(self.element, order.offset(I64, first + k).load(I64) * size)
+
+            if size > self.machine.lanes and not self.lookahead:
+                ahead = row((turn.index + _ROWS_AHEAD).at_most(rows - 1))
+                with code.loop(0, size, LINE_BYTES // self.machine.itemsize) as line:
+                    prefetch(ahead.offset(self.element, line.index))
+            target = self.locate(view.buffer).offset(self.element, turn.index * view.pitch)
+            self._copy_row(row(turn.index), target, size)
+
+    def _copy_run(self, data: Value, view: View, first: Value, rows: Value, inward: bool) -> None:
+        """Copy consecutive rows between the caller's array and the tile."""
+        code, size = self.code, math.prod(view.shape)
+        outside, inside = data.offset(self.element, first * size), self.locate(view.buffer)
+        if view.pitch == size and self.schedule.layout.rows > 1:
+            source, target = (outside, inside) if inward else (inside, outside)
+            length, volatile = rows * (size * self.machine.itemsize), rows.equals(0).like(0)
+            code.call(VOID, "llvm.memcpy.p0.p0.i64", target, source, length, volatile)
+            return
+        with code.loop(0, rows) as turn:
+            outside = outside.offset(self.element, turn.index * size)
+            inside = inside.offset(self.element, turn.index * view.pitch)
+            self._copy_row(*((outside, inside) if inward else (inside, outside)), size)
+
+    def _copy_row(self, source: Value, target: Value, size: int) -> None:
+        vector = self.element.times(min(self.machine.lanes, 1 << size.bit_length() - 1))
+
+        def copy(start: Value | int) -> None:
+            target.offset(vector, start).store(source.offset(vector, start).load(vector))
+
+        with self.code.loop(0, size - size % vector.lanes, vector.lanes) as turn:
+            copy(turn.index)
+        if size % vector.lanes:
+            copy(size - vector.lanes)  # overlapping the last whole vector needs no mask

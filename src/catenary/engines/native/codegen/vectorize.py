@@ -1,0 +1,184 @@
+"""Chooses how to run a nest in vector registers, by a rough count of cycles."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from catenary.graph.primitives import PRIMITIVES
+from catenary.loops.nests import Nest, Step
+
+_FIRST_CACHE_BYTES = 2**15
+_SECOND_CACHE_BYTES = 2**19
+
+
+class Machine(NamedTuple):
+    """What planning needs to know of the CPU and the precision."""
+
+    lanes: int
+    registers: int
+    itemsize: int
+
+
+class Plan(NamedTuple):
+    """Vectors of `lanes` run along `axis`, and each axis advances by its entry of `blocks`.
+
+    The axes that are kept are looped over in `order`, outermost first. Inside the loop over `axis`,
+    the product's operand number `packed` is first copied to a contiguous panel.
+    """
+
+    cycles: float
+    axis: int | None
+    lanes: int
+    blocks: tuple[int, ...]
+    order: tuple[int, ...]
+    packed: int | None = None
+
+
+def transposed_axes(nest: Nest) -> tuple[int, int] | None:
+    """For a copy that is a transposition, the axes along which source and target are contiguous."""
+    if not nest.is_copy:
+        return None
+    source, target = (access.strides for access in nest.accesses)
+    if 1 in source and 1 in target and source[target.index(1)] > 1:
+        return source.index(1), target.index(1)
+    return None
+
+
+def plan(nest: Nest, machine: Machine) -> Plan:
+    if axes := transposed_axes(nest):
+        blocks = [machine.lanes if axis in axes else 1 for axis in range(len(nest.extents))]
+        order = [axis for axis in nest.kept if axis not in axes] + list(axes[::-1])
+        cycles = _turns(nest.extents, blocks) * machine.lanes * 2.5
+        return Plan(cycles, axes[0], machine.lanes, tuple(blocks), tuple(order))
+    axes_to_try = [axis for axis in range(len(nest.extents)) if _may_vectorize(nest, axis)]
+    return min(
+        (_plan(nest, machine, axis) for axis in (*axes_to_try, None)), key=lambda p: p.cycles
+    )
+
+
+def block_count(nest: Nest, machine: Machine) -> int:
+    """How many blocks of results the nest's plan works out."""
+    blocks = plan(nest, machine).blocks
+    return _turns([nest.extents[k] for k in nest.kept], [blocks[k] for k in nest.kept])
+
+
+def _turns(extents: Sequence[int], blocks: Sequence[int]) -> int:
+    return math.prod(-(-n // block) for n, block in zip(extents, blocks, strict=True))
+
+
+def _may_vectorize(nest: Nest, axis: int) -> bool:
+    if nest.body[-1].op == "scatter":  # lanes that pick their own rows could collide
+        _, index, table = nest.accesses
+        return axis != nest.counted and not index.strides[axis] and table.strides[axis] == 1
+    # A counted axis is read in whole vectors and masked afterwards, which only a load allows.
+    reads = [step for step in nest.term if step.access and step.op != "random"]
+    return axis != nest.counted or all(
+        step.op == "load" and step.access and step.access.strides[axis] <= 1 for step in reads
+    )
+
+
+def _cycles(steps: Sequence[Step], axis: int | None, lanes: int) -> float:
+    """For one vector."""
+    total = 0.0
+    for step in steps:
+        stride = step.access.strides[axis] if step.access and axis is not None else 0
+        own_rows = step.op == "take" and axis is not None and _varies(steps, step.args[0], axis)
+        scattered = step.op != "random" and (stride > 1 or own_rows)
+        cost = PRIMITIVES[step.op].cost if step.op in PRIMITIVES else 1
+        total += (4 if step.op == "store" else 2) * lanes if scattered else cost / 2
+    return total
+
+
+def _varies(steps: Sequence[Step], position: int, axis: int) -> bool:
+    access = steps[position].access
+    return bool(access and access.strides[axis])
+
+
+def _by_stride(nest: Nest) -> list[int]:
+    """The kept axes, so that the inner loops walk along the result's memory."""
+    return sorted(nest.kept, key=lambda axis: -(nest.accesses[-1].strides[axis] or math.inf))
+
+
+def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
+    length = 1 if axis is None else nest.extents[axis]
+    lanes = min(machine.lanes, 1 << (length - 1).bit_length())
+    if nest.is_product and nest.reduced and axis is not None:
+        moving = [k for k in (0, 1) if nest.accesses[k].strides[axis]]
+        if axis not in nest.reduced and len(moving) == 1:
+            return _plan_product(nest, machine, axis, lanes, moving[0])
+    blocks = [lanes if k == axis else 1 for k in range(len(nest.extents))]
+    order = _by_stride(nest)
+    across = axis in nest.reduced
+    term, body = (
+        _cycles(nest.term, axis, lanes),
+        _cycles(nest.body, None if across else axis, lanes),
+    )
+    results = _turns([nest.extents[k] for k in order], [blocks[k] for k in order])
+    cycles = _turns(nest.extents, blocks) * term + results * (body + 1 + across * math.log2(lanes))
+    # Several accumulators hide the latency of each, and several vectors the cost of a loop.
+    if across and nest.is_product:
+        for k, most in zip(sorted(order, key=lambda k: -nest.extents[k]), (4, 2), strict=False):
+            blocks[k] = min(nest.extents[k], most)
+        order.sort(key=lambda k: -nest.extents[k])
+    elif axis is not None and not across and max(term, body) <= 6:
+        # Finding a table's row costs more than a vector of it.
+        looks_up = any(step.op in ("take", "scatter") for step in nest.term or nest.body)
+        blocks[axis] *= min(machine.registers // 2 if looks_up else 4, -(-length // lanes))
+    return Plan(cycles, axis, lanes, tuple(blocks), tuple(order))
+
+
+@functools.lru_cache(maxsize=4096)
+def _register_tile(rows: int, vectors: int, registers: int) -> tuple[float, int, int]:
+    """The cycles per unit of depth, and the rows and vectors, of the best tile of accumulators."""
+
+    def cycles(height: int, width: int) -> float:
+        pieces = [
+            (row_count * vector_count, h, w)
+            for row_count, h in ((rows // height, height), (1, rows % height))
+            for vector_count, w in ((vectors // width, width), (1, vectors % width))
+            if h and w
+        ]
+        # Two multiply-adds start each cycle and take four; more code costs time to compile.
+        run = sum(count * (max(h * w / 2, 4) + 0.15 * h + 0.2 * w) for count, h, w in pieces)
+        return run * (1 + 0.001 * sum(h * w for _, h, w in pieces))
+
+    return min(
+        (cycles(height, width), height, width)
+        for width in range(1, min(vectors, 8) + 1)
+        for height in range(1, min(rows, 12) + 1)
+        if height * width + (width if height > 1 else 1) + 2 <= registers
+    )
+
+
+def _plan_product(nest: Nest, machine: Machine, axis: int, lanes: int, moving: int) -> Plan:
+    """Each multiply-add takes a vector of one operand and a single entry of the other."""
+    extents = nest.extents
+    vector, scalar = nest.accesses[moving], nest.accesses[1 - moving]
+    reusing = sorted((k for k in nest.kept if not vector.strides[k]), key=extents.__getitem__)
+    others = [k for k in _by_stride(nest) if k != axis and k not in reusing]
+    rows, vectors = extents[reusing[-1]] if reusing else 1, -(-extents[axis] // lanes)
+    per_depth, height, width = _register_tile(rows, vectors, machine.registers)
+    blocks = [1] * len(extents)
+    blocks[axis] = width * lanes
+    if reusing:
+        blocks[reusing[-1]] = height
+
+    depth = math.prod(extents[k] for k in nest.reduced)
+    reuse = math.prod(extents[k] for k in reusing)
+    leap = min((vector.strides[k] for k in nest.reduced), default=0) * machine.itemsize
+    vector_bytes, scalar_bytes = (nest.span(x) * machine.itemsize for x in (vector, scalar))
+    far_apart = vector.buffer.kind != "tile" and leap >= 512 and vector_bytes > _FIRST_CACHE_BYTES
+    packing = 3.0 if vector.strides[axis] > 1 else 1.0 if far_apart and reuse > 2 * height else 0.0
+
+    cycles = depth * (per_depth * reuse / rows + packing * vectors)
+    cycles += reuse * vectors * (_cycles(nest.body, axis, lanes) + 0.5)
+    if scalar_bytes > _SECOND_CACHE_BYTES and all(scalar.strides[k] > lanes for k in nest.reduced):
+        # Each step of depth brings in a cache line and uses a part of it.
+        cycles *= 1.1 if scalar.buffer.kind == "tile" else 1.3
+    stays_near = not packing and vector_bytes <= _FIRST_CACHE_BYTES // 2
+    order = [*others, *reusing, axis] if stays_near else [*others, axis, *reusing]
+    cycles *= math.prod(extents[k] for k in others)
+    return Plan(cycles, axis, lanes, tuple(blocks), tuple(order), moving if packing else None)

@@ -1,0 +1,94 @@
+"""From a graph to loaded machine code: picks the tile and its layout, and asks the caches."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+from catenary.engines.cores import FEWEST_SHARED_ROWS
+from catenary.engines.native.codegen.by_rows import ByRows
+from catenary.engines.native.codegen.by_shards import ByShards
+from catenary.engines.native.codegen.driver import write_entry
+from catenary.engines.native.codegen.vectorize import Machine, plan
+from catenary.engines.native.runtime import cache
+from catenary.engines.native.runtime.target import Library, Target, assemble
+from catenary.engines.work import Work
+from catenary.graph.primitives import Graph
+from catenary.loops.memory import Layout, round_up
+from catenary.loops.schedule import Schedule, schedule
+
+_NEAR_BYTES = 2**16  # of values per tile, to stay about within the first cache
+_MOST_BYTES = 2**25
+
+
+class Compiled(NamedTuple):
+    """A kernel's entry point, and the floats of scratch that it needs.
+
+    First come those that all parts share. Without shards, each has its outputs at its own `places`.
+    """
+
+    run: Callable[[int, int], None]
+    library: Library
+    tile: int
+    shared_scratch: int
+    own_scratch: int
+    places: list[int]
+
+
+def machine_of(target: Target, itemsize: int) -> Machine:
+    return Machine(target.vector_bytes // itemsize, target.registers, itemsize)
+
+
+def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
+    """The examples per tile, such that each thread's share of `rows` is a few full tiles."""
+    row_bytes = itemsize * (work.entries + 1)
+    # Small values should stay in the cache, but large weights should be read as seldom as can be.
+    fitting = max(_NEAR_BYTES, 4 * work.products * itemsize) // row_bytes
+    # Products need rows enough to fill their register tiles; entry-wise work does not.
+    wanted = min(max(fitting, 64 if work.products > 2 * work.entries else 16), 256)
+    most = 1 << max(1, min(wanted, _MOST_BYTES // row_bytes)).bit_length() - 1
+    share = -(-rows // min(threads, -(-rows // FEWEST_SHARED_ROWS)))
+    if share > 8 * most:
+        return most
+    even = -(-share // max(1, share // most))
+    return round_up(even, 4 if even > 16 else 1)
+
+
+def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:
+    def cycles(candidate: Schedule) -> float:
+        return sum(plan(nest, machine).cycles for nest in candidate.each_tile)
+
+    orders = (True, False) if tile > 1 else (False,)
+    return min(
+        (schedule(graph, Layout(tile, machine.lanes, order)) for order in orders), key=cycles
+    )
+
+
+def build(
+    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Target, shards: int = 0
+) -> bytes:
+    """A line of JSON with the scratch sizes and the outputs' places, and then the object code."""
+    machine = machine_of(target, itemsize)
+    chosen = best_schedule(graph, machine, tile)
+    team = (
+        ByShards(graph, update, chosen, machine, shards)
+        if update and shards
+        else ByRows(graph, update, chosen, machine)
+    )
+    write_entry(team.module, team.phases(), target, training=update is not None)
+    memory = [team.shared_scratch, team.own_scratch, [x.buffer.place for x in chosen.outputs]]
+    return json.dumps(memory).encode() + b"\n" + assemble(str(team.module), target)
+
+
+@functools.lru_cache(maxsize=128)
+def compiled(
+    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Target, shards: int = 0
+) -> Compiled:
+    recipe = (graph, update, itemsize, tile, target, shards)
+    memory, code = cache.remembered(repr(recipe), lambda: build(*recipe)).split(b"\n", 1)
+    library = Library(code, "run")
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address)
+    return Compiled(run, library, tile, *json.loads(memory))

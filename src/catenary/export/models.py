@@ -1,0 +1,96 @@
+"""Writes a model with its parameters as C source or as an ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from catenary.engines.inputs import FLOAT32, FLOAT64, as_params
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Graph
+from catenary.graph.tracing import call, inputs_of, trace
+from catenary.models.model import Model, brief
+
+if TYPE_CHECKING:
+    from catenary.fitting.result import Fit
+
+
+def export_c(
+    model: Model,
+    params: ArrayLike,
+    path: str | PathLike[str],
+    name: str | None = None,
+    jacobian: bool = False,
+    notes: Iterable[str] = (),
+) -> Path:
+    """Write C99 source to `path` and a header beside it, in the precision of `params`.
+
+    `name` is the function's, by default the file's. `notes` are lines for the header's comment.
+    """
+    from catenary.export.c.files import write_c
+
+    params = as_params(params, model.param_size.dim)
+    slopes = _with_jacobian(model) if jacobian else None
+    return write_c(model._graph, slopes, params, Path(path), name, _described(model, notes))
+
+
+def export_onnx(
+    model: Model,
+    params: ArrayLike,
+    path: str | PathLike[str],
+    dtype: Any = None,
+    notes: Iterable[str] = (),
+) -> Path:
+    """Write an ONNX model from `x` (rows, A) to `y` (rows, B), in `dtype` or that of `params`.
+
+    `notes` are lines for the model's `doc_string`.
+    """
+    from catenary.export.onnx.files import write_onnx
+
+    params = as_params(params, model.param_size.dim)
+    dtype = params.dtype if dtype is None else np.dtype(dtype)
+    if dtype not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype is {dtype}. Use float32 or float64.")
+    if np.abs(params).max(initial=0) > np.finfo(dtype).max:
+        raise ValueError(f"A parameter is too large for {dtype}. Export in float64.")
+    return write_onnx(model._graph, params.astype(dtype), Path(path), _described(model, notes))
+
+
+def to_c(fit: Fit, path: str | PathLike[str], name: str | None, jacobian: bool) -> Path:
+    return export_c(fit.model, fit.params, path, name, jacobian, _notes_of(fit))
+
+
+def to_onnx(fit: Fit, path: str | PathLike[str], dtype: Any) -> Path:
+    return export_onnx(fit.model, fit.params, path, dtype, _notes_of(fit))
+
+
+def _with_jacobian(model: Model) -> Graph:
+    """One graph to the output and the Jacobian's entries, so that they share their work."""
+
+    def both(*arguments: Value) -> tuple[Value, ...]:
+        graphs = model._graph, model._jacobian_graph("input")
+        return tuple(ops.spread(call(graph, *arguments)[0]) for graph in graphs)
+
+    return trace(both, *inputs_of(model._graph))
+
+
+def _described(model: Model, notes: Iterable[str]) -> list[str]:
+    indices = [
+        f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN."
+        for column, count in sorted(model._index_columns.items())
+    ]
+    return [f"Model: {brief(model)}", *notes, *indices]
+
+
+def _notes_of(fit: Fit) -> list[str]:
+    notes = [f"x[{k}]: {column!r}" for k, column in enumerate(fit.columns or ())]
+    classes = [] if fit.classes is None else fit.classes.tolist()
+    if len(classes) > fit.model.output_size.dim:
+        return [*notes, f"y[0]: the probability of {classes[1]!r}, against {classes[0]!r}"]
+    return notes + [f"y[{k}]: the probability of {label!r}" for k, label in enumerate(classes)]

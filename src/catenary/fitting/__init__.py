@@ -1,0 +1,1 @@
+"""`fit` and `Fit`: thin, and above all that they offer."""

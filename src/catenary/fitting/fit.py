@@ -1,0 +1,325 @@
+"""`fit`: settles the defaults, checks the data, and runs a trainer."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from catenary.data import large_data, reading
+from catenary.data.blocks import count_missing
+from catenary.data.columns import is_numbered
+from catenary.data.examples import Examples
+from catenary.data.pairing import Headers, headers_of, paired
+from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
+from catenary.display.plot_sample import kept_rows
+from catenary.engines.choice import Engine, check_options
+from catenary.engines.dask_arrays import is_dask
+from catenary.engines.inference import EXPECTED_CALLS
+from catenary.engines.inputs import FLOAT64
+from catenary.errors import ConvergenceWarning
+from catenary.fitting import reweighting
+from catenary.fitting.result import Fit
+from catenary.graph.primitives import Array
+from catenary.models.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
+from catenary.models.model import Model, as_model, brief
+from catenary.models.structure import has_formula
+from catenary.models.term import whole
+from catenary.training import defaults, starts
+from catenary.training.diagnosis import Diagnosis, diagnose
+from catenary.training.first_order import decay_search
+from catenary.training.first_order.optimizers import Adam
+from catenary.training.first_order.stepping import Stepper
+from catenary.training.loop import Callback, History, Outcome, Watch, own_params, train
+from catenary.training.objective import Objective, check_outputs, wrong_outputs
+from catenary.training.scaling.skeleton import skeleton_of
+from catenary.training.scaling.standardizing import standardized, target_weights, with_step_sizes
+from catenary.training.second_order.lbfgs import LBFGS
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+from catenary.training.second_order.search import has_curvature
+from catenary.training.trainer import State, Trainer
+from catenary.training.units import Units
+from catenary.uncertainty.assessment import assess
+
+
+def fit(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    cost: Cost | None = None,
+    trainer: Trainer | None = None,
+    start: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    weights: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    validation: Any = None,
+    patience: int | None = None,
+    seed: int | None = 0,
+    dtype: DTypeLike | None = None,
+    threads: int | None = None,
+    engine: Engine = "auto",
+    progress: bool | None = None,
+    callback: Callback | None = None,
+) -> Fit:
+    """Fit `model` to the rows of `X` and their targets `y`.
+
+    Args:
+        model: An open model takes its input size from `X`.
+        X: One example per row: an array, a memory map, a sparse matrix or a data frame.
+        y: Numbers, with NaN for missing ones, or class labels, which may be text.
+        cost: By default it suits the last stage: logistic error, cross-entropy, Poisson, or else
+            squared error, as it also is with `sigma`. Several outputs are then each measured in
+            their target's deviations or, for a formula, in their noise.
+        trainer: By default Levenberg-Marquardt for a formula or one affine stage (L-BFGS past
+            1,000 parameters, or for a cost without curvature), and Adam for networks. With few
+            rows for its parameters and no `start` or `validation`, short trials on held-out rows
+            choose that Adam's weight decay, which `fit.trainer` then shows.
+        start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
+            Without it, training works in standardized units.
+        weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
+        sigma: Known standard deviations of the targets, in place of `weights`.
+        validation: A share of the rows to hold out, a pair `(X, y)`, or `(X, y, weights)`. The
+            parameters with the lowest cost on it, without the penalty, are returned.
+        patience: Stop after this many epochs without a lower validation cost, or training cost if
+            there is no validation.
+        seed: Decides the start, the split, the shuffling and dropout. None draws a fresh one.
+        dtype: float32 or float64. By default, gradient descent and Adam follow a float32 `X`.
+        threads: The most to use. By default, as many as the work repays and the process may use.
+        engine: "native", "numpy", or "auto", which compiles when the work repays it.
+        progress: Whether to show a bar. By default, on a screen and after a second.
+        callback: `callback(epoch, params, history)` runs after each epoch, counted from 1, and
+            returns true to stop.
+    """
+    check_options(engine, threads)
+    seed, headers = _as_seed(seed), headers_of(X, y, weights, sigma)
+    numbered = headers.inputs is not None and is_numbered(X)
+    X, y, weights, sigma = paired(headers, X, y, weights, sigma)
+    X = large_data.as_inputs(X)
+    model = _closed(as_model(model), X)
+    outputs, link = model.output_size.dim, model._split_link()[1]
+    suited = LINKED_COSTS.get(link, squared_error)
+    base, strength = as_cost(cost or (suited if sigma is None else squared_error))._split_penalty()
+    if base.link and sigma is not None:
+        raise ValueError(
+            f"sigma gives the noise of squared error, but {base} implies a noise of its own. "
+            "Leave out one of them, or give weights."
+        )
+    usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
+    trainer = _as_trainer(usual if trainer is None else trainer, X)
+
+    precision = defaults.precision_for(dtype, trainer, X)
+    classes = large_data.classes_of(base if base.link else suited, outputs, y)
+    read = _reader(model, base, precision, classes, headers)
+    check_formula_arrays(model, X, y)
+    examples = reading.examples_of(model, base, precision, classes, X, y, weights, sigma)
+    examples, held = reading.with_validation(examples, validation, read, classes is not None, seed)
+
+    base = base._bound(outputs, examples.Y.shape[1])
+    check_cost_arrays(base, len(examples.Y))
+    relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
+    if relative and examples.weights is not None and has_formula(model):
+        relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
+    scales = target_weights(examples) if relative else None
+    objective = Objective(
+        model, base, strength, examples, precision, Units(), scales, engine, threads
+    )
+    if start is None:
+        objective = standardized(objective, dtype is not None)
+        params = _chosen_start(objective, trainer, seed)
+        objective = (
+            with_step_sizes(objective, params) if isinstance(trainer, Stepper) else objective
+        )
+    else:
+        params = starts.given_start(model, start, seed)
+    check_outputs(base, model, own_params(objective, params), examples.X)
+
+    watch = _watch(objective, held, patience, callback, progress)
+    if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
+        trainer = decay_search.with_decay(usual, objective, params, classes is not None, seed)
+    if trainer is usual and isinstance(usual, LevenbergMarquardt) and not base.curved:
+        trainer = usual if has_curvature(objective, params) else LBFGS()
+    untrained = Fit(
+        model=model,
+        params=params,
+        cost=regularize(base, strength) if strength else base,
+        trainer=trainer,
+        history={"cost": [], "validation": []},
+        status="limit",
+        classes=classes,
+        columns=None if numbered else headers.inputs,
+        numbered_columns=numbered,
+        target_columns=headers.targets,
+        weight_columns=headers.weights,
+        missing=0,
+        flat_target=np.ndim(y) < 2,
+        units=objective.units,
+        target_weights=scales,
+        state=State(params.astype(objective.dtype), seed),
+    )
+    return _trained(untrained, objective, None, watch, sigma is not None, stacklevel=3)
+
+
+def resume(
+    previous: Fit,
+    X: Any,
+    y: Any,
+    epochs: int | None = None,
+    *,
+    trainer: Trainer | None = None,
+    weights: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    validation: Any = None,
+    patience: int | None = None,
+    threads: int | None = None,
+    engine: Engine = "auto",
+    progress: bool | None = None,
+    callback: Callback | None = None,
+) -> Fit:
+    check_options(engine, threads)
+    epochs = None if epochs is None else whole("epochs", epochs)
+    if previous.uncertainty.known_noise and sigma is None and weights is None:
+        raise ValueError(
+            "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
+            "the noise estimated."
+        )
+    trainer, state = _as_trainer(trainer or previous.trainer, X), previous.state.copy()
+    if type(trainer) is not type(previous.trainer):
+        params = state.params if trainer.takes_float32 else state.params.astype(FLOAT64)
+        state = State(params, state.seed, state.epoch)
+
+    model, classes, dtype = previous.model, previous.classes, state.params.dtype
+    base, strength = previous.cost._split_penalty()
+    read = _reader(model, base, dtype, classes, previous._headers)
+    examples, by_class = read(X, y, weights, sigma), classes is not None
+    examples, held = reading.with_validation(examples, validation, read, by_class, state.seed)
+
+    units, scales = previous.units, previous.target_weights
+    objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
+    watch = _watch(objective, held, patience, callback, progress)
+    before = replace(previous, trainer=trainer, state=state)
+    return _trained(before, objective, epochs, watch, sigma is not None, stacklevel=4)
+
+
+def _trained(
+    before: Fit,
+    objective: Objective,
+    epochs: int | None,
+    watch: Watch,
+    known_noise: bool,
+    stacklevel: int,
+) -> Fit:
+    """Train on from `before`, whose state is advanced in place."""
+    trainer = before.trainer
+    epochs = epochs or trainer._epochs(objective)
+    history: History = {name: list(values) for name, values in before.history.items()}
+    start = before.state.params.copy()
+    outcome = train(objective, trainer, before.state, epochs, history, watch)
+    if not trainer.is_assessed:
+        params = own_params(objective, outcome.params)
+        return replace(before, params=params, history=history, status=outcome.status)
+    notes: tuple[str, ...] = ()
+    if reweighting.applies(objective, outcome, watch):
+        objective, outcome, notes = reweighting.by_noise(
+            objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, watch)
+        )
+    outcome, message = _judged(objective, before, outcome, start, epochs)
+    if message:
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    found = assess(objective, outcome, watch.validation, known_noise)
+    held = None if watch.validation is None else watch.validation.examples
+    return replace(
+        before,
+        params=own_params(objective, outcome.params),
+        history=history,
+        status=outcome.status,
+        missing=count_missing(objective.examples),
+        message=message,
+        target_weights=objective.target_weights,
+        uncertainty=found._replace(notes=notes + found.notes),
+        glimpse=kept_rows(objective.examples, held, before.classes is not None),
+    )
+
+
+def _judged(
+    objective: Objective, before: Fit, outcome: Outcome, start: Array, epochs: int
+) -> tuple[Outcome, str]:
+    """The outcome with its final status, and what the user must be told of it."""
+    trainer, found = before.trainer, Diagnosis()
+    if outcome.status != "stopped":
+        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+        found = diagnose(objective, outcome, start, steps)
+    if outcome.status == "limit" and trainer._seeks_tolerance:
+        failure = outcome.obstacle or (
+            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
+            "limit, call resume, or give a better start."
+        )
+        return outcome, f"{failure} {found.cause}".rstrip()
+    obstacle = found.message if found.wrong else ""
+    return outcome._replace(status=found.status or outcome.status, obstacle=obstacle), found.message
+
+
+def _as_seed(seed: int | None) -> int:
+    if seed is None:
+        return int(np.random.default_rng().integers(2**32))
+    return whole("seed", seed, 0) % 2**63
+
+
+def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
+    model, cost = objective.model, objective.cost
+    if cost.link and not model._split_link()[1] and (skeleton_of(model).sources >= 0).all():
+        raise wrong_outputs(cost, "ends in an affine stage, which can give any number")
+    return trainer._head_start(objective, starts.gentle(objective, trainer._start(objective, seed)))
+
+
+def _closed(model: Model, X: Any) -> Model:
+    model = model(X.shape[1] if X.ndim > 1 else 1) if model.is_open else model
+    if not model.param_size.dim:
+        raise ValueError(f"{brief(model)} has no parameters to fit. Add a stage such as dense(1).")
+    return model
+
+
+def _as_trainer(thing: object, X: Any) -> Trainer:
+    if not isinstance(thing, Trainer):
+        raise TypeError(f"Expected a trainer such as ct.Adam() or ct.LBFGS(), but got {thing!r}.")
+    if isinstance(thing, Stepper) and is_dask(X):
+        raise ValueError(
+            f"{type(thing).__name__} steps through the rows in one process, so it cannot take Dask "
+            "arrays. Use trainer=ct.LBFGS(), or store the rows in a file and give a memory map."
+        )
+    return thing
+
+
+def _reader(
+    model: Model,
+    cost: Cost,
+    dtype: np.dtype[Any],
+    classes: Array | None,
+    headers: Headers,
+) -> Callable[..., Examples]:
+    """Checks `(X, y, weights, sigma)`, for training and for validation alike."""
+
+    def read(*given: Any) -> Examples:
+        return reading.examples_of(model, cost, dtype, classes, *paired(headers, *given))
+
+    return read
+
+
+def _watch(
+    objective: Objective,
+    held: Examples | None,
+    patience: int | None,
+    callback: Callback | None,
+    progress: bool | None,
+) -> Watch:
+    validation = None
+    if held is not None:
+        validation = replace(
+            objective, examples=held, strength=0.0, units=Units(), calls=EXPECTED_CALLS
+        )
+    patience = None if patience is None else whole("patience", patience)
+    return Watch(validation, patience, callback, progress)

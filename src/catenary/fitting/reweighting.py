@@ -1,0 +1,52 @@
+"""Weighs a formula's several outputs by their noise, which only a fit reveals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from catenary.engines.inputs import FLOAT64
+from catenary.models.structure import has_formula
+from catenary.training.loop import Outcome, Watch
+from catenary.training.objective import Objective
+from catenary.uncertainty.covariance import Minimum, of_squared_error
+from catenary.uncertainty.targets import Targets
+
+_ROUNDS = 30
+_LEAST_NOISE = 1e-16  # as a share of a target's variance, below which a fit is as good as exact
+_NOTE = "Each output is weighted by its own noise, as the residuals show it."
+
+
+def applies(objective: Objective, outcome: Outcome, watch: Watch) -> bool:
+    """`target_weights` are there only if the user left it to `fit` how the outputs compare."""
+    settled = outcome.status == "converged" and outcome.quadratic is not None
+    chosen = objective.target_weights is not None and has_formula(objective.model)
+    return chosen and settled and watch.validation is None
+
+
+@np.errstate(all="ignore")
+def by_noise(
+    objective: Objective, outcome: Outcome, train: Callable[[Objective], Outcome]
+) -> tuple[Objective, Outcome, tuple[str, ...]]:
+    """Estimate the noise and `train` again, until the weights settle. Last comes a note on that."""
+    targets = Targets(objective.examples)
+    least = _LEAST_NOISE * targets.squares_about_the_mean() / np.maximum(targets.counts, 1)
+    for _ in range(_ROUNDS):
+        if outcome.status != "converged" or outcome.quadratic is None:
+            break
+        exact = replace(objective, dtype=FLOAT64)
+        minimum = Minimum(exact, outcome.params.astype(FLOAT64), outcome.quadratic)
+        if targets.counts.sum() - minimum.used < 1:
+            return objective, outcome, ()
+        weights = 1 / np.maximum(of_squared_error(minimum, targets, False)[1].variance, least)
+        before = np.asarray(objective.target_weights)
+        weights = np.where(np.isfinite(weights), weights, before)
+        ratios = weights / before
+        if ratios.max() < ratios.min() * (1 + 1e-6):
+            break
+        # The cost keeps its size, so that the history reads on.
+        objective = replace(objective, target_weights=weights * np.mean(1 / ratios))
+        outcome = train(objective)
+    return objective, outcome, (_NOTE,)

@@ -1,0 +1,285 @@
+"""Lowers a graph to loop nests over a tile of examples. LLVM and C are both written from this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from catenary.graph.primitives import TOTALS, Graph, Node, Shape
+from catenary.loops.fusion import POINTWISE, REDUCTIONS, Fusion, Group
+from catenary.loops.memory import Layout, assign_scratch, buffers_of, operand_places, place_parts
+from catenary.loops.nests import Buffer, Lookup, Nest, Step, View, copy_nest, dense_strides
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Run `before` once, `each_tile` for every tile, and `after` once.
+
+    The caller copies a tile's rows to `inputs`, by input number, and from the per-example
+    `outputs`. All outputs are dense for one example, and lie in the `scratch` floats.
+    """
+
+    layout: Layout
+    inputs: dict[int, View]
+    outputs: list[View]
+    scratch: int
+    before: list[Nest]
+    each_tile: list[Nest]
+    after: list[Nest]
+
+    @property
+    def nests(self) -> list[Nest]:
+        return [*self.before, *self.each_tile, *self.after]
+
+
+def schedule(graph: Graph, layout: Layout) -> Schedule:
+    return _Lowering(graph, layout).run()
+
+
+def _phases(graph: Graph) -> list[int]:
+    """For each node: 0 if it comes before the tiles, 1 if with each, 2 if after them."""
+    phases: list[int] = []
+    for node in graph.nodes:
+        sums = any(phases[x] and not graph.nodes[x].varying for x in node.args)
+        tiled = node.varying or node.op in TOTALS
+        if sums and tiled:
+            raise ValueError("Work on an example cannot depend on a sum over the examples.")
+        phases.append(1 if tiled else 2 if sums else 0)
+    return phases
+
+
+def _long_axes(shape: Shape, axes: Sequence[int]) -> list[int]:
+    """The nest's axis for each axis of `shape`, where those longer than 1 take `axes` in turn."""
+    remaining = iter(axes)
+    return [next(remaining) if n != 1 else 0 for n in shape]
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, layout: Layout) -> None:
+        self.graph, self.nodes, self.layout = graph, graph.nodes, layout
+        self.fusion = Fusion(graph)
+        self.views: dict[int, View] = {}
+        self.places: dict[int, View] = {}  # where a value is wanted, if it gets computed
+        self.inputs: dict[int, View] = {}
+        self.phases: list[list[Nest]] = [[], [], []]
+        self.nests = self.phases[0]
+
+    def run(self) -> Schedule:
+        graph, layout = self.graph, self.layout
+        outputs = [
+            layout.by_rows(x.shape) if x.varying else layout.allocate(x) for x in graph.results
+        ]
+        for position, node, view in zip(graph.outputs, graph.results, outputs, strict=True):
+            if not (node.varying and layout.examples_fastest and node.size > 1):
+                self.places.setdefault(position, view)
+        place_parts(graph, layout, self.places)
+        phases, needed = _phases(graph), graph.ancestors(graph.outputs)
+        for phase, nests in enumerate(self.phases):
+            self.nests = nests
+            self._lower([p for p, own in enumerate(phases) if own == phase and p in needed])
+        for position, node, view in zip(graph.outputs, graph.results, outputs, strict=True):
+            self.nests = self.phases[1 if node.varying else 2]
+            if node.size:
+                self._copy(self._view(position), view)
+        before, each_tile, after = ([*map(buffers_of, nests)] for nests in self.phases)
+        first, last = ([x.buffer for x in views] for views in (self.inputs.values(), outputs))
+        scratch = assign_scratch([*before, first, *each_tile, last, *after], layout.lanes)
+        return Schedule(layout, self.inputs, outputs, scratch, *self.phases)
+
+    def _lower(self, positions: list[int]) -> None:
+        """Emit one phase. A group stays open while the groups after it can join its nest."""
+        fusion = self.fusion
+        group, members = Group(), set[int]()
+        for position in sorted(positions, key=fusion.turn):
+            node, following = self.nodes[position], fusion.ending_at.get(position)
+            if following and members and fusion.may_append(group, following, members):
+                group.body += following.body
+                members.update(following.body)
+            elif following:
+                self._emit_group(group)
+                group, members = following, set(following.members)
+            elif node.op not in POINTWISE | REDUCTIONS and fusion.source[position] == position:
+                if any(fusion.source[operand] in members for operand in node.args):
+                    self._emit_group(group)
+                    group, members = Group(), set()
+                if node.size:
+                    self.views[position] = self._move(position, node)
+        self._emit_group(group)
+
+    def _view(self, position: int) -> View:
+        view = self.views[self.fusion.source[position]].reshaped(self.nodes[position].shape)
+        assert view is not None  # only axes of length 1 differ
+        return view
+
+    def _storage(self, position: int) -> View:
+        view = self.places.get(position) or self.layout.allocate(self.nodes[position])
+        self.views[position] = view
+        return view
+
+    def _rows(self, tiled: bool) -> int:
+        return self.layout.rows if tiled else 1
+
+    def _copy(self, source: View, target: View) -> None:
+        axes = range(1, len(target.shape) + 1)
+        read, written = (view.along(axes, len(axes) + 1) for view in (source, target))
+        if read != written:
+            self.nests.append(
+                copy_nest((self._rows(target.pitch > 0), *target.shape), read, written)
+            )
+
+    def _move(self, position: int, node: Node) -> View:
+        """The view of a node that computes nothing, with any copying that it needs."""
+        dense = dense_strides(node.shape)
+        if node.op == "constant":
+            return View(Buffer("constant", node.size, values=node.array), 0, node.shape, dense, 0)
+        if node.op == "input" and not node.varying:
+            return View(Buffer("argument", node.size, node.attrs[0]), 0, node.shape, dense, 0)
+        if node.op == "input":
+            view = self.inputs[node.attrs[0]] = self.layout.by_rows(node.shape)
+            if self.layout.examples_fastest and node.size > 1:
+                self._copy(view, view := self._storage(position))
+            return view
+        if node.op == "concatenate":
+            view = self._storage(position)
+            for operand, part in zip(
+                node.args, operand_places(self.graph, node, view), strict=True
+            ):
+                assert part is not None
+                self._copy(self._view(operand), part)
+            return view
+        if node.op.endswith("scatter"):
+            return self._scatter(position, node)
+        return self._rearranged(node, self._view(node.args[0]))
+
+    def _rearranged(self, node: Node, view: View) -> View:
+        if node.op == "broadcast":
+            return view.broadcast(node.shape)
+        if node.op == "transpose":
+            return view.transposed(*node.attrs)
+        if node.op == "slice":
+            return view.sliced(*node.attrs)
+        if (reshaped := view.reshaped(node.shape)) is None:
+            self._copy(view, dense := self.layout.allocate(self.nodes[node.args[0]]))
+            return self._rearranged(node, dense)
+        return reshaped
+
+    def _scatter(self, position: int, node: Node) -> View:
+        values, index = map(self._view, node.args)
+        table, summed = self._storage(position), node.op in TOTALS
+        everywhere = table.along(range(1, len(node.shape) + 1), len(node.shape) + 1)
+        zero = (Step("number", detail=0.0), Step("store", (0,), everywhere))
+        clearing = Nest((self._rows(node.varying), *node.shape), zero).simplified()
+        (self.phases[0] if summed else self.nests).append(clearing)
+        rank, picked = len(values.shape) + 1, len(index.shape)
+        row = table.sliced(0, 0, 1).along([0, *range(picked + 1, rank)], rank)
+        body = (
+            Step("load", (), values.along(range(1, rank), rank)),
+            Step("load", (), index.along(range(1, picked + 1), rank)),
+            Step("scatter", (0, 1), row, Lookup(node.shape[0], table.strides[0])),
+        )
+        extents = (self._rows(node.varying or summed), *values.shape)
+        self.nests.append(Nest(extents, body, counted=0 if summed else None).simplified())
+        return table
+
+    def _emit_group(self, group: Group) -> None:
+        if not group.members:
+            return
+        last = self.nodes[group.members[-1]]
+        summed = last.op in TOTALS
+        extents = [self._rows(last.varying or summed), *(n for n in last.shape if n != 1)]
+        kept = range(1, len(extents))
+        term = self._term(group, extents) if group.head is not None else ()
+        body = _Steps(self, len(extents), kept)
+        if group.head is not None:
+            body.known[group.head] = body.add(Step("reduced"))
+        for position in group.body:
+            body.compute(position)
+        members = set(group.body)
+        for position in group.members:
+            if self.fusion.is_read_outside(position, members):
+                body.store(position, self._storage(position), accumulate=summed)
+        is_max = group.head is not None and self.nodes[group.head].op == "max"
+        reduced = frozenset([0] * summed + list(range(kept.stop, len(extents))))
+        steps, counted = tuple(body.steps), 0 if summed else None
+        nest = Nest(tuple(extents), steps, term, reduced, "maximum" if is_max else "add", counted)
+        self.nests.append(nest.simplified())
+
+    def _term(self, group: Group, extents: list[int]) -> tuple[Step, ...]:
+        """The steps of a reduction's term. The axes that it runs over are added to `extents`."""
+        assert group.head is not None
+        head = self.nodes[group.head]
+        own = _long_axes(head.shape, range(1, len(extents)))
+
+        def new_axis(n: int) -> int:
+            extents.append(n)
+            return len(extents) - 1
+
+        if head.op.endswith("contract"):
+            *labels, out = head.attrs
+            views, axes = [*map(self._view, head.args)], dict(zip(out, own, strict=True))
+            for label, n in zip(labels[0], views[0].shape, strict=True):
+                if label not in axes:
+                    axes[label] = new_axis(n)
+            loads = [
+                Step("load", (), view.along([axes[label] for label in names], len(extents)))
+                for view, names in zip(views, labels, strict=True)
+            ]
+            return (*loads, Step("multiply", (0, 1)))
+        shape = self.nodes[head.args[0]].shape
+        inner = [axis or new_axis(n) for axis, n in zip(own, shape, strict=True) if n != 1]
+        term = _Steps(self, len(extents), inner)
+        for position in group.term:
+            term.compute(position)
+        if not group.term:
+            term.read(head.args[0], _long_axes(shape, inner))
+        return tuple(term.steps)
+
+
+class _Steps:
+    """The steps at one point of a nest of `rank` axes, for values whose long axes are `axes`."""
+
+    def __init__(self, lowering: _Lowering, rank: int, axes: Sequence[int]) -> None:
+        self.lowering, self.rank, self.axes = lowering, rank, axes
+        self.steps: list[Step] = []
+        self.known: dict[int, int] = {}  # by the node's position
+        self._loads: dict[Step, int] = {}
+
+    def add(self, step: Step) -> int:
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def read(self, position: int, axes: Sequence[int]) -> int:
+        source = self.lowering.fusion.source[position]
+        if source in self.known:
+            return self.known[source]
+        if (number := self.lowering.nodes[source].number) is not None:
+            return self.add(Step("number", detail=number))
+        step = Step("load", (), self.lowering._view(position).along(axes, self.rank))
+        if step not in self._loads:
+            self._loads[step] = self.add(step)
+        return self._loads[step]
+
+    def compute(self, position: int) -> None:
+        node = self.lowering.nodes[position]
+        axes = _long_axes(node.shape, self.axes)
+        if node.op == "random":
+            counter = View(Buffer("tile", 0), 0, node.shape, dense_strides(node.shape), node.size)
+            step = Step("random", (), counter.along(axes, self.rank), (*node.attrs, node.size))
+        elif node.op == "take":
+            table = self.lowering._view(node.args[0])
+            picked = len(node.shape) - len(table.shape) + 1
+            row = table.sliced(0, 0, 1).along([0, *axes[picked:]], self.rank)
+            index = self.read(node.args[1], axes[:picked])
+            step = Step("take", (index,), row, Lookup(table.shape[0], table.strides[0]))
+        else:
+            step = Step(node.op, tuple(self.read(operand, axes) for operand in node.args))
+        self.known[position] = self.add(step)
+
+    def store(self, position: int, view: View, accumulate: bool) -> None:
+        access, value = (
+            view.along(_long_axes(view.shape, self.axes), self.rank),
+            self.known[position],
+        )
+        if accumulate:
+            value = self.add(Step("add", (value, self.add(Step("so_far", (), access)))))
+        self.add(Step("store", (value,), access))

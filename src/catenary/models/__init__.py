@@ -1,0 +1,1 @@
+"""Models and costs: stages, the combinators that join them, and their parameters."""

@@ -1,0 +1,279 @@
+"""The operators that combine models. Each keeps its operands in one flat tuple."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from catenary.errors import SizeError
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array
+from catenary.models.activations import relu
+from catenary.models.layers import affine, dense
+from catenary.models.model import Link, Mode, Model, as_model, brief
+from catenary.models.plain import Identity, identity
+from catenary.models.term import real
+from catenary.tensors.sizes import Size, SizeLike
+
+
+def _sum(sizes: Iterable[Size]) -> Size:
+    return functools.reduce(operator.add, sizes)
+
+
+class Combination(Model):
+    parts: tuple[Model, ...]
+    symbol: ClassVar[str]
+
+    @property
+    def is_open(self) -> bool:
+        return self.parts[0].is_open
+
+    @property
+    def _parts(self) -> tuple[Model, ...]:
+        return self.parts
+
+    def _with_params(self, params: Value) -> list[tuple[Model, Value]]:
+        return [(part, ops.cut(params, at, at + part.param_size.dim)) for part, at in self._placed]
+
+    def _operand_text(self, part: Model, implied: bool) -> str:
+        text = part._text(implied)
+        return f"({text})" if isinstance(part, Combination) else text
+
+
+class Chain(Combination):
+    symbol: ClassVar[str] = ">>"
+
+    def _close(self, size: Size) -> Model:
+        return chain(self.parts[0](size), *self.parts[1:])
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        sizes = (part.param_size for part in self.parts)
+        params = functools.reduce(lambda earlier, later: later + earlier, sizes)
+        return params, self.parts[0].input_size, self.parts[-1].output_size
+
+    @cached_property
+    def _placed(self) -> list[tuple[Model, int]]:
+        ends = itertools.accumulate(part.param_size.dim for part in self.parts)
+        return [
+            (part, self.param_size.dim - end) for part, end in zip(self.parts, ends, strict=True)
+        ]
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        for part, own in self._with_params(params):
+            x = part._apply(own, x, mode)
+        return x
+
+    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+        gains = [part._gain for part in self.parts[1:]] + [gain]
+        starts = [part._start(rng, after) for part, after in zip(self.parts, gains, strict=True)]
+        return np.concatenate(starts[::-1])
+
+    def _split_link(self) -> tuple[Model | None, Link | None]:
+        k = max((k for k, x in enumerate(self.parts) if not isinstance(x, Identity)), default=0)
+        last, link = self.parts[k]._split_link()
+        body = [*self.parts[:k], *filter(None, [last])]
+        return (chain(*body) if body else None, link) if link else (self, None)
+
+    def _text(self, implied: bool) -> str:
+        known = [implied and not isinstance(self.parts[0], Identity)] + [
+            not a.is_open and not b.is_open and a.output_size == b.input_size
+            for a, b in itertools.pairwise(self.parts)
+        ]
+        return " >> ".join(map(self._operand_text, self.parts, known))
+
+
+def chain(*models: Model) -> Model:
+    """`f >> g >> ...`: each model on the output of the one before. Later parameters come first.
+
+    >>> chain(affine(4, 16), relu, dense(1))
+    affine(4, 16) >> relu >> dense(1)
+    """
+    parts: list[Model] = []
+    for model in map(as_model, models):
+        if len(parts) == 1 and parts[0] == identity:  # else it would leave a closed model open
+            parts = []
+        if parts and not parts[-1].is_open:
+            size = parts[-1].output_size
+            model = model(size) if model.is_open else model
+            if not size.joins(model.input_size):
+                first = model.parts[0] if isinstance(model, Chain) else model
+                raise _mismatch(parts[-1], first, size, model.input_size)
+        parts += model.parts if isinstance(model, Chain) else [model]
+    return Chain(tuple(parts)) if len(parts) > 1 else parts[0] if parts else identity
+
+
+def _mismatch(left: Model, right: Model, given: Size, wanted: Size) -> SizeError:
+    remedy = "Change one of them, or let dense(n) take its input size from the stage before."
+    if given.dim == wanted.dim:
+        remedy = f"Put identity({given.dim}) between them to keep the entries' order."
+        if given.equivalent(wanted):
+            remedy = f"Put rearrange({given!r}, {wanted!r}) between them to match the entries up."
+    return SizeError(
+        f"{brief(left)} gives size {given}, but {brief(right)} takes size {wanted}. {remedy}"
+    )
+
+
+class Parallel(Combination):
+    symbol: ClassVar[str] = "|"
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = zip(*(part._sizes for part in self.parts), strict=True)
+        return _sum(params), _sum(inputs), _sum(outputs)
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        outputs, start = [], 0
+        for part, own in self._with_params(params):
+            outputs.append(part._apply(own, ops.cut(x, start, start + part.input_size.dim), mode))
+            start += part.input_size.dim
+        return ops.concatenate(outputs)
+
+    def _text(self, implied: bool) -> str:
+        return " | ".join(self._operand_text(part, False) for part in self.parts)
+
+
+def _spliced(kind: type[Combination], models: Sequence[Model]) -> tuple[Model, ...]:
+    """The operands of `(a op b) op c`. Brackets on the right stay, as they do in the sizes."""
+    if not models:
+        raise ValueError(f"`{kind.symbol}` needs at least one model.")
+    first, *rest = map(as_model, models)
+    return (*first.parts, *rest) if type(first) is kind else (first, *rest)
+
+
+def parallel(*models: Model) -> Model:
+    """`f | g | ...`: each model on its own part of the input. They must know their input sizes."""
+    parts = _spliced(Parallel, models)
+    for part in parts:
+        if part.is_open:
+            raise SizeError(
+                f"`|` cannot tell how much of the input is for {brief(part)}. Call that with its "
+                "input size, as in tanh(3) | identity(2)."
+            )
+    return Parallel(parts) if len(parts) > 1 else parts[0]
+
+
+class SharedInput(Combination):
+    """Operands that all read the whole input."""
+
+    def _close(self, size: Size) -> Model:
+        closed: Model = self._with(parts=tuple(part(size) for part in self.parts))
+        return closed
+
+    def _operand_texts(self, implied: bool) -> list[str]:
+        same = self.is_open or all(part.input_size == self.input_size for part in self.parts)
+        return [self._operand_text(part, implied and same) for part in self.parts]
+
+
+def _on_one_input(parts: tuple[Model, ...]) -> tuple[Model, ...]:
+    known = next((part for part in parts if not part.is_open), None)
+    if known is None:
+        return parts
+    for part in parts:
+        if not part.is_open and not known.input_size.joins(part.input_size):
+            raise SizeError(
+                f"{brief(known)} takes size {known.input_size}, but {brief(part)} takes size "
+                f"{part.input_size}. They must share one input; use `|` to give each its own."
+            )
+    return tuple(part(known.input_size) if part.is_open else part for part in parts)
+
+
+class Branch(SharedInput):
+    symbol: ClassVar[str] = "&"
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = zip(*(part._sizes for part in self.parts), strict=True)
+        return _sum(params), inputs[0], _sum(outputs)
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return ops.concatenate(
+            [part._apply(own, x, mode) for part, own in self._with_params(params)]
+        )
+
+    def _text(self, implied: bool) -> str:
+        return " & ".join(self._operand_texts(implied))
+
+
+def branch(*models: Model) -> Model:
+    """`f & g & ...`: all models on one input, with their outputs side by side."""
+    parts = _on_one_input(_spliced(Branch, models))
+    return Branch(parts) if len(parts) > 1 else parts[0]
+
+
+class Sum(SharedInput):
+    subtracted: tuple[bool, ...]  # for each operand after the first
+    symbol: ClassVar[str] = "+"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        first = self.parts[0]
+        for part in () if self.is_open else self.parts[1:]:
+            if not first.output_size.joins(part.output_size):
+                raise SizeError(
+                    f"{brief(first)} gives size {first.output_size}, but {brief(part)} gives size "
+                    f"{part.output_size}, so they cannot be added. Python binds `+` before `>>`: "
+                    "write (f >> g) + h to add to a chain."
+                )
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return _sum(part.param_size for part in self.parts), *self.parts[0]._sizes[1:]  # type: ignore[return-value]
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        total, *terms = (part._apply(own, x, mode) for part, own in self._with_params(params))
+        for term, subtracted in zip(terms, self.subtracted, strict=True):
+            total = total - term if subtracted else total + term
+        return total
+
+    def _text(self, implied: bool) -> str:
+        text, *terms = self._operand_texts(implied)
+        for k, (term, subtracted) in enumerate(zip(terms, self.subtracted, strict=True)):
+            text = f"({text})" if k and subtracted != self.subtracted[k - 1] else text
+            text += f" {'+-'[subtracted]} {term}"
+        return text
+
+
+def add(f: Model, g: Model, subtracted: bool = False) -> Model:
+    signs = (*f.subtracted, subtracted) if isinstance(f, Sum) else (subtracted,)
+    return Sum(_on_one_input(_spliced(Sum, [f, g])), signs)
+
+
+def subtract(f: Model, g: Model) -> Model:
+    return add(f, g, subtracted=True)
+
+
+class Scaled(SharedInput):
+    factor: float
+    symbol: ClassVar[str] = "*"
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return self.parts[0]._measure()
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return self.factor * self.parts[0]._apply(params, x, mode)
+
+    def _text(self, implied: bool) -> str:
+        return f"{self.factor} * {self._operand_text(self.parts[0], implied)}"
+
+
+def scale(f: Model, factor: float) -> Model:
+    return Scaled((f,), real("The factor on a model", factor))
+
+
+def mlp(
+    inputs: SizeLike,
+    hidden: SizeLike | Iterable[SizeLike],
+    outputs: SizeLike,
+    activation: Model = relu,
+) -> Model:
+    """Affine stages through the `hidden` widths, with `activation` between them.
+
+    >>> mlp(8, [16, 16], 1)
+    affine(8, 16) >> relu >> dense(16) >> relu >> dense(1)
+    """
+    first, *rest = [*(hidden if isinstance(hidden, Iterable) else [hidden]), outputs]
+    return chain(affine(inputs, first), *(x for width in rest for x in (activation, dense(width))))

@@ -1,0 +1,111 @@
+"""The atoms without parameters, other than the activations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from catenary.engines.inputs import as_numbers
+from catenary.errors import SizeError
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.models.atom import Atom
+from catenary.models.model import Link, Mode, Model, size_text
+from catenary.models.term import real
+from catenary.tensors.isomorphism import isomorphism
+from catenary.tensors.sizes import Size, SizeLike
+
+
+class Identity(Atom):
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return x
+
+    def _open_text(self) -> str:
+        return "identity"
+
+
+identity: Model = Identity(None)
+"""The input, unchanged: the unit of `>>`."""
+
+
+class Softmax(Atom):
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        powers = np.exp(x - ops.hold(x.max()))  # the shift cancels, so it needs no slope
+        return powers / powers.sum()
+
+    def _split_link(self) -> tuple[Model | None, Link | None]:
+        return None, "softmax"
+
+    def _open_text(self) -> str:
+        return "softmax"
+
+
+softmax: Model = Softmax(None)
+"""`exp(x) / sum(exp(x))`: probabilities from logits."""
+
+
+class Constant(Atom):
+    values: tuple[float, ...]
+
+    def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
+        return 0, len(self.values)
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return params.builder.lift(self.values)
+
+    def _open_text(self) -> str:
+        return f"constant({list(self.values)})"
+
+
+def constant(values: ArrayLike) -> Model:
+    """A stage that ignores its input and gives `values`."""
+    array = as_numbers(values, "A constant")
+    if array.ndim > 1 or not np.isfinite(array).all():
+        raise ValueError("A constant is a finite number or a flat list of them.")
+    return Constant(None, tuple(array.astype(float).ravel().tolist()))
+
+
+class Dropout(Atom):
+    share: float
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        if not mode.training or not self.share:
+            return x
+        kept = ops.random_like(x, next(mode.streams)) >= self.share
+        return np.where(kept, x * (1 / (1 - self.share)), 0)
+
+    def _open_text(self) -> str:
+        return f"dropout({self.share})"
+
+
+def dropout(p: float) -> Model:
+    """In the steps of gradient descent and Adam, zeroes each entry with probability `p`.
+
+    The rest are divided by `1 - p`. Everywhere else it is the identity.
+    """
+    return Dropout(None, real("The share that dropout drops", p, 0, 1, "[)"))
+
+
+class Rearrange(Model):
+    source: Size
+    target: Size
+
+    def __post_init__(self) -> None:
+        if not self.source.equivalent(self.target):
+            raise SizeError(f"Sizes {self.source} and {self.target} are not equivalent.")
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return 0, self.source, self.target
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return x[np.argsort(isomorphism(self.source, self.target))] if len(x) else x
+
+    def _text(self, implied: bool) -> str:
+        return f"rearrange({size_text(self.source)}, {size_text(self.target)})"
+
+
+def rearrange(source: SizeLike, target: SizeLike) -> Model:
+    """Moves entries by the isomorphism between two equivalent sizes."""
+    return Rearrange(Size(source), Size(target))

@@ -1,0 +1,98 @@
+"""What kind of model this is. The default trainer, the damping and the error bars depend on it."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from catenary.engines.arrays.evaluator import Context, evaluate
+from catenary.engines.inputs import FLOAT64
+from catenary.graph.primitives import Node
+from catenary.models.combinators import Chain
+from catenary.models.costs import Cost, TracedCost
+from catenary.models.custom import Formula
+from catenary.models.layers import Affine
+from catenary.models.model import Model
+from catenary.models.plain import Identity
+from catenary.models.wrappers import Named
+from catenary.training.units import stages_of
+
+
+def as_affine(model: Model | None) -> Affine | None:
+    """The affine stage that `model` is, apart from names and identities."""
+    if isinstance(model, Named):
+        return as_affine(model.inner)
+    if isinstance(model, Chain):
+        parts = [part for part in model.parts if not isinstance(part, Identity)]
+        return as_affine(parts[0]) if len(parts) == 1 else None
+    return model if isinstance(model, Affine) else None
+
+
+def is_formula(model: Model) -> bool:
+    """Whether all the parameters belong to formulas."""
+    return all(isinstance(x, Formula) for x, _ in stages_of(model) if x.param_size.dim)
+
+
+@functools.lru_cache(maxsize=128)
+def has_formula(model: Model) -> bool:
+    """Whether the model is formulas with at most one affine stage, such as a baseline or a gain."""
+    stages = [stage for stage, _ in stages_of(model) if stage.param_size.dim]
+    others = [stage for stage in stages if not isinstance(stage, Formula)]
+    narrow = all(as_affine(x) and x.output_size.dim <= model.output_size.dim for x in others)
+    return narrow and len(others) < min(2, len(stages))
+
+
+@functools.lru_cache(maxsize=128)
+def is_linear(model: Model) -> bool:
+    """Whether the model, before its link, is linear in its parameters. A polynomial is."""
+    graph = (model._split_link()[0] or model)._graph
+    return graph.interpret(_degree, [1, 0])[0] < 2
+
+
+def _degree(node: Node, *given: int) -> int:
+    """In the parameters, where 2 stands for any that is not linear."""
+    match node.primitive.linear:
+        case "all":
+            return max(given)
+        case "each":
+            return sum(given)
+        case "first":
+            return given[0] + 2 * given[1]
+    return max(2 * given[0], *given[1:]) if node.op == "select" else 2 * any(given)
+
+
+def is_network(model: Model) -> bool:
+    """Whether only the predictions matter, and single parameters mean nothing."""
+    return not has_formula(model) and not is_linear(model)
+
+
+def is_curve(model: Model, cost: Cost) -> bool:
+    """Whether the parameters mean something, and the cost may have minima other than the best."""
+    link = model._split_link()[1]
+    return not is_network(model) and not (is_linear(model) and link in (None, cost.link))
+
+
+@functools.lru_cache(maxsize=128)
+def is_of_residuals(cost: Cost) -> bool:
+    """Whether the cost depends on a prediction and its target only through their difference."""
+    if not isinstance(cost, TracedCost):
+        return cost.of_residuals
+    outputs, targets = (node.size for node in cost.graph.inputs)
+    if outputs != targets:
+        return False
+    # These sums are exact, so such a cost gives the very same numbers after the shift.
+    sizes = 2.0 ** np.arange(-60, 40, 4)[:, None]
+    f, y, shift = np.random.default_rng(0).integers(1, 2**12, (3, len(sizes), outputs)) * sizes
+    context = Context(np, FLOAT64, len(f))
+    before, after = (evaluate(cost.graph, [f + x, y + x], context)[0] for x in (0, shift))
+    varies = len(np.unique(before[np.isfinite(before)])) > 1
+    return varies and np.allclose(before, after, rtol=1e-12, atol=0, equal_nan=True)
+
+
+@functools.lru_cache(maxsize=128)
+def has_kinks(model: Model, cost: Cost) -> bool:
+    """Whether the cost's gradient may jump. Huber's does not, though it is made of pieces."""
+    graphs = [model._graph, *([cost.graph] if isinstance(cost, TracedCost) else [])]
+    smooth = cost.curved or cost.partly_curved
+    return not smooth or any(node.primitive.kinked for graph in graphs for node in graph.nodes)

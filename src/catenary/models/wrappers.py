@@ -1,0 +1,186 @@
+"""The combinators that make a new model of one other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from catenary.engines.inputs import as_params
+from catenary.errors import SizeError
+from catenary.graph import derivatives
+from catenary.graph.batching import call_batched
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array
+from catenary.graph.tracing import call
+from catenary.models.model import Link, Mode, Model, as_model, brief, size_text
+from catenary.models.parameters import Owner
+from catenary.tensors.sizes import Size, SizeLike
+
+
+class Wrapper(Model):
+    """By default, it has the sizes of the model inside."""
+
+    inner: Model
+
+    @property
+    def _parts(self) -> tuple[Model, ...]:
+        return (self.inner,)
+
+    def _close(self, size: Size) -> Model:
+        closed: Model = self._with(inner=self.inner(size))
+        return closed
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return self.inner.param_size, self.inner.input_size, self.inner.output_size
+
+
+class Named(Wrapper):
+    name: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.name, str) or not self.name or self.name[0].isdigit():
+            raise ValueError(f"A name is text that does not begin with a digit, not {self.name!r}.")
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return self.inner._apply(params, x, mode)
+
+    def _owners(self) -> list[Owner]:
+        owners = self.inner._owners()
+        inside = [x.label or (str(k) if len(owners) > 1 else None) for k, x in enumerate(owners)]
+        labels = [f"{self.name}.{label}" if label else self.name for label in inside]
+        return [owner._replace(label=label) for owner, label in zip(owners, labels, strict=True)]
+
+    @property
+    def _gain(self) -> float | None:
+        return self.inner._gain
+
+    def _split_link(self) -> tuple[Model | None, Link | None]:
+        body, link = self.inner._split_link()
+        return body and body.named(self.name), link
+
+    def _text(self, implied: bool) -> str:
+        text = self.inner._text(implied)
+        return f"{f'({text})' if hasattr(self.inner, 'symbol') else text}.named({self.name!r})"
+
+
+class Residual(Wrapper):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        inner = self.inner
+        if not inner.is_open and not inner.output_size.joins(inner.input_size):
+            raise SizeError(
+                f"{brief(inner)} takes size {inner.input_size} and gives size {inner.output_size}. "
+                f"A residual needs them equal: end it with dense({inner.input_size.dim})."
+            )
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return self.inner.param_size, self.inner.input_size, self.inner.input_size
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return x + self.inner._apply(params, x, mode)
+
+    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+        return self.inner._start(rng, 0.25)  # near the identity, or each block doubles the variance
+
+    def _text(self, implied: bool) -> str:
+        return f"residual({self.inner._text(implied)})"
+
+
+def residual(f: Model) -> Model:
+    """`x + f(x)`."""
+    return Residual(as_model(f))
+
+
+class Each(Wrapper):
+    count: Size
+    interleaved: bool
+
+    def _close(self, size: Size) -> Model:
+        if size.operator == "*" and size.operands[not self.interleaved] == self.count:
+            return super()._close(size.operands[self.interleaved])
+        if not self.count.dim or size.dim % self.count.dim:
+            raise SizeError(
+                f"{brief(self)} cannot split size {size} into {self.count} equal parts."
+            )
+        return super()._close(Size(size.dim // self.count.dim))
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        inputs, outputs = (
+            self.count * size if self.interleaved else size * self.count
+            for size in (self.inner.input_size, self.inner.output_size)
+        )
+        return self.inner.param_size, inputs, outputs
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        count, width = self.count.dim, self.inner.input_size.dim
+        blocks = x.reshape(width, count).T if self.interleaved else x.reshape(count, width)
+        graph = self.inner._traced(mode, x.builder.rewriting)
+        outputs, *taps = call_batched(graph, [params], [blocks])
+        mode.taps += taps
+        return (outputs.T if self.interleaved else outputs).ravel()
+
+    def _text(self, implied: bool) -> str:
+        option = ", interleaved=True" * self.interleaved
+        return f"each({size_text(self.count)}, {self.inner._text(False)}{option})"
+
+
+def each(n: SizeLike, f: Model, interleaved: bool = False) -> Model:
+    """`f`, with one set of parameters, on each of `n` consecutive blocks of the input.
+
+    With `interleaved`, block `k` is instead the entries `k`, `k + n`, `k + 2n` and so on, of both
+    the input and the output.
+    """
+    return Each(as_model(f), Size(n), bool(interleaved))
+
+
+class Frozen(Wrapper):
+    values: bytes  # little-endian float64
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return 0, self.inner.input_size, self.inner.output_size
+
+    @cached_property
+    def _placed(self) -> list[tuple[Model, int]]:
+        return []
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return self.inner._apply(params.builder.lift(np.frombuffer(self.values, "<f8")), x, mode)
+
+    def _split_link(self) -> tuple[Model | None, Link | None]:
+        body, link = self.inner._split_link()
+        return body and self._with(inner=body), link
+
+    def _text(self, implied: bool) -> str:
+        return f"frozen({self.inner._text(False)}, {np.frombuffer(self.values, '<f8').tolist()})"
+
+
+def frozen(f: Model, params: ArrayLike | Mapping[str, ArrayLike]) -> Model:
+    """`f` at the given parameters, flat or by name. The result has none of its own."""
+    flat = as_model(f).pack(params) if isinstance(params, Mapping) else params
+    return Frozen(f, as_params(flat, as_model(f).param_size.dim).astype("<f8").tobytes())
+
+
+class WithDerivative(Wrapper):
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = self.inner._sizes
+        return params, inputs, outputs + inputs * outputs
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        graph = self.inner._traced(mode)
+        slopes = derivatives.jacobian(graph, [params, x], 1)
+        value, *taps = call(graph, params, x)
+        mode.taps += taps
+        return np.concatenate([value, slopes.ravel()])
+
+    def _text(self, implied: bool) -> str:
+        return f"with_derivative({self.inner._text(implied)})"
+
+
+def with_derivative(f: Model) -> Model:
+    """The value of `f`, and then its input Jacobian row by row, so that both can be fitted."""
+    return WithDerivative(as_model(f))

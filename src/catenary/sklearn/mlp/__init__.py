@@ -1,0 +1,1 @@
+"""scikit-learn's perceptrons, with their training compiled."""

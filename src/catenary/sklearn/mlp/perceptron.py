@@ -1,0 +1,422 @@
+"""What `MLPClassifier` and `MLPRegressor` share: their arguments, and their way to `fit`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, column_or_1d
+
+from catenary.data.columns import column_names
+from catenary.data.examples import checked_weights
+from catenary.data.pairing import Headers, paired
+from catenary.engines.dask_arrays import is_dask
+from catenary.engines.inputs import as_numbers
+from catenary.engines.sparse import is_sparse
+from catenary.errors import DataError, DivergenceError
+from catenary.fitting.fit import fit
+from catenary.graph.primitives import Array
+from catenary.models.costs import Cost, regularize, squared_error
+from catenary.models.model import Model
+from catenary.models.term import real, whole
+from catenary.sklearn.mlp.layered import Layered, require_finite
+from catenary.sklearn.mlp.network import Network, as_activation, glorot, perceptron
+from catenary.sklearn.mlp.solvers import Batches, Momentum, QuasiNewton, Solver
+from catenary.sklearn.mlp.stopping import Referee, split
+from catenary.sklearn.pairing import paired_arguments, target_names
+from catenary.training.first_order.optimizers import Adam, GradientDescent
+
+SolverName = Literal["lbfgs", "sgd", "adam"]
+RateMode = Literal["constant", "invscaling", "adaptive"]
+
+_MANY_STEPS = 100  # worth compiling for, as a search or a cross-validation fits again and again
+_RANGES: dict[tuple[str, ...], tuple[float, float, str]] = {
+    ("alpha", "power_t", "tol"): (0, math.inf, "[)"),
+    ("learning_rate_init", "epsilon"): (0, math.inf, "()"),
+    ("validation_fraction", "beta_1", "beta_2", "dropout"): (0, 1, "[)"),
+    ("momentum",): (0, 1, "[]"),
+}
+
+
+class SolverError(DivergenceError, ValueError):
+    """Divergence, as the `ValueError` that users of scikit-learn catch."""
+
+
+class Sample(NamedTuple):
+    """Checked rows. `Y` has a column for each target, or one for a class's number."""
+
+    X: Any
+    Y: Array
+    weights: Array | None
+
+    def at(self, rows: Array) -> Sample:
+        return Sample(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+def is_stochastic(estimator: Perceptron) -> bool:
+    if estimator.solver == "lbfgs":
+        raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'.")
+    return True
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Perceptron(Layered):
+    solver: SolverName = "adam"
+    alpha: float = 0.0001
+    batch_size: int | Literal["auto"] = "auto"
+    learning_rate: RateMode = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 1e-4
+    verbose: bool | int = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: int | float = 10
+    max_fun: int = 15000
+    dropout: float = 0.0
+
+    # What a classifier and a regressor each define.
+
+    def _learn_targets(self, y: Array) -> None:
+        """Note, at the first fit, what the targets are."""
+
+    def _check_targets(self) -> None:
+        """Check what a file says the targets are."""
+
+    def _targets(self, y: Array) -> Array:
+        raise NotImplementedError
+
+    def _head(self, Y: Array) -> tuple[int, str]:
+        """The number of outputs, and the name of their activation."""
+        raise NotImplementedError
+
+    def _cost(self) -> Cost:
+        raise NotImplementedError
+
+    def _for_cost(self, Y: Array) -> Array:
+        return Y
+
+    def _weighted(self, sample: Sample, training: Sample) -> Sample:
+        return sample
+
+    def _split(self, sample: Sample, rng: np.random.RandomState) -> tuple[Array, Array]:
+        return split(len(sample.Y), self.validation_fraction, None, False, rng)
+
+    def _validation_score(self, model: Model, params: Array, held: Sample) -> float:
+        raise NotImplementedError
+
+    # Fitting.
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train on the rows of `X`, which may be sparse.
+
+        Given `X_val` and `y_val`, training stops early by the score on those, and uses all of `X`.
+        """
+        self._check_arguments()
+        fresh = not (self.warm_start and hasattr(self, "coefs_"))
+        with self._starting_over() if fresh else contextlib.nullcontext():
+            sample, held = self._samples(
+                fresh, X, y, sample_weight, X_val, y_val, sample_weight_val
+            )
+            return self._train(sample, held, incremental=False)
+
+    @contextlib.contextmanager
+    def _starting_over(self) -> Iterator[None]:
+        """Forget the last fit, unless this one fails."""
+        before = dict(vars(self))
+        for name in [x for x in before if x.endswith("_") or x in ("_layers", "_momentum")]:
+            delattr(self, name)
+        try:
+            yield
+        except Exception:
+            self.__dict__ = before
+            raise
+
+    def _samples(
+        self, fresh: bool, X: Any, y: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any
+    ) -> tuple[Sample, Sample | None]:
+        """The rows to train on, and those that were given for validation."""
+        X, y, weights = self._checked(X, y, weights, reset=fresh)
+        self._learn_targets(y)
+        sample, held = self._sample(X, y, weights), None
+        if any(x is not None for x in (X_val, y_val, weights_val)):
+            if X_val is None or y_val is None or self.solver == "lbfgs":
+                raise ValueError("Give both X_val and y_val, with solver='adam' or 'sgd'.")
+            try:
+                held = self._sample(*self._checked(X_val, y_val, weights_val, reset=False))
+            except ValueError as error:
+                raise DataError(f"In X_val and y_val: {error}") from None
+            held = self._weighted(held, sample)
+        return self._weighted(sample, sample), held
+
+    def _check_partial(self) -> bool:
+        """Check the arguments for `partial_fit`, and say whether this is the first fit."""
+        self._check_arguments()
+        if self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True.")
+        return not hasattr(self, "coefs_")
+
+    def _check_arguments(self) -> None:
+        for names, (low, high, ends) in _RANGES.items():
+            for name in names:
+                real(name, getattr(self, name), low, high, ends)
+        for name, word in {"batch_size": "auto", "n_iter_no_change": math.inf}.items():
+            if getattr(self, name) != word:
+                whole(f"{name}, unless it is {word!r},", getattr(self, name))
+        for name in ("max_iter", "max_fun"):
+            whole(name, getattr(self, name))
+        for name, choices in (
+            ("solver", get_args(SolverName)),
+            ("learning_rate", get_args(RateMode)),
+            *((x, (True, False)) for x in ("shuffle", "warm_start", "early_stopping")),
+            ("nesterovs_momentum", (True, False)),
+        ):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} is {getattr(self, name)!r}. Use one of {list(choices)}.")
+        if self.dropout and self.solver == "lbfgs":
+            raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
+
+    def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+        X, y, weights = paired_arguments(X, y, weights, self._target_names)
+        if any(map(is_dask, (X, y, weights))):  # computed one by one, they may be shuffled apart
+            X, y, weights, _ = paired(Headers(self._input_names), X, y, weights, load=True)
+        return X, y, weights
+
+    def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Any]:
+        if reset:
+            self._input_names, self._target_names = column_names(X), target_names(y)
+        X, y, weights = self._paired(X, y, weights)
+        plain = not reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == (len(X),)
+        if not (
+            plain and y.dtype.kind in "biufU" and (y.dtype.kind != "f" or np.isfinite(y).all())
+        ):
+            X, y = self._validated(X, y, multi_output=True, reset=reset)
+        if hasattr(self, "feature_names_in_"):
+            self._input_names = None  # scikit-learn checks these itself
+        require_finite(X)
+        y = y.toarray() if is_sparse(y) else y
+        if y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        return X, y, weights
+
+    def _sample(self, X: Any, y: Array, weights: Any) -> Sample:
+        if weights is not None:
+            weights = as_numbers(weights, "sample_weight")
+            weights = weights if weights.ndim else np.full(len(y), weights)
+            if not weights.any():
+                raise DataError("Every sample weight is zero. Make some positive.")
+            weights = checked_weights(weights, np.empty((len(y), 1)), "sample_weight")[:, 0]
+        return Sample(X, self._targets(y), weights)
+
+    def _train(self, sample: Sample, held: Sample | None, incremental: bool) -> Self:
+        rng, goes_on = check_random_state(self.random_state), hasattr(self, "coefs_")
+        sizes = self.hidden_layer_sizes
+        hidden = [
+            whole("Each of hidden_layer_sizes", size)
+            for size in (sizes if isinstance(sizes, Iterable) else [sizes])
+        ]
+        outputs, link = self._head(sample.Y)
+        if goes_on and link not in ("identity", self.out_activation_):
+            raise ValueError(
+                f"The loss needs out_activation_={link!r}, but it is {self.out_activation_!r}. "
+                "Set it, or fit again without warm_start."
+            )
+        link = self.out_activation_ if goes_on else link
+        widths, activation = (sample.X.shape[1], *hidden, outputs), as_activation(self.activation)
+        model = perceptron(widths, activation, link, self.dropout)
+        if goes_on:
+            shapes = [np.shape(x) for x in self._weights_in_use()[0]]
+            if shapes != list(itertools.pairwise(widths)):
+                raise ValueError(
+                    f"The fitted layers have the shapes {shapes}, but the data and "
+                    f"hidden_layer_sizes now ask for the widths {widths}. Fit without warm_start."
+                )
+            start = self._network()[1]
+        else:
+            start = Network.of(*glorot(widths, activation, rng), activation, link).params
+            start = start.astype(sample.X.dtype)
+            self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
+        self.n_iter_, self.out_activation_ = 0, link
+        # One more fit is the mark of a loop, which repays compiling however small each turn is.
+        looping = goes_on or incremental
+        engine: Any = "native" if looping or self._most_steps(sample) >= _MANY_STEPS else "auto"
+        try:
+            if self.solver == "lbfgs":
+                self._minimize(model, start, sample, engine)
+            else:
+                self._descend(model, start, sample, held, rng, incremental, engine)
+        except DivergenceError as error:
+            self.__dict__.pop("_momentum", None)  # it would ruin the next partial_fit too
+            raise SolverError(
+                "Training diverged: the solver produced non-finite or runaway weights. Lower "
+                "learning_rate_init, or scale the data."
+            ) from error
+        return self
+
+    def _batch_rows(self) -> int:
+        return 200 if self.batch_size == "auto" else self.batch_size
+
+    def _most_steps(self, sample: Sample) -> int:
+        batches = 1 if self.solver == "lbfgs" else math.ceil(len(sample.Y) / self._batch_rows())
+        return self.max_iter * batches
+
+    def _cost_factor(self, outputs: int) -> float:
+        """scikit-learn reports the outputs' mean squared error, though it descends their sum."""
+        return 1 / outputs if self._cost() == squared_error else 1
+
+    def _minimize(self, model: Model, start: Array, sample: Sample, engine: Any) -> None:
+        X, Y, weights = sample
+        shrinking = self.alpha / (len(Y) if weights is None else weights.sum())
+        penalized = model._penalized_mask
+        result = fit(
+            model,
+            X,
+            self._for_cost(Y),
+            cost=regularize(self._cost(), shrinking / 2 * penalized.sum()),
+            trainer=QuasiNewton(self.max_iter, self.max_fun, self.tol),
+            start=start,
+            weights=weights,
+            engine=engine,
+            progress=bool(self.verbose),
+        )
+        self._adopt(result.params.astype(start.dtype), model)
+        penalty = shrinking / 2 * (result.params[penalized] ** 2).sum()
+        data_term = result.history["cost"][-1] - penalty
+        self.n_iter_ = result.state.epoch
+        self.loss_ = float(data_term * self._cost_factor(self.n_outputs_) + penalty)
+        if result.status == "limit":
+            message = (
+                f"lbfgs failed to converge after {self.n_iter_} iteration(s). Raise max_iter or "
+                "max_fun, or scale the data."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _descend(
+        self,
+        model: Model,
+        start: Array,
+        sample: Sample,
+        held: Sample | None,
+        rng: np.random.RandomState,
+        incremental: bool,
+        engine: Any,
+    ) -> None:
+        if self.early_stopping and held is None:
+            sample, held = map(sample.at, self._split(sample, rng))
+        if held is not None and held.weights is not None and not held.weights.any():
+            raise DataError("Every row for validation has a weight of zero. Hold out more rows.")
+        rows, score = len(sample.Y), self._scorer(model, held)
+        self._open_records(validating=held is not None)
+        if not (incremental and hasattr(self, "_momentum")):
+            self._momentum = Momentum(self.learning_rate_init)
+        if self.batch_size != "auto" and self.batch_size > rows:
+            warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=4)
+        size = min(self._batch_rows(), rows)
+        batches = Batches(size, np.arange(rows), rng if self.shuffle else None)
+        rule = self._rule(1 if incremental else self.max_iter)
+        factor = self._cost_factor(self.n_outputs_)
+        referee = Referee(self, start, rows, score)
+        try:
+            fit(
+                model,
+                sample.X,
+                self._for_cost(sample.Y),
+                cost=self._cost(),
+                trainer=Solver(rule, self.alpha, factor, batches, self._momentum),
+                start=start,
+                weights=sample.weights,
+                seed=rng.randint(2**31) + self.t_ if self.dropout else 0,
+                dtype=start.dtype,
+                engine=engine,
+                progress=False,
+                callback=referee,
+            )
+        except KeyboardInterrupt:
+            self._adopt(referee.params, model)
+            raise
+        self._adopt(referee.params, model)
+        if not (referee.stopped or incremental):
+            message = (
+                f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached before "
+                "converging. Raise max_iter, or scale the data."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _scorer(self, model: Model, held: Sample | None) -> Callable[[Array], float] | None:
+        return None if held is None else lambda params: self._validation_score(model, params, held)
+
+    def _rule(self, epochs: int) -> Adam | GradientDescent:
+        if self.solver == "adam":
+            betas = self.beta_1, self.beta_2
+            return Adam(self._momentum.rate, epochs, None, 0, "constant", betas, self.epsilon)
+        momentum = min(self.momentum, math.nextafter(1, 0))
+        return GradientDescent(epochs=epochs, momentum=momentum, nesterov=self.nesterovs_momentum)
+
+    def _open_records(self, validating: bool) -> None:
+        """Begin the curves, or go on with them if the same kind of score is watched."""
+        self.loss_curve_: list[float] = getattr(self, "loss_curve_", [])
+        if getattr(self, "best_validation_score_" if validating else "best_loss_", None) is None:
+            self._idle_epochs = 0
+            self.best_loss_ = None if validating else math.inf
+            self.best_validation_score_ = -math.inf if validating else None
+            self.validation_scores_: list[float] | None = [] if validating else None
+
+    def _saved_fields(self) -> dict[str, Any]:
+        fields = super()._saved_fields()
+        fields.pop("_layers", None)
+        fields["coefs_"], fields["intercepts_"] = self._weights_in_use()
+        if "_momentum" in fields:
+            fields["_momentum"] = vars(self._momentum)
+        if not isinstance(self.activation, str):
+            fields["activation"] = as_activation(self.activation)
+        if not isinstance(self.loss, str):
+            fields["loss"] = self._cost()._bound(self.n_outputs_, self.n_outputs_)
+        if isinstance(self.hidden_layer_sizes, range):
+            fields["hidden_layer_sizes"] = tuple(self.hidden_layer_sizes)
+        return fields
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Self:
+        mlp = super()._from_saved(fields)
+        mlp._check_arguments()
+        mlp.n_layers_ = len(mlp.coefs_) + 1
+        model, params = mlp._network()
+        if (model.input_size.dim, model.output_size.dim) != (mlp.n_features_in_, mlp.n_outputs_):
+            raise ValueError("its layers do not fit its inputs and outputs")
+        if not np.isfinite(params).all():
+            raise ValueError("its weights are not all finite")
+        for name in ("t_", "n_iter_"):
+            whole(name, getattr(mlp, name), 0)
+        if "_momentum" in fields:
+            mlp._momentum = Momentum(**fields["_momentum"])
+            moments = mlp._momentum.moments.values()
+            if any(x.shape != params.shape or not np.isfinite(x).all() for x in moments):
+                raise ValueError("its solver's state does not fit its layers, or is not finite")
+        mlp._check_targets()
+        mlp._adopt(params, model)
+        return mlp

@@ -1,0 +1,148 @@
+"""scikit-learn's solvers, as trainers that take its very steps.
+
+"sgd" and "adam" differ from the plain trainers in the details. A batch's cost is its weighted mean
+plus `alpha / 2` times the squared weights over the batch's total weight. Adam's epsilon is not
+corrected for the start at 0. Rows are shuffled by a `RandomState`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from catenary.graph.primitives import Array
+from catenary.training.first_order.optimizers import Adam, GradientDescent
+from catenary.training.first_order.stepping import Stepper
+from catenary.training.objective import Objective
+from catenary.training.trainer import Report, State, Trainer
+
+
+@dataclass(eq=False)
+class Momentum:
+    """What a solver carries from one `partial_fit` to the next."""
+
+    rate: float
+    steps: int = 0
+    moments: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Batches:
+    """The batches of one epoch after another. Without `shuffler`, rows keep their order."""
+
+    size: int
+    order: Array
+    shuffler: np.random.RandomState | None
+
+    def __post_init__(self) -> None:
+        self.starts = np.arange(0, len(self.order), self.size)
+        self.counts = np.minimum(self.size, len(self.order) - self.starts)
+        self.totals: Array = self.counts  # of each batch's weights
+
+    def deal(self, objective: Objective) -> Array:
+        """Begin an epoch, and scale the objective's weights to a mean of 1 in each batch."""
+        if self.shuffler is not None:
+            self.shuffler.shuffle(self.order)
+        if objective.examples.weights is not None:
+            weights = objective.examples.weights[self.order, 0]
+            totals = np.add.reduceat(weights, self.starts)
+            self.totals = np.where(totals > 0, totals, np.inf)  # such a batch has no gradient
+            factors = np.repeat(self.counts / self.totals, self.counts)
+            objective.arguments["weights"][self.order, 0] = weights * factors
+        return self.order
+
+
+class Solver(Stepper, saved=False):
+    """Runs `rule` at the rate in `momentum`, which a callback may change between epochs.
+
+    Each epoch's reported cost is its data term times `cost_factor`, plus its penalty.
+    """
+
+    rule: Adam | GradientDescent
+    alpha: float
+    cost_factor: float
+    batches: Batches
+    momentum: Momentum
+
+    is_assessed: ClassVar[bool] = False
+
+    @property
+    def _seeks_tolerance(self) -> bool:
+        return False
+
+    def _batch(self, objective: Objective) -> int:
+        return self.batches.size
+
+    def _epochs(self, objective: Objective) -> int:
+        return self.rule._epochs(objective)
+
+    def _moments(self) -> tuple[str, ...]:
+        return *self.rule._moments(), "penalties"
+
+    def _per_parameter(self, objective: Objective) -> dict[str, Array]:
+        return {"penalized": objective.model._penalized_mask}
+
+    def _orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, None]:
+        return self.batches.deal(objective), None
+
+    def _settings(
+        self, objective: Objective, state: State, steps: Array, total: int
+    ) -> dict[str, Any]:
+        settings = self.rule._settings(objective, state, steps, total)
+        if isinstance(self.rule, Adam):
+            settings["epsilon"] = self.rule.epsilon
+        else:
+            settings["rate"] = self.momentum.rate
+        shares = self.batches.counts / len(self.batches.order)
+        return {**settings, "shrinking": self.alpha / self.batches.totals, "share": shares}
+
+    @staticmethod
+    def _update(values: dict[str, Any]) -> dict[str, Any]:
+        pull = values["shrinking"] * values["penalized"] * values["params"]
+        rule = Adam if "stride" in values else GradientDescent
+        new = rule._update({**values, "gradient": values["gradient"] + pull})
+        # Summing the penalty as it changes makes the loss curve exact.
+        return {**new, "penalties": values["penalties"] + values["share"] * pull * values["params"]}
+
+    def _run(
+        self, objective: Objective, state: State, epochs: int, watched: bool
+    ) -> Iterator[Report]:
+        state.step = self.momentum.steps
+        state.memory = {x: m.astype(objective.dtype) for x, m in self.momentum.moments.items()}
+        for report in super()._run(objective, state, epochs, watched=True):
+            self.momentum.steps, self.momentum.moments = state.step, state.memory
+            with np.errstate(over="ignore"):
+                penalty = float(state.memory["penalties"].sum()) / 2
+            state.memory["penalties"].fill(0)
+            yield Report([report.costs[0] * self.cost_factor + penalty])
+
+
+class QuasiNewton(Trainer, saved=False):
+    """SciPy's L-BFGS-B with its own tests of convergence, which is what `tol` and `max_fun` set."""
+
+    iterations: int
+    evaluations: int
+    tolerance: float
+
+    is_assessed: ClassVar[bool] = False
+
+    @property
+    def _seeks_tolerance(self) -> bool:
+        return False  # the estimator gives scikit-learn's kind of warning
+
+    def _epochs(self, objective: Objective) -> int:
+        return self.iterations
+
+    def _run(
+        self, objective: Objective, state: State, epochs: int, watched: bool
+    ) -> Iterator[Report]:
+        from scipy.optimize import minimize
+
+        slopes = replace(objective, calls=min(epochs, self.evaluations)).value_and_gradient
+        options = {"maxiter": epochs, "maxfun": self.evaluations, "gtol": self.tolerance}
+        result = minimize(slopes, state.params, method="L-BFGS-B", jac=True, options=options)
+        state.params, state.epoch = result.x, state.epoch + result.nit
+        yield Report([result.fun], result.success)

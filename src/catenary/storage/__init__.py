@@ -1,0 +1,1 @@
+"""Saved models: stored names, the codec, the file, its validation and migrations."""

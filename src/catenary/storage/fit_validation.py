@@ -1,0 +1,125 @@
+"""Checks on a fit that was read from a file. Its arrays go to native code as they are."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.inputs import FLOAT32, FLOAT64
+from catenary.fitting.result import Fit
+from catenary.graph.primitives import Array, Shape
+from catenary.graph.tracing import per_example, trace
+from catenary.models.plain import Dropout
+from catenary.storage.container import require
+from catenary.storage.model_validation import Auditor
+from catenary.training.units import stages_of
+from catenary.uncertainty.record import UNIDENTIFIED
+
+_MAX_COUNT = 2**62  # of epochs or steps, with room to go on
+
+
+class FitAuditor(Auditor):
+    def record(self, record: Any) -> None:
+        super().record(record)
+        if isinstance(record, Fit):
+            require(record.model.param_size.dim, "The model has no parameters.")
+            _check_floats("params", record.params, (record.model.param_size.dim,))
+            targets = _targets(record)
+            _check_labels(record, targets)
+            _check_units(record, targets)
+            _check_state(record)
+            _check_uncertainty(record, targets)
+
+
+def _targets(fit: Fit) -> int:
+    """Check that the cost suits the model, and say how many targets a row has."""
+    model, cost = fit.model, fit.cost._split_penalty()[0]
+    outputs = model.output_size.dim
+    targets = cost._target_count(outputs) or 0
+    graph = getattr(cost, "graph", None)
+    require(not graph or graph.inputs[0].size == outputs, "The cost is for another model.")
+    trace(cost._terms, per_example(outputs), per_example(targets))
+    return targets
+
+
+def _check_floats(name: str, array: Array, shape: Shape, *, finite: bool = True) -> None:
+    require(
+        array.dtype in (FLOAT32, FLOAT64) and array.shape == shape,
+        f"{name} must be floats of shape {shape}, not {array.dtype} of shape {array.shape}.",
+    )
+    require(not finite or np.isfinite(array).all(), f"{name} must be finite.")
+
+
+def _check_labels(fit: Fit, targets: int) -> None:
+    if fit.classes is not None:
+        count = max(fit.model.output_size.dim, 2)
+        require(
+            fit.classes.shape in ((count,), (fit.model.output_size.dim,))
+            and len(set(fit.classes.tolist())) == len(fit.classes),
+            f"The model needs {count} distinct classes.",
+        )
+    for names, counts, kind in (
+        (fit.columns, (fit.model.input_size.dim,), "columns"),
+        (fit.target_columns, (targets, 1), "target columns"),  # one column may hold class labels
+        (fit.weight_columns, (targets,), "weight columns"),
+    ):
+        fits = names is None or len(set(names)) == len(names) in counts
+        require(fits, f"The model needs {counts[0]} distinct {kind}.")
+    require(not (fit.numbered_columns and fit.columns), "Columns are either named or numbered.")
+
+
+def _check_units(fit: Fit, targets: int) -> None:
+    model, units = fit.model, fit.units
+    stages, numbers = stages_of(model), [x.number for x in units.stages]
+    in_order = numbers == sorted(set(numbers) & set(range(len(stages))))
+    require(in_order, "The scalings are not for this model's stages.")
+    for number, inputs, outputs in units.stages:
+        stage = stages[number][0]
+        for scaling, size, can in (
+            (inputs, stage.input_size, stage._scales_inputs),
+            (outputs, stage.output_size, stage._scales_outputs),
+        ):
+            foldable = can or isinstance(stage, Dropout)
+            require(foldable or scaling is None, "A scaling needs a layer to fold into.")
+            for array in scaling or ():
+                _check_floats("A scaling", array, (size.dim,))
+        require(inputs or outputs, "A stage's units have no scaling.")
+    if units.sizes is not None:
+        _check_floats("The steps' sizes", units.sizes, fit.params.shape)
+        require((units.sizes > 0).all(), "The steps' sizes must be positive.")
+    require(0 < units.cost < math.inf, "The unit of the cost must be positive.")
+    if fit.target_weights is not None:
+        _check_floats("target_weights", fit.target_weights, (targets,))
+
+
+def _check_state(fit: Fit) -> None:
+    state = fit.state
+    _check_floats("The trainer's params", state.params, fit.params.shape)
+    require(0 <= state.seed < 2**63, "The seed is out of range.")
+    counts = (state.epoch, state.step, fit.missing)
+    require(all(0 <= n < _MAX_COUNT for n in counts), "A count is out of range.")
+    require(fit.history.keys() >= {"cost", "validation"}, "The history is incomplete.")
+    floats = all(array.dtype.kind == "f" for array in state.memory.values())
+    usable = floats and fit.trainer._can_resume(state)
+    require(usable, "The trainer's arrays have the wrong type, shape or values.")
+
+
+def _check_uncertainty(fit: Fit, targets: int) -> None:
+    found, count, outputs = fit.uncertainty, len(fit.params), fit.model.output_size.dim
+    if (covariance := found.covariance) is not None:
+        for factor in (covariance.root, covariance.blind, (found.covering or covariance).root):
+            _check_floats("The covariance", factor, (count, factor.size // count), finite=False)
+        standing = covariance.standing
+        known = standing.shape == (count,) and np.isin(standing, range(UNIDENTIFIED + 1)).all()
+        require(known and covariance.freedom >= 0, "The covariance is not for these parameters.")
+    for array in found.noise or ():
+        _check_floats("The noise", array, (outputs,), finite=False)
+    require(len(found.scores) in (0, outputs), "There must be scores for each output.")
+    for scores in found.scores:
+        _check_floats("Scores", scores, (scores.size,), finite=False)
+        require((scores >= np.append(0, scores)[:-1]).all(), "Scores must rise from 0.")
+    if (weight := found.usual_weight) is not None:
+        shape = (1 if weight.size == 1 else targets,)
+        _check_floats("The usual weight", weight, shape, finite=False)

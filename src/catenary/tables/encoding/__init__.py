@@ -1,0 +1,1 @@
+"""From a data frame to a matrix of numbers."""

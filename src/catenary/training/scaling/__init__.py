@@ -1,0 +1,1 @@
+"""Finds the coordinates in which the data's units do not matter."""

@@ -1,0 +1,175 @@
+"""Standardized coordinates for training, and the way back to the model's own parameters.
+
+In training, a stage may see `(x - centre) * factor`, and its output `f` may mean
+`f * factor + centre`. Both fold into the stage's parameters afterwards.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array
+from catenary.models.model import Mode, Model
+from catenary.tensors.sizes import SizeLike
+
+# For each rescaled stage: its number, and whether its inputs and its outputs are.
+Layout: TypeAlias = tuple[tuple[int, bool, bool], ...]
+
+
+class Scaling(NamedTuple):
+    """For each column. An input is multiplied by `factor`, and an output is too."""
+
+    centre: Array
+    factor: Array
+
+
+class StageUnits(NamedTuple):
+    """`number` is the stage's place among `stages_of(model)`."""
+
+    number: int
+    inputs: Scaling | None
+    outputs: Scaling | None
+
+
+@dataclass(frozen=True)
+class Units:
+    """The coordinates that training works in.
+
+    The cost is divided by `cost`. Gradient descent and Adam measure each parameter in its `sizes`.
+    """
+
+    stages: tuple[StageUnits, ...] = ()
+    cost: float = 1.0
+    sizes: Array | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return tuple((k, a is not None, b is not None) for k, a, b in self.stages)
+
+    @property
+    def flat(self) -> Array:
+        """All the scalings as one vector, so that no graph has them compiled in."""
+        return np.concatenate([x for _, *both in self.stages for one in both for x in one or ()])
+
+    def folded(self, model: Model, params: Array, shifted: bool = True) -> Array:
+        """The model's own parameters that do what `params` do in these coordinates, in float64.
+
+        `params` may be a stack of vectors. Changes in the parameters are not `shifted`.
+        """
+        flat, places = params.astype(np.float64), stages_of(model) if self.stages else []
+        for number, inputs, outputs in self.stages:
+            stage, offset = places[number]
+            if not (arrays := arrays_of(stage, flat[..., offset:])):
+                continue
+            if inputs is not None:
+                arrays[0] *= inputs.factor
+                if stage._shift is not None:
+                    taken = arrays[0] * inputs.centre
+                    arrays[-1] -= taken if taken.shape == arrays[-1].shape else taken.sum(axis=-1)
+            if outputs is not None:
+                for array, view in zip(stage._arrays, arrays, strict=True):
+                    down = (-1, *[1] * (len(array.shape) - 1))
+                    view *= outputs.factor.reshape(down)
+                    view += outputs.centre.reshape(down) * (shifted and array == stage._shift)
+        return flat
+
+    def weight_factors(self, model: Model) -> Array:
+        """For each penalized position, the model's own parameter divided by the one in training."""
+        return self.folded(model, model._penalized_mask, shifted=False) * model._penalized_mask
+
+
+def arrays_of(stage: Model, flat: Array) -> list[Array]:
+    """Views of a stage's arrays in their natural shapes, from the vectors that begin with them."""
+    views, start = [], 0
+    for array in stage._arrays:
+        view = flat[..., start : start + array.size].reshape(*flat.shape[:-1], *array.shape[::-1])
+        views.append(view.mT if len(array.shape) == 2 else view)
+        start += array.size
+    return views
+
+
+@functools.lru_cache(maxsize=128)
+def stages_of(model: Model) -> list[tuple[Model, int]]:
+    """The innermost stages along the data's way, each with the offset of its parameters."""
+
+    def within(model: Model, offset: int) -> Iterator[tuple[Model, int]]:
+        if not model._placed:
+            yield model, offset
+        for part, start in model._placed:
+            yield from within(part, offset + start)
+
+    return list(within(model, 0))
+
+
+def with_stages(model: Model, swap: Callable[[int, Model], Model]) -> Model:
+    """`model`, with `swap(number, stage)` in place of each of its `stages_of`."""
+    numbers = itertools.count()
+
+    def rebuilt(model: Model) -> Model:
+        if not model._placed:
+            return swap(next(numbers), model)
+        parts = tuple(map(rebuilt, model._parts))
+        changes = {"parts": parts} if hasattr(model, "parts") else {"inner": parts[0]}
+        found: Model = model._with(**changes)
+        return found
+
+    return rebuilt(model)
+
+
+def scalings_in(flat: Any, stage: Model, inputs: bool, outputs: bool) -> list[Scaling | None]:
+    """A stage's two scalings, from the start of a traced vector."""
+    found, start = list[Scaling | None](), 0
+    for scaled, width in ((inputs, stage.input_size.dim), (outputs, stage.output_size.dim)):
+        middle, end = start + width * scaled, start + 2 * width * scaled
+        found.append(Scaling(flat[start:middle], flat[middle:end]) if scaled else None)
+        start = end
+    return found
+
+
+class _Rescaled(Model, saved=False):
+    """A stage between its scalings, which follow its own parameters."""
+
+    stage: Model
+    inputs: bool
+    outputs: bool
+
+    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = self.stage._sizes
+        extra = 2 * (self.inputs * inputs.dim + self.outputs * outputs.dim)
+        return params.dim + extra, inputs, outputs
+
+    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        count = self.stage.param_size.dim
+        inputs, outputs = scalings_in(params[count:], self.stage, self.inputs, self.outputs)
+        x = x if inputs is None else (x - inputs.centre) * inputs.factor
+        f = self.stage._apply(params[:count], x, mode)
+        return f if outputs is None else f * outputs.factor + outputs.centre
+
+
+@functools.lru_cache(maxsize=128)
+def rescaled(model: Model, layout: Layout) -> Callable[[Value, Any, Any, Mode], Any]:
+    """The model's output from traced parameters, `Units.flat`, an input and a mode."""
+    if not layout:
+        return lambda params, _, x, mode: model._apply(params, x, mode)
+    sides = {number: rest for number, *rest in layout}
+    wider = with_stages(model, lambda k, x: _Rescaled(x, *sides[k]) if k in sides else x)
+
+    def output(params: Value, flat: Value, x: Any, mode: Mode) -> Any:
+        pieces, used = [], 0
+        for (stage, start), (wide, at) in zip(stages_of(model), stages_of(wider), strict=True):
+            count, extra = stage.param_size.dim, wide.param_size.dim - stage.param_size.dim
+            pieces += [(at, params[start : start + count]), (at + count, flat[used : used + extra])]
+            used += extra
+        # The stages' slices see through this concatenation, so it is never computed.
+        pieces = sorted((piece for piece in pieces if piece[1].size), key=lambda piece: piece[0])
+        return wider._apply(ops.concatenate([piece for _, piece in pieces]), x, mode)
+
+    return output

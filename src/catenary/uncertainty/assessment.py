@@ -1,0 +1,223 @@
+"""Decides, at the end of training, which error bars can be trusted, and works those out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from catenary.data.blocks import SplitExamples
+from catenary.engines.inputs import FLOAT64
+from catenary.graph.primitives import Array
+from catenary.models.costs import TracedCost
+from catenary.models.structure import is_linear, is_network, is_of_residuals
+from catenary.training import blas, curvature
+from catenary.training.loop import Outcome, own_params
+from catenary.training.objective import Objective
+from catenary.training.quadratic import can_factor
+from catenary.uncertainty import covariance, dispersion
+from catenary.uncertainty.covariance import Minimum
+from catenary.uncertainty.record import Noise, Uncertainty, as_scores
+from catenary.uncertainty.targets import Targets
+
+# With fewer rows for each parameter, a flexible model bends to the noise in a way that no
+# linearization describes.
+ROWS_PER_PARAMETER = 10
+# A network at a minimum has also chosen where its units bend, which in simulations uses about half
+# as much freedom again as its parameters do.
+_ADAPTIVITY = 1.5
+_MOST_PARAMETERS, _MOST_FOR_A_HESSIAN = 1000, 200
+_SMALL_JOB = 5e7  # multiply-adds
+_SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
+
+_UNEQUAL = "The noise is not the same in all rows, so limits and bands use the robust errors."
+_DISPERSED = "The targets do not scatter as counts would, so the errors come from the residuals."
+
+
+def assess(
+    objective: Objective, outcome: Outcome, validation: Objective | None, known_noise: bool
+) -> Uncertainty:
+    """An obstacle in `outcome` is the reason that the parameters have no errors."""
+    targets = Targets(objective.examples)
+    found = Uncertainty(
+        reason="",
+        usual_weight=None if objective.examples.weights is None else targets.usual_weight(),
+        known_noise=known_noise,
+    )
+    with np.errstate(all="ignore"):
+        with blas.on_one_thread(blas.would_hinder(objective)):  # for the sake of the next fit
+            found = _with_covariance(found, objective, outcome, targets)
+        predicts_targets = len(targets.counts) == objective.model.output_size.dim
+        if found.noise is None and predicts_targets and not objective.cost.link:
+            found = found._replace(scores=_scores(found, objective, outcome, validation, targets))
+    return found
+
+
+def _with_covariance(
+    found: Uncertainty, objective: Objective, outcome: Outcome, targets: Targets
+) -> Uncertainty:
+    model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
+    if not (cost.curved or cost.partly_curved):
+        return found._replace(reason=f"{cost} has no curvature to measure errors by.")
+    network, params = is_network(model), outcome.params.astype(FLOAT64)
+    by_residuals = not isinstance(cost, TracedCost) or is_of_residuals(cost)
+    if (network or not by_residuals) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
+        return found._replace(
+            reason=f"With {count:,} parameters for {targets.counts.sum():,} targets, errors "
+            "from the curvature would be too small."
+        )
+    # Where the cost is not that of residuals, the model's second derivatives do not average out.
+    exact = not by_residuals and not network and not is_linear(model)
+    if objective.dtype != FLOAT64 or outcome.quadratic is None:
+        objective = replace(objective, dtype=FLOAT64, engine="auto")
+    if exact and count > _MOST_FOR_A_HESSIAN:
+        return found._replace(reason=f"The Hessian of {count:,} parameters would take too long.")
+    if outcome.quadratic is not None and not exact:
+        minimum: Minimum | None = Minimum(objective, params, outcome.quadratic)
+    elif not exact and (network or not _is_affordable(objective, outcome)):
+        return found._replace(
+            reason="For a model of this kind and size, only LevenbergMarquardt finds the curvature."
+        )
+    else:
+        minimum = Minimum.at(replace(objective, calls=1), params, exact)
+    if minimum is None:
+        return found._replace(reason="The model has no finite slopes at the fitted parameters.")
+    if outcome.obstacle:
+        return found._replace(reason=outcome.obstacle, covariance=minimum.unknown())
+    return _at_minimum(found._replace(bands=not network), minimum, outcome, targets)
+
+
+def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
+    """Whether one Gauss-Newton matrix is cheap, in itself or beside the training."""
+    count, outputs = objective.model.param_size.dim, objective.model.output_size.dim
+    rows = len(objective.examples)
+    summing, factoring = rows * outputs * count**2, 50 * count**3
+    small = summing + factoring / 10 <= _SMALL_JOB
+    modest = summing / 10 + factoring <= outcome.epochs * rows * count
+    return count <= _MOST_PARAMETERS and (small or modest)
+
+
+def _at_minimum(
+    found: Uncertainty, minimum: Minimum, outcome: Outcome, targets: Targets
+) -> Uncertainty:
+    objective, known, cost = minimum.objective, found.known_noise, minimum.objective.cost
+    freedom, noise, wider = float(targets.counts.sum() - minimum.used), None, None
+    counting = dispersion.counting(minimum, targets) if cost.link else None
+    if freedom < 1e-6 and not (known and can_factor(objective)) and not counting:
+        reason = "The fit has no degrees of freedom left to measure the noise by."
+        return found._replace(reason=reason, covariance=minimum.unknown(), bands=False)
+    if can_factor(objective):
+        root, noise = covariance.of_squared_error(minimum, targets, known)
+        if not known and found.bands and dispersion.is_unequal(minimum):
+            wider = covariance.sandwich(minimum, targets, leveraged=True)
+    elif counting:
+        root = covariance.of_likelihood(minimum, targets, counting == "trials")
+    elif not cost.link and _rests_on_few_rows(minimum):
+        reason = f"Too few rows lie where {cost} is curved to measure errors by."
+        return found._replace(reason=reason, bands=False)
+    else:
+        plain = isinstance(cost, TracedCost) and freedom >= ROWS_PER_PARAMETER * minimum.used
+        root = covariance.sandwich(minimum, targets, leveraged=not plain)
+        if plain and found.bands and is_of_residuals(cost):
+            wider = covariance.sandwich(minimum, targets, leveraged=True)
+    settled = outcome.quadratic is not None and outcome.status == "converged"
+    if not (settled or minimum.is_reached(root)) or not np.isfinite(root).all():
+        reason = (
+            "Training ended away from the minimum of the cost, where standard errors do not hold. "
+            "To reach it, call resume with trainer=ct.LevenbergMarquardt() and no validation."
+        )
+        return found._replace(reason=reason, bands=False)
+    student = 0.0 if counting else freedom if noise is None else noise.freedom.min()
+    robust = None if wider is None else covariance.widened(minimum, root, wider)
+    notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
+    return found._replace(
+        reason="" if found.bands else "A network's errors include a bias that is not known.",
+        covariance=minimum.covariance(root, float(student)),
+        noise=noise if found.bands else None,
+        goodness=_goodness(minimum, targets, freedom, noise, known),
+        robust=None if robust is None else minimum.in_own_params(robust),
+        notes=tuple(notes),
+    )
+
+
+def _rests_on_few_rows(minimum: Minimum) -> bool:
+    """As Huber's curvature does, when `delta` is far below the noise."""
+    if not is_of_residuals(minimum.objective.cost):
+        return not minimum.inverse.size
+    ((total, squares, *_),) = minimum.objective.run(curvature.curvature_moments, minimum.params)
+    rows, used = len(minimum.objective.examples), minimum.used
+    needed = min(used * ROWS_PER_PARAMETER / 2, (rows + used) / 2)
+    return not total * total >= squares * needed * (1 - 1e-9) > 0
+
+
+def _goodness(
+    minimum: Minimum, targets: Targets, freedom: float, noise: Noise | None, known: bool
+) -> tuple[tuple[str, float], ...]:
+    objective = minimum.objective
+    mean_cost = minimum.quadratic.cost - objective.penalty_at(minimum.params)
+    total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
+    lines = {"targets": float(targets.counts.sum()), "degrees of freedom": freedom}
+    if noise is not None and known:
+        lines["chi-square"] = 2 * total
+        lines["reduced chi-square"] = 2 * total / freedom if freedom > 0 else math.nan
+    elif noise is not None:
+        squares = np.where(noise.freedom > 0, noise.variance, 0)
+        several = len(squares) > 1
+        explained = 1 - squares * np.minimum(noise.freedom, targets.counts) / (
+            targets.squares_about_the_mean()
+        )
+        for k in range(len(squares) if len(squares) <= 10 else 0):
+            suffix = f" of output {k}" if several else ""
+            lines[f"residual deviation{suffix}"] = math.sqrt(squares[k])
+            lines[f"R²{suffix}"] = float(explained[k])
+    elif objective.cost.link == "exp":
+        perfect = targets.summed(lambda w, y: w * (y - y * np.log(np.where(y > 0, y, 1)))).sum()
+        lines["deviance"] = 2 * (total - float(perfect))
+    elif objective.cost.link:
+        lines["log-likelihood"] = -total
+    return tuple((name, x) for name, x in lines.items() if math.isfinite(x))
+
+
+def _scores(
+    found: Uncertainty,
+    objective: Objective,
+    outcome: Outcome,
+    validation: Objective | None,
+    targets: Targets,
+) -> tuple[Array, ...]:
+    """Errors on the validation rows, or else on the training rows, as if each were left out."""
+    count, outputs = len(outcome.params), len(targets.counts)
+    plenty = targets.counts.min() * outputs >= ROWS_PER_PARAMETER * count
+    # Validation rows come without the sigma that a pair (X, y) would need.
+    comparable = validation and (validation.examples.weights is not None or not found.known_noise)
+    if validation and comparable and (len(validation.examples) >= 100 or not plenty):
+        params = own_params(objective, outcome.params)
+        return as_scores(_errors(validation, params, found.usual_weight))
+    if not plenty:
+        return ()
+    # The average leverage. Each row's own, from the Jacobian, covers no better and costs more.
+    leverage = count / outputs / targets.counts
+    if outcome.status == "converged" or outcome.quadratic is not None:
+        leverage = leverage * _ADAPTIVITY
+    return as_scores(_errors(objective, outcome.params, None) / (1 - leverage))
+
+
+def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> Array:
+    """Some rows' residuals, scaled to a weight of 1. NaN stands for those that do not count."""
+    examples = objective.examples
+    most = min(max(_SCORED_ENTRIES // examples.Y.shape[1], _SCORED_ROWS // 5), _SCORED_ROWS)
+    if len(examples) > most or isinstance(examples, SplitExamples):
+        count = min(len(examples), most)
+        picks = np.random.default_rng(0).choice(len(examples), count, replace=False)
+        examples = examples.subset(
+            np.sort(picks if examples.rows is None else examples.rows[picks])
+        )
+    plain = replace(examples, weights=None)
+    scored = replace(objective, examples=plain, engine="auto", calls=1)
+    with blas.on_one_thread(len(params) > 30):
+        present, errors = scored.run(curvature.residuals, params)
+    weights = usual_weight if examples.weights is None else examples.counted(examples.weights)
+    if weights is None:
+        return np.where(present > 0, errors, np.nan)
+    return np.where((present > 0) & (weights > 0), errors * np.sqrt(weights), np.nan)

@@ -1,0 +1,223 @@
+"""The parameters' covariance and the targets' noise, from the curvature at the minimum."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from catenary.graph.primitives import Array
+from catenary.models.structure import as_affine
+from catenary.training import curvature
+from catenary.training.objective import Objective
+from catenary.training.quadratic import (
+    Factored,
+    NormalEquations,
+    Quadratic,
+    can_factor,
+    first_form,
+    triangle,
+)
+from catenary.training.second_order.trust_region import free_positions
+from catenary.uncertainty.record import AT_BOUND, ESTIMATED, FIXED, UNIDENTIFIED, Covariance, Noise
+from catenary.uncertainty.targets import Targets
+
+_LEAST_FREEDOM = 3  # for an output to have a noise level of its own
+_WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
+
+
+class Minimum:
+    """An objective at fitted parameters. `inverse @ inverse.T` inverts its curvature."""
+
+    def __init__(self, objective: Objective, params: Array, quadratic: Quadratic) -> None:
+        self.objective, self.params, self.quadratic = objective, params, quadratic
+        limits, self.standing = objective.model._limits, np.full(len(params), ESTIMATED)
+        self.free: Array | slice = slice(None)
+        if limits is not None:
+            self.standing[(params <= limits.low) | (params >= limits.high)] = AT_BOUND
+            self.standing[limits.fixed | (limits.low == limits.high)] = FIXED
+            self.free = self.standing == ESTIMATED
+        self.scale = quadratic.unit_scale
+        self.spectrum = directions, curvatures, _, resolved = quadratic.spectrum(
+            self.free, self.scale
+        )
+        self.axes = np.zeros((len(params), len(directions)))
+        self.axes[self.free] = directions.T / self.scale[self.free, None]
+        self.inverse = self.axes[:, resolved] / np.sqrt(curvatures[resolved])
+        self.used = float(
+            self.inverse.shape[1] if objective.penalty is None else self._uses().sum()
+        )
+
+    @staticmethod
+    def at(objective: Objective, params: Array, exact: bool = False) -> Minimum | None:
+        """For a trainer that has not found the curvature itself. None if it is not finite."""
+        quadratic: Quadratic = (
+            NormalEquations(objective, params, curvature.exact_hessian)
+            if exact
+            else first_form(objective)(objective, params)
+        )
+        if not quadratic.is_finite:
+            return None
+        found = Minimum(objective, params, quadratic)
+        squared = isinstance(quadratic, NormalEquations) and can_factor(objective)
+        if squared and found.spectrum.loses_digits:
+            return Minimum(objective, params, Factored(objective, params))
+        return found
+
+    def _uses(self) -> Array:
+        """The degrees of freedom that each parameter takes. A penalty takes its share."""
+        uses = ((self.axes[:, self.spectrum.resolved] * self.scale[:, None]) ** 2).sum(axis=1)
+        penalty = 0 if self.objective.penalty is None else self.objective.penalty
+        return np.asarray(uses - penalty * (self.inverse**2).sum(axis=1))
+
+    def _variance(self, root: Array) -> float:
+        """About how many times the inverse curvature a covariance is."""
+        return float((root * root).sum() / ((self.inverse**2).sum() or 1))
+
+    def is_reached(self, root: Array) -> bool:
+        """Whether Newton's step is within half a standard error, or else in the sixth digit."""
+        gradient, limits = self.quadratic.gradient, self.objective.model._limits
+        free = free_positions(self.params, -gradient, limits)
+        directions, curvatures, slopes, _ = self.quadratic.spectrum(free, self.scale)
+        step = abs(slopes / curvatures @ directions) / self.scale[free]
+        near = slopes @ (slopes / curvatures) <= self._variance(root) / 4
+        return bool(near or (step <= 1e-6 * abs(self.params[free])).all())
+
+    def in_own_params(self, changes: Array) -> Array:
+        """Columns of changes in the objective's coordinates, in the model's own."""
+        units = self.objective.units
+        return units.folded(self.objective.model, changes.T, False).T if units.stages else changes
+
+    def covariance(self, root: Array, freedom: float) -> Covariance:
+        """In the model's own parameters, from a `root` in the objective's."""
+        standing, blind = self.standing.copy(), self.axes[:, :0]
+        if (hidden := ~self.spectrum.resolved).any():
+            axes = self.in_own_params(self.axes)
+            shares = np.linalg.norm(axes[:, hidden], axis=1) >= 1e-6 * np.linalg.norm(axes, axis=1)
+            standing[shares & (standing == ESTIMATED)] = UNIDENTIFIED
+            blind = axes[:, hidden] * math.sqrt(self._variance(root))
+        return Covariance(self.in_own_params(root), blind, standing, freedom)
+
+    def unknown(self) -> Covariance:
+        """Without errors. It still says which parameters the data determine."""
+        return self.covariance(self.axes[:, :0], 0.0)
+
+
+def of_squared_error(minimum: Minimum, targets: Targets, known: bool) -> tuple[Array, Noise]:
+    """The covariance's root, and the noise. Variances here are of whitened residuals."""
+    objective, rows = minimum.objective, len(minimum.objective.examples)
+    given = 1 if objective.target_weights is None else objective.target_weights
+    whitening = np.full(len(targets.counts), given / objective.units.cost / targets.mean_weight)
+    if len(targets.counts) > 1 and not (known and objective.target_weights is None):
+        root, variance, freedom = _of_several(minimum, targets, whitening if known else None)
+        return root, Noise(variance / whitening, freedom)
+    freedom = np.zeros(len(whitening)) if known else targets.counts - minimum.used
+    squares = 2 * rows * max(minimum.quadratic.cost - objective.penalty_at(minimum.params), 0)
+    variance = whitening if known else squares / freedom
+    return minimum.inverse * math.sqrt(variance[0] / rows), Noise(variance / whitening, freedom)
+
+
+def _of_several(
+    minimum: Minimum, targets: Targets, known: Array | None
+) -> tuple[Array, Array, Array]:
+    """The outputs' weights need not match their noise, so the covariance is a sandwich."""
+    objective, params, inverse = minimum.objective, minimum.params, minimum.inverse
+    rows, outputs = len(objective.examples), len(targets.counts)
+    apart = bool(as_affine(objective.model))  # each output then has parameters of its own
+
+    def products(weights: Array, errors: Array) -> Array:
+        whitened = np.where(weights > 0, errors * np.sqrt(weights), 0)
+        return np.asarray(whitened.T @ whitened)
+
+    def leverages(whitened: Array) -> Array:
+        return np.asarray(((whitened[..., :-1] @ inverse) ** 2).sum(axis=(0, 2)) / rows)
+
+    if known is not None:
+        noise, freedom = np.diag(known), np.zeros(outputs)
+    else:
+        noise = curvature.summarize_rows(
+            objective, curvature.residuals, params, products, operator.add
+        )
+        freedom = targets.counts - (
+            minimum._uses().reshape(-1, outputs).sum(axis=0)
+            if apart
+            else curvature.summarize_rows(
+                objective, curvature.whitened_rows, params, leverages, operator.add
+            )
+        )
+        # An output with too few targets of its own borrows the noise of all.
+        starved = freedom < (1e-6 if apart else _LEAST_FREEDOM)
+        pooled = np.diag(starved * np.trace(noise))
+        noise = np.where(starved | starved[:, None], pooled, noise)
+        freedom = np.where(starved, freedom.sum(), freedom)
+        noise = noise / np.sqrt(np.outer(freedom, freedom))
+    deviations = np.sqrt(noise.diagonal())
+    if apart:
+        root = inverse * np.resize(deviations, len(params))[:, None] / math.sqrt(rows)
+        return root, deviations**2, freedom
+    sizes = np.where(deviations > 0, deviations, 1)
+    mixing = _root_of(noise / sizes / sizes[:, None]).T * sizes
+
+    def spread(whitened: Array) -> Array:
+        return triangle(np.concatenate(mixing @ (whitened[..., :-1] @ inverse)) / rows)
+
+    middle = curvature.summarize_rows(objective, curvature.whitened_rows, params, spread, triangle)
+    if objective.penalty is not None:
+        prior = np.sqrt(objective.penalty * noise.diagonal().mean() / rows)
+        middle = triangle(middle, prior[:, None] * inverse)
+    return inverse @ middle.T, deviations**2, freedom
+
+
+def of_likelihood(minimum: Minimum, targets: Targets, trials: bool) -> Array:
+    """The root of the inverse Fisher information.
+
+    Unless the weights count `trials`, each row is one observation, however it is weighted.
+    """
+    objective, inverse = (
+        minimum.objective,
+        minimum.inverse / math.sqrt(minimum.objective.units.cost),
+    )
+    weights, rows = objective.examples.weights, len(objective.examples)
+    if weights is None or trials:
+        return inverse / math.sqrt(rows * targets.mean_weight)
+    relative = (weights / targets.mean_weight) ** 2
+    squared = replace(objective, examples=replace(objective.examples, weights=relative))
+    information = NormalEquations(squared, minimum.params).matrix * objective.units.cost
+    middle = inverse.T @ information @ inverse * float(objective.examples.counted(relative).mean())
+    return inverse @ _root_of(middle / rows)
+
+
+def sandwich(minimum: Minimum, targets: Targets, leveraged: bool) -> Array:
+    """The root of Huber's sandwich, which takes the gradients' spread from the rows."""
+    objective, count = minimum.objective, targets.counts.max()
+    inverse = minimum.inverse / math.sqrt(len(objective.examples))
+    if not inverse.size:
+        return inverse
+    extras = {"inverse": inverse.ravel()}
+    if leveraged:
+        extras["mean_leverage"] = np.array([minimum.used / targets.counts.sum()])
+    objective = replace(objective, extras=extras, calls=1)
+    products, *lone = objective.run(curvature.gradient_products, minimum.params)
+    if leveraged:  # those rows take the others' mean dispersion
+        pooled = products.trace() / max(len(products) - lone[0].trace(), 0.05)
+        return inverse @ _root_of(products + pooled * lone[0])
+    return inverse @ _root_of(products * count / (count - minimum.used))
+
+
+def widened(minimum: Minimum, root: Array, other: Array) -> Array | None:
+    """A root that is nowhere narrower than either, or None if `other` adds next to nothing."""
+    if not (np.isfinite(other).all() and np.isfinite(root).all() and root.any()):
+        return None
+    scale = minimum.scale[:, None]
+    relative = np.linalg.lstsq(root * scale, other * scale, rcond=1e-15)[0]
+    directions, ratios, _ = np.linalg.svd(relative, full_matrices=False)
+    return root @ directions * np.maximum(ratios, 1) if ratios[0] > _WIDER else None
+
+
+def _root_of(matrix: Array) -> Array:
+    if not np.isfinite(matrix).all():
+        return matrix
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors * np.sqrt(np.maximum(values, 0)))

@@ -1,0 +1,88 @@
+"""Tests of whether the residuals scatter as the textbook errors assume."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from catenary.data.samples import sample_of
+from catenary.graph.primitives import Array
+from catenary.training import curvature
+from catenary.uncertainty.covariance import Minimum
+from catenary.uncertainty.targets import Targets
+
+_SIGNIFICANT = 2.7  # standard deviations: by chance, about once in 300 fits
+_SAMPLE_ENTRIES, _FEWEST_ROWS = 2**13, 200
+
+
+def _is_significant(chi_square: float, freedom: float) -> bool:
+    """By the cube root, which is nearly normal (Wilson and Hilferty, 1931)."""
+    variance = 2 / (9 * freedom)
+    return math.cbrt(chi_square / freedom) > 1 - variance + _SIGNIFICANT * math.sqrt(variance)
+
+
+def is_unequal(minimum: Minimum) -> bool:
+    """For squared error: whether the residuals' size varies with the Jacobian or the leverage."""
+    objective, examples, count = minimum.objective, minimum.objective.examples, len(minimum.params)
+    outputs, inverse = examples.Y.shape[1], minimum.inverse
+    rows = max(_SAMPLE_ENTRIES // (count * outputs), _FEWEST_ROWS)
+    if rows * outputs * count > 2**22:
+        return False
+    if (sample := sample_of(examples, rows)) is not examples:
+        objective = replace(objective, examples=sample, engine="numpy")
+    (both,) = objective.run(curvature.whitened_rows, minimum.params)
+    both = both.reshape(-1, count + 1)
+    directions = np.nan_to_num(both[:, :count], False).dot(inverse)
+    leverage, sizes = (directions * directions).sum(axis=1) / len(examples), abs(both[:, count])
+    if not sizes.max() > 1e-11 * abs(minimum.params * minimum.quadratic.norms).max():
+        return False  # the residuals are rounding errors
+    sizes /= np.sqrt(np.maximum(1 - leverage, 0.05))
+    if outputs > 1 or examples.weights is not None or objective.form.missing:
+        counted = (sizes > 0).reshape(-1, outputs)
+        means = sizes.reshape(-1, outputs).sum(axis=0) / np.maximum(counted.sum(axis=0), 1)
+        sizes, kept = (sizes.reshape(-1, outputs) / means).ravel(), counted.ravel()
+        sizes, directions, leverage = sizes[kept], directions[kept], leverage[kept]
+    sizes, leverage = _centred(sizes), _centred(leverage)
+    trends, spread = sizes.dot(directions), leverage.dot(leverage)
+    explained = trends.dot(trends) / len(sample) + (
+        sizes.dot(leverage) ** 2 / spread if spread else 0
+    )
+    return _is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1)
+
+
+def _centred(x: Array) -> Array:
+    return np.asarray(x - x.sum() / max(len(x), 1))
+
+
+def counting(minimum: Minimum, targets: Targets) -> Literal["rows", "trials"] | None:
+    """For a likelihood: what its information is counted in, or None if the data contradict it.
+
+    Labels and counts are one observation a row. Shares and rates are of as many trials, or as much
+    exposure, as their weights say.
+    """
+    objective, link = minimum.objective, minimum.objective.cost.link
+    examples = objective.examples
+    weighted = examples.weights is not None
+    sample = sample_of(examples, 2**12)
+    whole = _is_whole(sample.Y)
+    if whole and link != "exp":
+        return "rows"
+    if not (whole or (weighted and (link != "exp" or _is_whole(sample.Y * sample.weights)))):
+        return None
+    extras = {} if whole else {"trials": np.array([targets.mean_weight])}
+    tested = replace(objective, extras=extras, calls=1)
+    ((chi_square, sparseness),) = tested.run(curvature.pearson_sums, minimum.params)
+    freedom = targets.counts.sum() - targets.counts.max() * (link == "softmax") - minimum.used
+    # Small counts make the sum vary more than a chi-square does.
+    excess = 1 + sparseness / (2 * targets.counts.sum())
+    if freedom > 0.5 and _is_significant(chi_square / excess, freedom / excess):
+        return None
+    return "rows" if whole else "trials"
+
+
+def _is_whole(values: Array) -> bool:
+    fractions = abs(values - np.round(values))
+    return not np.count_nonzero(fractions > 1e-6 * np.minimum(abs(values), 1e3))

@@ -1,0 +1,166 @@
+"""Intervals round predictions: from the covariance, or from errors on unseen rows."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from catenary.data.reading import examples_of, weights_of
+from catenary.engines.choice import Engine
+from catenary.engines.inputs import FLOAT64
+from catenary.engines.kernel import Rows, read_rows
+from catenary.errors import DataError, UncertaintyError
+from catenary.graph.primitives import Array
+from catenary.models.custom import formula
+from catenary.models.model import Model
+from catenary.models.term import real
+from catenary.training.curvature import LINKS
+from catenary.uncertainty.record import Covariance, Uncertainty, as_scores
+
+if TYPE_CHECKING:
+    from catenary.fitting.result import Fit
+
+_BLOCK_ENTRIES = 2**20
+_CALIBRATE = "For prediction intervals, call calibrate(X, y) with rows that the fit has not seen."
+
+
+def covariance_of(fit: Fit) -> Covariance:
+    if fit.uncertainty.covariance is None:
+        remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
+        raise UncertaintyError(f"This fit has no standard errors. {fit.uncertainty.reason}{remedy}")
+    return fit.uncertainty.covariance
+
+
+def critical_value(level: float, freedom: Array | float) -> Any:
+    """How many standard errors a two-sided interval reaches. No freedom means a known noise."""
+    from scipy import special
+
+    tail = (1 - real("level", level, 0, 1, "()")) / 2
+    return -np.where(np.greater(freedom, 0), special.stdtrit(freedom, tail), special.ndtri(tail))
+
+
+def interval(
+    fit: Fit, rows: Rows, level: float, kind: str, weights: Any, sigma: Any
+) -> list[Array]:
+    """The two ends, each with a column for each output."""
+    level, found = real("level", level, 0, 1, "()"), fit.uncertainty
+    if kind == "mean":
+        return _of_the_mean(fit, rows, level)
+    if kind != "prediction":
+        raise ValueError(f"kind is {kind!r}. Use 'prediction' or 'mean'.")
+    if _is_classifier(fit):
+        raise UncertaintyError(
+            "A class label has no prediction interval. Use kind='mean' to bound its probability."
+        )
+    centre = fit.model.predict(fit.params, rows)
+    if found.scores:
+        half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
+    elif found.noise is not None and found.covering is not None:
+        variance = found.noise.variance / _weights(found, centre, weights, sigma)
+        spread = np.sqrt(variance + _errors(fit.model, fit, found.covering, rows) ** 2)
+        half = critical_value(level, found.noise.freedom) * spread
+    else:
+        reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
+        raise UncertaintyError(f"A prediction interval cannot be trusted. {reason} {_CALIBRATE}")
+    least = 0 if fit.cost._split_penalty()[0].link else -np.inf
+    return [np.maximum(centre - half, least), centre + half]
+
+
+def _of_the_mean(fit: Fit, rows: Rows, level: float) -> list[Array]:
+    found = fit.uncertainty
+    if not found.bands or found.covering is None:
+        remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
+        raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
+    freedom = found.covering.freedom if found.noise is None else found.noise.freedom
+    reach = critical_value(level, freedom)
+    body, link = fit.model._split_link()
+    model = fit.model if body is None else body
+    if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
+        model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
+    centre = model.predict(fit.params, rows)
+    half = reach * _errors(model, fit, found.covering, rows)
+    ends = [centre - half, centre + half]
+    if link is None:
+        return ends
+    return [
+        LINKS[link](x.shape[1]).predict([], np.clip(x, -1e300, 1e300), engine="numpy") for x in ends
+    ]
+
+
+def _log_odds(logits: Any) -> Any:
+    """From the logits, since a probability near 1 has no digits left for its complement."""
+    others = np.where(np.eye(len(logits)), -np.inf, logits)
+    top = others.max(axis=1)
+    return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
+
+
+def _errors(model: Model, fit: Fit, covariance: Covariance, rows: Rows) -> Array:
+    """The outputs' standard errors: infinite where they depend on what the data never showed."""
+    errors = np.empty((rows.shape[0], model.output_size.dim))
+    size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
+    params = fit.params.astype(FLOAT64)
+    engine: Engine = "auto" if len(errors) > size else "numpy"
+    for start in range(0, len(errors), size):
+        block = slice(start, start + size)
+        slopes = model.jacobian(params, read_rows(rows, block, FLOAT64), "params", engine=engine)
+        slopes[..., ~covariance.root.any(axis=1) & ~covariance.blind.any(axis=1)] = 0
+        seen, unseen = (np.linalg.norm(slopes @ x, axis=2) for x in covariance[:2])
+        errors[block] = np.where(unseen > 1e-5 * seen, np.inf, seen)
+    return errors
+
+
+def _weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array:
+    """The new rows' weights, on the scale of those in training."""
+    if found.known_noise != (sigma is not None):
+        raise ValueError(
+            "This fit was given sigma, so new rows need theirs: pass sigma=."
+            if found.known_noise
+            else "This fit was not given sigma, and estimated the noise itself. Leave sigma out."
+        )
+    given = weights_of(shaped, weights, sigma) if len(shaped) else None
+    if given is None:
+        return np.ones(1) if found.usual_weight is None else found.usual_weight
+    if not given.all():
+        raise DataError("A row of weight 0 has no bound on its noise. Give positive weights.")
+    return given
+
+
+def conformal_rank(count: int, level: float) -> int:
+    """Which of `count` sorted scores, from 1, a further one stays within with probability `level`.
+
+    A rank above `count` means that the scores are too few.
+    """
+    return max(math.ceil((count + 1) * level - 1e-9), 1)
+
+
+def _quantiles(scores: tuple[Array, ...], level: float) -> Array:
+    ranks = [conformal_rank(len(x), level) for x in scores]
+    if any(rank > len(x) for rank, x in zip(ranks, scores, strict=True)):
+        raise UncertaintyError(
+            f"An interval of level {level:g} needs {math.ceil(level / (1 - level) - 1e-9):,} "
+            f"held-out targets for each output, and there are {min(map(len, scores)):,}. Call "
+            "calibrate(X, y) with more rows, or lower the level."
+        )
+    return np.array([x[rank - 1] for rank, x in zip(ranks, scores, strict=True)])
+
+
+def _is_classifier(fit: Fit) -> bool:
+    return fit.cost._split_penalty()[0].link in ("logistic", "softmax")
+
+
+def calibrated(fit: Fit, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+    if _is_classifier(fit):
+        raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
+    examples = examples_of(fit.model, fit.cost._split_penalty()[0], FLOAT64, None, X, y)
+    predictions = fit.model.predict(fit.params, examples.X)
+    if predictions.shape != examples.Y.shape:
+        raise UncertaintyError("calibrate needs a model with one output for each target.")
+    if not np.isfinite(predictions).all():
+        row = np.argmin(np.isfinite(predictions).all(axis=1))
+        raise DataError(f"The model has no finite prediction for row {row}. Leave that row out.")
+    errors = (examples.Y - predictions) * np.sqrt(
+        _weights(fit.uncertainty, examples.Y, weights, sigma)
+    )
+    return fit.uncertainty._replace(scores=as_scores(errors))

@@ -1,0 +1,75 @@
+"""If a test here fails, old files may no longer open. Read docs/file-format.md first."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import catenary as ct
+from catenary.models.activations import DEFINITIONS
+from catenary.storage.files import KINDS, schema
+from catenary.storage.stored_graph import STORED_PRIMITIVES
+
+HERE = Path(__file__).parent
+EXPECTED = json.loads((HERE / "version_1" / "expected.json").read_text())
+
+
+def written_fields(kind):
+    """The annotations as the source spells them, which no version of NumPy or Python changes."""
+    spelled = {}
+    for base in reversed(kind.__mro__):
+        spelled |= getattr(base, "__annotations__", {})
+    return {name: getattr(x, "__forward_arg__", x) for name, x in spelled.items()}
+
+
+def vocabulary():
+    lines = [f"kind {kind}" for kind in ("Fit", *KINDS)]
+    lines += [f"primitive {name}" for name in STORED_PRIMITIVES]
+    for name, (function, _) in DEFINITIONS.items():
+        lines.append(f"activation {name} {function.__kwdefaults__ or ''}".strip())
+    for name, (kind, fields) in schema().items():
+        lines.append(f"record {name}")
+        lines += [f"record {name}.{x}: {written_fields(kind)[x]}" for x in fields]
+    return {line for line in lines if "OpenCost" not in line}  # a function is never saved
+
+
+def has_default(kind, name):
+    if not dataclasses.is_dataclass(kind):
+        return name in kind._field_defaults
+    field = kind.__dataclass_fields__[name]
+    return field.default is not field.default_factory  # both are MISSING otherwise
+
+
+MIGRATED = {"record Units.inputs", "record Units.outputs"}
+PINNED = set((HERE / "version_1" / "schema.txt").read_text().splitlines())
+
+
+def test_no_name_or_type_of_version_1_has_changed():
+    assert {x.split(":")[0] for x in PINNED - vocabulary()} == MIGRATED
+
+
+def test_fields_that_version_1_lacks_have_defaults():
+    for line in vocabulary() - PINNED:
+        if (match := re.match(r"record (\w+)\.(\w+)", line)) and f"record {match[1]}" in PINNED:
+            assert has_default(schema()[match[1]].kind, match[2]), line
+
+
+@pytest.mark.filterwarnings("ignore:The fit is worse than a constant")  # of three rows
+@pytest.mark.parametrize("name", EXPECTED)
+def test_files_of_version_1_give_what_they_gave(name):
+    case, saved = EXPECTED[name], ct.load(HERE / "version_1" / f"{name}.safetensors")
+    assert type(saved).__name__ == (name if name in KINDS else "Fit")
+    X = pd.DataFrame(case["X"]) if isinstance(case["X"], dict) else np.array(case["X"])
+    for method, expected in case["results"].items():
+        result = np.array(getattr(saved, method)(X))
+        if result.dtype.kind == "f":
+            np.testing.assert_allclose(result, expected, rtol=1e-9)
+        else:
+            assert result.tolist() == expected
+    if "resumed" in case:
+        resumed = saved.resume(X, case["y"], 3)
+        np.testing.assert_allclose(resumed.predict(X), case["resumed"], rtol=1e-9)
