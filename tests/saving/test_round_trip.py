@@ -225,11 +225,13 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(failure, path, monkeypat
     def fail(_):
         raise failure
 
-    path.write_bytes(b"old")
+    fit = fitted("line")[0]
+    fit.save(path)
+    path.write_bytes(old := path.read_bytes() + b"old")
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(type(failure)):
-        fitted("line")[0].save(path)
-    assert path.read_bytes() == b"old"
+        fit.save(path)
+    assert path.read_bytes() == old
     assert list(path.parent.iterdir()) == [path]
 
 
