@@ -8,8 +8,8 @@ import time
 import numpy as np
 
 from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Module, Type
+from catenary.engines.native.runtime.jit import Library, assemble, current_target
 from catenary.engines.native.runtime.pool import run_together
-from catenary.engines.native.runtime.target import Library, assemble, current_target
 
 _TURNS, _CHAINS = 10**7, 12
 

@@ -223,5 +223,5 @@ LOSSES = {
         ct.regularize(ct.squared_error, 0.3), _F, _normal(2), lambda f, y: (f - y) ** 2 / 2
     ),
     "cost": Loss(ct.cost(_log_cosh), _F, _normal(2), _log_cosh),
-    "traced": Loss(ct.cost(_gaussian)._bound(2, 1), _F, _normal(1), _gaussian),
+    "traced": Loss(ct.cost(_gaussian).bound_to(2, 1), _F, _normal(1), _gaussian),
 }

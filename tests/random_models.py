@@ -22,7 +22,7 @@ def random_model(seed, inputs=None, outputs=None):
 def random_inputs(model, rng, rows):
     """Rows for `model`, with valid indices wherever it has an embedding."""
     X = rng.normal(size=(rows, model.input_size.dim))
-    for column, count in model._index_columns.items():
+    for column, count in model.predictor.index_columns.items():
         X[:, column] = rng.integers(count, size=rows)
     return X
 

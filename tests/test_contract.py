@@ -70,7 +70,7 @@ def test_values_and_jacobians(stage):
 @stages
 def test_training_and_saving(stage, tmp_path):
     model = stage.model >> ct.dense(1)
-    model = model if model._index_columns else ct.dense(model.input_size)(2) >> model
+    model = model if model.predictor.index_columns else ct.dense(model.input_size)(2) >> model
     _, X = at_random(model)
     options = {"trainer": ct.Adam(epochs=2, batch_size=8), "X": X, "y": X[:, 0]}
     plain, native = (ct.fit(model, engine=engine, **options) for engine in ("numpy", "native"))
@@ -96,7 +96,7 @@ def test_export_to_onnx(stage):
 @losses
 def test_costs(loss, tmp_path):
     (cost, model, targets, function), (params, X) = loss, at_random(loss.model)
-    Y, strength = targets(np.random.default_rng(1), ROWS), cost._split_penalty()[1]
+    Y, strength = targets(np.random.default_rng(1), ROWS), cost.split_penalty()[1]
 
     def plain(params):
         f = model.predict(params, X, engine="numpy")

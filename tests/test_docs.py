@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from catenary.graph.builder import SUPPORTED
+from catenary.graph.numpy_functions import SUPPORTED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -15,7 +15,9 @@ from pathlib import Path
 import numpy as np
 from mpmath import mp, mpf
 
-OUTPUT = Path(__file__).parents[1] / "src/catenary/engines/native/codegen/elementary/coefficients.py"
+OUTPUT = (
+    Path(__file__).parents[1] / "src/catenary/engines/native/codegen/elementary/coefficients.py"
+)
 PRECISIONS = {"float": np.float32, "double": np.float64}
 GRID_POINTS, EXCHANGES = 600, 12
 mp.dps = 70

@@ -215,7 +215,7 @@ def assert_rows_stay_paired(frame):
             *fit.params,
             *fit.standard_errors,
             min(fit.history["validation"]),
-            np.std(fit.glimpse.Y[:, 0] - fit.predict(fit.glimpse.X)),
+            np.std(fit.plot_sample.Y[:, 0] - fit.predict(fit.plot_sample.X)),
             fit.calibrate(rows, y, sigma=s).uncertainty.scores[0].mean(),
             ct.squared_error.value(fit.model, fit.params, rows, y, weights=s),
             low @ high**2,

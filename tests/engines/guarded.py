@@ -71,7 +71,7 @@ def exercise(seed, at_end):
     ):
         ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native")
     arrays = [guarded(x, at_end) for x in (params, X, y)]
-    assert direct.direct_kernel(model._graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
+    assert direct.direct_kernel(model.graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
 
 
 if __name__ == "__main__":

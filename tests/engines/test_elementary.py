@@ -10,7 +10,8 @@ import scipy.special
 
 from catenary.engines.native.codegen.elementary import ELEMENTARY
 from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Module, Type
-from catenary.engines.native.runtime.target import Library, Target, assemble, current_target
+from catenary.engines.native.codegen.target import Target
+from catenary.engines.native.runtime.jit import Library, assemble, current_target
 
 ELEMENTS = {np.float32: "float", np.float64: "double"}
 BINARY = ("arctan2", "power")

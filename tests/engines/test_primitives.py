@@ -8,8 +8,9 @@ from random_graphs import random_case
 
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import Noise
+from catenary.engines.native.codegen.target import Target
 from catenary.engines.native.runtime import compiler, direct
-from catenary.engines.native.runtime.target import Target, current_target
+from catenary.engines.native.runtime.jit import current_target
 from catenary.graph import ops
 from catenary.graph.derivatives import total_gradient
 from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES

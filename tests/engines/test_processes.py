@@ -50,7 +50,7 @@ import llvmlite.binding
 llvmlite.binding.ffi.register_lock_callback(linger, lambda: None)
 in_background(lambda: predict(2))""",
     "freeing code": """
-from catenary.engines.native.runtime.target import Library, assemble, current_target, llvm
+from catenary.engines.native.runtime.jit import Library, assemble, current_target, llvm
 loaded = [Library(assemble("define void @run() { ret void }", current_target()), "run")]
 llvm.ffi.register_lock_callback(linger, lambda: None)
 in_background(loaded.clear)""",

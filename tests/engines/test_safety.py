@@ -71,7 +71,7 @@ def test_steps_outside_the_data_are_refused(kernel, fault):
 
 
 def test_the_direct_kernel_declines_whatever_it_cannot_read():
-    run = direct_kernel(ct.affine(3, 2)._graph, FLOAT64, 1)
+    run = direct_kernel(ct.affine(3, 2).graph, FLOAT64, 1)
     good = [np.ones(8), np.ones(3), np.zeros(2)]
     misaligned = np.frombuffer(bytes(25), FLOAT64, offset=1)
     faults = [
@@ -180,7 +180,7 @@ def test_a_dict_is_refused_with_a_remedy():
 SCATTERED = """
 import ctypes, mmap, os
 import numpy as np
-from catenary.engines.native.runtime.target import Library, assemble, current_target
+from catenary.engines.native.runtime.jit import Library, assemble, current_target
 
 text = "define double @run(double %x) { %y = fmul double %x, 1.5  ret double %y }"
 code = assemble(text, current_target())

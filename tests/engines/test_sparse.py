@@ -88,8 +88,8 @@ def test_a_model_that_needs_every_entry_gets_dense_rows(model, rewritten):
 
 
 def test_full_rows_stay_dense():
-    assert suited_to(NETWORK._graph, X) is not NETWORK._graph
-    assert suited_to(NETWORK._graph, sparse.csr_array(np.ones((2, WIDTH)))) is NETWORK._graph
+    assert suited_to(NETWORK.graph, X) is not NETWORK.graph
+    assert suited_to(NETWORK.graph, sparse.csr_array(np.ones((2, WIDTH)))) is NETWORK.graph
 
 
 def test_a_stored_nan_is_refused_by_its_place():

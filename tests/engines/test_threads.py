@@ -160,7 +160,7 @@ def test_subnormals_are_flushed_in_training_only():
 
 
 def test_compiled_code_is_released():
-    code = compiler.compiled(MODEL._graph, None, 8, 1, kernel.current_target())
+    code = compiler.compiled(MODEL.graph, None, 8, 1, kernel.current_target())
     library = weakref.ref(code.library)
     del code
     compiler.compiled.cache_clear()

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import catenary as ct
-from catenary.graph import builder
-from catenary.graph.builder import SUPPORTED
+from catenary.graph import numpy_functions
+from catenary.graph.numpy_functions import SUPPORTED
 
 X = np.array([0.311, 0.743, 0.587, 0.971, 0.223, 0.659])  # clear of poles, jumps and ties
 WEIGHTS = np.array([0.5, -1.0, 2.0, 0.0, 3.0, -0.25])
@@ -161,7 +161,7 @@ def test_values_shapes_and_slopes(name, monkeypatch):
         calls.append(name)
         return SUPPORTED[name](*args, **options)
 
-    monkeypatch.setattr(builder, "SUPPORTED", {**SUPPORTED, name: counted})
+    monkeypatch.setattr(numpy_functions, "SUPPORTED", {**SUPPORTED, name: counted})
     for case in CASES[name]:
         expected, shapes = np.asarray(case(X), float), []
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import catenary as ct
+from catenary.engines.inference import jacobian_graph
 from catenary.graph import products
 
 ROOT = ct.pointwise(np.sqrt)
@@ -45,6 +46,6 @@ def test_the_other_rows_are_finite(model, x, row, expected, engine):
 @pytest.mark.parametrize("outputs", [2, 9])
 def test_a_network_keeps_its_ordinary_products(activation, outputs, monkeypatch):
     model = ct.mlp(3, [8, 8], outputs, activation=activation)
-    graph = model._jacobian_graph("all")
+    graph = jacobian_graph(model.graph, "all")
     monkeypatch.setattr(products, "at_risk", lambda graph: set())
-    assert graph == model._jacobian_graph("all")
+    assert graph == jacobian_graph(model.graph, "all")

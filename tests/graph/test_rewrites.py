@@ -124,13 +124,13 @@ def test_rewrites_keep_the_values_of_random_expressions():
 def test_rewrites_keep_the_values_of_random_models(seed):
     model, rng = random_model(seed), np.random.default_rng(seed)
     arguments = random_params(model, rng), random_inputs(model, rng, 3)
-    written = run(model._traced(Mode(), rewrite=False), *arguments)
-    assert_allclose(run(model._graph, *arguments), written, 1e-12, 1e-13)
+    written = run(model.traced(Mode(), rewrite=False), *arguments)
+    assert_allclose(run(model.graph, *arguments), written, 1e-12, 1e-13)
 
 
 def gradient_graph(model):
     return trace(
-        lambda params, x: total_gradient((model._apply(params, x, Mode()) ** 2).sum(), params),
+        lambda params, x: total_gradient((model.apply(params, x, Mode()) ** 2).sum(), params),
         shared(model.param_size.dim),
         per_example(model.input_size.dim),
     )
@@ -157,8 +157,8 @@ def test_a_gradient_costs_a_few_evaluations_at_any_depth():
     for depth in (5, 50, 300):
         model = ct.mlp(4, [4] * depth, 1, ct.tanh)
         gradient = gradient_graph(model)
-        assert len(gradient.nodes) < 3 * len(model._graph.nodes)
-        assert entries(gradient) < 3 * entries(model._graph)
+        assert len(gradient.nodes) < 3 * len(model.graph.nodes)
+        assert entries(gradient) < 3 * entries(model.graph)
 
 
 @pytest.mark.parametrize("first", ORDERS)

@@ -174,7 +174,7 @@ def test_a_cost_cannot_reach_other_rows(function):
 @pytest.mark.parametrize("total", [np.positive, np.sum, np.mean])
 def test_a_cost_that_holds_the_rows_weights_points_to_the_option(w, total):
     with pytest.raises(ct.SizeError, match="`weights=`"):
-        check_cost_arrays(ct.cost(lambda p, y: total(w * (p - y) ** 2))._bound(1, 1), len(T))
+        check_cost_arrays(ct.cost(lambda p, y: total(w * (p - y) ** 2)).bound_to(1, 1), len(T))
 
 
 def test_weights_that_do_not_fit_the_outputs_point_to_the_option():
@@ -202,7 +202,7 @@ def test_a_formula_that_holds_a_column_is_told_so():
 )
 def test_a_cost_may_hold_a_number_for_each_output_or_level(function, outputs, rows, targets):
     cost = ct.cost(function)
-    check_cost_arrays(cost._bound(outputs, targets), rows)
+    check_cost_arrays(cost.bound_to(outputs, targets), rows)
     p, y = np.full(outputs, 0.5), np.ones(targets)
     found = cost.value(ct.identity(outputs), [], [p] * rows, [y] * rows, engine="numpy")
     assert_allclose(found, function(p, y).sum())

@@ -136,7 +136,7 @@ INCONSISTENT = [
     ("network", setting("Adam", rate=-1.0), "rate must be"),
     ("network", setting("State", seed=-1), "seed"),
     ("network", setting("Fit", status="fine"), "Fit.status has the wrong type"),
-    ("network", setting("Fit", glimpse=None), "no field 'glimpse'"),
+    ("network", setting("Fit", plot_sample=None), "no field 'glimpse'"),
     ("network", setting("Fit", columns={"tuple": ["a"]}), "3 distinct columns"),
     ("network", setting("Fit", target_weights={"array": 0}), "used twice"),
     ("network", one_more_stage({"Model": {}}), "unknown 'Model'"),

@@ -106,7 +106,7 @@ def test_models_and_fits_pickle_after_use(name):
     expected = fit.predict(rows)
     again = pickle.loads(pickle.dumps(fit))
     assert again.model == fit.model == pickle.loads(pickle.dumps(fit.model))
-    assert again.glimpse is None
+    assert again.plot_sample is None
     np.testing.assert_array_equal(again.predict(rows), expected)
     ours, theirs = (resumed(x, rows, y, engine="numpy").params for x in (fit, again))
     np.testing.assert_array_equal(ours, theirs)
@@ -130,7 +130,7 @@ def test_column_names_that_do_not_suit_the_model_are_refused(names, path):
 def test_no_training_row_is_saved(path):
     fit, rows, y = fitted("formula")
     fit.save(path)
-    assert fit.glimpse is not None and ct.load(path).glimpse is None
+    assert fit.plot_sample is not None and ct.load(path).plot_sample is None
     assert not any(x.tobytes() in path.read_bytes() for x in [*rows.ravel(), *y])
 
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from catenary.checks.dual_interpreter import Duals, constant, run_duals
 from catenary.engines.choice import Engine
+from catenary.engines.inference import Wrt, wrt_inputs
 from catenary.engines.inputs import FLOAT64, as_params, as_rows, check_finite, check_indices
 from catenary.engines.kernel import read_rows
 from catenary.errors import GradientError
 from catenary.graph.primitives import Array, Graph
 from catenary.models.costs import Cost, as_cost
 from catenary.models.layers import affine
-from catenary.models.model import Mode, Model, Wrt, as_model, brief, wrt_inputs
+from catenary.models.model import Mode, Model, as_model, brief
 from catenary.models.wrappers import frozen
 from catenary.training.objective import graph_of, objective_at, row_costs
 
@@ -50,7 +51,7 @@ def _for_each_row(
     count, width = as_model(model).param_size.dim, model.input_size.dim
     flat, (rows, lone) = as_params(params, count).astype(float), as_rows(x, width)
     check_finite(rows, FLOAT64)
-    check_indices(rows, model._index_columns)
+    check_indices(rows, model.predictor.index_columns)
     columns = range(0 if 0 in wrt_inputs(wrt) else count, count + width * (1 in wrt_inputs(wrt)))
     found = [jacobian(flat, row, columns) for row in read_rows(rows, slice(None), FLOAT64)]
     return (
@@ -60,7 +61,7 @@ def _for_each_row(
 
 def dual_jacobian(model: Model, params: Any, x: Any, wrt: Wrt = "input") -> Array:
     """`model.jacobian`, worked out with dual numbers from the model as it was written."""
-    graph = as_model(model)._traced(Mode(), rewrite=False)
+    graph = as_model(model).traced(Mode(), rewrite=False)
 
     def jacobian(flat: Array, row: Array, columns: range) -> Array:
         return _dual_columns(graph, [flat, row], len(flat) + len(row), columns)
@@ -76,7 +77,7 @@ def numeric_jacobian(
     def jacobian(flat: Array, row: Array, columns: range) -> Array:
         point, slopes = np.concatenate([flat, row]), np.zeros((model.output_size.dim, len(columns)))
         for k, column in enumerate(columns):
-            if column - len(flat) in model._index_columns:
+            if column - len(flat) in model.predictor.index_columns:
                 continue
             change = step * max(1, abs(point[column])) * np.eye(1, len(point), column)[0]
             ends = (np.split(point + sign * change, [len(flat)]) for sign in (1, -1))
@@ -93,11 +94,11 @@ def _random_points(model: Model, rng: np.random.Generator) -> list[tuple[Array, 
     for attempt in range(20 * _POINTS):
         params = model.init(rng)
         params += 0.1 * rng.normal(size=len(params)) * np.where(params == 0, 1, abs(params))
-        if model._limits is not None:
-            params = params.clip(model._limits.low, model._limits.high)
+        if model.param_layout.limits is not None:
+            params = params.clip(model.param_layout.limits.low, model.param_layout.limits.high)
         x = rng.normal(size=model.input_size.dim)
         x = x if attempt < 2 * _POINTS else np.exp(x / 4) * 10 ** rng.uniform(-2, 3)
-        for column, count in model._index_columns.items():
+        for column, count in model.predictor.index_columns.items():
             x[column] = rng.integers(count)
         if np.isfinite(model.predict(params, x[None], engine="numpy")).all():
             points.append((params, x))
@@ -150,7 +151,7 @@ def _compare(
 
 
 def _column_name(model: Model, column: int) -> str:
-    for name, (array, positions) in model._slots.items():
+    for name, (array, positions) in model.param_layout.arrays.items():
         if positions.start <= column < positions.stop:
             index = np.unravel_index(column - positions.start, array.shape, order="F")
             return f"parameter {name}{[int(k) for k in index] or ''}"
@@ -167,7 +168,7 @@ def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Eng
         output = "a random mix of the outputs" if mixed else f"output {row}"
         return f"In {title}, the slope of {output} in {_column_name(model, column)}"
 
-    graph, worst = model._traced(Mode(), rewrite=False), 0.0
+    graph, worst = model.traced(Mode(), rewrite=False), 0.0
     for params, x in _random_points(model, rng):
         derived = model.jacobian(
             params, x[None], "all", engine="native" if engine == "native" else "numpy"
@@ -178,17 +179,17 @@ def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Eng
 
 def _target_count(cost: Cost, outputs: int) -> int:
     """A user's cost does not say, so find the most targets, up to one an output, that it takes."""
-    if (stated := cost._target_count(outputs)) is not None:
+    if (stated := cost.target_count(outputs)) is not None:
         return stated
     for count in range(outputs, 0, -1):
         with contextlib.suppress(ValueError, IndexError):
-            cost._bound(outputs, count)
+            cost.bound_to(outputs, count)
             return count
     return outputs
 
 
 def _check_cost(model: Model, cost: Cost, rng: np.random.Generator, engine: Engine) -> float:
-    base, strength = cost._split_penalty()
+    base, strength = cost.split_penalty()
     outputs, worst = model.output_size.dim, 0.0
 
     def entry(row: int, column: int) -> str:
@@ -222,7 +223,7 @@ def check_gradient(
             f"{brief(model)} has no parameters, so a cost has no gradient to check. "
             "Put a stage with parameters before it, or leave out the cost."
         )
-    rng, leaves = np.random.default_rng(seed), list(model._leaves())
+    rng, leaves = np.random.default_rng(seed), list(model.leaves())
     titles = {leaf: f"stage {k}, {brief(leaf)}" for k, leaf in reversed(list(enumerate(leaves)))}
     stages = [*reversed(titles.items())] if len(leaves) > 1 else []
     differences = [

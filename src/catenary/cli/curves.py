@@ -199,6 +199,6 @@ def _guesses(model: ct.Model, numbers: Array) -> Array:
     guesses = rng.choice([1.0, 1.0, *sizes, *1 / sizes], shape)
     guesses *= 10 ** rng.normal(0, rng.choice([0.02, 0.5, 1.5], shape))
     guesses *= rng.choice([1, -1], shape, p=[0.85, 0.15])
-    if (limits := model._limits) is None:
+    if (limits := model.param_layout.limits) is None:
         return np.asarray(guesses)
     return np.asarray(np.vectorize(_within)(guesses, limits.low, limits.high))

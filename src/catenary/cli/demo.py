@@ -18,7 +18,7 @@ def run() -> None:
     model = ct.affine(64, 32) >> ct.relu >> ct.dense(10) >> ct.softmax
 
     say(model, "bold cyan")
-    stages = [(x, x.input_size.dim, x.output_size.dim, x.param_size.dim) for x in model._leaves()]
+    stages = [(x, x.input_size.dim, x.output_size.dim, x.param_size.dim) for x in model.leaves()]
     grid(stages, ("stage", "inputs", "outputs", "parameters"), right=(1, 2, 3))
 
     heading("Gradient check")

@@ -13,7 +13,7 @@ import dask
 import dask.array
 import numpy as np
 
-from catenary.data.pairing import different_orders, pandas_index
+from catenary.data.indexes import different_orders, pandas_index
 from catenary.engines.dask_arrays import is_dask, is_dask_frame
 from catenary.errors import DataError
 

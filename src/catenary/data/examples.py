@@ -61,7 +61,7 @@ def checked_inputs(model: Model, X: Any, dtype: np.dtype[Any], name: str = "X") 
     if not rows.shape[0]:
         raise DataError(f"{name} has no rows. Give at least one example.")
     check_finite(rows, dtype, name)
-    check_indices(rows, model._index_columns, name)
+    check_indices(rows, model.predictor.index_columns, name)
     return rows
 
 
@@ -165,7 +165,7 @@ def checked_targets(
                 "with softmax, or with one logistic output for two classes."
             )
         numbers = as_numbers(y, "y")
-    count = cost._target_count(outputs)
+    count = cost.target_count(outputs)
     labelled = cost.link == "softmax" and outputs > 1
     lone_row = rows == 1 and numbers.ndim < 2
     Y = numbers.reshape(1, -1) if lone_row else numbers[:, None] if numbers.ndim == 1 else numbers

@@ -15,6 +15,7 @@ from catenary.graph.primitives import Graph
 from catenary.models.costs import ROW_WEIGHTS, Cost, TracedCost
 from catenary.models.custom import Formula
 from catenary.models.model import Model
+from catenary.models.structure import structure_of
 
 
 def _constant_lengths(graph: Graph) -> set[int]:
@@ -24,10 +25,10 @@ def _constant_lengths(graph: Graph) -> set[int]:
 def check_formula_arrays(model: Model, X: Any, y: Any) -> None:
     """Such an array in a formula gives outputs for each row, which `y` has no targets for."""
     outputs = model.output_size.dim
-    if outputs == 1 or model._split_link()[1] == "softmax":
+    if outputs == 1 or structure_of(model).link == "softmax":
         return
-    for stage in (x for x in model._leaves() if isinstance(x, Formula)):
-        for rows in (n for n in _constant_lengths(stage.graph) if outputs % n == 0):
+    for stage in (x for x in model.leaves() if isinstance(x, Formula)):
+        for rows in (n for n in _constant_lengths(stage.function) if outputs % n == 0):
             is_one_row = np.shape(X) == (model.input_size.dim,)
             if np.shape(X)[:1] == (rows,) and np.shape(y)[1:] != (outputs,) and not is_one_row:
                 raise SizeError(

@@ -11,13 +11,14 @@ import numpy as np
 from catenary.data import reading
 from catenary.data.columns import are_default
 from catenary.data.pairing import paired
+from catenary.data.plot_sample import MOST_TARGETS, PlotSample, sample_of
 from catenary.display import plots
 from catenary.display.outline import counted, shortened
-from catenary.display.plot_sample import MOST_TARGETS, PlotSample, sample_of
 from catenary.display.plots import Sample
 from catenary.fitting.result import Fit
 from catenary.models.costs import Quantile
 from catenary.models.model import brief
+from catenary.models.structure import structure_of
 
 Panel: TypeAlias = Callable[[Any, Sample], None]
 
@@ -29,7 +30,7 @@ def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
     """The learning curve, and beside it a row of panels for each of the first few targets."""
     if (X is None) != (y is None):
         raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
-    examples = fit.glimpse if X is None else _thinned(fit, X, y)
+    examples = fit.plot_sample if X is None else _thinned(fit, X, y)
     examples = examples and examples.without_noise()
     rows = [] if examples is None else _rows(fit, examples)
     shown = rows[:MOST_TARGETS]
@@ -53,16 +54,16 @@ def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
 
 
 def _thinned(fit: Fit, X: Any, y: Any) -> PlotSample:
-    dtype, cost = np.dtype(float), fit.cost._split_penalty()[0]
-    given = reading.examples_of(fit.model, cost, dtype, fit.classes, *paired(fit._headers, X, y))
+    dtype, cost = np.dtype(float), fit.cost.unpenalized
+    given = reading.examples_of(fit.model, cost, dtype, fit.classes, *paired(fit.headers, X, y))
     return sample_of(given, _MOST_ROWS, _MOST_ENTRIES, fit.classes is not None)
 
 
 def _rows(fit: Fit, examples: PlotSample) -> list[tuple[Sample, list[Panel]]]:
     X, Y = np.asarray(examples.X, float), examples.Y.astype(float)
     F = np.asarray(fit.model.predict(fit.params, X), float)
-    cost = fit.cost._split_penalty()[0]
-    link, inputs = cost.link or fit.model._split_link()[1], X.shape[1]
+    cost = fit.cost.unpenalized
+    link, inputs = cost.link or structure_of(fit.model).link, X.shape[1]
     targets, outputs = Y.shape[1], F.shape[1]
     typical = np.ones(len(Y), bool) if examples.typical is None else examples.typical
 
@@ -73,7 +74,7 @@ def _rows(fit: Fit, examples: PlotSample) -> list[tuple[Sample, list[Panel]]]:
         )
 
     classifying: list[Panel] = [plots.confusion, plots.confidence]
-    if inputs == 1 or (inputs == 2 and not fit.model._index_columns):
+    if inputs == 1 or (inputs == 2 and not fit.model.predictor.index_columns):
         classifying = [plots.probabilities if inputs == 1 else plots.regions, plots.confusion]
     are_labels = np.isnan(Y) | (Y.round() == Y)
     if link == "softmax" and fit.classes is not None and targets in (1, outputs):

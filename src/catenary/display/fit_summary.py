@@ -50,17 +50,19 @@ def _estimates(fit: Fit, level: float) -> list[list[str]]:
     usual, covering, label = (
         fit.uncertainty.covariance,
         fit.uncertainty.covering,
-        fit.model._label,
+        fit.model.param_layout.label,
     )
     reach = critical_value(level, 0 if usual is None else usual.freedom)
-    slots = (range(len(fit.params))[slot.positions] for slot in fit.model._slots.values())
+    slots = (
+        range(len(fit.params))[slot.positions] for slot in fit.model.param_layout.arrays.values()
+    )
     shown = list(itertools.islice(itertools.chain(*slots), _MOST_ROWS))
     if usual is None or covering is None:
         return [["parameter", "estimate"], *([label(k), f"{fit.params[k]:.7g}"] for k in shown)]
     errors = {"standard error": usual.errors(), "robust error": covering.errors()}
     errors = dict(list(errors.items())[: 1 + (covering is not usual)])
     tails = [f"{100 * share:g}%" for share in ((1 - level) / 2, (1 + level) / 2)]
-    rows, limits = [["parameter", "estimate", *errors, *tails]], fit.model._limits
+    rows, limits = [["parameter", "estimate", *errors, *tails]], fit.model.param_layout.limits
     for k in shown:
         value, sizes = float(fit.params[k]), [x[k] for x in errors.values()]
         ends = value + np.array([-reach, reach]) * sizes[-1]

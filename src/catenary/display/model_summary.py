@@ -52,7 +52,9 @@ def summary(model: Model) -> Readout:
     lines = [_line(row, widths) for row in (_HEADINGS, rule, *body, rule, total)]
     if model.is_open:
         lines.append("? depends on the input size, which a fit or a call such as model(4) gives.")
-    elif fixed := sum(slot.array.size for slot in model._slots.values() if slot.array.fixed):
+    elif fixed := sum(
+        slot.array.size for slot in model.param_layout.arrays.values() if slot.array.fixed
+    ):
         lines.append(f"Training leaves {counted(fixed, 'fixed parameter')} alone.")
     return Readout("\n".join(lines))
 

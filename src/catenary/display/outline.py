@@ -13,7 +13,7 @@ from catenary.errors import SizeError
 from catenary.models.combinators import Branch, Chain, Parallel, Scaled, Sum
 from catenary.models.layers import Affine
 from catenary.models.model import Model
-from catenary.models.parameters import Slot
+from catenary.models.parameters import PlacedArray
 from catenary.models.wrappers import Each, Frozen, Named, Residual, WithDerivative
 from catenary.tensors.sizes import Size
 
@@ -39,17 +39,19 @@ class Stage:
 
 
 def outline(model: Model) -> Stage:
-    return _stage(model, None, iter(() if model.is_open else model._slots.items()))
+    return _stage(model, None, iter(() if model.is_open else model.param_layout.arrays.items()))
 
 
-def _stage(model: Model, given: int | None, slots: Iterator[tuple[str, Slot]] | None) -> Stage:
+def _stage(
+    model: Model, given: int | None, slots: Iterator[tuple[str, PlacedArray]] | None
+) -> Stage:
     """`slots` are those not yet met along the data's way, or None inside a frozen part."""
     if model.is_open and given is not None:
         with contextlib.suppress(SizeError):  # fitting will report it
             model = model(Size(given))
     parts: list[Stage] = []
-    signs = (False, *model.subtracted) if isinstance(model, Sum) else [False] * len(model._parts)
-    for part, subtracted in zip(model._parts, signs, strict=True):
+    signs = (False, *model.subtracted) if isinstance(model, Sum) else [False] * len(model.children)
+    for part, subtracted in zip(model.children, signs, strict=True):
         size = parts[-1].outputs if parts and isinstance(model, Chain) else None
         stage = _stage(part, size, None if isinstance(model, Frozen) else slots)
         parts.append(replace(stage, subtracted=subtracted))
@@ -60,7 +62,7 @@ def _stage(model: Model, given: int | None, slots: Iterator[tuple[str, Slot]] | 
     if slots is None:
         params = 0
     elif params and not parts:
-        taken = zip(model._owners()[0].arrays, slots, strict=False)
+        taken = zip(model.owners()[0].arrays, slots, strict=False)
         arrays = tuple(shortened(name) for _, (name, _) in taken)
     sizes = model.input_size.dim, model.output_size.dim
     return Stage(type(model), label, *sizes, params, tuple(parts), arrays)
@@ -76,7 +78,7 @@ def _label(model: Model) -> str:
             return f"times {model.factor:g}"
         case WithDerivative():
             return "with_derivative"
-    return type(model).__name__.lower() if model._parts else model._text(True)
+    return type(model).__name__.lower() if model.children else model.expression(True)
 
 
 def _while_open(model: Model, parts: Sequence[Stage]) -> tuple[int | None, int | None]:

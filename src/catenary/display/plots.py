@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from catenary.data.plot_sample import extremes
 from catenary.display.outline import shortened
-from catenary.display.plot_sample import extremes
 from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
 
@@ -56,7 +56,7 @@ class Sample(NamedTuple):
     def grid(self) -> Array:
         """Values of the one input, as rows: even steps, the data's own, and the outputs' peaks."""
         x = np.unique(self.X)
-        if not len(x) or self.fit.model._index_columns:
+        if not len(x) or self.fit.model.predictor.index_columns:
             return x[:, None]
         coarse = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
         count = min(_FINE_GRID, max(_GRID, _FINE_ENTRIES // self.fit.model.output_size.dim))
@@ -117,7 +117,7 @@ def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
     x, F = grid[:, 0], sample.predict(grid)
     _dots(axes, sample.X[:, 0], sample.y, _GREY if F.shape[1] > 1 else "C0")
     marks = {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 2}
-    style = marks if sample.fit.model._index_columns else {}
+    style = marks if sample.fit.model.predictor.index_columns else {}
     labels = _output_names(F, levels)
     handles = [axes.plot(x, f, color=f"C{k + 1}", **style)[0] for k, f in enumerate(F.T)]
     if len(levels) > 1:
@@ -214,7 +214,7 @@ def probabilities(axes: Any, sample: Sample) -> None:
     grid, count = sample.grid, len(sample.labels)
     handles = []
     for k, p in enumerate(_per_class(sample.predict(grid)).T):
-        style = "o" if sample.fit.model._index_columns else "-"
+        style = "o" if sample.fit.model.predictor.index_columns else "-"
         handles += axes.plot(grid[:, 0], p, style, color=f"C{k}")
         x = sample.X[sample.y == k, 0]
         height = np.full(len(x), 1.06 + k * min(0.05, 0.3 / count))

@@ -9,8 +9,6 @@ from __future__ import annotations
 import functools
 import numbers
 import os
-import threading
-import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -18,11 +16,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from catenary.engines.cores import MAX_THREADS
-from catenary.engines.guard import NativeCodeError, is_exiting, using_llvm
+from catenary.engines.guard import natively, using_llvm
 from catenary.engines.kernel import Kernel, NumpyKernel, Rows
 from catenary.engines.sparse import suited_to
 from catenary.engines.work import work_of
-from catenary.errors import NativeCodeWarning
 from catenary.graph.primitives import Graph
 
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
@@ -31,8 +28,6 @@ Made = TypeVar("Made")
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4
 _FEWEST_SPARSE_ROWS = 32  # in a step; with fewer, clearing the gradient costs more than is saved
-
-_given_up = threading.Lock()  # taken at the first failure of native code, and never released
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -50,22 +45,6 @@ def permitted(engine: Engine) -> Engine:
     if setting not in ("", "auto", "numpy"):
         raise ValueError(f"CATENARY_ENGINE is {setting!r}. Unset it, or use 'numpy' or 'auto'.")
     return "numpy" if setting == "numpy" else engine
-
-
-def natively(make: Callable[..., Made], *arguments: Any) -> Made | None:
-    """The result of `make`, or None if native code cannot run. Only the first failure warns."""
-    if _given_up.locked():
-        return None
-    try:
-        return make(*arguments)
-    except NativeCodeError as error:
-        if _given_up.acquire(blocking=False) and not is_exiting():
-            message = (
-                f"Native code cannot run here ({error}), so NumPy does the work, more slowly. "
-                "Set CATENARY_ENGINE=numpy to choose that without this warning."
-            )
-            warnings.warn(message, NativeCodeWarning, stacklevel=2)
-        return None
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:

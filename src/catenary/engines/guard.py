@@ -8,7 +8,12 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from catenary.engines.choice import Made
+from catenary.errors import NativeCodeWarning
 
 _llvm_lock = threading.RLock()
 _exiting = threading.Event()
@@ -74,3 +79,22 @@ if hasattr(os, "register_at_fork"):
     )
     if sys.version_info < (3, 12):
         os.register_at_fork(after_in_child=_unlock_cached_properties)
+
+
+_given_up = threading.Lock()  # taken at the first failure of native code, and never released
+
+
+def natively(make: Callable[..., Made], *arguments: Any) -> Made | None:
+    """The result of `make`, or None if native code cannot run. Only the first failure warns."""
+    if _given_up.locked():
+        return None
+    try:
+        return make(*arguments)
+    except NativeCodeError as error:
+        if _given_up.acquire(blocking=False) and not is_exiting():
+            message = (
+                f"Native code cannot run here ({error}), so NumPy does the work, more slowly. "
+                "Set CATENARY_ENGINE=numpy to choose that without this warning."
+            )
+            warnings.warn(message, NativeCodeWarning, stacklevel=2)
+        return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -26,13 +26,15 @@ from catenary.engines.inputs import (
     as_rows,
     check_finite,
     check_indices,
+    index_columns,
     is_float32,
 )
 from catenary.engines.kernel import read_rows
 from catenary.engines.sparse import is_sparse
 from catenary.engines.work import work_of
 from catenary.errors import DataError
-from catenary.graph import ops
+from catenary.graph import derivatives, ops
+from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph, Shape
 from catenary.graph.tracing import call, inputs_of, trace
 
@@ -41,6 +43,43 @@ EXPECTED_CALLS = 200
 _NETWORK_PRODUCTS = 100  # per example; fewer are quick enough in NumPy
 _DIRECT_SECONDS = 2e-4  # more work than this lets go of the interpreter's lock, and takes threads
 _REMEMBERED_SHAPES = 256
+
+
+Wrt: TypeAlias = Literal["input", "params", "all"]
+
+
+class Predictor:
+    """Runs a model's `graph`, from the parameters and one input to the output, and its Jacobians."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.index_columns = graph, index_columns(graph)
+        self.value = Inference(graph, graph.results[0].shape, self.index_columns)
+        self._jacobians: dict[str, Inference] = {}
+
+    def jacobian(self, wrt: Wrt) -> Inference:
+        if wrt not in self._jacobians:
+            graph = self.graph
+            shape = graph.results[0].size, sum(graph.inputs[k].size for k in wrt_inputs(wrt))
+            self._jacobians[wrt] = Inference(jacobian_graph(graph, wrt), shape, self.index_columns)
+        return self._jacobians[wrt]
+
+
+def wrt_inputs(wrt: str) -> tuple[int, ...]:
+    """Which of the parameters (0) and the input (1) a Jacobian has columns for."""
+    choices = {"params": (0,), "input": (1,), "all": (0, 1)}
+    if wrt not in choices:
+        raise ValueError(f"wrt is {wrt!r}. Use 'input', 'params' or 'all'.")
+    return choices[wrt]
+
+
+def jacobian_graph(graph: Graph, wrt: Wrt) -> Graph:
+    """From a model's graph, the one to its Jacobian's entries, row by row."""
+
+    def entries(*arguments: Value) -> Value:
+        blocks = [derivatives.jacobian(graph, arguments, k) for k in wrt_inputs(wrt)]
+        return ops.spread(ops.concatenate(blocks, axis=1).ravel())
+
+    return trace(entries, *inputs_of(graph))
 
 
 class Inference:

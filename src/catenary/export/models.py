@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from catenary.engines.inference import jacobian_graph
 from catenary.engines.inputs import FLOAT32, FLOAT64, as_params
 from catenary.graph import ops
 from catenary.graph.builder import Value
@@ -37,7 +38,7 @@ def export_c(
 
     params = as_params(params, model.param_size.dim)
     slopes = _with_jacobian(model) if jacobian else None
-    return write_c(model._graph, slopes, params, Path(path), name, _described(model, notes))
+    return write_c(model.graph, slopes, params, Path(path), name, _described(model, notes))
 
 
 def export_onnx(
@@ -59,7 +60,7 @@ def export_onnx(
         raise ValueError(f"dtype is {dtype}. Use float32 or float64.")
     if np.abs(params).max(initial=0) > np.finfo(dtype).max:
         raise ValueError(f"A parameter is too large for {dtype}. Export in float64.")
-    return write_onnx(model._graph, params.astype(dtype), Path(path), _described(model, notes))
+    return write_onnx(model.graph, params.astype(dtype), Path(path), _described(model, notes))
 
 
 def to_c(fit: Fit, path: str | PathLike[str], name: str | None, jacobian: bool) -> Path:
@@ -74,16 +75,16 @@ def _with_jacobian(model: Model) -> Graph:
     """One graph to the output and the Jacobian's entries, so that they share their work."""
 
     def both(*arguments: Value) -> tuple[Value, ...]:
-        graphs = model._graph, model._jacobian_graph("input")
+        graphs = model.graph, jacobian_graph(model.graph, "input")
         return tuple(ops.spread(call(graph, *arguments)[0]) for graph in graphs)
 
-    return trace(both, *inputs_of(model._graph))
+    return trace(both, *inputs_of(model.graph))
 
 
 def _described(model: Model, notes: Iterable[str]) -> list[str]:
     indices = [
         f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN."
-        for column, count in sorted(model._index_columns.items())
+        for column, count in sorted(model.predictor.index_columns.items())
     ]
     return [f"Model: {brief(model)}", *notes, *indices]
 

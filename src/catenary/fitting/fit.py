@@ -16,8 +16,8 @@ from catenary.data.blocks import count_missing
 from catenary.data.columns import is_numbered
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, headers_of, paired
+from catenary.data.plot_sample import kept_rows
 from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
-from catenary.display.plot_sample import kept_rows
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import EXPECTED_CALLS
@@ -28,7 +28,7 @@ from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
 from catenary.models.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
 from catenary.models.model import Model, as_model, brief
-from catenary.models.structure import has_formula
+from catenary.models.structure import structure_of
 from catenary.models.term import whole
 from catenary.training import defaults, starts
 from catenary.training.diagnosis import Diagnosis, diagnose
@@ -101,9 +101,9 @@ def fit(
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
     model = _closed(as_model(model), X)
-    outputs, link = model.output_size.dim, model._split_link()[1]
+    outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
-    base, strength = as_cost(cost or (suited if sigma is None else squared_error))._split_penalty()
+    base, strength = as_cost(cost or (suited if sigma is None else squared_error)).split_penalty()
     if base.link and sigma is not None:
         raise ValueError(
             f"sigma gives the noise of squared error, but {base} implies a noise of its own. "
@@ -119,10 +119,10 @@ def fit(
     examples = reading.examples_of(model, base, precision, classes, X, y, weights, sigma)
     examples, held = reading.with_validation(examples, validation, read, classes is not None, seed)
 
-    base = base._bound(outputs, examples.Y.shape[1])
+    base = base.bound_to(outputs, examples.Y.shape[1])
     check_cost_arrays(base, len(examples.Y))
     relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
-    if relative and examples.weights is not None and has_formula(model):
+    if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
     scales = target_weights(examples) if relative else None
     objective = Objective(
@@ -193,8 +193,8 @@ def resume(
         state = State(params, state.seed, state.epoch)
 
     model, classes, dtype = previous.model, previous.classes, state.params.dtype
-    base, strength = previous.cost._split_penalty()
-    read = _reader(model, base, dtype, classes, previous._headers)
+    base, strength = previous.cost.split_penalty()
+    read = _reader(model, base, dtype, classes, previous.headers)
     examples, by_class = read(X, y, weights, sigma), classes is not None
     examples, held = reading.with_validation(examples, validation, read, by_class, state.seed)
 
@@ -215,7 +215,7 @@ def _trained(
 ) -> Fit:
     """Train on from `before`, whose state is advanced in place."""
     trainer = before.trainer
-    epochs = epochs or trainer._epochs(objective)
+    epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
     start = before.state.params.copy()
     outcome = train(objective, trainer, before.state, epochs, history, watch)
@@ -241,7 +241,7 @@ def _trained(
         message=message,
         target_weights=objective.target_weights,
         uncertainty=found._replace(notes=notes + found.notes),
-        glimpse=kept_rows(objective.examples, held, before.classes is not None),
+        plot_sample=kept_rows(objective.examples, held, before.classes is not None),
     )
 
 
@@ -253,7 +253,7 @@ def _judged(
     if outcome.status != "stopped":
         steps = before.state.step if isinstance(trainer, Stepper) else math.inf
         found = diagnose(objective, outcome, start, steps)
-    if outcome.status == "limit" and trainer._seeks_tolerance:
+    if outcome.status == "limit" and trainer.seeks_tolerance:
         failure = outcome.obstacle or (
             f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
             "limit, call resume, or give a better start."
@@ -271,9 +271,11 @@ def _as_seed(seed: int | None) -> int:
 
 def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
     model, cost = objective.model, objective.cost
-    if cost.link and not model._split_link()[1] and (skeleton_of(model).sources >= 0).all():
+    if cost.link and not structure_of(model).link and (skeleton_of(model).sources >= 0).all():
         raise wrong_outputs(cost, "ends in an affine stage, which can give any number")
-    return trainer._head_start(objective, starts.gentle(objective, trainer._start(objective, seed)))
+    return trainer.warm_start(
+        objective, starts.gentle(objective, trainer.initial_params(objective, seed))
+    )
 
 
 def _closed(model: Model, X: Any) -> Model:

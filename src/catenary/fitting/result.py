@@ -12,14 +12,16 @@ from numpy.typing import ArrayLike
 
 from catenary.data.columns import in_order, numbered
 from catenary.data.pairing import Headers, paired
-from catenary.display.plot_sample import PlotSample
+from catenary.data.plot_sample import PlotSample
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.choice import Engine
 from catenary.engines.dask_arrays import is_dask
+from catenary.engines.inference import Wrt
 from catenary.engines.inputs import as_rows
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
-from catenary.models.model import Model, Wrt, brief
+from catenary.models.model import Model, brief
+from catenary.models.structure import structure_of
 from catenary.training.loop import History, Status
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
@@ -82,7 +84,7 @@ class Fit:
     @property
     def names(self) -> list[str]:
         """A label for each position of `params`, `standard_errors` and `covariance`."""
-        return [self.model._label(k) for k in range(len(self.params))]
+        return [self.model.param_layout.label(k) for k in range(len(self.params))]
 
     @property
     def _headers(self) -> Headers:
@@ -94,7 +96,7 @@ class Fit:
 
     def predict(self, X: Any, *, engine: Engine = "auto", threads: int | None = None) -> Any:
         """As `model.predict`, without the output axis if there is one output and `y` was 1-D."""
-        out = self.model._value(
+        out = self.model.predictor.value(
             self.params, X if type(X) is np.ndarray else self._ordered(X), engine, threads
         )
         return self._shaped(out) if self.flat_target else out
@@ -114,7 +116,7 @@ class Fit:
 
     def classify(self, X: Any) -> Any:
         """The likeliest of the original labels, or a 0 or 1 for each of many logistic outputs."""
-        link = self.cost._split_penalty()[0].link or self.model._split_link()[1]
+        link = self.cost.unpenalized.link or structure_of(self.model).link
         if self.classes is None and link != "logistic":
             raise ValueError(
                 "This fit predicts numbers, not classes. Use predict, or fit a model that ends in "

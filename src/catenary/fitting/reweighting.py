@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from catenary.engines.inputs import FLOAT64
-from catenary.models.structure import has_formula
 from catenary.training.loop import Outcome, Watch
 from catenary.training.objective import Objective
 from catenary.uncertainty.covariance import Minimum, of_squared_error
@@ -22,7 +21,7 @@ _NOTE = "Each output is weighted by its own noise, as the residuals show it."
 def applies(objective: Objective, outcome: Outcome, watch: Watch) -> bool:
     """`target_weights` are there only if the user left it to `fit` how the outputs compare."""
     settled = outcome.status == "converged" and outcome.quadratic is not None
-    chosen = objective.target_weights is not None and has_formula(objective.model)
+    chosen = objective.target_weights is not None and objective.structure.has_formula
     return chosen and settled and watch.validation is None
 
 

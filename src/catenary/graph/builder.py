@@ -16,14 +16,17 @@ MAX_NODES = 200_000
 
 Rewrite: TypeAlias = "Callable[..., Value | None]"
 
-# What NumPy's ufuncs and functions do to traced values, by name. `numpy_functions` fills it.
-SUPPORTED: dict[str, Callable[..., Any]] = {}
-
 
 class Builder:
-    """Collects nodes, keeping each distinct one once and trying `rewrites` on each new one."""
+    """Collects nodes, keeping each distinct one once and trying `rewrites` on each new one.
 
-    def __init__(self, rewrites: dict[str, Rewrite]) -> None:
+    `functions` has what NumPy's ufuncs and functions do to traced values, by name.
+    """
+
+    def __init__(
+        self, rewrites: dict[str, Rewrite], functions: dict[str, Callable[..., Any]]
+    ) -> None:
+        self.functions = functions
         self.nodes: list[Node] = []
         self.rewriting = bool(rewrites)
         self._rewrites = rewrites
@@ -67,7 +70,7 @@ class Builder:
         if isinstance(thing, Value):
             return thing
         if isinstance(thing, list | tuple) and find_builder(thing):
-            stacked: Value = SUPPORTED["stack"](thing)
+            stacked: Value = self.functions["stack"](thing)
             return stacked
         array = np.asarray(thing)
         if array.dtype.kind not in "biuf":
@@ -173,12 +176,12 @@ class Value(NDArrayOperatorsMixin):
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Value:
-        picked: Value = SUPPORTED["indexing"](self, key)
+        picked: Value = self.builder.functions["indexing"](self, key)
         return picked
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
         """Trace the NumPy function `name`. Every function, operator and method comes here."""
-        if name not in SUPPORTED:
+        if name not in self.builder.functions:
             raise TraceError(f"`{name}` cannot be traced, so {_REMEDIES.get(name, _ANY_REMEDY)}.")
         if options.get("out") is not None:
             raise TraceError(
@@ -186,7 +189,7 @@ class Value(NDArrayOperatorsMixin):
                 "Write `a = a + b` for `a += b`, and leave out `out=`."
             )
         try:
-            result = SUPPORTED[name](*args, **options)
+            result = self.builder.functions[name](*args, **options)
         except TypeError as error:
             if "unexpected keyword" not in str(error):
                 raise

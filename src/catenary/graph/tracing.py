@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph import numpy_functions, products  # noqa: F401  (the first teaches values NumPy)
+from catenary.graph import numpy_functions, products
 from catenary.graph.builder import Builder, Value
 from catenary.graph.primitives import Graph, Node, Shape
 from catenary.graph.rewrites import REWRITES
@@ -33,7 +33,7 @@ def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True) ->
 
     Engines run only graphs that were traced with `rewrite`.
     """
-    builder = Builder(REWRITES if rewrite else {})
+    builder = Builder(REWRITES if rewrite else {}, numpy_functions.SUPPORTED)
     arguments = [builder.emit("input", (), place, *given) for place, given in enumerate(inputs)]
     results = function(*arguments)
     outputs = results if isinstance(results, tuple) else (results,)
@@ -42,6 +42,11 @@ def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True) ->
 
 def inputs_of(graph: Graph) -> list[Input]:
     return [Input(node.shape, node.varying) for node in graph.inputs]
+
+
+def has_signature(graph: Graph, inputs: list[Input], rank: int) -> bool:
+    """Whether the graph takes these inputs to one output with so many axes."""
+    return inputs_of(graph) == inputs and [len(node.shape) for node in graph.results] == [rank]
 
 
 def like(value: Value) -> Input:

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from catenary.errors import SizeError, TraceError
-from catenary.graph import ops
-from catenary.graph.builder import SUPPORTED, Value
+from catenary.graph import numpy_functions, ops
+from catenary.graph.builder import Value
 from catenary.graph.primitives import COMPARISONS, Array, Shape
 from catenary.graph.rows import RowEffect, across_rows, attempt, row_effect
 
@@ -216,7 +216,9 @@ class _Call:
         if sources & ROW and sources & PICKED:
             raise across_rows("a sum, a maximum or an index")
         kind = effect.kind if effect else "keeps"
-        if kind in ("keeps", "fails") or (kind in ("pads", "extends") and name in SUPPORTED):
+        if kind in ("keeps", "fails") or (
+            kind in ("pads", "extends") and name in numpy_functions.SUPPORTED
+        ):
             return sources
         whole = self.operands[0].node
         if kind == "collapses" and sources & COST:

@@ -29,6 +29,11 @@ class Activation(Atom):
     name: str
     options: tuple[tuple[str, float], ...] = ()
 
+    def __post_init__(self) -> None:
+        self._require(self.name in DEFINITIONS)
+        defaults = DEFINITIONS[self.name].function.__kwdefaults__ or {}
+        self._require(all(name in defaults and math.isfinite(x) for name, x in self.options))
+
     def __call__(self, size: SizeLike | None = None, **options: float) -> Model:
         """This activation with other options, or closed on an input of `size`, or both."""
         defaults = DEFINITIONS[self.name].function.__kwdefaults__ or {}
@@ -39,20 +44,20 @@ class Activation(Atom):
             raise TypeError(f"Options are keywords. Write {self.name}({name}={size}).")
         chosen = {**dict(self.options), **{name: real(name, x) for name, x in options.items()}}
         changed = tuple(sorted((name, x) for name, x in chosen.items() if x != defaults[name]))
-        stage: Model = self._with(options=changed)
+        stage: Model = self.with_fields(options=changed)
         return stage if size is None else Model.__call__(stage, size)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return DEFINITIONS[self.name].function(x, **dict(self.options))
 
     @property
-    def _gain(self) -> float:
+    def gain(self) -> float:
         return DEFINITIONS[self.name].gain
 
-    def _split_link(self) -> tuple[Model | None, Link | None]:
+    def split_link(self) -> tuple[Model | None, Link | None]:
         return (None, cast(Link, self.name)) if self.name in ("logistic", "exp") else (self, None)
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         arguments = [] if implied or self.size is None else [size_text(self.size)]
         arguments += [f"{name}={value}" for name, value in self.options]
         return f"{self.name}({', '.join(arguments)})" if arguments else self.name

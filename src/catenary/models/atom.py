@@ -15,23 +15,22 @@ class Atom(Model):
     def is_open(self) -> bool:
         return self.size is None
 
-    def _close(self, size: Size) -> Model:
-        closed: Model = self._with(size=size)
-        return closed
+    def close(self, size: Size) -> Model:
+        return self.with_fields(size=size)
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         assert self.size is not None
-        params, output = self._sizes_for(self.size)
+        params, output = self.sizes_for(self.size)
         return params, self.size, output
 
-    def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
+    def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         """The sizes of the parameters and the output."""
         return 0, size
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         raise NotImplementedError
 
-    def _text(self, implied: bool) -> str:
-        return self._open_text() + (
+    def expression(self, implied: bool) -> str:
+        return self.open_expression() + (
             "" if implied or self.size is None else f"({size_text(self.size)})"
         )

@@ -20,6 +20,7 @@ from catenary.models.layers import affine, dense
 from catenary.models.model import Link, Mode, Model, as_model, brief
 from catenary.models.plain import Identity, identity
 from catenary.models.term import real
+from catenary.models.wrappers import Named
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -36,52 +37,64 @@ class Combination(Model):
         return self.parts[0].is_open
 
     @property
-    def _parts(self) -> tuple[Model, ...]:
+    def children(self) -> tuple[Model, ...]:
         return self.parts
 
     def _with_params(self, params: Value) -> list[tuple[Model, Value]]:
-        return [(part, ops.cut(params, at, at + part.param_size.dim)) for part, at in self._placed]
+        return [
+            (part, ops.cut(params, at, at + part.param_size.dim))
+            for part, at in self.placed_children
+        ]
 
     def _operand_text(self, part: Model, implied: bool) -> str:
-        text = part._text(implied)
+        text = part.expression(implied)
         return f"({text})" if isinstance(part, Combination) else text
 
 
 class Chain(Combination):
     symbol: ClassVar[str] = ">>"
 
-    def _close(self, size: Size) -> Model:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(len(self.parts) > 1)
+        for a, b in itertools.pairwise(self.parts):
+            if not (a.is_open or a.sizes[2] is b.sizes[1] or a.output_size.joins(b.input_size)):
+                raise _mismatch(a, b)
+
+    def close(self, size: Size) -> Model:
         return chain(self.parts[0](size), *self.parts[1:])
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         sizes = (part.param_size for part in self.parts)
         params = functools.reduce(lambda earlier, later: later + earlier, sizes)
         return params, self.parts[0].input_size, self.parts[-1].output_size
 
     @cached_property
-    def _placed(self) -> list[tuple[Model, int]]:
+    def placed_children(self) -> list[tuple[Model, int]]:
         ends = itertools.accumulate(part.param_size.dim for part in self.parts)
         return [
             (part, self.param_size.dim - end) for part, end in zip(self.parts, ends, strict=True)
         ]
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         for part, own in self._with_params(params):
-            x = part._apply(own, x, mode)
+            x = part.apply(own, x, mode)
         return x
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
-        gains = [part._gain for part in self.parts[1:]] + [gain]
-        starts = [part._start(rng, after) for part, after in zip(self.parts, gains, strict=True)]
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
+        gains = [part.gain for part in self.parts[1:]] + [gain]
+        starts = [
+            part.initial_params(rng, after) for part, after in zip(self.parts, gains, strict=True)
+        ]
         return np.concatenate(starts[::-1])
 
-    def _split_link(self) -> tuple[Model | None, Link | None]:
+    def split_link(self) -> tuple[Model | None, Link | None]:
         k = max((k for k, x in enumerate(self.parts) if not isinstance(x, Identity)), default=0)
-        last, link = self.parts[k]._split_link()
+        last, link = self.parts[k].split_link()
         body = [*self.parts[:k], *filter(None, [last])]
         return (chain(*body) if body else None, link) if link else (self, None)
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         known = [implied and not isinstance(self.parts[0], Identity)] + [
             not a.is_open and not b.is_open and a.output_size == b.input_size
             for a, b in itertools.pairwise(self.parts)
@@ -99,17 +112,14 @@ def chain(*models: Model) -> Model:
     for model in map(as_model, models):
         if len(parts) == 1 and parts[0] == identity:  # else it would leave a closed model open
             parts = []
-        if parts and not parts[-1].is_open:
-            size = parts[-1].output_size
-            model = model(size) if model.is_open else model
-            if not size.joins(model.input_size):
-                first = model.parts[0] if isinstance(model, Chain) else model
-                raise _mismatch(parts[-1], first, size, model.input_size)
+        if parts and model.is_open and not parts[-1].is_open:
+            model = model(parts[-1].output_size)
         parts += model.parts if isinstance(model, Chain) else [model]
     return Chain(tuple(parts)) if len(parts) > 1 else parts[0] if parts else identity
 
 
-def _mismatch(left: Model, right: Model, given: Size, wanted: Size) -> SizeError:
+def _mismatch(left: Model, right: Model) -> SizeError:
+    given, wanted = left.output_size, right.input_size
     remedy = "Change one of them, or let dense(n) take its input size from the stage before."
     if given.dim == wanted.dim:
         remedy = f"Put identity({given.dim}) between them to keep the entries' order."
@@ -123,18 +133,27 @@ def _mismatch(left: Model, right: Model, given: Size, wanted: Size) -> SizeError
 class Parallel(Combination):
     symbol: ClassVar[str] = "|"
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        params, inputs, outputs = zip(*(part._sizes for part in self.parts), strict=True)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for part in self.parts:
+            if part.is_open:
+                raise SizeError(
+                    f"`|` cannot tell how much of the input is for {brief(part)}. Call that with "
+                    "its input size, as in tanh(3) | identity(2)."
+                )
+
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
         return _sum(params), _sum(inputs), _sum(outputs)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         outputs, start = [], 0
         for part, own in self._with_params(params):
-            outputs.append(part._apply(own, ops.cut(x, start, start + part.input_size.dim), mode))
+            outputs.append(part.apply(own, ops.cut(x, start, start + part.input_size.dim), mode))
             start += part.input_size.dim
         return ops.concatenate(outputs)
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         return " | ".join(self._operand_text(part, False) for part in self.parts)
 
 
@@ -149,21 +168,18 @@ def _spliced(kind: type[Combination], models: Sequence[Model]) -> tuple[Model, .
 def parallel(*models: Model) -> Model:
     """`f | g | ...`: each model on its own part of the input. They must know their input sizes."""
     parts = _spliced(Parallel, models)
-    for part in parts:
-        if part.is_open:
-            raise SizeError(
-                f"`|` cannot tell how much of the input is for {brief(part)}. Call that with its "
-                "input size, as in tanh(3) | identity(2)."
-            )
     return Parallel(parts) if len(parts) > 1 else parts[0]
 
 
 class SharedInput(Combination):
     """Operands that all read the whole input."""
 
-    def _close(self, size: Size) -> Model:
-        closed: Model = self._with(parts=tuple(part(size) for part in self.parts))
-        return closed
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(len({None if x.is_open else x.input_size.dim for x in self.parts}) == 1)
+
+    def close(self, size: Size) -> Model:
+        return self.with_fields(parts=tuple(part(size) for part in self.parts))
 
     def _operand_texts(self, implied: bool) -> list[str]:
         same = self.is_open or all(part.input_size == self.input_size for part in self.parts)
@@ -186,16 +202,16 @@ def _on_one_input(parts: tuple[Model, ...]) -> tuple[Model, ...]:
 class Branch(SharedInput):
     symbol: ClassVar[str] = "&"
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        params, inputs, outputs = zip(*(part._sizes for part in self.parts), strict=True)
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
         return _sum(params), inputs[0], _sum(outputs)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return ops.concatenate(
-            [part._apply(own, x, mode) for part, own in self._with_params(params)]
+            [part.apply(own, x, mode) for part, own in self._with_params(params)]
         )
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         return " & ".join(self._operand_texts(implied))
 
 
@@ -211,6 +227,7 @@ class Sum(SharedInput):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._require(len(self.parts) == len(self.subtracted) + 1)
         first = self.parts[0]
         for part in () if self.is_open else self.parts[1:]:
             if not first.output_size.joins(part.output_size):
@@ -220,16 +237,16 @@ class Sum(SharedInput):
                     "write (f >> g) + h to add to a chain."
                 )
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return _sum(part.param_size for part in self.parts), *self.parts[0]._sizes[1:]  # type: ignore[return-value]
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return _sum(part.param_size for part in self.parts), *self.parts[0].sizes[1:]  # type: ignore[return-value]
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        total, *terms = (part._apply(own, x, mode) for part, own in self._with_params(params))
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        total, *terms = (part.apply(own, x, mode) for part, own in self._with_params(params))
         for term, subtracted in zip(terms, self.subtracted, strict=True):
             total = total - term if subtracted else total + term
         return total
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         text, *terms = self._operand_texts(implied)
         for k, (term, subtracted) in enumerate(zip(terms, self.subtracted, strict=True)):
             text = f"({text})" if k and subtracted != self.subtracted[k - 1] else text
@@ -250,18 +267,27 @@ class Scaled(SharedInput):
     factor: float
     symbol: ClassVar[str] = "*"
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return self.parts[0]._measure()
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(len(self.parts) == 1)
+        vars(self).update(factor=real("The factor on a model", self.factor))
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return self.factor * self.parts[0]._apply(params, x, mode)
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return self.parts[0].measure()
 
-    def _text(self, implied: bool) -> str:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return self.factor * self.parts[0].apply(params, x, mode)
+
+    def expression(self, implied: bool) -> str:
         return f"{self.factor} * {self._operand_text(self.parts[0], implied)}"
 
 
 def scale(f: Model, factor: float) -> Model:
-    return Scaled((f,), real("The factor on a model", factor))
+    return Scaled((f,), factor)
+
+
+def named(f: Model, name: str) -> Model:
+    return Named(f, name)
 
 
 def mlp(

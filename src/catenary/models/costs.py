@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from catenary.engines.choice import Engine
 from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.primitives import Array, Graph
-from catenary.graph.tracing import call, per_example, trace_user_code
+from catenary.graph.tracing import call, has_signature, per_example, trace_user_code
 from catenary.graph.user_calls import cost_of
 from catenary.models.custom import name_of
 from catenary.models.model import Link, Model
@@ -34,25 +35,29 @@ class Cost(Term):
     # Whether it depends on the prediction and the target only through their difference.
     of_residuals: ClassVar[bool] = False
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         """The cost of each of one example's targets `y`, given the prediction `f`."""
         raise NotImplementedError
 
-    def _target_count(self, outputs: int) -> int | None:
+    def target_count(self, outputs: int) -> int | None:
         """How many targets a model with this many outputs has, if the cost can tell."""
         return outputs
 
-    def _unit(self, scale: float) -> float:
+    def unit(self, scale: float) -> float:
         """The cost's size when residuals are about `scale`, relative to when they are about 1."""
         return 1.0
 
-    def _bound(self, outputs: int, targets: int) -> Cost:
+    def bound_to(self, outputs: int, targets: int) -> Cost:
         """This cost as plain data, for vectors of these lengths."""
         return self
 
-    def _split_penalty(self) -> tuple[Cost, float]:
+    def split_penalty(self) -> tuple[Cost, float]:
         """The cost without `regularize`, and the strength."""
         return self, 0.0
+
+    @property
+    def unpenalized(self) -> Cost:
+        return self.split_penalty()[0]
 
     def value(
         self,
@@ -101,10 +106,10 @@ class SquaredError(Cost):
     entrywise: ClassVar[bool] = True
     of_residuals: ClassVar[bool] = True
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         return 0.5 * (f - y) ** 2
 
-    def _unit(self, scale: float) -> float:
+    def unit(self, scale: float) -> float:
         return scale * scale
 
     def __repr__(self) -> str:
@@ -118,10 +123,10 @@ squared_error: Cost = SquaredError()
 class AbsoluteError(Cost):
     of_residuals: ClassVar[bool] = True
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         return abs(y - f)
 
-    def _unit(self, scale: float) -> float:
+    def unit(self, scale: float) -> float:
         return scale
 
     def __repr__(self) -> str:
@@ -142,11 +147,11 @@ class Huber(Cost):
     def __post_init__(self) -> None:
         vars(self).update(delta=real("Huber's delta", self.delta, 0, ends="(]"))
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         r = y - f
         return np.where(abs(r) <= self.delta, 0.5 * r * r, self.delta * (abs(r) - self.delta / 2))
 
-    def _unit(self, scale: float) -> float:
+    def unit(self, scale: float) -> float:
         return scale * min(scale, self.delta)
 
     def __repr__(self) -> str:
@@ -168,11 +173,11 @@ class Quantile(Cost):
         levels = tuple(real("A quantile's level", q, 0, 1, "()") for q in self.levels)
         vars(self).update(levels=levels)
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         levels, r = np.array(self.levels), y[:, None] - f.reshape(len(y), -1)
         return np.maximum(levels * r, (levels - 1) * r).sum(axis=1)
 
-    def _target_count(self, outputs: int) -> int:
+    def target_count(self, outputs: int) -> int:
         if outputs % len(self.levels):
             raise SizeError(
                 f"{self} needs one output for each level, but the model has {outputs}. "
@@ -180,7 +185,7 @@ class Quantile(Cost):
             )
         return outputs // len(self.levels)
 
-    def _unit(self, scale: float) -> float:
+    def unit(self, scale: float) -> float:
         return scale
 
     def __repr__(self) -> str:
@@ -204,7 +209,7 @@ class LogisticError(Cost):
     curved: ClassVar[bool] = True
     entrywise: ClassVar[bool] = True
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         return -(
             ops.zero_safe_multiply(y, np.log(f)) + ops.zero_safe_multiply(1 - y, np.log(1 - f))
         )
@@ -221,7 +226,7 @@ class CrossEntropy(Cost):
     link: ClassVar[Link | None] = "softmax"
     curved: ClassVar[bool] = True
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         if len(y) == len(f):
             return -ops.zero_safe_multiply(y, np.log(f))
         return -ops.select(y == np.arange(len(f)), np.log(f), 0).sum(keepdims=True)
@@ -239,7 +244,7 @@ class Poisson(Cost):
     curved: ClassVar[bool] = True
     entrywise: ClassVar[bool] = True
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         return f - ops.zero_safe_multiply(y, np.log(f))
 
     def __repr__(self) -> str:
@@ -256,10 +261,13 @@ class Regularized(Cost):
     cost: Cost
     strength: float
 
-    def _bound(self, outputs: int, targets: int) -> Cost:
-        return Regularized(self.cost._bound(outputs, targets), self.strength)
+    def __post_init__(self) -> None:
+        self._require(self.cost.unpenalized is self.cost and 0 <= self.strength < math.inf)
 
-    def _split_penalty(self) -> tuple[Cost, float]:
+    def bound_to(self, outputs: int, targets: int) -> Cost:
+        return Regularized(self.cost.bound_to(outputs, targets), self.strength)
+
+    def split_penalty(self) -> tuple[Cost, float]:
         return self.cost, self.strength
 
     def __repr__(self) -> str:
@@ -268,7 +276,7 @@ class Regularized(Cost):
 
 def regularize(cost: Cost, strength: float) -> Cost:
     """`cost` plus `strength` times the mean square of the penalized parameters."""
-    base, before = as_cost(cost)._split_penalty()
+    base, before = as_cost(cost).split_penalty()
     return Regularized(base, before + real("The penalty's strength", strength, 0))
 
 
@@ -281,10 +289,14 @@ class TracedCost(Cost):
 
     partly_curved: ClassVar[bool] = True
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def __post_init__(self) -> None:
+        f, y = self.graph.inputs
+        self._require(has_signature(self.graph, [per_example(f.size), per_example(y.size)], rank=1))
+
+    def terms(self, f: Any, y: Any) -> Any:
         return call(self.graph, f, y)[0]
 
-    def _target_count(self, outputs: int) -> int:
+    def target_count(self, outputs: int) -> int:
         return self.graph.inputs[1].size
 
     def __repr__(self) -> str:
@@ -296,14 +308,14 @@ class OpenCost(Cost):
 
     function: Callable[[Any, Any], Any]
 
-    def _target_count(self, outputs: int) -> None:
+    def target_count(self, outputs: int) -> None:
         return None
 
     @functools.cached_property
     def _traces(self) -> dict[tuple[int, int], Cost]:
         return {}
 
-    def _bound(self, outputs: int, targets: int) -> Cost:
+    def bound_to(self, outputs: int, targets: int) -> Cost:
         if (outputs, targets) not in self._traces:
             try:
                 graph = trace_user_code(

@@ -16,7 +16,7 @@ from catenary.graph import ops
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
-from catenary.graph.tracing import call, per_example, shared, trace_user_code
+from catenary.graph.tracing import call, has_signature, per_example, shared, trace_user_code
 from catenary.graph.user_calls import result_of
 from catenary.models.atom import Atom
 from catenary.models.model import Mode, Model
@@ -32,16 +32,19 @@ def name_of(function: Callable[..., Any]) -> str:
 
 class Pointwise(Atom):
     name: str
-    graph: Graph
+    function: Graph
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return call_batched(self.graph, [], [x])[0]
+    def __post_init__(self) -> None:
+        self._require(has_signature(self.function, [per_example()], rank=0))
+
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return call_batched(self.function, [], [x])[0]
 
     @property
-    def _gain(self) -> float:
+    def gain(self) -> float:
         return 1
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return f"pointwise({self.name})"
 
 
@@ -68,32 +71,40 @@ def pointwise(fn: Callable[[Any], Any], derivative: Callable[[Any], Any] | None 
 
 class Formula(Model):
     name: str
-    graph: Graph
+    function: Graph
     arrays: tuple[ParameterArray, ...]
     inputs: Size
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def __post_init__(self) -> None:
+        inputs = [shared(sum(x.size for x in self.arrays)), per_example(self.inputs.dim)]
+        self._require(
+            has_signature(self.function, inputs, rank=1)
+            and all(array.has_valid_start for array in self.arrays)
+            and len({array.name for array in self.arrays}) == len(self.arrays)
+        )
+
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         sizes = [functools.reduce(operator.mul, map(Size, x.shape or (1,))) for x in self.arrays]
         return (
             functools.reduce(operator.add, sizes or [Size(0)]),
             self.inputs,
-            self.graph.results[0].size,
+            self.function.results[0].size,
         )
 
-    def _owners(self) -> list[Owner]:
+    def owners(self) -> list[Owner]:
         return [Owner(self.arrays, 0, bare=True)] if self.arrays else []
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return call(self.graph, params, x)[0]
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return call(self.function, params, x)[0]
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return self.init()
 
     def init(self, seed: int | np.random.Generator | None = 0) -> Array:
         """The start that it was given. It needs no generator, which is slow to import and make."""
         return np.array([number for array in self.arrays for number in array.start], float)
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         return f"formula({', '.join([self.name, *(array.name for array in self.arrays)])})"
 
 

@@ -21,25 +21,25 @@ class Affine(Atom):
     outputs: Size
     bias: bool
 
-    _scales_inputs: ClassVar[bool] = True
-    _scales_outputs: ClassVar[bool] = True
+    scales_inputs: ClassVar[bool] = True
+    scales_outputs: ClassVar[bool] = True
 
-    def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
+    def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return (
             self.outputs * size + self.outputs if self.bias else self.outputs * size,
             self.outputs,
         )
 
     @property
-    def _arrays(self) -> tuple[ParameterArray, ...]:
+    def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         weight = ParameterArray("weight", (self.outputs.dim, self.input_size.dim), penalized=True)
         return (weight, ParameterArray("bias", (self.outputs.dim,))) if self.bias else (weight,)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        weight, *bias = split(params, self._arrays)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        weight, *bias = split(params, self.parameter_arrays)
         return sum(bias, weight @ x)
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         inputs, outputs = self.input_size.dim, self.outputs.dim
         spread = (gain or 1) / math.sqrt(max(inputs, 1))
         weight = rng.uniform(-1, 1, inputs * outputs) * (spread * math.sqrt(3))
@@ -48,10 +48,10 @@ class Affine(Atom):
         return np.concatenate([weight, bias]) if self.bias else weight
 
     @property
-    def _shift(self) -> ParameterArray | None:
-        return self._arrays[1] if self.bias else None
+    def shift(self) -> ParameterArray | None:
+        return self.parameter_arrays[1] if self.bias else None
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         rest = size_text(self.outputs) + ("" if self.bias else ", bias=False")
         if implied or self.size is None:
             return f"dense({rest})"
@@ -82,27 +82,27 @@ def _has_bias(bias: object) -> bool:
 
 
 class LayerNorm(Atom):
-    _scales_outputs: ClassVar[bool] = True
+    scales_outputs: ClassVar[bool] = True
 
-    def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
+    def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return size + size, size
 
     @property
-    def _arrays(self) -> tuple[ParameterArray, ...]:
+    def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         return tuple(ParameterArray(name, (self.input_size.dim,)) for name in ("weight", "bias"))
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        weight, bias = split(params, self._arrays)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        weight, bias = split(params, self.parameter_arrays)
         return (x - x.mean()) * (1 / np.sqrt(x.var() + 1e-5)) * weight + bias
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return np.repeat([1.0, 0.0], self.input_size.dim)
 
     @property
-    def _shift(self) -> ParameterArray:
-        return self._arrays[1]
+    def shift(self) -> ParameterArray:
+        return self.parameter_arrays[1]
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return "layer_norm"
 
 
@@ -114,27 +114,30 @@ class Embedding(Model):
     count: int
     width: Size
 
-    _scales_outputs: ClassVar[bool] = True
+    scales_outputs: ClassVar[bool] = True
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def __post_init__(self) -> None:
+        vars(self).update(count=whole("An embedding's count", self.count))
+
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return self.width * self.count, 1, self.width
 
     @property
-    def _arrays(self) -> tuple[ParameterArray, ...]:
+    def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         return (ParameterArray("weight", (self.width.dim, self.count), penalized=True),)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        (weight,) = split(params, self._arrays)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        (weight,) = split(params, self.parameter_arrays)
         return ops.take(weight.T, x[0])
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return rng.normal(size=self.param_size.dim) / math.sqrt(max(self.width.dim, 1))
 
     @property
-    def _shift(self) -> ParameterArray:
-        return self._arrays[0]
+    def shift(self) -> ParameterArray:
+        return self.parameter_arrays[0]
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         return f"embedding({self.count}, {size_text(self.width)})"
 
 
@@ -144,35 +147,35 @@ def embedding(count: int, width: SizeLike) -> Model:
     It equals `affine(count, width, bias=False)` on a one-hot input, with the same penalized
     `weight` of shape `(width, count)`.
     """
-    return Embedding(whole("An embedding's count", count), Size(width))
+    return Embedding(count, Size(width))
 
 
 class Periodic(Atom):
     width: Size
 
-    _scales_inputs: ClassVar[bool] = True
+    scales_inputs: ClassVar[bool] = True
 
-    def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
+    def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return self.width * size + self.width * size, self.width * size
 
     @property
-    def _arrays(self) -> tuple[ParameterArray, ...]:
+    def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         shape = (self.width.dim, self.input_size.dim)
         return ParameterArray("frequency", shape), ParameterArray("phase", shape)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        frequency, phase = split(params, self._arrays)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        frequency, phase = split(params, self.parameter_arrays)
         return np.cos(2 * np.pi * (frequency.T * x[:, None] + phase.T)).ravel()
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         count = self.output_size.dim
         return np.concatenate([rng.normal(0, 0.3, count), rng.uniform(-0.5, 0.5, count)])
 
     @property
-    def _shift(self) -> ParameterArray:
-        return self._arrays[1]
+    def shift(self) -> ParameterArray:
+        return self.parameter_arrays[1]
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return f"periodic({size_text(self.width)})"
 
 

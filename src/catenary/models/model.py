@@ -12,21 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.engines.choice import Engine
-from catenary.engines.inference import Inference
-from catenary.engines.inputs import as_numbers, as_params, index_columns
+from catenary.engines.inference import Predictor, Wrt
 from catenary.errors import SizeError
-from catenary.graph import derivatives, ops
+from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import MAX_ENTRIES, Array, Graph
-from catenary.graph.tracing import inputs_of, per_example, shared, trace
-from catenary.models.parameters import Limits, Owner, ParameterArray, Slot, slots_by_name
+from catenary.graph.tracing import per_example, shared, trace
+from catenary.models.parameters import Owner, ParameterArray, ParameterLayout
 from catenary.models.term import Term
 from catenary.tensors.sizes import Size, SizeLike
 
 MAX_STAGES = 20_000
 MAX_NESTING = 50
 
-Wrt: TypeAlias = Literal["input", "params", "all"]
 Link: TypeAlias = Literal["logistic", "softmax", "exp"]
 
 
@@ -57,72 +55,72 @@ class Model(Term):
     # What a kind of stage defines.
 
     # Whether its parameters can take up any scale of each input, and of each output.
-    _scales_inputs: ClassVar[bool] = False
-    _scales_outputs: ClassVar[bool] = False
+    scales_inputs: ClassVar[bool] = False
+    scales_outputs: ClassVar[bool] = False
 
     @property
     def is_open(self) -> bool:
         """Whether the input size is still unknown."""
-        return any(part.is_open for part in self._parts)
+        return any(part.is_open for part in self.children)
 
-    def _close(self, size: Size) -> Model:
+    def close(self, size: Size) -> Model:
         raise NotImplementedError
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         """The sizes of the parameters, the input and the output."""
         raise NotImplementedError
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         """The mathematics, in NumPy, for one example's flat vectors."""
         raise NotImplementedError
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         """The expression. If the input size is `implied` by what comes before, it is left out."""
         raise NotImplementedError
 
     @property
-    def _arrays(self) -> tuple[ParameterArray, ...]:
+    def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         """An atom's own parameters."""
         return ()
 
     @property
-    def _parts(self) -> tuple[Model, ...]:
+    def children(self) -> tuple[Model, ...]:
         """A combinator's operands, along the data's way."""
         return ()
 
     @cached_property
-    def _placed(self) -> list[tuple[Model, int]]:
+    def placed_children(self) -> list[tuple[Model, int]]:
         """The operands whose parameters are this model's too, and where those begin."""
-        counts = [part.param_size.dim for part in self._parts]
-        return list(zip(self._parts, itertools.accumulate(counts, initial=0), strict=False))
+        counts = [part.param_size.dim for part in self.children]
+        return list(zip(self.children, itertools.accumulate(counts, initial=0), strict=False))
 
-    def _owners(self) -> list[Owner]:
-        if self._arrays:
-            return [Owner(self._arrays, 0)]
+    def owners(self) -> list[Owner]:
+        if self.parameter_arrays:
+            return [Owner(self.parameter_arrays, 0)]
         return [
             owner._replace(offset=owner.offset + offset)
-            for part, offset in self._placed
-            for owner in part._owners()
+            for part, offset in self.placed_children
+            for owner in part.owners()
         ]
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         """Random parameters. `gain` is that of the activation that follows, if one does."""
         start = np.empty(self.param_size.dim)
-        for part, offset in self._placed:
-            start[offset : offset + part.param_size.dim] = part._start(rng, gain)
+        for part, offset in self.placed_children:
+            start[offset : offset + part.param_size.dim] = part.initial_params(rng, gain)
         return start
 
     @property
-    def _shift(self) -> ParameterArray | None:
+    def shift(self) -> ParameterArray | None:
         """The array that takes up a shift of the data, as a bias does."""
         return None
 
     @property
-    def _gain(self) -> float | None:
+    def gain(self) -> float | None:
         """For an activation, the factor on the weights before it that keeps the signal's size."""
         return None
 
-    def _split_link(self) -> tuple[Model | None, Link | None]:
+    def split_link(self) -> tuple[Model | None, Link | None]:
         """The model without a last logistic, softmax or exp, and which that was.
 
         The first is None for a link that stands alone.
@@ -141,17 +139,17 @@ class Model(Term):
     @cached_property
     def _extent(self) -> tuple[int, int]:
         """How many stages there are, and how deep they nest."""
-        counts, depths = zip((0, 0), *[part._extent for part in self._parts], strict=True)
+        counts, depths = zip((0, 0), *[part._extent for part in self.children], strict=True)
         return sum(counts) or 1, max(depths) + 1
 
     @cached_property
-    def _sizes(self) -> tuple[Size, ...]:
+    def sizes(self) -> tuple[Size, ...]:
         if self.is_open:
             raise SizeError(
                 f"{brief(self)} does not know its input size yet. Call it with a size, compose it "
                 "after a model, or fit it to data."
             )
-        sizes = tuple(map(Size, self._measure()))
+        sizes = tuple(map(Size, self.measure()))
         if max(size.dim for size in sizes) > MAX_ENTRIES:
             raise SizeError(
                 f"{brief(self)} is past the limit of {MAX_ENTRIES:,} parameters, inputs or "
@@ -162,56 +160,32 @@ class Model(Term):
     @property
     def param_size(self) -> Size:
         """The size of the parameters. In `f >> g`, those of `g` come first."""
-        return self._sizes[0]
+        return self.sizes[0]
 
     @property
     def input_size(self) -> Size:
         """The size of one example's input."""
-        return self._sizes[1]
+        return self.sizes[1]
 
     @property
     def output_size(self) -> Size:
         """The size of one example's output."""
-        return self._sizes[2]
+        return self.sizes[2]
 
     @cached_property
-    def _slots(self) -> dict[str, Slot]:
-        return slots_by_name(self._owners() if self.param_size.dim else [])
-
-    def _label(self, position: int) -> str:
-        """The name and the index under which `unpack` has a flat position."""
-        name, (array, at) = next(x for x in self._slots.items() if x[1].holds(position))
-        index = np.unravel_index(position - at.start, array.shape, order="F")
-        return f"{name}{[int(k) for k in index] or ''}"
-
-    @cached_property
-    def _penalized_mask(self) -> Array:
-        mask = np.zeros(self.param_size.dim, bool)
-        for array, positions in self._slots.values():
-            mask[positions] = array.penalized
-        return mask
+    def param_layout(self) -> ParameterLayout:
+        count = self.param_size.dim
+        return ParameterLayout(self.owners() if count else [], count)
 
     @property
     def penalized(self) -> list[int]:
         """The sorted flat positions that `regularize` and weight decay act on."""
-        positions: list[int] = np.flatnonzero(self._penalized_mask).tolist()
+        positions: list[int] = np.flatnonzero(self.param_layout.penalized).tolist()
         return positions
-
-    @cached_property
-    def _limits(self) -> Limits | None:
-        """None if every parameter is free."""
-        arrays = [slot.array for slot in self._slots.values()]
-        if not any(x.fixed or np.isfinite(x.low + x.high).any() for x in arrays):
-            return None
-        count = self.param_size.dim
-        limits = Limits(np.empty(count), np.empty(count), np.empty(count, bool))
-        for array, at in self._slots.values():
-            limits.low[at], limits.high[at], limits.fixed[at] = array.low, array.high, array.fixed
-        return limits
 
     def init(self, seed: int | np.random.Generator | None = 0) -> Array:
         """A good random start, as a flat vector. A formula starts where it was told to."""
-        return self._start(np.random.default_rng(seed), None)
+        return self.initial_params(np.random.default_rng(seed), None)
 
     def unpack(self, params: ArrayLike) -> dict[str, Any]:
         """A flat vector as arrays in their natural shapes, by name.
@@ -219,40 +193,20 @@ class Model(Term):
         The names are a formula's own, or "0.weight", "0.bias" and so on, where the stages that
         have parameters are numbered along the data's way.
         """
-        flat = np.array(as_numbers(params, "params"))
-        if flat.shape != (self.param_size.dim,):
-            as_params(flat, self.param_size.dim)
-        flat = flat if flat.dtype.kind == "f" else flat.astype(float)
-        return {
-            name: flat[positions].reshape(array.shape, order="F")[()]
-            for name, (array, positions) in self._slots.items()
-        }
+        return self.param_layout.unpack(params)
 
     def pack(self, values: Mapping[str, ArrayLike]) -> Array:
         """The inverse of `unpack`."""
-        if unknown := [name for name in values if name not in self._slots]:
-            raise ValueError(f"The model has no {unknown}. Use its names: {list(self._slots)}.")
-        if absent := [name for name in self._slots if name not in values]:
-            raise ValueError(f"The values lack {absent}. Give one for each of the parameters.")
-        arrays = {name: as_numbers(value, name) for name, value in values.items()}
-        single = bool(arrays) and all(x.dtype == np.float32 for x in arrays.values())
-        flat = np.empty(self.param_size.dim, np.float32 if single else np.float64)
-        for name, (array, positions) in self._slots.items():
-            if arrays[name].shape != array.shape:
-                raise SizeError(
-                    f"{name!r} must have shape {array.shape}, not {arrays[name].shape}."
-                )
-            flat[positions] = arrays[name].ravel("F")
-        return flat
+        return self.param_layout.pack(values)
 
     # Values and Jacobians.
 
-    def _traced(self, mode: Mode, rewrite: bool = True) -> Graph:
+    def traced(self, mode: Mode, rewrite: bool = True) -> Graph:
         """The graph from the flat parameters and one input to the output."""
 
         def outputs(params: Value, x: Value) -> tuple[Value, ...]:
             earlier, mode.taps = mode.taps, []
-            found = self._apply(params, x, mode), *mode.taps
+            found = self.apply(params, x, mode), *mode.taps
             mode.taps = earlier
             return tuple(map(ops.spread, found))
 
@@ -260,29 +214,12 @@ class Model(Term):
         return trace(outputs, *inputs, rewrite=rewrite)
 
     @cached_property
-    def _graph(self) -> Graph:
-        return self._traced(Mode())
-
-    def _jacobian_graph(self, wrt: Wrt) -> Graph:
-        """The graph to the Jacobian's entries, row by row."""
-
-        def entries(*arguments: Value) -> Value:
-            blocks = [derivatives.jacobian(self._graph, arguments, k) for k in wrt_inputs(wrt)]
-            return ops.spread(ops.concatenate(blocks, axis=1).ravel())
-
-        return trace(entries, *inputs_of(self._graph))
+    def graph(self) -> Graph:
+        return self.traced(Mode())
 
     @cached_property
-    def _index_columns(self) -> dict[int, int]:
-        return index_columns(self._graph)
-
-    @cached_property
-    def _value(self) -> Inference:
-        return Inference(self._graph, (self.output_size.dim,), self._index_columns)
-
-    @cached_property
-    def _jacobians(self) -> dict[str, Inference]:
-        return {}
+    def predictor(self) -> Predictor:
+        return Predictor(self.graph)
 
     def predict(
         self, params: Any, x: Any, *, engine: Engine = "auto", threads: int | None = None
@@ -292,7 +229,7 @@ class Model(Term):
         When `A` is 1, a scalar is one example and a 1-D array is rows. The precision is that of
         `params`, or of `x` if there are none.
         """
-        return self._value(params, x, engine, threads)
+        return self.predictor.value(params, x, engine, threads)
 
     def jacobian(
         self,
@@ -303,16 +240,13 @@ class Model(Term):
         engine: Engine = "auto",
         threads: int | None = None,
     ) -> Any:
-        """The exact slopes of the outputs: `(B, A)` for one example, and `(n, B, A)` for rows.
+        """The exact derivatives of the outputs: `(B, A)` for one example, and `(n, B, A)` for rows.
 
         `wrt="params"` gives `P` columns, and `wrt="all"` gives those and then the input's.
         """
-        if wrt not in self._jacobians:
-            shape = (self.output_size.dim, sum(self._sizes[k].dim for k in wrt_inputs(wrt)))
-            self._jacobians[wrt] = Inference(self._jacobian_graph(wrt), shape, self._index_columns)
-        return self._jacobians[wrt](params, x, engine, threads)
+        return self.predictor.jacobian(wrt)(params, x, engine, threads)
 
-    # The algebra. Combinators are models too, so they are imported where they are used.
+    # The algebra.
 
     def __call__(self, size: SizeLike) -> Model:
         """This stage, closed on an input of `size`."""
@@ -322,34 +256,28 @@ class Model(Term):
                 "output, write model.predict(params, x); to compose stages, write f >> g."
             )
         if self.is_open:
-            return self._close(Size(size))
+            return self.close(Size(size))
         if not Size(size).joins(self.input_size):
             raise SizeError(f"{brief(self)} takes an input of size {self.input_size}, not {size}.")
         return self
 
-    def _combine(self, combinator: str, other: object) -> Model:
-        from catenary.models import combinators
-
-        combined: Model = getattr(combinators, combinator)(self, other)
-        return combined
-
     def __rshift__(self, other: Model) -> Model:
-        return self._combine("chain", other)
+        return _combined("chain", self, other)
 
     def __or__(self, other: Model) -> Model:
-        return self._combine("parallel", other)
+        return _combined("parallel", self, other)
 
     def __and__(self, other: Model) -> Model:
-        return self._combine("branch", other)
+        return _combined("branch", self, other)
 
     def __add__(self, other: Model) -> Model:
-        return self._combine("add", other)
+        return _combined("add", self, other)
 
     def __sub__(self, other: Model) -> Model:
-        return self._combine("subtract", other)
+        return _combined("subtract", self, other)
 
     def __mul__(self, factor: float) -> Model:
-        return self._combine("scale", factor)
+        return _combined("scale", self, factor)
 
     __rmul__ = __mul__
 
@@ -358,19 +286,17 @@ class Model(Term):
 
     def named(self, name: str) -> Model:
         """The same model, whose parameters go by `name` in place of their number."""
-        from catenary.models.wrappers import Named
+        return _combined("named", self, name)
 
-        return Named(self, name)
-
-    def _leaves(self) -> Iterator[Model]:
+    def leaves(self) -> Iterator[Model]:
         """The atoms, along the data's way."""
-        if not self._parts:
+        if not self.children:
             yield self
-        for part in self._parts:
-            yield from part._leaves()
+        for part in self.children:
+            yield from part.leaves()
 
     def __repr__(self) -> str:
-        return self._text(False)
+        return self.expression(False)
 
     def summary(self) -> str:
         """A table of the stages, with their sizes and parameter counts."""
@@ -384,12 +310,12 @@ class Model(Term):
         return diagram(self)
 
 
-def wrt_inputs(wrt: str) -> tuple[int, ...]:
-    """Which of the parameters (0) and the input (1) a Jacobian has columns for."""
-    choices = {"params": (0,), "input": (1,), "all": (0, 1)}
-    if wrt not in choices:
-        raise ValueError(f"wrt is {wrt!r}. Use 'input', 'params' or 'all'.")
-    return choices[wrt]
+def _combined(combinator: str, *operands: object) -> Model:
+    """Combinators are models too, so they are imported only now."""
+    from catenary.models import combinators
+
+    model: Model = getattr(combinators, combinator)(*operands)
+    return model
 
 
 def brief(model: Model) -> str:

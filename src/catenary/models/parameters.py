@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from catenary.engines.inputs import as_numbers, as_params
+from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Shape
@@ -64,14 +67,24 @@ class ParameterArray(Term):
                 f"The parameter {name!r} needs numbers for its start, and bounds of the same "
                 f"shape, but got {given!r}."
             ) from None
-        if not (np.isfinite(start) & (low <= start) & (start <= high)).all():
-            raise ValueError(f"Give {name!r} a finite start within its bounds, not {given!r}.")
         numbers = (tuple(x.tolist()) for x in (start, low, high))
-        return ParameterArray(name, shape, bool(param.penalized), bool(param.fixed), *numbers)
+        array = ParameterArray(name, shape, bool(param.penalized), bool(param.fixed), *numbers)
+        if not array.has_valid_start:
+            raise ValueError(f"Give {name!r} a finite start within its bounds, not {given!r}.")
+        return array
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def has_valid_start(self) -> bool:
+        """Whether each entry has a finite start within its bounds, as a formula's must."""
+        shaped = len(self.shape) <= 64 and min(self.shape, default=0) >= 0  # NumPy's most axes
+        if not (shaped and len(self.start) == len(self.low) == len(self.high) == self.size):
+            return False
+        entries = zip(self.low, self.start, self.high, strict=True)
+        return all(low <= start <= high and math.isfinite(start) for low, start, high in entries)
 
 
 def split(flat: Value, arrays: Sequence[ParameterArray]) -> list[Any]:
@@ -92,7 +105,7 @@ class Owner(NamedTuple):
     bare: bool = False
 
 
-class Slot(NamedTuple):
+class PlacedArray(NamedTuple):
     """An array and its positions in the whole model's vector."""
 
     array: ParameterArray
@@ -102,23 +115,78 @@ class Slot(NamedTuple):
         return bool(self.positions.start <= position < self.positions.stop)
 
 
-def slots_by_name(owners: Sequence[Owner]) -> dict[str, Slot]:
-    """Stages are numbered along the data's way. A name that is not unique gets the number too."""
-    entries = []
-    for number, (arrays, offset, label, bare) in enumerate(owners):
-        prefix = f"{label}." if label else "" if bare else f"{number}."
-        for array in arrays:
-            entries.append(
-                (number, prefix + array.name, Slot(array, slice(offset, offset + array.size)))
-            )
-            offset += array.size
-    uses = Counter(name for _, name, _ in entries)
-    return {f"{number}.{name}" if uses[name] > 1 else name: slot for number, name, slot in entries}
-
-
 class Limits(NamedTuple):
     """For each position: the bounds, and whether it is fixed."""
 
     low: Array
     high: Array
     fixed: Array
+
+
+class ParameterLayout:
+    """Where each named array lies in a flat vector of `count` parameters.
+
+    Stages are numbered along the data's way. A name that is not unique gets the number too.
+    """
+
+    def __init__(self, owners: Sequence[Owner], count: int) -> None:
+        entries = []
+        for number, (arrays, offset, label, bare) in enumerate(owners):
+            prefix = f"{label}." if label else "" if bare else f"{number}."
+            for array in arrays:
+                placed = PlacedArray(array, slice(offset, offset + array.size))
+                entries.append((number, prefix + array.name, placed))
+                offset += array.size
+        uses = Counter(name for _, name, _ in entries)
+        self.arrays = {f"{k}.{name}" if uses[name] > 1 else name: x for k, name, x in entries}
+        self.count = count
+
+    def label(self, position: int) -> str:
+        """The name and the index under which `unpack` has a flat position."""
+        name, (array, at) = next(x for x in self.arrays.items() if x[1].holds(position))
+        index = np.unravel_index(position - at.start, array.shape, order="F")
+        return f"{name}{[int(k) for k in index] or ''}"
+
+    def names_where(self, mask: Array) -> list[str]:
+        return [name for name, placed in self.arrays.items() if mask[placed.positions].any()]
+
+    @cached_property
+    def penalized(self) -> Array:
+        mask = np.zeros(self.count, bool)
+        for array, positions in self.arrays.values():
+            mask[positions] = array.penalized
+        return mask
+
+    @cached_property
+    def limits(self) -> Limits | None:
+        """None if every parameter is free."""
+        if not any(x.fixed or np.isfinite(x.low + x.high).any() for x, _ in self.arrays.values()):
+            return None
+        limits = Limits(np.empty(self.count), np.empty(self.count), np.empty(self.count, bool))
+        for array, at in self.arrays.values():
+            limits.low[at], limits.high[at], limits.fixed[at] = array.low, array.high, array.fixed
+        return limits
+
+    def unpack(self, params: ArrayLike) -> dict[str, Any]:
+        flat = np.array(as_numbers(params, "params"))
+        if flat.shape != (self.count,):
+            as_params(flat, self.count)
+        flat = flat if flat.dtype.kind == "f" else flat.astype(float)
+        return {
+            name: flat[positions].reshape(array.shape, order="F")[()]
+            for name, (array, positions) in self.arrays.items()
+        }
+
+    def pack(self, values: Mapping[str, ArrayLike]) -> Array:
+        if unknown := [name for name in values if name not in self.arrays]:
+            raise ValueError(f"The model has no {unknown}. Use its names: {list(self.arrays)}.")
+        if absent := [name for name in self.arrays if name not in values]:
+            raise ValueError(f"The values lack {absent}. Give one for each of the parameters.")
+        given = {name: as_numbers(value, name) for name, value in values.items()}
+        single = bool(given) and all(x.dtype == np.float32 for x in given.values())
+        flat = np.empty(self.count, np.float32 if single else np.float64)
+        for name, (array, positions) in self.arrays.items():
+            if given[name].shape != array.shape:
+                raise SizeError(f"{name!r} must have shape {array.shape}, not {given[name].shape}.")
+            flat[positions] = given[name].ravel("F")
+        return flat

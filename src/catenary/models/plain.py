@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ from catenary.tensors.sizes import Size, SizeLike
 
 
 class Identity(Atom):
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return x
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return "identity"
 
 
@@ -31,14 +32,14 @@ identity: Model = Identity(None)
 
 
 class Softmax(Atom):
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         powers = np.exp(x - ops.hold(x.max()))  # the shift cancels, so it needs no slope
         return powers / powers.sum()
 
-    def _split_link(self) -> tuple[Model | None, Link | None]:
+    def split_link(self) -> tuple[Model | None, Link | None]:
         return None, "softmax"
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return "softmax"
 
 
@@ -49,13 +50,16 @@ softmax: Model = Softmax(None)
 class Constant(Atom):
     values: tuple[float, ...]
 
-    def _sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
+    def __post_init__(self) -> None:
+        self._require(all(map(math.isfinite, self.values)))
+
+    def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         return 0, len(self.values)
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return params.builder.lift(self.values)
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return f"constant({list(self.values)})"
 
 
@@ -70,13 +74,16 @@ def constant(values: ArrayLike) -> Model:
 class Dropout(Atom):
     share: float
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def __post_init__(self) -> None:
+        vars(self).update(share=real("The share that dropout drops", self.share, 0, 1, "[)"))
+
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         if not mode.training or not self.share:
             return x
         kept = ops.random_like(x, next(mode.streams)) >= self.share
         return np.where(kept, x * (1 / (1 - self.share)), 0)
 
-    def _open_text(self) -> str:
+    def open_expression(self) -> str:
         return f"dropout({self.share})"
 
 
@@ -85,7 +92,7 @@ def dropout(p: float) -> Model:
 
     The rest are divided by `1 - p`. Everywhere else it is the identity.
     """
-    return Dropout(None, real("The share that dropout drops", p, 0, 1, "[)"))
+    return Dropout(None, p)
 
 
 class Rearrange(Model):
@@ -96,13 +103,13 @@ class Rearrange(Model):
         if not self.source.equivalent(self.target):
             raise SizeError(f"Sizes {self.source} and {self.target} are not equivalent.")
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return 0, self.source, self.target
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return x[np.argsort(isomorphism(self.source, self.target))] if len(x) else x
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         return f"rearrange({size_text(self.source)}, {size_text(self.target)})"
 
 

@@ -15,8 +15,8 @@ from catenary.models.custom import Formula
 from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.plain import Identity
+from catenary.models.stages import stages_of
 from catenary.models.wrappers import Named
-from catenary.training.units import stages_of
 
 
 def as_affine(model: Model | None) -> Affine | None:
@@ -29,25 +29,35 @@ def as_affine(model: Model | None) -> Affine | None:
     return model if isinstance(model, Affine) else None
 
 
-def is_formula(model: Model) -> bool:
-    """Whether all the parameters belong to formulas."""
-    return all(isinstance(x, Formula) for x, _ in stages_of(model) if x.param_size.dim)
+class Structure:
+    """`body` is the model without its `link`, and `affine` the one affine stage that that may be."""
+
+    def __init__(self, model: Model) -> None:
+        body, self.link = model.split_link()
+        self.body, self.affine = body or model, as_affine(body)
+        stages = [stage for stage, _ in stages_of(model) if stage.param_size.dim]
+        others = [stage for stage in stages if not isinstance(stage, Formula)]
+        narrow = all(as_affine(x) and x.output_size.dim <= model.output_size.dim for x in others)
+        self.is_formula = not others
+        # Formulas with at most one affine stage, such as a baseline or a gain.
+        self.has_formula = narrow and len(others) < min(2, len(stages))
+
+    @functools.cached_property
+    def is_linear(self) -> bool:
+        """Whether the body is linear in its parameters. A polynomial is."""
+        return self.body.graph.interpret(_degree, [1, 0])[0] < 2
+
+    @property
+    def is_network(self) -> bool:
+        """Whether only the predictions matter, and single parameters mean nothing."""
+        return not self.has_formula and not self.is_linear
+
+    def is_curve(self, cost: Cost) -> bool:
+        """Whether the parameters mean something, and the cost may have several minima."""
+        return not self.is_network and not (self.is_linear and self.link in (None, cost.link))
 
 
-@functools.lru_cache(maxsize=128)
-def has_formula(model: Model) -> bool:
-    """Whether the model is formulas with at most one affine stage, such as a baseline or a gain."""
-    stages = [stage for stage, _ in stages_of(model) if stage.param_size.dim]
-    others = [stage for stage in stages if not isinstance(stage, Formula)]
-    narrow = all(as_affine(x) and x.output_size.dim <= model.output_size.dim for x in others)
-    return narrow and len(others) < min(2, len(stages))
-
-
-@functools.lru_cache(maxsize=128)
-def is_linear(model: Model) -> bool:
-    """Whether the model, before its link, is linear in its parameters. A polynomial is."""
-    graph = (model._split_link()[0] or model)._graph
-    return graph.interpret(_degree, [1, 0])[0] < 2
+structure_of = functools.lru_cache(maxsize=128)(Structure)
 
 
 def _degree(node: Node, *given: int) -> int:
@@ -60,17 +70,6 @@ def _degree(node: Node, *given: int) -> int:
         case "first":
             return given[0] + 2 * given[1]
     return max(2 * given[0], *given[1:]) if node.op == "select" else 2 * any(given)
-
-
-def is_network(model: Model) -> bool:
-    """Whether only the predictions matter, and single parameters mean nothing."""
-    return not has_formula(model) and not is_linear(model)
-
-
-def is_curve(model: Model, cost: Cost) -> bool:
-    """Whether the parameters mean something, and the cost may have minima other than the best."""
-    link = model._split_link()[1]
-    return not is_network(model) and not (is_linear(model) and link in (None, cost.link))
 
 
 @functools.lru_cache(maxsize=128)
@@ -93,6 +92,6 @@ def is_of_residuals(cost: Cost) -> bool:
 @functools.lru_cache(maxsize=128)
 def has_kinks(model: Model, cost: Cost) -> bool:
     """Whether the cost's gradient may jump. Huber's does not, though it is made of pieces."""
-    graphs = [model._graph, *([cost.graph] if isinstance(cost, TracedCost) else [])]
+    graphs = [model.graph, *([cost.graph] if isinstance(cost, TracedCost) else [])]
     smooth = cost.curved or cost.partly_curved
     return not smooth or any(node.primitive.kinked for graph in graphs for node in graph.nodes)

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 
 def _remembered(of_fields: Callable[[Any], int]) -> Callable[[Any], int]:
@@ -21,20 +21,21 @@ def _remembered(of_fields: Callable[[Any], int]) -> Callable[[Any], int]:
 
 @dataclass_transform(frozen_default=True)
 class Term:
-    """Each subclass is a frozen dataclass, which compares, hashes and saves by its fields."""
+    """Each subclass is a frozen dataclass, which compares, hashes and pickles by its fields."""
 
-    kinds: ClassVar[dict[str, type[Term]]] = {}  # the package's own, by their name in files
-
-    def __init_subclass__(cls, saved: bool = True) -> None:
+    def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
         cls.__hash__ = _remembered(cls.__hash__)  # type: ignore[method-assign, assignment]
-        if saved and cls.__module__.startswith("catenary."):
-            Term.kinds[cls.__name__] = cls
+
+    def _require(self, invariant: object) -> None:
+        """For `__post_init__`, which also runs on what a file holds."""
+        if not invariant:
+            raise ValueError(f"The fields of a {type(self).__name__} disagree.")
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
 
-    def _with(self, **changes: Any) -> Any:
+    def with_fields(self, **changes: Any) -> Self:
         return type(self)(**{**self._fields(), **changes})
 
     def __getstate__(self) -> dict[str, Any]:

@@ -27,14 +27,13 @@ class Wrapper(Model):
     inner: Model
 
     @property
-    def _parts(self) -> tuple[Model, ...]:
+    def children(self) -> tuple[Model, ...]:
         return (self.inner,)
 
-    def _close(self, size: Size) -> Model:
-        closed: Model = self._with(inner=self.inner(size))
-        return closed
+    def close(self, size: Size) -> Model:
+        return self.with_fields(inner=self.inner(size))
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return self.inner.param_size, self.inner.input_size, self.inner.output_size
 
 
@@ -46,25 +45,25 @@ class Named(Wrapper):
         if not isinstance(self.name, str) or not self.name or self.name[0].isdigit():
             raise ValueError(f"A name is text that does not begin with a digit, not {self.name!r}.")
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return self.inner._apply(params, x, mode)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return self.inner.apply(params, x, mode)
 
-    def _owners(self) -> list[Owner]:
-        owners = self.inner._owners()
+    def owners(self) -> list[Owner]:
+        owners = self.inner.owners()
         inside = [x.label or (str(k) if len(owners) > 1 else None) for k, x in enumerate(owners)]
         labels = [f"{self.name}.{label}" if label else self.name for label in inside]
         return [owner._replace(label=label) for owner, label in zip(owners, labels, strict=True)]
 
     @property
-    def _gain(self) -> float | None:
-        return self.inner._gain
+    def gain(self) -> float | None:
+        return self.inner.gain
 
-    def _split_link(self) -> tuple[Model | None, Link | None]:
-        body, link = self.inner._split_link()
+    def split_link(self) -> tuple[Model | None, Link | None]:
+        body, link = self.inner.split_link()
         return body and body.named(self.name), link
 
-    def _text(self, implied: bool) -> str:
-        text = self.inner._text(implied)
+    def expression(self, implied: bool) -> str:
+        text = self.inner.expression(implied)
         return f"{f'({text})' if hasattr(self.inner, 'symbol') else text}.named({self.name!r})"
 
 
@@ -78,17 +77,19 @@ class Residual(Wrapper):
                 f"A residual needs them equal: end it with dense({inner.input_size.dim})."
             )
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return self.inner.param_size, self.inner.input_size, self.inner.input_size
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return x + self.inner._apply(params, x, mode)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return x + self.inner.apply(params, x, mode)
 
-    def _start(self, rng: np.random.Generator, gain: float | None) -> Array:
-        return self.inner._start(rng, 0.25)  # near the identity, or each block doubles the variance
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
+        return self.inner.initial_params(
+            rng, 0.25
+        )  # near the identity, or each block doubles the variance
 
-    def _text(self, implied: bool) -> str:
-        return f"residual({self.inner._text(implied)})"
+    def expression(self, implied: bool) -> str:
+        return f"residual({self.inner.expression(implied)})"
 
 
 def residual(f: Model) -> Model:
@@ -100,33 +101,33 @@ class Each(Wrapper):
     count: Size
     interleaved: bool
 
-    def _close(self, size: Size) -> Model:
+    def close(self, size: Size) -> Model:
         if size.operator == "*" and size.operands[not self.interleaved] == self.count:
-            return super()._close(size.operands[self.interleaved])
+            return super().close(size.operands[self.interleaved])
         if not self.count.dim or size.dim % self.count.dim:
             raise SizeError(
                 f"{brief(self)} cannot split size {size} into {self.count} equal parts."
             )
-        return super()._close(Size(size.dim // self.count.dim))
+        return super().close(Size(size.dim // self.count.dim))
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         inputs, outputs = (
             self.count * size if self.interleaved else size * self.count
             for size in (self.inner.input_size, self.inner.output_size)
         )
         return self.inner.param_size, inputs, outputs
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         count, width = self.count.dim, self.inner.input_size.dim
         blocks = x.reshape(width, count).T if self.interleaved else x.reshape(count, width)
-        graph = self.inner._traced(mode, x.builder.rewriting)
+        graph = self.inner.traced(mode, x.builder.rewriting)
         outputs, *taps = call_batched(graph, [params], [blocks])
         mode.taps += taps
         return (outputs.T if self.interleaved else outputs).ravel()
 
-    def _text(self, implied: bool) -> str:
+    def expression(self, implied: bool) -> str:
         option = ", interleaved=True" * self.interleaved
-        return f"each({size_text(self.count)}, {self.inner._text(False)}{option})"
+        return f"each({size_text(self.count)}, {self.inner.expression(False)}{option})"
 
 
 def each(n: SizeLike, f: Model, interleaved: bool = False) -> Model:
@@ -141,22 +142,28 @@ def each(n: SizeLike, f: Model, interleaved: bool = False) -> Model:
 class Frozen(Wrapper):
     values: bytes  # little-endian float64
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_params(np.frombuffer(self.values, "<f8"), self.inner.param_size.dim)
+
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return 0, self.inner.input_size, self.inner.output_size
 
     @cached_property
-    def _placed(self) -> list[tuple[Model, int]]:
+    def placed_children(self) -> list[tuple[Model, int]]:
         return []
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return self.inner._apply(params.builder.lift(np.frombuffer(self.values, "<f8")), x, mode)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        return self.inner.apply(params.builder.lift(np.frombuffer(self.values, "<f8")), x, mode)
 
-    def _split_link(self) -> tuple[Model | None, Link | None]:
-        body, link = self.inner._split_link()
-        return body and self._with(inner=body), link
+    def split_link(self) -> tuple[Model | None, Link | None]:
+        body, link = self.inner.split_link()
+        return body and self.with_fields(inner=body), link
 
-    def _text(self, implied: bool) -> str:
-        return f"frozen({self.inner._text(False)}, {np.frombuffer(self.values, '<f8').tolist()})"
+    def expression(self, implied: bool) -> str:
+        return (
+            f"frozen({self.inner.expression(False)}, {np.frombuffer(self.values, '<f8').tolist()})"
+        )
 
 
 def frozen(f: Model, params: ArrayLike | Mapping[str, ArrayLike]) -> Model:
@@ -166,19 +173,19 @@ def frozen(f: Model, params: ArrayLike | Mapping[str, ArrayLike]) -> Model:
 
 
 class WithDerivative(Wrapper):
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        params, inputs, outputs = self.inner._sizes
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = self.inner.sizes
         return params, inputs, outputs + inputs * outputs
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        graph = self.inner._traced(mode)
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        graph = self.inner.traced(mode)
         slopes = derivatives.jacobian(graph, [params, x], 1)
         value, *taps = call(graph, params, x)
         mode.taps += taps
         return np.concatenate([value, slopes.ravel()])
 
-    def _text(self, implied: bool) -> str:
-        return f"with_derivative({self.inner._text(implied)})"
+    def expression(self, implied: bool) -> str:
+        return f"with_derivative({self.inner.expression(implied)})"
 
 
 def with_derivative(f: Model) -> Model:

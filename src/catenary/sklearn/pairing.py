@@ -8,7 +8,7 @@ import numpy as np
 
 from catenary.data import columns
 from catenary.data.columns import Names
-from catenary.data.pairing import aligned_rows
+from catenary.data.indexes import aligned_rows
 from catenary.engines.inputs import unmasked
 from catenary.errors import DataError
 

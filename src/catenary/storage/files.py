@@ -32,7 +32,7 @@ _REFUSALS = (
 @functools.cache
 def schema() -> Schema:
     """The classes and fields that files are made of."""
-    return schema_of(Fit, unsaved=["Fit.glimpse"])
+    return schema_of(Fit, unsaved=["Fit.plot_sample"])
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:

@@ -12,9 +12,9 @@ from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
 from catenary.models.plain import Dropout
+from catenary.models.stages import stages_of
 from catenary.storage.container import require
 from catenary.storage.model_validation import Auditor
-from catenary.training.units import stages_of
 from catenary.uncertainty.record import UNIDENTIFIED
 
 _MAX_COUNT = 2**62  # of epochs or steps, with room to go on
@@ -35,12 +35,12 @@ class FitAuditor(Auditor):
 
 def _targets(fit: Fit) -> int:
     """Check that the cost suits the model, and say how many targets a row has."""
-    model, cost = fit.model, fit.cost._split_penalty()[0]
+    model, cost = fit.model, fit.cost.unpenalized
     outputs = model.output_size.dim
-    targets = cost._target_count(outputs) or 0
+    targets = cost.target_count(outputs) or 0
     graph = getattr(cost, "graph", None)
     require(not graph or graph.inputs[0].size == outputs, "The cost is for another model.")
-    trace(cost._terms, per_example(outputs), per_example(targets))
+    trace(cost.terms, per_example(outputs), per_example(targets))
     return targets
 
 
@@ -78,8 +78,8 @@ def _check_units(fit: Fit, targets: int) -> None:
     for number, inputs, outputs in units.stages:
         stage = stages[number][0]
         for scaling, size, can in (
-            (inputs, stage.input_size, stage._scales_inputs),
-            (outputs, stage.output_size, stage._scales_outputs),
+            (inputs, stage.input_size, stage.scales_inputs),
+            (outputs, stage.output_size, stage.scales_outputs),
         ):
             foldable = can or isinstance(stage, Dropout)
             require(foldable or scaling is None, "A scaling needs a layer to fold into.")
@@ -102,7 +102,7 @@ def _check_state(fit: Fit) -> None:
     require(all(0 <= n < _MAX_COUNT for n in counts), "A count is out of range.")
     require(fit.history.keys() >= {"cost", "validation"}, "The history is incomplete.")
     floats = all(array.dtype.kind == "f" for array in state.memory.values())
-    usable = floats and fit.trainer._can_resume(state)
+    usable = floats and fit.trainer.can_resume(state)
     require(usable, "The trainer's arrays have the wrong type, shape or values.")
 
 

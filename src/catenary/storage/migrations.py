@@ -10,10 +10,11 @@ from catenary.models.combinators import Branch, Chain, Parallel, Scaled, SharedI
 from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.plain import Identity
+from catenary.models.stages import stages_of
 from catenary.models.wrappers import Named, WithDerivative
 from catenary.storage.container import require
 from catenary.storage.schema import Record, Schema
-from catenary.training.units import Scaling, StageUnits, Units, stages_of
+from catenary.training.units import Scaling, StageUnits, Units
 
 
 class _ColumnUnits(NamedTuple):
@@ -34,7 +35,7 @@ def schema_for(version: int, current: Schema) -> Schema:
 
 def _fit_of_version_1(model: Model, units: _ColumnUnits, **fields: Any) -> Fit:
     inner, found = model.inner if isinstance(model, WithDerivative) else model, dict[int, Any]()
-    for side, (scaling, size) in enumerate(zip(units[:2], model._sizes[1:], strict=True)):
+    for side, (scaling, size) in enumerate(zip(units[:2], model.sizes[1:], strict=True)):
         if scaling is None:
             continue
         ends = _ends(inner, side)
@@ -51,7 +52,7 @@ def _ends(model: Model, side: int) -> list[tuple[int, range, float]]:
 
     Each comes with its number, its columns, and the share of the outputs' centre that it added.
     """
-    parts, width = model._parts, model._sizes[1 + side].dim
+    parts, width = model.children, model.sizes[1 + side].dim
     if not isinstance(model, Chain | Parallel | SharedInput | Named):
         return [(0, range(width), 1.0)] if isinstance(model, Affine) else []
     ends = [_ends(part, side) for part in parts]
@@ -60,7 +61,7 @@ def _ends(model: Model, side: int) -> list[tuple[int, range, float]]:
         working = [k for k, part in enumerate(parts) if not isinstance(part, Identity)] or [0]
         ends = [x if k == working[-side] else [] for k, x in enumerate(ends)]
     elif isinstance(model, Parallel) or (isinstance(model, Branch) and side):
-        starts = [0, *itertools.accumulate(part._sizes[1 + side].dim for part in parts)]
+        starts = [0, *itertools.accumulate(part.sizes[1 + side].dim for part in parts)]
     elif isinstance(model, Scaled):
         ends, shares = ends * bool(model.factor), [1 / (model.factor or 1)]
     elif len({frozenset(k for _, columns, _ in x for k in columns) for x in ends}) > 1:

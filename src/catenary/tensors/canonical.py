@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from catenary.errors import SizeError
 
-if TYPE_CHECKING:
-    from catenary.tensors.sizes import Size
-
 MAX_EXPANSION = 1_000_000
 """The most numbers in a size once it is multiplied out. A product of n sums has 2**n terms."""
+
+
+class Expression(Protocol):
+    """What the normal forms need of a `Size`."""
+
+    @property
+    def dim(self) -> int: ...
+    @property
+    def operator(self) -> str | None: ...
+    @property
+    def operands(self) -> tuple[Any, ...]: ...
+    @property
+    def is_number(self) -> bool: ...
+    def parts(self) -> Iterator[Any]: ...
 
 
 class Term(NamedTuple):
@@ -22,17 +33,17 @@ class Term(NamedTuple):
     strides: tuple[int, ...]
 
 
-def same_layout(a: Size, b: Size) -> bool:
+def same_layout(a: Expression, b: Expression) -> bool:
     """Whether the sizes differ at most by brackets, 0 and 1."""
     return a.dim == b.dim and (a.dim == 0 or a == b or _outline(a) == _outline(b))
 
 
-def equivalent(a: Size, b: Size) -> bool:
+def equivalent(a: Expression, b: Expression) -> bool:
     """Whether the sizes have the same canonical form."""
     return same_layout(a, b) or matching_terms(a, b) is not None
 
 
-def matching_terms(a: Size, b: Size) -> list[tuple[Term, Term]] | None:
+def matching_terms(a: Expression, b: Expression) -> list[tuple[Term, Term]] | None:
     """Pair each term of `a` with an equal one of `b`, or give `None` if that cannot be done.
 
     Repeated terms pair up in storage order, so the way back undoes the way there.
@@ -45,9 +56,9 @@ def matching_terms(a: Size, b: Size) -> list[tuple[Term, Term]] | None:
     return list(zip(ours, theirs, strict=True))
 
 
-def _without_units(size: Size) -> Size:
+def _without_units(size: Expression) -> Expression:
     """Drop empty summands and factors of one entry. Given any entries, no 0 is left."""
-    built: list[Size] = []
+    built: list[Any] = []
     for part in size.parts():
         if part.is_number:
             built.append(part)
@@ -63,10 +74,10 @@ def _without_units(size: Size) -> Size:
     return built[0]
 
 
-def _outline(size: Size) -> list[int | str]:
+def _outline(size: Expression) -> list[int | str]:
     """Spell a size that has entries without its units, and without brackets that only associate."""
     tokens: list[int | str] = []
-    pending: list[tuple[Size | None, str | None]] = [(_without_units(size), None)]
+    pending: list[tuple[Expression | None, str | None]] = [(_without_units(size), None)]
     while pending:
         part, enclosing = pending.pop()
         if part is None:
@@ -81,7 +92,7 @@ def _outline(size: Size) -> list[int | str]:
     return tokens
 
 
-def _check_expansion(size: Size) -> None:
+def _check_expansion(size: Expression) -> None:
     """Count the numbers that multiplying out would write, without writing them."""
     counts: list[tuple[int, int]] = []
     for part in size.parts():
@@ -101,7 +112,7 @@ def _check_expansion(size: Size) -> None:
         counts.append((terms, numbers))
 
 
-def _terms(size: Size) -> Iterator[Term]:
+def _terms(size: Expression) -> Iterator[Term]:
     """Multiply out, by following every choice of summands."""
     if size.dim == 0:
         return

@@ -46,7 +46,7 @@ class _Split(NamedTuple):
 
     @staticmethod
     def of(form: Form) -> _Split:
-        body, link = form.model._split_link()
+        body, link = form.model.split_link()
         if body is None or link is None or link != form.cost.link:
             return _Split(form, form.model, None)
         return _Split(form, body, LINKS[link])
@@ -64,8 +64,8 @@ class _Split(NamedTuple):
         return ops.spread(derivatives.jacobian(graph, [params, *row.values()], 0))
 
     def cost(self, z: Value, row: Row, target: Any = None) -> Any:
-        f = z if self.link is None else self.link._apply(z, z, Mode())
-        terms = self.form.cost._terms(f, self.form.target(row) if target is None else target)
+        f = z if self.link is None else self.link.apply(z, z, Mode())
+        terms = self.form.cost.terms(f, self.form.target(row) if target is None else target)
         return self.form.weighted(terms, row).sum()
 
     def slope(self, z: Value, row: Row) -> Value:

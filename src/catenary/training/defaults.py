@@ -11,7 +11,7 @@ from catenary.engines.inputs import FLOAT32, FLOAT64, is_float32
 from catenary.models.costs import Cost, OpenCost
 from catenary.models.layers import Affine
 from catenary.models.model import Model
-from catenary.models.structure import as_affine, has_formula
+from catenary.models.structure import as_affine, structure_of
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
@@ -20,9 +20,12 @@ from catenary.training.trainer import Trainer
 
 def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
     """`in_blocks` says that the rows are a Dask array's, which Adam cannot step through."""
-    body = model._split_link()[0] or model
-    leaves = list((as_affine(body) or body)._leaves())
-    if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not has_formula(model):
+    body = structure_of(model).body
+    leaves = list((as_affine(body) or body).leaves())
+    if (
+        not (len(leaves) == 1 and isinstance(leaves[0], Affine))
+        and not structure_of(model).has_formula
+    ):
         return LBFGS() if in_blocks else Adam()
     curved = cost.curved or cost.partly_curved or isinstance(cost, OpenCost)
     return LevenbergMarquardt() if curved and model.param_size.dim <= 1000 else LBFGS()

@@ -18,7 +18,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
-from catenary.models.structure import is_curve, is_formula, is_network
+from catenary.models.structure import structure_of
 from catenary.training import baseline, curvature
 from catenary.training.loop import Outcome, Status
 from catenary.training.objective import Objective
@@ -54,12 +54,15 @@ class Diagnosis(NamedTuple):
 def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
     """`start` is in the objective's coordinates. `steps` counts small steps."""
     model, converged = objective.model, outcome.status == "converged" and not outcome.picked
-    ending, curve = _Ending(objective, outcome), is_curve(model, objective.cost)
-    if converged and not is_network(model) and ending.is_short_of_a_minimum():
+    ending, curve = _Ending(objective, outcome), structure_of(model).is_curve(objective.cost)
+    if converged and not structure_of(model).is_network and ending.is_short_of_a_minimum():
         cause = "The steps met the tolerance, but this is not a minimum."
         return Diagnosis(cause, "Lower the tolerance, or use ct.LevenbergMarquardt().", "limit")
-    if not curve and not is_network(model) and (converged or outcome.obstacle):
-        if is_formula(model) and (column := ending.column_that_hides_a_parameter()) is not None:
+    if not curve and not structure_of(model).is_network and (converged or outcome.obstacle):
+        if (
+            structure_of(model).is_formula
+            and (column := ending.column_that_hides_a_parameter()) is not None
+        ):
             raise DataError(_offset_message(ending.sample.examples, column))
         return Diagnosis()  # the cost is convex, so no other parameters would do better
     if steps < _FEW_STEPS and not converged and ending.explained > _FAR_WORSE:
@@ -91,7 +94,7 @@ def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float)
 
 
 def _named(objective: Objective, positions: Array) -> str:
-    names = [objective.model._label(k) for k in np.flatnonzero(positions)[:1000]]
+    names = [objective.model.param_layout.label(k) for k in np.flatnonzero(positions)[:1000]]
     names = [*names[:5], f"{len(names) - 5} more"] if len(names) > 6 else names
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
@@ -114,7 +117,7 @@ class _Ending:
         self.objective = objective if plain else replace(objective, dtype=FLOAT64, strength=0.0)
         self.params, self.quadratic = outcome.params.astype(FLOAT64), outcome.quadratic
         self.cost = outcome.cost - objective.penalty_at(self.params)
-        limits, self.free = objective.model._limits, np.ones(len(self.params), bool)
+        limits, self.free = objective.limits, np.ones(len(self.params), bool)
         if limits is not None:
             self.free = ~limits.fixed & (limits.low < self.params) & (self.params < limits.high)
 
@@ -133,7 +136,7 @@ class _Ending:
         found = baseline.of(self.sample)
         if found is None or (share := found.explained(self.cost)) >= 1 - _MUCH_SIGNAL:
             return 1.0 if found is None else share
-        if is_network(self.objective.model) and share >= 0:
+        if self.objective.structure.is_network and share >= 0:
             return share
         # That cost may be an epoch's mean, and a sample can miss the rows that matter most.
         whole = found if self.sample is self.objective else found.on(self.objective)
@@ -209,7 +212,7 @@ class _Ending:
         """Of each input that varies and is no index, how many deviations it lies from 0."""
         X = read_rows(self.sample.examples.X, slice(None), FLOAT64)
         remoteness = np.where(np.ptp(X, axis=0) > 0, abs(X.mean(axis=0)) / X.std(axis=0), np.nan)
-        remoteness[list(self.objective.model._index_columns)] = np.nan
+        remoteness[list(self.objective.model.predictor.index_columns)] = np.nan
         return remoteness
 
     def column_that_hides_a_parameter(self) -> int | None:

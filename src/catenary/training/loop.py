@@ -68,7 +68,7 @@ def train(
     referee = _Referee(objective, state, history, watch, ProgressBar(epochs, watch.progress))
     watched = bool(watch.validation or watch.patience or watch.callback)
     try:
-        trainer._drive(objective, state, epochs, watched, referee.listen)
+        trainer.drive(objective, state, epochs, watched, referee.listen)
     finally:
         referee.bar.close(referee.epochs, history)
     params = state.params if referee.best_params is None else referee.best_params

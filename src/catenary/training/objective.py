@@ -33,7 +33,9 @@ from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import Input, trace
 from catenary.models.costs import Cost, as_cost
 from catenary.models.model import Mode, Model, as_model
-from catenary.training.units import Layout, Units, rescaled
+from catenary.models.parameters import Limits
+from catenary.models.structure import Structure, structure_of
+from catenary.training.units import ScaledStages, Units, rescaled
 
 
 class Form(NamedTuple):
@@ -43,7 +45,7 @@ class Form(NamedTuple):
     cost: Cost
     inputs: tuple[tuple[str, Input], ...]
     missing: bool
-    layout: Layout
+    layout: ScaledStages
 
     def prediction(
         self, params: Value, row: dict[str, Any], mode: Mode, body: Model | None = None
@@ -71,7 +73,7 @@ class Form(NamedTuple):
         return ops.select(row["y"] == row["y"], terms, 0) if self.missing else terms
 
     def row_cost(self, params: Value, row: dict[str, Any], mode: Mode) -> Any:
-        terms = self.cost._terms(self.prediction(params, row, mode), self.target(row))
+        terms = self.cost.terms(self.prediction(params, row, mode), self.target(row))
         return self.weighted(terms, row).sum()
 
 
@@ -136,6 +138,14 @@ class Objective:
     extras: dict[str, Array] = field(default_factory=dict)  # vectors that a recipe reads by name
 
     @cached_property
+    def structure(self) -> Structure:
+        return structure_of(self.model)
+
+    @property
+    def limits(self) -> Limits | None:
+        return self.model.param_layout.limits
+
+    @cached_property
     def arguments(self) -> dict[str, Any]:
         """What a graph takes after the parameters. The weights average 1."""
         examples, named = self.examples, dict[str, Any]()
@@ -186,7 +196,7 @@ class Objective:
     @cached_property
     def penalty(self) -> Array | None:
         """The penalty is half the sum of these times the squared parameters."""
-        count = np.count_nonzero(self.model._penalized_mask) if self.strength else 0
+        count = np.count_nonzero(self.model.param_layout.penalized) if self.strength else 0
         if not count:
             return None
         factors: Array = self.units.weight_factors(self.model) ** 2
@@ -247,7 +257,7 @@ def _added(first: Sequence[Array], second: Sequence[Array]) -> Sequence[Array]:
 
 def check_outputs(cost: Cost, model: Model, params: Array, X: Any) -> None:
     """Refuse a model whose outputs on `X` are not what `cost` takes."""
-    link = model._split_link()[1]
+    link = structure_of(model).link
     if cost.link is None or link == cost.link or (link and cost.link == "exp"):
         return
     if is_dask(X):
@@ -278,13 +288,13 @@ def objective_at(
 ) -> tuple[Objective, Array]:
     """The objective for a cost's `value` and `gradient`, and the checked parameters."""
     flat = as_params(params, as_model(model).param_size.dim)
-    base, strength = as_cost(cost)._split_penalty()
+    base, strength = as_cost(cost).split_penalty()
     X, y, weights, _ = paired(headers_of(X, y, weights), X, y, weights, load=True)
     rows, outputs = checked_inputs(model, X, flat.dtype), model.output_size.dim
     Y = checked_targets(base, outputs, y, rows.shape[0], flat.dtype, text_classes(base, outputs, y))
     examples = Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
     check_outputs(base, model, flat, rows)
-    bound = base._bound(outputs, Y.shape[1])
+    bound = base.bound_to(outputs, Y.shape[1])
     check_cost_arrays(bound, len(Y))
     return Objective(
         model, bound, strength, examples, flat.dtype, engine=engine, calls=EXPECTED_CALLS

@@ -16,7 +16,7 @@ import numpy as np
 
 from catenary.graph.primitives import Array
 from catenary.models.costs import SquaredError
-from catenary.models.structure import is_linear
+from catenary.models.structure import structure_of
 from catenary.training import curvature
 from catenary.training.objective import Objective, Recipe
 
@@ -92,7 +92,7 @@ class NormalEquations(Quadratic):
     def __init__(
         self, objective: Objective, params: Array, recipe: Recipe = curvature.normal_equations
     ) -> None:
-        count, limits = len(objective.examples), objective.model._limits
+        count, limits = len(objective.examples), objective.limits
         cost, self.gradient, *strips = (x / count for x in objective.run(recipe, params))
         self.matrix = np.empty((len(params), len(params)))
         for strip in strips:
@@ -125,7 +125,7 @@ class Factored(Quadratic):
     """The cost after a step is half the squared length of `root @ step + residuals`."""
 
     def __init__(self, objective: Objective, params: Array) -> None:
-        self._model, limits, count = objective.model, objective.model._limits, len(params)
+        self._model, limits, count = objective.model, objective.limits, len(params)
 
         def rows(whitened: Array) -> Array:
             block = whitened.reshape(-1, count + 1)
@@ -152,7 +152,7 @@ class Factored(Quadratic):
 
     def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
         # The matrix is quicker to decompose than the root, and the next step mends what it loses.
-        if not is_linear(self._model):  # whose first step is its last
+        if not structure_of(self._model).is_linear:  # whose first step is its last
             directions, curvatures, slopes = self._eigen(free, scale)
             if len(slopes) and curvatures[0] > _WELL_POSED * curvatures[-1]:
                 return Spectrum(directions, curvatures, slopes, curvatures.astype(bool))

@@ -16,9 +16,9 @@ from catenary.models.combinators import Chain
 from catenary.models.costs import TracedCost
 from catenary.models.layers import Affine
 from catenary.models.model import Model
-from catenary.models.structure import as_affine, is_of_residuals
+from catenary.models.stages import arrays_of, stages_of
+from catenary.models.structure import is_of_residuals, structure_of
 from catenary.training.objective import Objective
-from catenary.training.units import arrays_of, stages_of
 
 _OVERLAP = 1.4  # the width of a unit's slice, measured along its own input
 _SQUASHING = {"tanh": 1.0, "logistic": 2.0}  # the factor on the input that gives tanh's shape
@@ -31,9 +31,9 @@ def given_start(model: Model, start: Any, seed: int) -> Array:
     if isinstance(start, Mapping):
         start = model.pack({**model.unpack(model.init(seed)), **start})
     params = as_params(start, model.param_size.dim).astype(FLOAT64)
-    if (limits := model._limits) is not None:
+    if (limits := model.param_layout.limits) is not None:
         outside = (params < limits.low) | (params > limits.high)
-        if names := [name for name, slot in model._slots.items() if outside[slot.positions].any()]:
+        if names := model.param_layout.names_where(outside):
             raise ValueError(f"start puts {names} out of bounds. Start within them.")
     return params
 
@@ -50,12 +50,12 @@ def gentle(objective: Objective, params: Array) -> Array:
 def for_second_order(objective: Objective, seed: int) -> Array:
     """Zero for one affine stage. Otherwise random, with squashing units spread over the data."""
     model = objective.model
-    if as_affine(model._split_link()[0]):
+    if structure_of(model).affine:
         return np.zeros(model.param_size.dim)
     if not isinstance(model, Chain) or len(model.parts) < 3:
         return model.init(seed)
     rng = np.random.default_rng(seed)
-    params, (stage, offset), after = model.init(rng), model._placed[0], model.parts[1]
+    params, (stage, offset), after = model.init(rng), model.placed_children[0], model.parts[1]
     squashes = isinstance(after, Activation) and _SQUASHING.get(after.name)
     if isinstance(stage, Affine) and stage.bias and squashes:
         weight, bias = arrays_of(stage, params[offset:])

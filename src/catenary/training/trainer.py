@@ -49,37 +49,37 @@ class Trainer(Term):
     is_assessed: ClassVar[bool] = True
 
     @property
-    def _seeks_tolerance(self) -> bool:
+    def seeks_tolerance(self) -> bool:
         """Whether reaching the limit deserves a warning."""
         return True
 
-    def _epochs(self, objective: Objective) -> int:
+    def epoch_limit(self, objective: Objective) -> int:
         """The most epochs to run, unless the caller says otherwise."""
         raise NotImplementedError
 
-    def _start(self, objective: Objective, seed: int) -> Array:
+    def initial_params(self, objective: Objective, seed: int) -> Array:
         """Where to begin if the user does not say, in the objective's coordinates."""
         return objective.model.init(seed)
 
-    def _head_start(self, objective: Objective, start: Array) -> Array:
+    def warm_start(self, objective: Objective, start: Array) -> Array:
         """A start that `fit` has chosen, moved nearer to the minimum if that is cheap."""
         return start
 
-    def _can_resume(self, state: State) -> bool:
+    def can_resume(self, state: State) -> bool:
         """Whether `state.memory`, arrays of floats that a file gave, is fit to go on from."""
         return True
 
-    def _holds_blas(self, objective: Objective, watched: bool) -> bool:
+    def holds_blas(self, objective: Objective, watched: bool) -> bool:
         """Whether BLAS should keep to one thread during the run, out of the kernels' way."""
         return False
 
-    def _run(
+    def run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
         """Advance `state`, reporting now and then, or after every epoch if it is `watched`."""
         raise NotImplementedError
 
-    def _drive(
+    def drive(
         self,
         objective: Objective,
         state: State,
@@ -88,7 +88,7 @@ class Trainer(Term):
         listen: Callable[[Report], bool],
     ) -> None:
         """Run until `listen` returns true. A trainer whose loop is a library's overrides this."""
-        with blas.on_one_thread(self._holds_blas(objective, watched)):
-            for report in self._run(objective, state, epochs, watched):
+        with blas.on_one_thread(self.holds_blas(objective, watched)):
+            for report in self.run(objective, state, epochs, watched):
                 if listen(report):
                     return

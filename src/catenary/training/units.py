@@ -7,8 +7,7 @@ In training, a stage may see `(x - centre) * factor`, and its output `f` may mea
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,10 +17,11 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
 from catenary.models.model import Mode, Model
+from catenary.models.stages import arrays_of, stages_of, with_stages
 from catenary.tensors.sizes import SizeLike
 
 # For each rescaled stage: its number, and whether its inputs and its outputs are.
-Layout: TypeAlias = tuple[tuple[int, bool, bool], ...]
+ScaledStages: TypeAlias = tuple[tuple[int, bool, bool], ...]
 
 
 class Scaling(NamedTuple):
@@ -51,7 +51,7 @@ class Units:
     sizes: Array | None = None
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ScaledStages:
         return tuple((k, a is not None, b is not None) for k, a, b in self.stages)
 
     @property
@@ -71,57 +71,22 @@ class Units:
                 continue
             if inputs is not None:
                 arrays[0] *= inputs.factor
-                if stage._shift is not None:
+                if stage.shift is not None:
                     taken = arrays[0] * inputs.centre
                     arrays[-1] -= taken if taken.shape == arrays[-1].shape else taken.sum(axis=-1)
             if outputs is not None:
-                for array, view in zip(stage._arrays, arrays, strict=True):
+                for array, view in zip(stage.parameter_arrays, arrays, strict=True):
                     down = (-1, *[1] * (len(array.shape) - 1))
                     view *= outputs.factor.reshape(down)
-                    view += outputs.centre.reshape(down) * (shifted and array == stage._shift)
+                    view += outputs.centre.reshape(down) * (shifted and array == stage.shift)
         return flat
 
     def weight_factors(self, model: Model) -> Array:
         """For each penalized position, the model's own parameter divided by the one in training."""
-        return self.folded(model, model._penalized_mask, shifted=False) * model._penalized_mask
-
-
-def arrays_of(stage: Model, flat: Array) -> list[Array]:
-    """Views of a stage's arrays in their natural shapes, from the vectors that begin with them."""
-    views, start = [], 0
-    for array in stage._arrays:
-        view = flat[..., start : start + array.size].reshape(*flat.shape[:-1], *array.shape[::-1])
-        views.append(view.mT if len(array.shape) == 2 else view)
-        start += array.size
-    return views
-
-
-@functools.lru_cache(maxsize=128)
-def stages_of(model: Model) -> list[tuple[Model, int]]:
-    """The innermost stages along the data's way, each with the offset of its parameters."""
-
-    def within(model: Model, offset: int) -> Iterator[tuple[Model, int]]:
-        if not model._placed:
-            yield model, offset
-        for part, start in model._placed:
-            yield from within(part, offset + start)
-
-    return list(within(model, 0))
-
-
-def with_stages(model: Model, swap: Callable[[int, Model], Model]) -> Model:
-    """`model`, with `swap(number, stage)` in place of each of its `stages_of`."""
-    numbers = itertools.count()
-
-    def rebuilt(model: Model) -> Model:
-        if not model._placed:
-            return swap(next(numbers), model)
-        parts = tuple(map(rebuilt, model._parts))
-        changes = {"parts": parts} if hasattr(model, "parts") else {"inner": parts[0]}
-        found: Model = model._with(**changes)
-        return found
-
-    return rebuilt(model)
+        return (
+            self.folded(model, model.param_layout.penalized, shifted=False)
+            * model.param_layout.penalized
+        )
 
 
 def scalings_in(flat: Any, stage: Model, inputs: bool, outputs: bool) -> list[Scaling | None]:
@@ -134,31 +99,31 @@ def scalings_in(flat: Any, stage: Model, inputs: bool, outputs: bool) -> list[Sc
     return found
 
 
-class _Rescaled(Model, saved=False):
+class _Rescaled(Model):
     """A stage between its scalings, which follow its own parameters."""
 
     stage: Model
     inputs: bool
     outputs: bool
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        params, inputs, outputs = self.stage._sizes
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        params, inputs, outputs = self.stage.sizes
         extra = 2 * (self.inputs * inputs.dim + self.outputs * outputs.dim)
         return params.dim + extra, inputs, outputs
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         count = self.stage.param_size.dim
         inputs, outputs = scalings_in(params[count:], self.stage, self.inputs, self.outputs)
         x = x if inputs is None else (x - inputs.centre) * inputs.factor
-        f = self.stage._apply(params[:count], x, mode)
+        f = self.stage.apply(params[:count], x, mode)
         return f if outputs is None else f * outputs.factor + outputs.centre
 
 
 @functools.lru_cache(maxsize=128)
-def rescaled(model: Model, layout: Layout) -> Callable[[Value, Any, Any, Mode], Any]:
+def rescaled(model: Model, layout: ScaledStages) -> Callable[[Value, Any, Any, Mode], Any]:
     """The model's output from traced parameters, `Units.flat`, an input and a mode."""
     if not layout:
-        return lambda params, _, x, mode: model._apply(params, x, mode)
+        return lambda params, _, x, mode: model.apply(params, x, mode)
     sides = {number: rest for number, *rest in layout}
     wider = with_stages(model, lambda k, x: _Rescaled(x, *sides[k]) if k in sides else x)
 
@@ -170,6 +135,6 @@ def rescaled(model: Model, layout: Layout) -> Callable[[Value, Any, Any, Mode], 
             used += extra
         # The stages' slices see through this concatenation, so it is never computed.
         pieces = sorted((piece for piece in pieces if piece[1].size), key=lambda piece: piece[0])
-        return wider._apply(ops.concatenate([piece for _, piece in pieces]), x, mode)
+        return wider.apply(ops.concatenate([piece for _, piece in pieces]), x, mode)
 
     return output

@@ -11,7 +11,7 @@ from catenary.data.blocks import SplitExamples
 from catenary.engines.inputs import FLOAT64
 from catenary.graph.primitives import Array
 from catenary.models.costs import TracedCost
-from catenary.models.structure import is_linear, is_network, is_of_residuals
+from catenary.models.structure import is_of_residuals, structure_of
 from catenary.training import blas, curvature
 from catenary.training.loop import Outcome, own_params
 from catenary.training.objective import Objective
@@ -60,7 +60,7 @@ def _with_covariance(
     model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
     if not (cost.curved or cost.partly_curved):
         return found._replace(reason=f"{cost} has no curvature to measure errors by.")
-    network, params = is_network(model), outcome.params.astype(FLOAT64)
+    network, params = structure_of(model).is_network, outcome.params.astype(FLOAT64)
     by_residuals = not isinstance(cost, TracedCost) or is_of_residuals(cost)
     if (network or not by_residuals) and targets.counts.sum() < ROWS_PER_PARAMETER * count:
         return found._replace(
@@ -68,7 +68,7 @@ def _with_covariance(
             "from the curvature would be too small."
         )
     # Where the cost is not that of residuals, the model's second derivatives do not average out.
-    exact = not by_residuals and not network and not is_linear(model)
+    exact = not by_residuals and not network and not structure_of(model).is_linear
     if objective.dtype != FLOAT64 or outcome.quadratic is None:
         objective = replace(objective, dtype=FLOAT64, engine="auto")
     if exact and count > _MOST_FOR_A_HESSIAN:

@@ -33,7 +33,7 @@ class Minimum:
 
     def __init__(self, objective: Objective, params: Array, quadratic: Quadratic) -> None:
         self.objective, self.params, self.quadratic = objective, params, quadratic
-        limits, self.standing = objective.model._limits, np.full(len(params), ESTIMATED)
+        limits, self.standing = objective.limits, np.full(len(params), ESTIMATED)
         self.free: Array | slice = slice(None)
         if limits is not None:
             self.standing[(params <= limits.low) | (params >= limits.high)] = AT_BOUND
@@ -78,7 +78,7 @@ class Minimum:
 
     def is_reached(self, root: Array) -> bool:
         """Whether Newton's step is within half a standard error, or else in the sixth digit."""
-        gradient, limits = self.quadratic.gradient, self.objective.model._limits
+        gradient, limits = self.quadratic.gradient, self.objective.limits
         free = free_positions(self.params, -gradient, limits)
         directions, curvatures, slopes, _ = self.quadratic.spectrum(free, self.scale)
         step = abs(slopes / curvatures @ directions) / self.scale[free]

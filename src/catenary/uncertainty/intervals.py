@@ -64,7 +64,7 @@ def interval(
     else:
         reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
         raise UncertaintyError(f"A prediction interval cannot be trusted. {reason} {_CALIBRATE}")
-    least = 0 if fit.cost._split_penalty()[0].link else -np.inf
+    least = 0 if fit.cost.unpenalized.link else -np.inf
     return [np.maximum(centre - half, least), centre + half]
 
 
@@ -75,7 +75,7 @@ def _of_the_mean(fit: Fit, rows: Rows, level: float) -> list[Array]:
         raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
     freedom = found.covering.freedom if found.noise is None else found.noise.freedom
     reach = critical_value(level, freedom)
-    body, link = fit.model._split_link()
+    body, link = fit.model.split_link()
     model = fit.model if body is None else body
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
@@ -147,13 +147,13 @@ def _quantiles(scores: tuple[Array, ...], level: float) -> Array:
 
 
 def _is_classifier(fit: Fit) -> bool:
-    return fit.cost._split_penalty()[0].link in ("logistic", "softmax")
+    return fit.cost.unpenalized.link in ("logistic", "softmax")
 
 
 def calibrated(fit: Fit, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
-    examples = examples_of(fit.model, fit.cost._split_penalty()[0], FLOAT64, None, X, y)
+    examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)
     predictions = fit.model.predict(fit.params, examples.X)
     if predictions.shape != examples.Y.shape:
         raise UncertaintyError("calibrate needs a model with one output for each target.")

@@ -231,7 +231,7 @@ class MLPRegressor(PairedScore, RegressorMixin, Perceptron):  # type: ignore[mis
         return as_loss(self.loss, REGRESSION_LOSSES)
 
     def _head(self, Y: Array) -> tuple[int, str]:
-        cost = self._cost()._split_penalty()[0]
+        cost = self._cost().unpenalized
         each = len(cost.levels) if isinstance(cost, Quantile) else 1
         return Y.shape[1] * each, cost.link or "identity"
 

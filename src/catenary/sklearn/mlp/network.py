@@ -26,11 +26,11 @@ _STAGES = {"identity": identity, "softmax": softmax}
 _STAGES |= {name: Activation(None, name) for name in DEFINITIONS}
 
 
-class HalfDeviance(costs.Poisson, saved=False):
+class HalfDeviance(costs.Poisson):
     """The Poisson cost, shifted so that a perfect prediction costs 0."""
 
     def _terms(self, f: Any, y: Any) -> Any:
-        return super()._terms(f, y) + (ops.zero_safe_multiply(y, np.log(y)) - y)
+        return super().terms(f, y) + (ops.zero_safe_multiply(y, np.log(y)) - y)
 
 
 REGRESSION_LOSSES = {
@@ -87,7 +87,10 @@ class Network(NamedTuple):
 
     @classmethod
     def viewing(cls, model: Model, params: Array) -> Network:
-        views = [params[at].reshape(array.shape[::-1]) for array, at in model._slots.values()]
+        views = [
+            params[at].reshape(array.shape[::-1])
+            for array, at in model.param_layout.arrays.values()
+        ]
         return cls(model, params, views[::2] + views[1::2])
 
     @classmethod

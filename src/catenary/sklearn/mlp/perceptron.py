@@ -292,7 +292,7 @@ class Perceptron(Layered):
     def _minimize(self, model: Model, start: Array, sample: Sample, engine: Any) -> None:
         X, Y, weights = sample
         shrinking = self.alpha / (len(Y) if weights is None else weights.sum())
-        penalized = model._penalized_mask
+        penalized = model.param_layout.penalized
         result = fit(
             model,
             X,
@@ -395,7 +395,7 @@ class Perceptron(Layered):
         if not isinstance(self.activation, str):
             fields["activation"] = as_activation(self.activation)
         if not isinstance(self.loss, str):
-            fields["loss"] = self._cost()._bound(self.n_outputs_, self.n_outputs_)
+            fields["loss"] = self._cost().bound_to(self.n_outputs_, self.n_outputs_)
         if isinstance(self.hidden_layer_sizes, range):
             fields["hidden_layer_sizes"] = tuple(self.hidden_layer_sizes)
         return fields

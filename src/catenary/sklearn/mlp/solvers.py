@@ -55,7 +55,7 @@ class Batches:
         return self.order
 
 
-class Solver(Stepper, saved=False):
+class Solver(Stepper):
     """Runs `rule` at the rate in `momentum`, which a callback may change between epochs.
 
     Each epoch's reported cost is its data term times `cost_factor`, plus its penalty.
@@ -70,28 +70,28 @@ class Solver(Stepper, saved=False):
     is_assessed: ClassVar[bool] = False
 
     @property
-    def _seeks_tolerance(self) -> bool:
+    def seeks_tolerance(self) -> bool:
         return False
 
-    def _batch(self, objective: Objective) -> int:
+    def batch_rows(self, objective: Objective) -> int:
         return self.batches.size
 
-    def _epochs(self, objective: Objective) -> int:
-        return self.rule._epochs(objective)
+    def epoch_limit(self, objective: Objective) -> int:
+        return self.rule.epoch_limit(objective)
 
-    def _moments(self) -> tuple[str, ...]:
-        return *self.rule._moments(), "penalties"
+    def moment_names(self) -> tuple[str, ...]:
+        return *self.rule.moment_names(), "penalties"
 
-    def _per_parameter(self, objective: Objective) -> dict[str, Array]:
-        return {"penalized": objective.model._penalized_mask}
+    def per_parameter(self, objective: Objective) -> dict[str, Array]:
+        return {"penalized": objective.model.param_layout.penalized}
 
-    def _orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, None]:
+    def orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, None]:
         return self.batches.deal(objective), None
 
-    def _settings(
+    def settings(
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
-        settings = self.rule._settings(objective, state, steps, total)
+        settings = self.rule.settings(objective, state, steps, total)
         if isinstance(self.rule, Adam):
             settings["epsilon"] = self.rule.epsilon
         else:
@@ -100,19 +100,19 @@ class Solver(Stepper, saved=False):
         return {**settings, "shrinking": self.alpha / self.batches.totals, "share": shares}
 
     @staticmethod
-    def _update(values: dict[str, Any]) -> dict[str, Any]:
+    def update(values: dict[str, Any]) -> dict[str, Any]:
         pull = values["shrinking"] * values["penalized"] * values["params"]
         rule = Adam if "stride" in values else GradientDescent
-        new = rule._update({**values, "gradient": values["gradient"] + pull})
+        new = rule.update({**values, "gradient": values["gradient"] + pull})
         # Summing the penalty as it changes makes the loss curve exact.
         return {**new, "penalties": values["penalties"] + values["share"] * pull * values["params"]}
 
-    def _run(
+    def run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
         state.step = self.momentum.steps
         state.memory = {x: m.astype(objective.dtype) for x, m in self.momentum.moments.items()}
-        for report in super()._run(objective, state, epochs, watched=True):
+        for report in super().run(objective, state, epochs, watched=True):
             self.momentum.steps, self.momentum.moments = state.step, state.memory
             with np.errstate(over="ignore"):
                 penalty = float(state.memory["penalties"].sum()) / 2
@@ -120,7 +120,7 @@ class Solver(Stepper, saved=False):
             yield Report([report.costs[0] * self.cost_factor + penalty])
 
 
-class QuasiNewton(Trainer, saved=False):
+class QuasiNewton(Trainer):
     """SciPy's L-BFGS-B with its own tests of convergence, which is what `tol` and `max_fun` set."""
 
     iterations: int
@@ -130,13 +130,13 @@ class QuasiNewton(Trainer, saved=False):
     is_assessed: ClassVar[bool] = False
 
     @property
-    def _seeks_tolerance(self) -> bool:
+    def seeks_tolerance(self) -> bool:
         return False  # the estimator gives scikit-learn's kind of warning
 
-    def _epochs(self, objective: Objective) -> int:
+    def epoch_limit(self, objective: Objective) -> int:
         return self.iterations
 
-    def _run(
+    def run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
         from scipy.optimize import minimize

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from catenary.sklearn.table import network
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ from catenary.models.model import Model, as_model
 from catenary.models.term import real, whole
 from catenary.sklearn.pairing import PairedScore, paired_arguments, target_names
 from catenary.sklearn.portable import Portable
+from catenary.sklearn.table import network
 from catenary.sklearn.table.network import Fitted
 from catenary.sklearn.table.rows import Rows, folds, merged
 from catenary.sklearn.table.training import Training

@@ -48,7 +48,7 @@ class Member(NamedTuple):
     error: float
 
 
-class _Adam(Adam, saved=False):
+class _Adam(Adam):
     is_assessed: ClassVar[bool] = False  # `_Judge` picks the epoch
 
 

@@ -30,7 +30,7 @@ _ROWS_PER_PARAMETER = 10
 def with_decay(adam: Adam, objective: Objective, start: Array, by_class: bool, seed: int) -> Adam:
     """`adam`, with the decay whose short fit on most of the rows does best on the others."""
     model, examples = objective.model, objective.examples
-    if objective.strength or not model._penalized_mask.any() or len(examples) > _MOST_ROWS:
+    if objective.strength or not model.param_layout.penalized.any() or len(examples) > _MOST_ROWS:
         return adam
     counts = ~np.isnan(examples.Y) & (True if examples.weights is None else examples.weights > 0)
     rows = np.flatnonzero(counts.any(axis=1))
@@ -40,15 +40,15 @@ def with_decay(adam: Adam, objective: Objective, start: Array, by_class: bool, s
         kept, held = held_out(examples.subset(rows), _HELD_SHARE, by_class, seed)
     except DataError:  # no class has a row to spare
         return adam
-    epochs, batch = adam._epochs(objective), adam._batch(objective)
+    epochs, batch = adam.epoch_limit(objective), adam.batch_rows(objective)
     # The whole run's batch and steps lead to the whole run's engine and kernel.
     training = replace(objective, examples=kept, calls=epochs * math.ceil(len(examples) / batch))
     judging = replace(objective, examples=held, engine="numpy")
-    hasty = replace(adam, rate=_HASTE * adam._rate(objective), batch_size=batch)
+    hasty = replace(adam, rate=_HASTE * adam.learning_rate(objective), batch_size=batch)
 
     def held_out_costs(decay: float) -> Array:
         state = State(start.astype(objective.dtype), seed)
-        for _ in replace(hasty, weight_decay=decay)._run(training, state, epochs // _HASTE, False):
+        for _ in replace(hasty, weight_decay=decay).run(training, state, epochs // _HASTE, False):
             pass
         return judging.run(row_costs, state.params)[0]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from catenary.training.first_order import schedules
 import fnmatch
 import math
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 
 from catenary.graph.primitives import Array
 from catenary.models.term import real, whole
+from catenary.training.first_order import schedules
 from catenary.training.first_order.schedules import Schedule
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.objective import Objective
@@ -53,27 +53,27 @@ class GradientDescent(Stepper):
         )
 
     @property
-    def _seeks_tolerance(self) -> bool:
+    def seeks_tolerance(self) -> bool:
         return self.tolerance is not None
 
-    def _batch(self, objective: Objective) -> int:
+    def batch_rows(self, objective: Objective) -> int:
         return self.batch_size or len(objective.examples)
 
-    def _epochs(self, objective: Objective) -> int:
-        steps = math.ceil(len(objective.examples) / self._batch(objective))
+    def epoch_limit(self, objective: Objective) -> int:
+        steps = math.ceil(len(objective.examples) / self.batch_rows(objective))
         return self.epochs or max(10, (100_000 if self.tolerance else 1000) // steps)
 
-    def _moments(self) -> tuple[str, ...]:
+    def moment_names(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def _settings(
+    def settings(
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
         rate = self.rate * schedules.factors(self.schedule, steps, total)
         return {"rate": rate, "momentum": self.momentum, "nesterov": float(self.nesterov)}
 
     @staticmethod
-    def _update(values: dict[str, Any]) -> dict[str, Any]:
+    def update(values: dict[str, Any]) -> dict[str, Any]:
         params, downhill = values["params"], -values["rate"] * values["gradient"]
         if "velocity" not in values:
             return {"params": params + downhill}
@@ -81,7 +81,7 @@ class GradientDescent(Stepper):
         move = np.where(values["nesterov"], values["momentum"] * velocity + downhill, velocity)
         return {"params": params + move, "velocity": velocity}
 
-    def _has_converged(self, change: Array, steps: Array, total: int) -> bool:
+    def has_converged(self, change: Array, steps: Array, total: int) -> bool:
         # A step that is short because the rate is warming up or dying down proves nothing.
         pace = schedules.factors(self.schedule, steps, total).mean()
         return bool(np.abs(change).max() < pace * self.tolerance)
@@ -129,43 +129,47 @@ class Adam(Stepper):
         )
 
     @property
-    def _seeks_tolerance(self) -> bool:
+    def seeks_tolerance(self) -> bool:
         return False
 
-    def _batch(self, objective: Objective) -> int:
+    def batch_rows(self, objective: Objective) -> int:
         return self.batch_size or min(max(len(objective.examples) // 1024, 1), 8) * 32
 
-    def _epochs(self, objective: Objective) -> int:
-        steps = math.ceil(len(objective.examples) / self._batch(objective))
+    def epoch_limit(self, objective: Objective) -> int:
+        steps = math.ceil(len(objective.examples) / self.batch_rows(objective))
         return self.epochs or min(max(2000 // steps, 20), 1000)
 
-    def _rate(self, objective: Objective) -> float:
+    def learning_rate(self, objective: Objective) -> float:
         if self.rate is not None:
             return self.rate
-        stages = (stage for stage in objective.model._leaves() if stage.param_size.dim)
+        stages = (stage for stage in objective.model.leaves() if stage.param_size.dim)
         return 0.08 / math.sqrt(max(64, *(stage.input_size.dim for stage in stages)))
 
-    def _moments(self) -> tuple[str, ...]:
+    def moment_names(self) -> tuple[str, ...]:
         return "mean", "square"
 
-    def _per_parameter(self, objective: Objective) -> dict[str, Array]:
+    def per_parameter(self, objective: Objective) -> dict[str, Array]:
         model = objective.model
-        arrays = {"decays": model._penalized_mask} if self.weight_decay else {}
+        arrays = {"decays": model.param_layout.penalized} if self.weight_decay else {}
         for pattern, multiplier in dict(self.multipliers).items():
-            names = [x for x in model._slots if x == pattern or fnmatch.fnmatchcase(x, pattern)]
+            names = [
+                x
+                for x in model.param_layout.arrays
+                if x == pattern or fnmatch.fnmatchcase(x, pattern)
+            ]
             if not names:
                 raise ValueError(
-                    f"{pattern!r} in multipliers matches none of {list(model._slots)}."
+                    f"{pattern!r} in multipliers matches none of {list(model.param_layout.arrays)}."
                 )
             multipliers = arrays.setdefault("multiplier", np.ones(model.param_size.dim))
             for name in names:
-                multipliers[model._slots[name].positions] = multiplier
+                multipliers[model.param_layout.arrays[name].positions] = multiplier
         return arrays
 
-    def _settings(
+    def settings(
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
-        rate = self._rate(objective) * schedules.factors(self.schedule, steps, total)
+        rate = self.learning_rate(objective) * schedules.factors(self.schedule, steps, total)
         taken = state.step + 1 + np.arange(len(steps))
         first, second = (-np.expm1(taken * math.log(max(beta, 1e-300))) for beta in self.betas)
         return {
@@ -177,7 +181,7 @@ class Adam(Stepper):
         }
 
     @staticmethod
-    def _update(values: dict[str, Any]) -> dict[str, Any]:
+    def update(values: dict[str, Any]) -> dict[str, Any]:
         params, gradient = values["params"], values["gradient"]
         mean = values["mean"] + values["mean_share"] * (gradient - values["mean"])
         square = values["square"] + values["square_share"] * (

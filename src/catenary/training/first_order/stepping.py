@@ -26,61 +26,61 @@ class Stepper(Trainer):
 
     takes_float32: ClassVar[bool] = True
 
-    def _batch(self, objective: Objective) -> int:
+    def batch_rows(self, objective: Objective) -> int:
         raise NotImplementedError
 
-    def _moments(self) -> tuple[str, ...]:
+    def moment_names(self) -> tuple[str, ...]:
         """The names of the arrays, shaped as the parameters and at first 0, that it keeps."""
         return ()
 
-    def _per_parameter(self, objective: Objective) -> dict[str, Array]:
+    def per_parameter(self, objective: Objective) -> dict[str, Array]:
         return {}
 
-    def _settings(
+    def settings(
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
         """Numbers for the next `steps` of a run of `total`. They are not compiled in."""
         raise NotImplementedError
 
     @staticmethod
-    def _update(values: dict[str, Any]) -> dict[str, Any]:
+    def update(values: dict[str, Any]) -> dict[str, Any]:
         """The new "params" and moments of one parameter, from those, "gradient" and the above."""
         raise NotImplementedError
 
-    def _orders(
+    def orders(
         self, objective: Objective, state: State, epochs: int
     ) -> tuple[Array | None, Shuffles | None]:
         """The rows, if they need listing, and their shuffles for the next `epochs`."""
         rows, count = objective.examples.rows, len(objective.examples)
-        if self._batch(objective) >= count:
+        if self.batch_rows(objective) >= count:
             return rows, None
         return rows, Shuffles.of(count, state.seed, range(state.epoch, state.epoch + epochs))
 
-    def _can_resume(self, state: State) -> bool:
+    def can_resume(self, state: State) -> bool:
         wanted = state.params.dtype, state.params.shape  # native code updates them side by side
         return all((x.dtype, x.shape) == wanted for x in state.memory.values())
 
-    def _has_converged(self, change: Array, steps: Array, total: int) -> bool:
+    def has_converged(self, change: Array, steps: Array, total: int) -> bool:
         """Whether to stop, after the `steps` of one epoch have made this `change`."""
         return False
 
-    def _holds_blas(self, objective: Objective, watched: bool) -> bool:
+    def holds_blas(self, objective: Objective, watched: bool) -> bool:
         return watched and objective.engine != "numpy"  # validation uses it between epochs
 
-    def _run(
+    def run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
         rows, dtype = len(objective.examples), objective.dtype
-        batch = min(self._batch(objective), rows)
+        batch = min(self.batch_rows(objective), rows)
         starts = np.arange(0, rows, batch)
         counts = np.minimum(batch, rows - starts)
         total = epochs * len(starts)
-        fixed = {**self._per_parameter(objective), **_constraints(objective, state.params)}
+        fixed = {**self.per_parameter(objective), **_constraints(objective, state.params)}
         fixed = {name: array.astype(dtype) for name, array in fixed.items()}
         moments = {
-            x: state.memory.setdefault(x, np.zeros_like(state.params)) for x in self._moments()
+            x: state.memory.setdefault(x, np.zeros_like(state.params)) for x in self.moment_names()
         }
-        settings = self._settings(objective, state, np.zeros(1, int), 1)
+        settings = self.settings(objective, state, np.zeros(1, int), 1)
         kernel = prepare(
             graph_of(objective.form, training_step),
             dtype,
@@ -89,19 +89,19 @@ class Stepper(Trainer):
             engine=objective.engine,
             threads=objective.threads,
             inputs=objective.examples.X,
-            update=_update_graph(self._update, tuple(moments), tuple(fixed), tuple(settings)),
+            update=_update_graph(self.update, tuple(moments), tuple(fixed), tuple(settings)),
         )
         by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))
         span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // len(starts)))
-        span = 1 if watched or self._seeks_tolerance or objective.penalty is not None else span
+        span = 1 if watched or self.seeks_tolerance or objective.penalty is not None else span
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
             numbers = np.arange(done * len(starts), (done + now) * len(starts))
-            order, shuffles = self._orders(objective, state, now)
+            order, shuffles = self.orders(objective, state, now)
             offsets = np.arange(now) * (0 if shuffles is None else rows)
             table = np.empty((now, len(starts), len(settings) + 1), dtype)
             table[..., 0] = 1 / counts
-            settings = self._settings(objective, state, numbers, total)
+            settings = self.settings(objective, state, numbers, total)
             for k, column in enumerate(settings.values(), 1):
                 table.reshape(len(numbers), -1)[:, k] = column
             steps = Steps(
@@ -112,7 +112,7 @@ class Stepper(Trainer):
                 Noise(state.seed, state.step),
                 shuffles,
             )
-            before = state.params.copy() if self._seeks_tolerance else state.params
+            before = state.params.copy() if self.seeks_tolerance else state.params
             penalty = objective.penalty_at(state.params)
             arrays = [state.params, *moments.values()]
             sums = kernel.train(
@@ -121,7 +121,7 @@ class Stepper(Trainer):
             state.epoch, state.step = state.epoch + now, state.step + len(numbers)
             with np.errstate(over="ignore", invalid="ignore"):
                 costs = sums.reshape(now, -1).sum(axis=1) / rows + penalty
-                converged = self._seeks_tolerance and self._has_converged(
+                converged = self.seeks_tolerance and self.has_converged(
                     (state.params - before) / fixed.get("size", 1), numbers, total
                 )
             yield Report(costs.tolist(), converged)
@@ -131,7 +131,7 @@ def _constraints(objective: Objective, params: Array) -> dict[str, Array]:
     arrays = {} if objective.penalty is None else {"penalty": objective.penalty}
     if objective.units.sizes is not None:
         arrays["size"] = objective.units.sizes
-    if (limits := objective.model._limits) is not None:
+    if (limits := objective.limits) is not None:
         for name, bound, inward in (("low", limits.low, np.inf), ("high", limits.high, -np.inf)):
             rounded = bound.astype(params.dtype)
             outside = rounded < bound if name == "low" else rounded > bound

@@ -18,7 +18,7 @@ def input_scalings(survey: Survey, centres: Array) -> list[Scaling | None]:
     arrivals: list[Array] = []
     for k, site in enumerate(survey.skeleton.sites):
         drops = isinstance(site.stage, Dropout) and (centres.any() or site.varies.any())
-        if not drops and (site.hidden.all() or not site.stage._scales_inputs):
+        if not drops and (site.hidden.all() or not site.stage.scales_inputs):
             found.append(None)
             continue
         if (site.columns >= 0).all() and not site.fed.any():

@@ -39,7 +39,7 @@ def output_scalings(survey: Survey) -> Outputs:
         return _searched(survey, _on_constants(objective))
     spread = spread_of(examples.Y, examples, has_gaps=True)
     mean, deviation = _wanted(survey, spread, outputs // targets)
-    body, link = survey.model._split_link()
+    body, link = survey.model.split_link()
     logarithmic = link == cost.link == "exp"
     sources = skeleton_of(body).sources if body and logarithmic else skeleton.sources
     direct = len(set(sources.tolist()) - {-1}) == len(sources) and survey.shifts[sources].all()
@@ -103,7 +103,7 @@ def _cost_unit(survey: Survey, spread: Spread, centres: Array, factors: Array) -
         costs = factors * np.sqrt(np.mean(gradients**2, axis=0))
         return float(costs[factors > 0].mean()) if factors.any() else 1.0
     scale = _nonzero(spread.scale(bool(survey.shifts.any())), spread.mean)
-    sizes = np.array([cost._unit(x) for x in scale.tolist()])
+    sizes = np.array([cost.unit(x) for x in scale.tolist()])
     if cost.link == "exp":
         sizes = np.minimum(scale, spread.mean) ** 2 / np.maximum(spread.mean, 1e-300)
     weights = 1 if objective.target_weights is None else objective.target_weights

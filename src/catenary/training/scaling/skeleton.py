@@ -24,24 +24,25 @@ from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, inputs_of, per_example, trace
 from catenary.models.model import Mode, Model
 from catenary.models.plain import Dropout
+from catenary.models.stages import stages_of, with_stages
 from catenary.models.wrappers import Named, WithDerivative, frozen
 from catenary.tensors.sizes import SizeLike
 from catenary.training.objective import Objective
-from catenary.training.units import Scaling, stages_of, with_stages
+from catenary.training.units import Scaling
 
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 2**13, 2**21
 
 
-class _Constant(Model, saved=False):
+class _Constant(Model):
     """In place of a layer, whose outputs are its parameters. Dropout passes its input on."""
 
     stage: Model
 
-    def _measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        _, inputs, outputs = self.stage._sizes
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        _, inputs, outputs = self.stage.sizes
         return 0 if isinstance(self.stage, Dropout) else outputs.dim, inputs, outputs
 
-    def _apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         mode.taps.append(x)
         return x if isinstance(self.stage, Dropout) else params
 
@@ -72,7 +73,7 @@ class Skeleton:
 
     def __init__(self, whole: Model) -> None:
         self.model = with_stages(whole, _in_skeleton)
-        self._graph, self.count = self.model._traced(Mode()), self.model.param_size.dim
+        self.graph, self.count = self.model.traced(Mode()), self.model.param_size.dim
         # Numbers of both signs that no arithmetic makes by chance show what arrives unchanged.
         width = whole.input_size.dim
         tags = np.outer([1e3, -1e3], 1 + np.arange(max(width, self.count)) * 2.0**-30) * np.pi
@@ -97,13 +98,13 @@ class Skeleton:
 
     def run(self, constants: Array, X: Array) -> list[Array]:
         """The output, and then what arrives at each site."""
-        return evaluate(self._graph, [constants, X], Context(np, FLOAT64, len(X)))
+        return evaluate(self.graph, [constants, X], Context(np, FLOAT64, len(X)))
 
     def influences(self, constants: Array, X: Array, scalings: list[Scaling | None]) -> Array:
         """How much each constant moves the data that arrive at layers, in their `scalings`."""
         rng, probes = np.random.default_rng(0), []
-        for site, scaling, node in zip(self.sites, scalings, self._graph.results[1:], strict=True):
-            factor = scaling.factor * site.varies if scaling and site.stage._scales_inputs else 0
+        for site, scaling, node in zip(self.sites, scalings, self.graph.results[1:], strict=True):
+            factor = scaling.factor * site.varies if scaling and site.stage.scales_inputs else 0
             probes.append(rng.choice([-1.0, 1.0], (len(X), *node.shape)) * factor)
         (slopes,) = evaluate(self._pulled, [constants, X, *probes], Context(np, FLOAT64, len(X)))
         return np.asarray(np.sqrt(np.mean(slopes**2, axis=0)))
@@ -111,12 +112,12 @@ class Skeleton:
     @functools.cached_property
     def _pulled(self) -> Graph:
         def slopes(constants: Value, x: Value, *probes: Value) -> Value:
-            arrivals = call(self._graph, constants, x)[1:]
+            arrivals = call(self.graph, constants, x)[1:]
             total: Any = sum((a * b).sum() for a, b in zip(arrivals, probes, strict=True))
             return ops.spread(pull_back(total, x.builder.lift(1), [constants])[0])
 
-        probes = [per_example(*node.shape) for node in self._graph.results[1:]]
-        return trace(slopes, *inputs_of(self._graph), *probes)
+        probes = [per_example(*node.shape) for node in self.graph.results[1:]]
+        return trace(slopes, *inputs_of(self.graph), *probes)
 
 
 skeleton_of = functools.lru_cache(maxsize=64)(Skeleton)
@@ -135,10 +136,10 @@ class Survey:
         self.skeleton = skeleton_of(self.model)
         self.shifts = np.zeros(self.skeleton.count, bool)  # which constants can leave 0
         for site in self.skeleton.sites:
-            self.shifts[site.positions] = site.stage._scales_outputs and self.can_shift(site)
+            self.shifts[site.positions] = site.stage.scales_outputs and self.can_shift(site)
 
     def can_shift(self, site: Site) -> bool:
-        shift = site.stage._shift
+        shift = site.stage.shift
         return shift is not None and not (shift.penalized and self.objective.strength)
 
     @functools.cached_property
@@ -156,7 +157,7 @@ class Survey:
 
 
 def _in_skeleton(number: int, stage: Model) -> Model:
-    if stage._scales_inputs or stage._scales_outputs or isinstance(stage, Dropout):
+    if stage.scales_inputs or stage.scales_outputs or isinstance(stage, Dropout):
         return _Constant(stage)
     return frozen(stage, stage.init()) if stage.param_size.dim else stage
 

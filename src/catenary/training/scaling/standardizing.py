@@ -18,21 +18,22 @@ from catenary.graph.primitives import Array
 from catenary.models.custom import Formula
 from catenary.models.model import Model
 from catenary.models.plain import Dropout
-from catenary.models.structure import is_formula
+from catenary.models.stages import stages_of, with_stages
+from catenary.models.structure import structure_of
 from catenary.models.wrappers import frozen
 from catenary.training.objective import Objective
 from catenary.training.scaling import natural_scales
 from catenary.training.scaling.input_units import input_scalings
 from catenary.training.scaling.output_units import output_scalings
 from catenary.training.scaling.skeleton import Survey
-from catenary.training.units import Scaling, StageUnits, Units, stages_of, with_stages
+from catenary.training.units import Scaling, StageUnits, Units
 
 _FLOAT32_OFFSET = 256  # deviations from 0, past which a folded bias cancels too many digits
 
 
 def standardized(objective: Objective, keep_dtype: bool) -> Objective:
     """The same objective, in standardized coordinates, and in float64 if they need it."""
-    if is_formula(objective.model):
+    if objective.structure.is_formula:
         return objective
     with np.errstate(all="ignore"):
         units = _units(Survey(objective))
@@ -60,7 +61,7 @@ def with_step_sizes(objective: Objective, start: Array) -> Objective:
     found, costs = natural_scales.scales(trial, own[positions], np.arange(len(positions))[:, None])
     sizes = np.ones(len(start))
     sizes[positions] = np.where(found > 0, found, np.where(own[positions], abs(own[positions]), 1))
-    unit = costs.max() if is_formula(model) and costs.any() else units.cost
+    unit = costs.max() if structure_of(model).is_formula and costs.any() else units.cost
     return replace(objective, units=replace(units, sizes=sizes, cost=float(unit)))
 
 
@@ -80,7 +81,7 @@ def _units(survey: Survey) -> Units:
     for site, scaling in zip(skeleton.sites, inputs, strict=True):
         centre, factor = centres[site.positions], factors[site.positions]
         outputs = scaling if isinstance(site.stage, Dropout) else None
-        if site.stage._scales_outputs and (centre.any() or factor.any()):
+        if site.stage.scales_outputs and (centre.any() or factor.any()):
             outputs = Scaling(centre, np.where(factor > 0, factor, 1))
         if scaling or outputs:
             stages.append(StageUnits(site.number, scaling, outputs))

@@ -9,7 +9,6 @@ import numpy as np
 
 from catenary.data.moments import spread_of
 from catenary.models.costs import SquaredError
-from catenary.models.structure import is_linear
 from catenary.training.objective import Objective
 
 _SHARE_OF_COST, _SHARE_OF_BASELINE = 1e-3, 1e-6
@@ -43,7 +42,7 @@ class Plateau:
 def is_perfect(objective: Objective, cost: float) -> bool:
     """Whether a linear classifier has become certain of every row."""
     classifies = objective.cost.link in ("logistic", "softmax")
-    return classifies and cost < 1e-12 and is_linear(objective.model)
+    return classifies and cost < 1e-12 and objective.structure.is_linear
 
 
 def separation(objective: Objective) -> str:

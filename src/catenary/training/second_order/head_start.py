@@ -30,7 +30,7 @@ _NEAR = 1e-7  # a decrement, as a share of the cost, that this step and one of N
 
 
 def is_worthwhile(objective: Objective) -> bool:
-    (body, link), count = objective.model._split_link(), objective.model.param_size.dim
+    (body, link), count = objective.model.split_link(), objective.model.param_size.dim
     rows = len(objective.examples)
     return (
         _FEWEST_PARAMETERS <= count <= rows / _LEAST_SPACING / _FEWEST_ROWS

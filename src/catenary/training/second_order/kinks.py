@@ -23,7 +23,7 @@ _WINDOW, _LITTLE = 20, 1e-12  # it ends when this many steps gain less than this
 @np.errstate(all="ignore")
 def descended(objective: Objective, start: Array) -> Array:
     """Parameters whose cost is no higher. It works in the outputs' own metric, so has no units."""
-    limits, gradient = objective.model._limits, objective.value_and_gradient(start)[1]
+    limits, gradient = objective.limits, objective.value_and_gradient(start)[1]
     free = np.arange(len(start))[free_positions(start, -gradient, limits)]
     axes = output_axes(objective, start, free)
 
@@ -54,7 +54,7 @@ def _beside_the_kinks(function: Callable[[Array], tuple[float, Array]], count: i
 @np.errstate(all="ignore")
 def is_cornered(objective: Objective, params: Array) -> bool:
     """Whether the way downhill leaves the model's domain at once."""
-    gradient, limits = objective.value_and_gradient(params)[1], objective.model._limits
+    gradient, limits = objective.value_and_gradient(params)[1], objective.limits
     free = np.arange(len(params))[free_positions(params, -gradient, limits)]
     norms = curvature.sensitivities(objective, params)[free]
     size, moved = 1e-6 * np.linalg.norm(norms * params[free]), params.copy()

@@ -11,7 +11,7 @@ import numpy as np
 
 from catenary.engines.inputs import FLOAT64
 from catenary.graph.primitives import Array
-from catenary.models.structure import has_formula, is_curve, is_network
+from catenary.models.structure import structure_of
 from catenary.models.term import real, whole
 from catenary.training import blas, curvature, starts
 from catenary.training.objective import Objective
@@ -53,13 +53,13 @@ class LBFGS(Trainer):
         )
         real("memory", self.memory, 1, 1000)  # SciPy's workspace grows with its square
 
-    def _epochs(self, objective: Objective) -> int:
+    def epoch_limit(self, objective: Objective) -> int:
         return self.iterations or 5000
 
-    def _start(self, objective: Objective, seed: int) -> Array:
+    def initial_params(self, objective: Objective, seed: int) -> Array:
         return starts.for_second_order(objective, seed)
 
-    def _drive(
+    def drive(
         self,
         objective: Objective,
         state: State,
@@ -68,7 +68,7 @@ class LBFGS(Trainer):
         listen: Callable[[Report], bool],
     ) -> None:
         exact = replace(objective, dtype=FLOAT64, calls=min(epochs, 200))
-        creeps = self.tolerance is None and is_network(objective.model)
+        creeps = self.tolerance is None and objective.structure.is_network
         plateau, last = Plateau(objective, 50) if creeps else None, state.epoch + epochs
         params = start = state.params.astype(FLOAT64)
         ended = False
@@ -123,7 +123,7 @@ class LBFGS(Trainer):
 
         unit, scale = abs(cost) or 1.0, _scale(objective, start)
         low, high = np.full(len(start), -np.inf), np.full(len(start), np.inf)
-        if (limits := objective.model._limits) is not None:
+        if (limits := objective.limits) is not None:
             low, high = (np.where(limits.fixed, start, x) for x in (limits.low, limits.high))
         latest, cornered = start, False  # a line search ends where it took its latest gradient
 
@@ -161,15 +161,15 @@ class LBFGS(Trainer):
 
 def _can_finish(objective: Objective) -> bool:
     model, cost = objective.model, objective.cost
-    most = _MOST_FINISHED * (10 if cost.curved and is_curve(model, cost) else 1)
-    return model.param_size.dim <= most and not is_network(model)
+    most = _MOST_FINISHED * (10 if cost.curved and structure_of(model).is_curve(cost) else 1)
+    return model.param_size.dim <= most and not structure_of(model).is_network
 
 
 @np.errstate(all="ignore")
 def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array, Report]:
     """A failed line search proves no minimum, so go on from it with the whole Jacobian."""
     cost = objective.value(params)
-    if is_curve(objective.model, objective.cost):
+    if objective.structure.is_curve(objective.cost):
         other = by_least_squares(objective, start)
         if (lower := objective.value(other)) < cost - 1e-9 * abs(cost):
             params, cost = other, lower
@@ -185,13 +185,13 @@ def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array,
 
 def _steepest(objective: Objective, params: Array, gradient: Array) -> float:
     """The largest slope that no bound stands against."""
-    free = free_positions(params, -gradient, objective.model._limits)
+    free = free_positions(params, -gradient, objective.limits)
     return float(abs(gradient[free]).max(initial=0))
 
 
 def _scale(objective: Objective, params: Array) -> Array:
     """Powers of two that make a unit change of each of a formula's parameters matter alike."""
-    if not has_formula(objective.model):
+    if not objective.structure.has_formula:
         return np.ones(len(params))
     with np.errstate(all="ignore"):
         norms = curvature.sensitivities(objective, params)

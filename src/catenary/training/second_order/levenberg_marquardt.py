@@ -43,30 +43,30 @@ class LevenbergMarquardt(Trainer):
         if self.iterations is not None:
             vars(self).update(iterations=whole("iterations", self.iterations))
 
-    def _epochs(self, objective: Objective) -> int:
+    def epoch_limit(self, objective: Objective) -> int:
         return self.iterations or 2000
 
-    def _start(self, objective: Objective, seed: int) -> Array:
+    def initial_params(self, objective: Objective, seed: int) -> Array:
         return starts.for_second_order(objective, seed)
 
-    def _head_start(self, objective: Objective, start: Array) -> Array:
+    def warm_start(self, objective: Objective, start: Array) -> Array:
         if not head_start.is_worthwhile(objective):
             return start
         _check(objective)
-        with blas.on_one_thread(self._holds_blas(objective, False)):
+        with blas.on_one_thread(self.holds_blas(objective, False)):
             return head_start.improved(objective, start)
 
-    def _can_resume(self, state: State) -> bool:
+    def can_resume(self, state: State) -> bool:
         if not state.memory:
             return True
         radius, scale = state.memory["radius"], state.memory["scale"]
         shaped = (radius.shape, scale.shape) == ((1,), state.params.shape)
         return bool(shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all())
 
-    def _holds_blas(self, objective: Objective, watched: bool) -> bool:
+    def holds_blas(self, objective: Objective, watched: bool) -> bool:
         return blas.would_hinder(objective)
 
-    def _run(
+    def run(
         self, objective: Objective, state: State, epochs: int, watched: bool
     ) -> Iterator[Report]:
         _check(objective)

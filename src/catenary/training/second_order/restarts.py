@@ -18,12 +18,12 @@ _MOST_PROBED = 50  # parameters
 
 
 def _bounded(objective: Objective, params: Array) -> Array:
-    limits = objective.model._limits
+    limits = objective.limits
     return params if limits is None else np.clip(params, limits.low, limits.high)
 
 
 def _region(objective: Objective, params: Array) -> Region | None:
-    params, limits = _bounded(objective, params), objective.model._limits
+    params, limits = _bounded(objective, params), objective.limits
     quadratic = first_form(objective)(objective, params)
     if not quadratic.is_finite:
         return None
@@ -70,8 +70,8 @@ def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
 
 def _linear_positions(objective: Objective, params: Array) -> Array:
     """Parameters that can all change without changing any of their own columns of the Jacobian."""
-    linear, limits = np.zeros(len(params), bool), objective.model._limits
-    if len(params) > _MOST_PROBED or objective.model._split_link()[1]:
+    linear, limits = np.zeros(len(params), bool), objective.limits
+    if len(params) > _MOST_PROBED or objective.structure.link:
         return linear
     sample = replace(objective, examples=sample_of(objective.examples, 256), engine="numpy")
     norms = curvature.sensitivities(sample, params)

@@ -14,7 +14,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import TracedCost, squared_error
-from catenary.models.structure import has_kinks, is_curve, is_linear, is_network, is_of_residuals
+from catenary.models.structure import has_kinks, is_of_residuals, structure_of
 from catenary.training import curvature
 from catenary.training.objective import Objective
 from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
@@ -48,10 +48,10 @@ class Search:
     @np.errstate(all="ignore")
     def __init__(self, objective: Objective, state: State, explores: bool = True) -> None:
         model, params = objective.model, state.params.astype(FLOAT64)
-        self.plateau = Plateau(objective) if is_network(model) else None
-        self.linear, self.cornered = is_linear(model), False
+        self.plateau = Plateau(objective) if structure_of(model).is_network else None
+        self.linear, self.cornered = structure_of(model).is_linear, False
         self.start: Array | None = params  # until least squares has been tried from it
-        self.explores = explores and is_curve(model, objective.cost)
+        self.explores = explores and structure_of(model).is_curve(objective.cost)
         calls = 100 if self.plateau else 10 if self.linear else 20
         self.objective = replace(objective, dtype=FLOAT64, calls=calls)
         self.form = NormalEquations if self.plateau else first_form(objective)
@@ -66,7 +66,7 @@ class Search:
         self.radius: float = float(state.memory.get("radius", [self.radius])[0])
         # Climbing to a far greater height in short steps would drag rates and widths along.
         low = 10 * self.radius**2 < self.region.decrement or self.steady_scale is not None
-        if low and is_curve(model, objective.cost):
+        if low and structure_of(model).is_curve(objective.cost):
             if can_factor(objective):
                 self._move_to(restarts.with_linear_parameters_solved(self.objective, params))
             elif self.explores:
@@ -97,7 +97,7 @@ class Search:
     def _blame_the_slopes(self) -> None:
         if math.isfinite(self.first.cost):
             wrong = ~np.isfinite(self.first.gradient * self.first.norms)
-            slots = self.objective.model._slots
+            slots = self.objective.model.param_layout.arrays
             raise DataError(
                 f"At the start, the slope in {[x for x in slots if wrong[slots[x][1]].any()]} is "
                 "not finite. Start from parameters at which the model is smooth."
@@ -115,7 +115,7 @@ class Search:
             scale = np.maximum(quadratic.norms, fade ** np.sign(quadratic.norms) * earlier)
         if self.steady_scale is not None:
             scale = np.where(self.steady_scale > 0, self.steady_scale, scale)
-        return Region(quadratic, params, scale, self.objective.model._limits)
+        return Region(quadratic, params, scale, self.objective.limits)
 
     def _enter(self, region: Region) -> None:
         """Go on from `region`, in the form that keeps its digits."""
@@ -224,12 +224,7 @@ class Search:
     def answer(self) -> Array:
         """Once converged. Newton's next step doubles the digits, and needs no trial."""
         link = self.objective.cost.link
-        newton = (
-            self.converged
-            and self.linear
-            and link
-            and link == self.objective.model._split_link()[1]
-        )
+        newton = self.converged and self.linear and link and link == self.objective.structure.link
         return self.region.step(self.radius).params if newton else self.region.params
 
     def _why_stuck(self) -> str:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from catenary.engines.native.codegen.frame import Frame
 from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Module, Value
+from catenary.engines.native.codegen.target import Target
 from catenary.engines.native.codegen.teamwork import share, staying_near
-from catenary.engines.native.runtime.target import Target
 
 
 def new_phase(module: Module) -> Function:

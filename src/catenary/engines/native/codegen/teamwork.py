@@ -23,7 +23,7 @@ from catenary.engines.native.codegen.ir import (
     Type,
     Value,
 )
-from catenary.engines.native.runtime.target import Target
+from catenary.engines.native.codegen.target import Target
 
 WORDS_PER_PART = 16  # two counters, on cache lines that no other part shares
 _SPINS = 400  # then give the core to whoever else wants it

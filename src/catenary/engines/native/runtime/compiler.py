@@ -12,9 +12,10 @@ from catenary.engines.cores import FEWEST_SHARED_ROWS
 from catenary.engines.native.codegen.by_rows import ByRows
 from catenary.engines.native.codegen.by_shards import ByShards
 from catenary.engines.native.codegen.driver import write_entry
+from catenary.engines.native.codegen.target import Target
 from catenary.engines.native.codegen.vectorize import Machine, plan
 from catenary.engines.native.runtime import cache
-from catenary.engines.native.runtime.target import Library, Target, assemble
+from catenary.engines.native.runtime.jit import Library, assemble
 from catenary.engines.work import Work
 from catenary.graph.primitives import Graph
 from catenary.loops.memory import Layout, round_up

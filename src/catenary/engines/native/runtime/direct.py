@@ -32,12 +32,13 @@ from catenary.engines.native.codegen.ir import (
 )
 from catenary.engines.native.codegen.nest_writer import element_type
 from catenary.engines.native.codegen.points import Tile
+from catenary.engines.native.codegen.target import Target
 from catenary.engines.native.codegen.tiles import Span, Tiles, scratch_size
 from catenary.engines.native.runtime import cache
 from catenary.engines.native.runtime.arrays import DATA, DTYPE, FLAGS, HEADER, RANK, SHAPE
 from catenary.engines.native.runtime.compiler import best_schedule, machine_of
+from catenary.engines.native.runtime.jit import Library, assemble, current_target
 from catenary.engines.native.runtime.pool import aligned_bytes
-from catenary.engines.native.runtime.target import Library, Target, assemble, current_target
 from catenary.graph.primitives import Array, Graph
 
 DirectKernel: TypeAlias = Callable[[object, object, Array], bool]

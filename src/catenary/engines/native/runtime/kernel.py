@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from catenary.engines.choice import natively
 from catenary.engines.cores import Team, permitted_cores, team_for_steps, threads_for_rows
+from catenary.engines.guard import natively
 from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, NumpyKernel, Rows, Steps, is_ready
 from catenary.engines.native.codegen.frame import Frame
 from catenary.engines.native.codegen.teamwork import WORDS_PER_PART
 from catenary.engines.native.runtime.arrays import address_of
 from catenary.engines.native.runtime.compiler import Compiled, compiled, tile_rows
+from catenary.engines.native.runtime.jit import current_target
 from catenary.engines.native.runtime.pacing import pacer_of
 from catenary.engines.native.runtime.pool import BELL, run_together, scratch_memory
-from catenary.engines.native.runtime.target import current_target
 from catenary.engines.shuffling import KEYS, MOST_ROWS
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph

@@ -1,4 +1,4 @@
-"""The CPU that code is made for, and the way from LLVM's text to callable machine code."""
+"""This process's CPU, and the way from LLVM's text to callable machine code."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import ctypes
 import functools
 import itertools
 import os
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from catenary.engines.guard import NativeCodeError, using_llvm
+from catenary.engines.native.codegen.target import Target
 from catenary.engines.native.runtime.preflight import (
     check_executable_memory,
     check_llvmlite_release,
@@ -26,49 +26,6 @@ define i64 @link_check() nounwind {
   ret i64 %length
 }
 """
-
-
-@dataclass(frozen=True)
-class Target:
-    """An instruction set, in LLVM's terms."""
-
-    triple: str
-    cpu: str
-    features: str = ""
-
-    def __post_init__(self) -> None:
-        # LLVM starts from what the CPU's name implies, and a feature turns on those that it needs,
-        # so what the system lacks must come last. Kernels have no use for Arm's optional SVE.
-        listed = {*filter(None, self.features.split(",")), *(["-sve"] if self.is_arm else [])}
-        object.__setattr__(self, "features", ",".join(sorted(listed)))  # "+" sorts before "-"
-
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    @property
-    def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
-
-    @property
-    def links_in_one_block(self) -> bool:
-        """Whether llvmlite has JITLink here, which keeps an object's code beside its constants.
-
-        The older linker maps each section anywhere, and aborts the process if two land further
-        apart than the small code model reaches.
-        """
-        return "windows" not in self.triple
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
-
-    @property
-    def registers(self) -> int:
-        return 32 if self.has("avx512f") or self.is_arm else 16
 
 
 _LEVELS = {"avx2": "+avx,+avx2,+fma", "baseline": ""}
