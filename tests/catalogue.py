@@ -1,5 +1,6 @@
 """Every kind of stage and cost, found in the package itself, with examples of each."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -30,9 +31,18 @@ class Loss(NamedTuple):
     function: Callable
 
 
+PUBLIC = r"catenary\.(models|training)\..*:[A-Z]"
+
+
+def subclasses(kind):
+    return [x for child in kind.__subclasses__() for x in (child, *subclasses(child))]
+
+
 def kinds_of(base):
     """The classes below `base` that the package defines and that no other class extends."""
-    kinds = [kind for kind in Term.kinds.values() if kind.__module__.startswith("catenary.")]
+    kinds = [
+        kind for kind in subclasses(Term) if re.match(PUBLIC, f"{kind.__module__}:{kind.__name__}")
+    ]
     extended = {parent for kind in kinds for parent in kind.__bases__}
     return {kind for kind in kinds if issubclass(kind, base)} - extended
 

@@ -22,7 +22,7 @@ from saved_files import JOBS, fitted, opened, places
 import catenary as ct
 from catenary.graph.primitives import PRIMITIVES
 from catenary.storage import container
-from catenary.storage.files import schema
+from catenary.storage.schema import schema
 
 MEMORY_CAP = 3 * 2**30
 CPU_SECONDS_PER_CASE = 20  # only a hang comes near

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import catenary
 import catenary.sklearn
+from catenary.models.term import Term
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 
@@ -22,15 +23,19 @@ SECTIONS = {
         "tensors.isomorphism",
         "tensors.tensor",
     ),
-    "Models": ("algebra.model", "algebra.layers", "algebra.plain"),
-    "Activations": ("algebra.activations",),
-    "Combinators": ("algebra.combinators", "algebra.wrappers"),
-    "Your own functions": ("algebra.custom", "algebra.parameters"),
-    "Costs": ("algebra.costs",),
-    "Checking": ("algebra.checking", "tensors"),
-    "Training": ("training",),
+    "Models": ("models.model", "models.layers", "models.plain"),
+    "Activations": ("models.activations",),
+    "Combinators": ("models.combinators", "models.wrappers"),
+    "Your own functions": ("models.custom", "models.parameters"),
+    "Costs": ("models.costs",),
+    "Checking": ("checks", "tensors"),
+    "Training": ("training", "fitting", "storage"),
     "Estimators": ("sklearn",),
     "Errors": ("errors",),
+}
+FOR_USERS = {
+    *("is_open", "param_size", "input_size", "output_size", "penalized", "init", "pack", "unpack"),
+    *("predict", "jacobian", "named", "summary", "value", "gradient"),
 }
 
 
@@ -67,13 +72,18 @@ def documented_values(module):
     }
 
 
+def is_for_users(kind, name):
+    """The other members of models, costs and trainers are how the package's folders talk."""
+    return name in FOR_USERS if issubclass(kind, Term) else name[0] != "_"
+
+
 def members(kind):
     for name in dir(kind):
         owner = next(base for base in kind.__mro__ if name in vars(base))
         member = vars(owner)[name]
         is_value = isinstance(member, property | functools.cached_property)
         homes = (owner.__module__, getattr(member, "__module__", owner.__module__))
-        ours = name[0] != "_" and all(home.startswith("catenary") for home in homes)
+        ours = is_for_users(kind, name) and all(home.startswith("catenary") for home in homes)
         if ours and (is_value or inspect.isroutine(member)) and member.__doc__:
             call = "" if is_value else signature(getattr(kind, name))
             yield f"**`.{name}{call}`**: {as_markdown(inspect.getdoc(getattr(kind, name)))}"

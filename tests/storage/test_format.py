@@ -1,6 +1,7 @@
 """If a test here fails, old files may no longer open. Read docs/file-format.md first."""
 
 import dataclasses
+import inspect
 import json
 import re
 from pathlib import Path
@@ -8,11 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from catalogue import kinds_of
 
 import catenary as ct
+from catenary.graph import primitives
 from catenary.models.activations import DEFINITIONS
-from catenary.storage.files import KINDS, schema
-from catenary.storage.stored_graph import STORED_PRIMITIVES
+from catenary.models.term import Term
+from catenary.storage.names import ENCODINGS, ESTIMATORS, PRIMITIVES, RECORDS
+from catenary.storage.schema import schema
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "version_1" / "expected.json").read_text())
@@ -27,14 +31,14 @@ def written_fields(kind):
 
 
 def vocabulary():
-    lines = [f"kind {kind}" for kind in ("Fit", *KINDS)]
-    lines += [f"primitive {name}" for name in STORED_PRIMITIVES]
+    lines = [f"kind {kind}" for kind in ("Fit", *ESTIMATORS)]
+    lines += [f"primitive {name}" for name in PRIMITIVES]
     for name, (function, _) in DEFINITIONS.items():
         lines.append(f"activation {name} {function.__kwdefaults__ or ''}".strip())
-    for name, (kind, fields) in schema().items():
+    for name, (kind, _, attributes) in schema().items():
         lines.append(f"record {name}")
-        lines += [f"record {name}.{x}: {written_fields(kind)[x]}" for x in fields]
-    return {line for line in lines if "OpenCost" not in line}  # a function is never saved
+        lines += [f"record {name}.{x}: {written_fields(kind)[y]}" for x, y in attributes.items()]
+    return set(lines)
 
 
 def has_default(kind, name):
@@ -52,6 +56,14 @@ def test_no_name_or_type_of_version_1_has_changed():
     assert {x.split(":")[0] for x in PINNED - vocabulary()} == MIGRATED
 
 
+def test_everything_that_can_be_saved_has_a_stored_name():
+    stored = {x.kind: x.attributes.values() for x in (RECORDS | ENCODINGS).values()}
+    assert {kind.__name__ for kind in kinds_of(Term) - stored.keys()} == {"OpenCost"}
+    for kind, attributes in stored.items():
+        assert set(inspect.signature(kind).parameters) - {"plot_sample"} == set(attributes)
+    assert {*PRIMITIVES.values(), *primitives.TOTALS, "random"} == set(primitives.PRIMITIVES)
+
+
 def test_fields_that_version_1_lacks_have_defaults():
     for line in vocabulary() - PINNED:
         if (match := re.match(r"record (\w+)\.(\w+)", line)) and f"record {match[1]}" in PINNED:
@@ -62,7 +74,7 @@ def test_fields_that_version_1_lacks_have_defaults():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_files_of_version_1_give_what_they_gave(name):
     case, saved = EXPECTED[name], ct.load(HERE / "version_1" / f"{name}.safetensors")
-    assert type(saved).__name__ == (name if name in KINDS else "Fit")
+    assert type(saved).__name__ == (name if name in ESTIMATORS else "Fit")
     X = pd.DataFrame(case["X"]) if isinstance(case["X"], dict) else np.array(case["X"])
     for method, expected in case["results"].items():
         result = np.array(getattr(saved, method)(X))

@@ -83,9 +83,9 @@ def test_a_subclass_of_any_part_of_a_fit_is_not_saved(part, tmp_path):
 def test_classes_named_like_ours_have_no_effect(tmp_path):
     program = """
 import sys, numpy as np, catenary as ct
-from catenary.models.term import Term
-for name, kind in [*Term.kinds.items(), ("Fit", ct.Fit), ("State", ct.Cost)]:
-    for base in (object, ct.Cost, kind):
+from catenary.storage.names import RECORDS
+for name, stored in RECORDS.items():
+    for base in (object, ct.Cost, stored.kind):
         type(name, (base,), {})
 ct.load(sys.argv[1])
 fit = ct.fit(ct.dense(1), np.eye(3), [1, 2, 3], cost=ct.huber(), trainer=ct.Adam(epochs=1))

@@ -14,7 +14,7 @@ from safetensors import safe_open
 from saved_files import JOBS, X, Y, fitted, opened
 
 import catenary as ct
-from catenary.storage import files
+from catenary.storage import files, names
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
 
@@ -27,12 +27,11 @@ def path(tmp_path):
 @pytest.fixture
 def through_file(path, monkeypatch):
     """Saves and loads any value, as the field of an estimator."""
-    module = types.SimpleNamespace(Box=types.SimpleNamespace(_from_saved=lambda x: x["value"]))
-    monkeypatch.setitem(sys.modules, "boxes", module)
-    monkeypatch.setitem(files.KINDS, "Box", "boxes")
+    box = types.SimpleNamespace(_from_saved=lambda x: x["value"])
+    monkeypatch.setitem(names.ESTIMATORS, "Box", types.SimpleNamespace(kind=box))
 
     def go(value):
-        files.save_object(path, "Box", {"value": value})
+        files.save(path, "Box", {"value": value})
         return ct.load(path)
 
     return go

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import catenary as ct
 from catenary.data.examples import Examples
-from catenary.data.reading import held_out
+from catenary.data.splits import held_out
 from catenary.training import progress
 
 rng = np.random.default_rng(0)

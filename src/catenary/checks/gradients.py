@@ -151,11 +151,10 @@ def _compare(
 
 
 def _column_name(model: Model, column: int) -> str:
-    for name, (array, positions) in model.param_layout.arrays.items():
-        if positions.start <= column < positions.stop:
-            index = np.unravel_index(column - positions.start, array.shape, order="F")
-            return f"parameter {name}{[int(k) for k in index] or ''}"
-    return f"input {column - model.param_size.dim}"
+    count = model.param_size.dim
+    if column < count:
+        return f"parameter {model.param_layout.label(column)}"
+    return f"input {column - count}"
 
 
 def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Engine) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from catenary.data.examples import Examples
 from catenary.engines.dask_arrays import Summary, computed, over_blocks
+from catenary.engines.kernel import row_slices
 from catenary.graph.primitives import Array
 
 PART_ROWS = 2**17
@@ -28,6 +29,16 @@ def _arrays(examples: Examples) -> tuple[Any, Any, Any]:
     return examples.X, examples.Y, examples.weights
 
 
+def over_slices(
+    count: int,
+    summarize: Callable[[slice], Summary],
+    merge: Callable[[Summary, Summary], Summary],
+    size: int = PART_ROWS,
+) -> Summary:
+    """Merge the summaries of `count` rows, in order and `size` at a time."""
+    return functools.reduce(merge, map(summarize, row_slices(count, size)))
+
+
 def over_parts(
     examples: Examples,
     summarize: Callable[[Examples, int], Summary],
@@ -44,13 +55,11 @@ def over_parts(
     if examples.rows is not None or len(examples) <= PART_ROWS:
         return summarize(examples, 0)
 
-    def part(start: int) -> Summary:
-        X, Y, weights = (
-            x if x is None else x[start : start + PART_ROWS] for x in _arrays(examples)
-        )
-        return summarize(Examples(X, np.asarray(Y), weights), start)
+    def part(rows: slice) -> Summary:
+        X, Y, weights = (x if x is None else x[rows] for x in _arrays(examples))
+        return summarize(Examples(X, np.asarray(Y), weights), rows.start)
 
-    return functools.reduce(merge, map(part, range(0, len(examples), PART_ROWS)))
+    return over_slices(len(examples), part, merge)
 
 
 def over_targets(

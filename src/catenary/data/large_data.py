@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.data.blocks import PART_ROWS, SplitExamples, is_mapped
-from catenary.data.examples import find_classes
+from catenary.data.blocks import PART_ROWS, SplitExamples, is_mapped, over_slices
+from catenary.data.labels import find_classes
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.dask_arrays import (
     in_row_blocks,
@@ -20,6 +20,7 @@ from catenary.engines.dask_arrays import (
     stand_in,
 )
 from catenary.engines.inputs import FLOAT64, as_numbers, as_rows, is_blank, unmasked
+from catenary.engines.kernel import row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
@@ -52,7 +53,7 @@ def classes_of(cost: Cost, outputs: int, y: Any) -> Array | None:
         if is_dask(y):
             y = over_blocks(lambda _, block: distinct(block), distinct, y)
         else:
-            y = functools.reduce(distinct, map(distinct, _parts(y).values()))
+            y = over_slices(len(y), lambda rows: distinct(y[rows]), distinct)
     return find_classes(cost, outputs, y)
 
 
@@ -64,17 +65,13 @@ def _distinct(most: int, *blocks: Any) -> Array:
     return np.unique(labels)[: most if labels.dtype.kind in "iuf" else None]
 
 
-def _parts(y: Array) -> dict[int, Array]:
-    return {start: y[start : start + PART_ROWS] for start in range(0, len(y), PART_ROWS)}
-
-
 def mapped_targets(checks: Checks, y: Array, classes: Array | None) -> Array:
     """The memory map itself, as a matrix, unless its labels have to be numbered."""
     renamed = classes is not None and classes.tolist() != list(range(len(classes)))
     numbered, present = [], False
-    for start, part in _parts(y).items():
-        with rows_counted_from(start):
-            Y = checks.targets(part, len(part))
+    for rows in row_slices(len(y), PART_ROWS):
+        with rows_counted_from(rows.start):
+            Y = checks.targets(y[rows], rows.stop - rows.start)
         numbered += [Y] * renamed
         present = present or not np.isnan(Y).all()
     if not present:

@@ -13,7 +13,7 @@ from catenary.data.examples import Examples
 from catenary.data.samples import row_weights, typical_rows
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.inputs import FLOAT64, blocks
-from catenary.engines.kernel import Rows, is_ready, read_rows
+from catenary.engines.kernel import Rows, is_ready, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError
 from catenary.graph import ops
@@ -61,10 +61,10 @@ def _sparse_moments(median: Array, examples: Examples, _: int) -> Array:
     """The same from the stored entries. All the others of a column are one term."""
     weights, X, sums = row_weights(examples), examples.X, np.zeros((5, len(median)))
     rows = max(1, _SPARSE_ENTRIES * len(weights) // max(X.nnz, 1))
-    for start in range(0, len(weights), rows):
-        block = X[start : start + rows].astype(FLOAT64)
+    for which in row_slices(len(weights), rows):
+        block = X[which].astype(FLOAT64)
         block.sum_duplicates()
-        w = np.repeat(weights[start : start + rows], np.diff(block.indptr))
+        w = np.repeat(weights[which], np.diff(block.indptr))
         offsets = block.data - median[block.indices]
         for total, terms in zip(sums, (w > 0, w, *(w * x for x in _powers(offsets))), strict=True):
             total += np.bincount(block.indices, terms, len(median))

@@ -9,7 +9,9 @@ import numpy as np
 
 from catenary.data import large_data
 from catenary.data.blocks import SplitExamples, is_mapped
-from catenary.data.examples import Examples, checked_inputs, checked_targets, checked_weights
+from catenary.data.checking import checked_inputs, checked_targets, checked_weights
+from catenary.data.examples import Examples
+from catenary.data.splits import held_out
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inputs import first_where
@@ -17,7 +19,6 @@ from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
 from catenary.models.model import Model
-from catenary.models.term import real
 
 
 def examples_of(
@@ -59,31 +60,6 @@ def weights_of(Y: Array, weights: Any, sigma: Any) -> Array | None:
         row, column = first_where(sigma == 0)
         raise DataError(f"sigma is 0 at row {row}, column {column}. Give positive deviations.")
     return np.asarray(sigma**-2.0)
-
-
-def held_out(
-    examples: Examples, share: float, by_class: bool, seed: int
-) -> tuple[Examples, Examples]:
-    """Split at random. With `by_class`, each class is split alike and keeps a row for training."""
-    share, Y = real("validation", share, 0, 1, "()"), examples.counted(examples.Y)
-    labels = np.zeros(len(Y))
-    if by_class:
-        labels = np.nan_to_num(Y[:, 0].round(), nan=-1) if Y.shape[1] == 1 else Y.argmax(axis=1)
-    order = np.random.default_rng([seed, 2]).permutation(len(Y))
-    order = order[np.argsort(labels[order], kind="stable")]
-    sizes = np.unique(labels, return_counts=True)[1]
-    ends = np.cumsum(sizes)
-    # Rounding the running total, not each class, keeps the whole share right.
-    taken = np.minimum(np.diff(np.round(ends * share), prepend=0), sizes - 1)
-    chosen = np.arange(len(Y)) - np.repeat(ends - sizes, sizes) < np.repeat(taken, sizes)
-    order = examples.counted(np.arange(len(examples.Y)))[order]
-    parts = examples.subset(np.sort(order[~chosen])), examples.subset(np.sort(order[chosen]))
-    if not all(len(x) and (x.weights is None or x.counted(x.weights).any()) for x in parts):
-        raise DataError(
-            f"The split is too small: holding out {share:g} of {len(Y)} rows leaves none that "
-            "count on one side. Change the share, give a pair (X, y), or leave out validation."
-        )
-    return parts
 
 
 def with_validation(

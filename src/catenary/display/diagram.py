@@ -10,15 +10,8 @@ import html
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from catenary.display.outline import (
-    Stage,
-    abridged,
-    counted,
-    number_text,
-    outline,
-    shortened,
-    width_of,
-)
+from catenary.display.outline import Stage, abridged, outline
+from catenary.display.text import counted, number_text, shortened, width_of
 from catenary.models.combinators import Branch, Chain, Parallel, Scaled, Sum
 from catenary.models.model import Model, brief
 from catenary.models.wrappers import Each, Residual, WithDerivative

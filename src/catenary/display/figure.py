@@ -13,12 +13,12 @@ from catenary.data.columns import are_default
 from catenary.data.pairing import paired
 from catenary.data.plot_sample import MOST_TARGETS, PlotSample, sample_of
 from catenary.display import plots
-from catenary.display.outline import counted, shortened
 from catenary.display.plots import Sample
-from catenary.fitting.result import Fit
+from catenary.display.text import counted, shortened
 from catenary.models.costs import Quantile
 from catenary.models.model import brief
 from catenary.models.structure import structure_of
+from catenary.record import FitRecord
 
 Panel: TypeAlias = Callable[[Any, Sample], None]
 
@@ -26,7 +26,7 @@ _MOST_ROWS, _MOST_ENTRIES = 5000, 2**24
 _PANEL_INCHES = 4.0, 3.4
 
 
-def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
+def plot(fit: FitRecord, X: Any = None, y: Any = None) -> Any:
     """The learning curve, and beside it a row of panels for each of the first few targets."""
     if (X is None) != (y is None):
         raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
@@ -53,13 +53,13 @@ def plot(fit: Fit, X: Any = None, y: Any = None) -> Any:
     return figure
 
 
-def _thinned(fit: Fit, X: Any, y: Any) -> PlotSample:
+def _thinned(fit: FitRecord, X: Any, y: Any) -> PlotSample:
     dtype, cost = np.dtype(float), fit.cost.unpenalized
     given = reading.examples_of(fit.model, cost, dtype, fit.classes, *paired(fit.headers, X, y))
     return sample_of(given, _MOST_ROWS, _MOST_ENTRIES, fit.classes is not None)
 
 
-def _rows(fit: Fit, examples: PlotSample) -> list[tuple[Sample, list[Panel]]]:
+def _rows(fit: FitRecord, examples: PlotSample) -> list[tuple[Sample, list[Panel]]]:
     X, Y = np.asarray(examples.X, float), examples.Y.astype(float)
     F = np.asarray(fit.model.predict(fit.params, X), float)
     cost = fit.cost.unpenalized

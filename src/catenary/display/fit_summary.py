@@ -5,29 +5,26 @@ from __future__ import annotations
 import itertools
 import math
 import textwrap
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from catenary.display.model_summary import Readout
+from catenary.display.text import Readout, aligned
 from catenary.models.model import brief
+from catenary.record import FitRecord
 from catenary.uncertainty.intervals import critical_value
 from catenary.uncertainty.record import AT_BOUND, FIXED, UNIDENTIFIED
-
-if TYPE_CHECKING:
-    from catenary.fitting.result import Fit
 
 _NOTES = {FIXED: "fixed", AT_BOUND: "at its bound", UNIDENTIFIED: "not identified"}
 _MOST_ROWS = 200
 
 
-def summary(fit: Fit, level: float) -> str:
+def summary(fit: FitRecord, level: float) -> str:
     found, costs = fit.uncertainty, fit.history["cost"]
     lines = [
         f"{brief(fit.model)}, with {fit.cost}",
         f"{fit.trainer}: {fit.status} after {len(costs)} epochs",
         "",
-        *_aligned(_estimates(fit, level)),
+        *aligned(_estimates(fit, level)),
         "",
     ]
     if (hidden := len(fit.params) - _MOST_ROWS) > 0:
@@ -37,7 +34,7 @@ def summary(fit: Fit, level: float) -> str:
     figures.update({"cost": costs[-1]} if costs and not found.goodness else {})
     if fit.history["validation"]:
         figures["lowest validation cost"] = min(fit.history["validation"])
-    lines += _aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
+    lines += aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
     notes = [fit.message, *found.notes]
     if found.covariance is None or not found.covariance.root.size:
         notes.append(f"No standard errors. {found.reason * (found.reason != fit.message)}")
@@ -46,7 +43,7 @@ def summary(fit: Fit, level: float) -> str:
     return Readout("\n".join(lines).rstrip())
 
 
-def _estimates(fit: Fit, level: float) -> list[list[str]]:
+def _estimates(fit: FitRecord, level: float) -> list[list[str]]:
     usual, covering, label = (
         fit.uncertainty.covariance,
         fit.uncertainty.covering,
@@ -78,11 +75,3 @@ def _text(value: float, error: float) -> str:
     """Seven digits, or as many as reach two past the first of the error."""
     digits = math.log10(abs(value) / error) + 3 if value and 0 < error < math.inf else 0
     return f"{value:.{int(min(max(digits, 7), 15))}g}"
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    ]

@@ -4,28 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from catenary.display.outline import (
-    Stage,
-    abridged,
-    counted,
-    number_text,
-    outline,
-    shortened,
-    width_of,
-)
+from catenary.display.outline import Stage, abridged, outline
+from catenary.display.text import Readout, aligned, counted, number_text, shortened
 from catenary.models.combinators import Chain, Sum
 from catenary.models.model import Model
 
 _ATOMS = 60
 _HEADINGS = ("stage", "inputs", "outputs", "parameters", "names")
-_ALIGNMENTS = "<>>><"
-
-
-class Readout(str):
-    """Text that a REPL or a notebook shows as `print` would, without quotes and escapes."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def summary(model: Model) -> Readout:
@@ -47,9 +32,7 @@ def summary(model: Model) -> Readout:
     whole = outline(model)
     body = list(_body(abridged(whole, _ATOMS)))
     total = (*_cells("total", whole)[:-1], "")
-    widths = [max(map(width_of, column)) for column in zip(_HEADINGS, *body, total, strict=True)]
-    rule = tuple("-" * width for width in widths)
-    lines = [_line(row, widths) for row in (_HEADINGS, rule, *body, rule, total)]
+    lines = aligned([_HEADINGS, *body, total], "<>>><", rules=(1, len(body) + 1))
     if model.is_open:
         lines.append("? depends on the input size, which a fit or a call such as model(4) gives.")
     elif fixed := sum(
@@ -80,11 +63,3 @@ def _rows(stage: Stage, indent: str, sign: str = "") -> Iterator[tuple[str, ...]
 def _cells(label: str, stage: Stage) -> tuple[str, ...]:
     numbers = map(number_text, (stage.inputs, stage.outputs, stage.params))
     return label, *numbers, shortened(", ".join(stage.arrays))
-
-
-def _line(cells: tuple[str, ...], widths: list[int]) -> str:
-    padded = (
-        f"{cell:{side}{width + len(cell) - width_of(cell)}}"
-        for cell, side, width in zip(cells, _ALIGNMENTS, widths, strict=True)
-    )
-    return "  ".join(padded).rstrip()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from catenary.display.text import shortened
 from catenary.errors import SizeError
 from catenary.models.combinators import Branch, Chain, Parallel, Scaled, Sum
 from catenary.models.layers import Affine
@@ -16,8 +16,6 @@ from catenary.models.model import Model
 from catenary.models.parameters import PlacedArray
 from catenary.models.wrappers import Each, Frozen, Named, Residual, WithDerivative
 from catenary.tensors.sizes import Size
-
-_MAX_LABEL = 44
 
 
 @dataclass(frozen=True)
@@ -131,23 +129,3 @@ def _omission(whole: Stage, parts: Sequence[Stage]) -> Stage:
         outputs = _total([part.outputs for part in parts])
     label = f"... {sum(part.atoms for part in parts):,} more stages"
     return Stage(None, label, inputs, outputs, _total([part.params for part in parts]))
-
-
-def shortened(text: str, length: int = _MAX_LABEL) -> str:
-    """Users' text on one short line, with escapes for what a terminal or XML would act on."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: length + 1])
-    return shown if len(shown) <= length else shown[: length - 3] + "..."
-
-
-def width_of(text: str) -> int:
-    """In the columns of a font of fixed width."""
-    spacing = (c for c in text if not unicodedata.combining(c))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
-
-
-def number_text(count: int | None) -> str:
-    return "?" if count is None else f"{count:,}"
-
-
-def counted(count: int | None, noun: str) -> str:
-    return f"{number_text(count)} {noun}{'s' * (count != 1)}"

@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from catenary.data.plot_sample import extremes
-from catenary.display.outline import shortened
-from catenary.fitting.result import Fit
+from catenary.display.text import shortened
 from catenary.graph.primitives import Array
+from catenary.record import FitRecord
+from catenary.uncertainty.intervals import interval
 
 _GREY = "0.5"
 _GRID = 200
@@ -30,7 +31,7 @@ class Sample(NamedTuple):
     For a classifier, `y` is a position among `classes`. Only `typical` rows are scored.
     """
 
-    fit: Fit
+    fit: FitRecord
     X: Array
     y: Array
     F: Array
@@ -93,7 +94,7 @@ def _legend(axes: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
             text.set_text(label)  # `legend` may drop a label that begins with an underscore
 
 
-def learning_curve(axes: Any, fit: Fit) -> None:
+def learning_curve(axes: Any, fit: FitRecord) -> None:
     costs, held = (np.array(fit.history[name], float) for name in ("cost", "validation"))
     style = {"marker": "o", "markersize": 3} if len(costs) <= 30 else {}
     axes.plot(np.arange(1, len(costs) + 1), costs, label="training", **style)
@@ -155,7 +156,7 @@ def _interval(sample: Sample, grid: Array) -> tuple[str, Array, Array] | None:
     """The band for new rows, or else for the curve, if the fit can vouch for one."""
     for kind, label in _BANDS.items():
         with contextlib.suppress(ValueError):
-            ends = np.reshape(sample.fit.interval(grid, kind=kind), (2, len(grid), -1))
+            ends = np.reshape(interval(sample.fit, grid, 0.95, kind), (2, len(grid), -1))
             low, high = ends[:, :, sample.columns][:, :, 0]
             return label, low, high
     return None

@@ -11,7 +11,7 @@ import numbers
 import os
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from catenary.engines.work import work_of
 from catenary.graph.primitives import Graph
 
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
-Made = TypeVar("Made")
 
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4

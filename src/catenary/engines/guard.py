@@ -10,13 +10,15 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-from catenary.engines.choice import Made
 from catenary.errors import NativeCodeWarning
+
+Made = TypeVar("Made")
 
 _llvm_lock = threading.RLock()
 _exiting = threading.Event()
+_given_up = threading.Lock()  # taken at the first failure of native code, and never released
 _held_over_fork = contextlib.ExitStack()
 
 
@@ -79,9 +81,6 @@ if hasattr(os, "register_at_fork"):
     )
     if sys.version_info < (3, 12):
         os.register_at_fork(after_in_child=_unlock_cached_properties)
-
-
-_given_up = threading.Lock()  # taken at the first failure of native code, and never released
 
 
 def natively(make: Callable[..., Made], *arguments: Any) -> Made | None:

@@ -49,7 +49,7 @@ Wrt: TypeAlias = Literal["input", "params", "all"]
 
 
 class Predictor:
-    """Runs a model's `graph`, from the parameters and one input to the output, and its Jacobians."""
+    """Runs a model's `graph`, from the parameters and an input to the output, and its Jacobians."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.index_columns = graph, index_columns(graph)

@@ -9,7 +9,7 @@ import numpy as np
 
 from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.arrays.libraries import on_host
-from catenary.engines.kernel import Rows, read_rows
+from catenary.engines.kernel import Rows, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array, Graph
@@ -110,11 +110,10 @@ def as_params(given: Any, count: int) -> Array:
 
 def blocks(x: Rows, dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
     """Dense blocks of rows, each with the number of its first."""
-    size = max(1, _BLOCK_ENTRIES // max(1, x.shape[1]))
-    for start in range(0, x.shape[0], size):
+    for rows in row_slices(x.shape[0], max(1, _BLOCK_ENTRIES // max(1, x.shape[1]))):
         with np.errstate(over="ignore"):
-            block = read_rows(x, slice(start, start + size), dtype)
-        yield start, block
+            block = read_rows(x, rows, dtype)
+        yield rows.start, block
 
 
 def first_where(mask: Array, first_row: int = 0) -> tuple[int, int]:

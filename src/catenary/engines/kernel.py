@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,6 +35,11 @@ def read_rows(rows: Rows, which: slice | Array, dtype: np.dtype[Any]) -> Array:
     if is_ready(block, dtype):
         return np.asarray(block)
     return np.array(block.toarray() if hasattr(block, "toarray") else block, dtype, order="C")
+
+
+def row_slices(count: int, size: int) -> Iterator[slice]:
+    """Cuts `count` rows into blocks of `size`."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 class Noise(NamedTuple):
@@ -96,15 +101,13 @@ class Kernel(ABC):
             np.empty((rows, *node.shape), self.dtype) if node.varying else np.zeros(node.shape)
             for node in self.graph.results
         ]
-        size = self._block_rows(arguments, order)
-        for start in range(0, rows, size):
-            block = slice(start, min(start + size, rows))
+        for block in row_slices(rows, self._block_rows(arguments, order)):
             inputs = self._read(arguments, block if order is None else order[block])
             places = [
                 out[block] if node.varying else out
                 for node, out in zip(self.graph.results, outputs, strict=True)
             ]
-            self._run(inputs, places, block.stop - start, Noise(seed, step, start))
+            self._run(inputs, places, block.stop - block.start, Noise(seed, step, block.start))
         with np.errstate(over="ignore"):
             return [out.astype(self.dtype, copy=False) for out in outputs]
 

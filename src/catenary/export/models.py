@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,9 @@ from catenary.engines.inference import jacobian_graph
 from catenary.engines.inputs import FLOAT32, FLOAT64, as_params
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Graph
+from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, inputs_of, trace
 from catenary.models.model import Model, brief
-
-if TYPE_CHECKING:
-    from catenary.fitting.result import Fit
 
 
 def export_c(
@@ -37,8 +34,8 @@ def export_c(
     from catenary.export.c.files import write_c
 
     params = as_params(params, model.param_size.dim)
-    slopes = _with_jacobian(model) if jacobian else None
-    return write_c(model.graph, slopes, params, Path(path), name, _described(model, notes))
+    with_jacobian = _with_jacobian(model) if jacobian else None
+    return write_c(model.graph, with_jacobian, params, Path(path), name, _described(model, notes))
 
 
 def export_onnx(
@@ -63,14 +60,6 @@ def export_onnx(
     return write_onnx(model.graph, params.astype(dtype), Path(path), _described(model, notes))
 
 
-def to_c(fit: Fit, path: str | PathLike[str], name: str | None, jacobian: bool) -> Path:
-    return export_c(fit.model, fit.params, path, name, jacobian, _notes_of(fit))
-
-
-def to_onnx(fit: Fit, path: str | PathLike[str], dtype: Any) -> Path:
-    return export_onnx(fit.model, fit.params, path, dtype, _notes_of(fit))
-
-
 def _with_jacobian(model: Model) -> Graph:
     """One graph to the output and the Jacobian's entries, so that they share their work."""
 
@@ -89,9 +78,9 @@ def _described(model: Model, notes: Iterable[str]) -> list[str]:
     return [f"Model: {brief(model)}", *notes, *indices]
 
 
-def _notes_of(fit: Fit) -> list[str]:
-    notes = [f"x[{k}]: {column!r}" for k, column in enumerate(fit.columns or ())]
-    classes = [] if fit.classes is None else fit.classes.tolist()
-    if len(classes) > fit.model.output_size.dim:
-        return [*notes, f"y[0]: the probability of {classes[1]!r}, against {classes[0]!r}"]
-    return notes + [f"y[{k}]: the probability of {label!r}" for k, label in enumerate(classes)]
+def class_notes(model: Model, labels: Array | None) -> list[str]:
+    """What a classifier's outputs stand for."""
+    classes = [] if labels is None else labels.tolist()
+    if len(classes) > model.output_size.dim:
+        return [f"y[0]: the probability of {classes[1]!r}, against {classes[0]!r}"]
+    return [f"y[{k}]: the probability of {label!r}" for k, label in enumerate(classes)]

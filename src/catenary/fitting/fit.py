@@ -2,49 +2,39 @@
 
 from __future__ import annotations
 
-import math
-import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from catenary.data import large_data, reading
-from catenary.data.blocks import count_missing
+from catenary.data.checking import check_outputs, wrong_outputs
 from catenary.data.columns import is_numbered
-from catenary.data.examples import Examples
-from catenary.data.pairing import Headers, headers_of, paired
-from catenary.data.plot_sample import kept_rows
+from catenary.data.pairing import headers_of, paired
 from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
-from catenary.engines.inference import EXPECTED_CALLS
-from catenary.engines.inputs import FLOAT64
-from catenary.errors import ConvergenceWarning
-from catenary.fitting import reweighting
 from catenary.fitting.result import Fit
+from catenary.fitting.run import as_trainer, monitor_for, reader_for, trained
 from catenary.graph.primitives import Array
 from catenary.models.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
 from catenary.training import defaults, starts
-from catenary.training.diagnosis import Diagnosis, diagnose
 from catenary.training.first_order import decay_search
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.first_order.stepping import Stepper
-from catenary.training.loop import Callback, History, Outcome, Watch, own_params, train
-from catenary.training.objective import Objective, check_outputs, wrong_outputs
+from catenary.training.loop import Callback, own_params
+from catenary.training.objective import Objective
 from catenary.training.scaling.skeleton import skeleton_of
 from catenary.training.scaling.standardizing import standardized, target_weights, with_step_sizes
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
-from catenary.training.second_order.search import has_curvature
+from catenary.training.second_order.solver import has_curvature
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
-from catenary.uncertainty.assessment import assess
 
 
 def fit(
@@ -110,11 +100,11 @@ def fit(
             "Leave out one of them, or give weights."
         )
     usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
-    trainer = _as_trainer(usual if trainer is None else trainer, X)
+    trainer = as_trainer(usual if trainer is None else trainer, X)
 
     precision = defaults.precision_for(dtype, trainer, X)
     classes = large_data.classes_of(base if base.link else suited, outputs, y)
-    read = _reader(model, base, precision, classes, headers)
+    read = reader_for(model, base, precision, classes, headers)
     check_formula_arrays(model, X, y)
     examples = reading.examples_of(model, base, precision, classes, X, y, weights, sigma)
     examples, held = reading.with_validation(examples, validation, read, classes is not None, seed)
@@ -138,7 +128,7 @@ def fit(
         params = starts.given_start(model, start, seed)
     check_outputs(base, model, own_params(objective, params), examples.X)
 
-    watch = _watch(objective, held, patience, callback, progress)
+    monitor = monitor_for(objective, held, patience, callback, progress)
     if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
         trainer = decay_search.with_decay(usual, objective, params, classes is not None, seed)
     if trainer is usual and isinstance(usual, LevenbergMarquardt) and not base.curved:
@@ -161,106 +151,7 @@ def fit(
         target_weights=scales,
         state=State(params.astype(objective.dtype), seed),
     )
-    return _trained(untrained, objective, None, watch, sigma is not None, stacklevel=3)
-
-
-def resume(
-    previous: Fit,
-    X: Any,
-    y: Any,
-    epochs: int | None = None,
-    *,
-    trainer: Trainer | None = None,
-    weights: ArrayLike | None = None,
-    sigma: ArrayLike | None = None,
-    validation: Any = None,
-    patience: int | None = None,
-    threads: int | None = None,
-    engine: Engine = "auto",
-    progress: bool | None = None,
-    callback: Callback | None = None,
-) -> Fit:
-    check_options(engine, threads)
-    epochs = None if epochs is None else whole("epochs", epochs)
-    if previous.uncertainty.known_noise and sigma is None and weights is None:
-        raise ValueError(
-            "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
-            "the noise estimated."
-        )
-    trainer, state = _as_trainer(trainer or previous.trainer, X), previous.state.copy()
-    if type(trainer) is not type(previous.trainer):
-        params = state.params if trainer.takes_float32 else state.params.astype(FLOAT64)
-        state = State(params, state.seed, state.epoch)
-
-    model, classes, dtype = previous.model, previous.classes, state.params.dtype
-    base, strength = previous.cost.split_penalty()
-    read = _reader(model, base, dtype, classes, previous.headers)
-    examples, by_class = read(X, y, weights, sigma), classes is not None
-    examples, held = reading.with_validation(examples, validation, read, by_class, state.seed)
-
-    units, scales = previous.units, previous.target_weights
-    objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
-    watch = _watch(objective, held, patience, callback, progress)
-    before = replace(previous, trainer=trainer, state=state)
-    return _trained(before, objective, epochs, watch, sigma is not None, stacklevel=4)
-
-
-def _trained(
-    before: Fit,
-    objective: Objective,
-    epochs: int | None,
-    watch: Watch,
-    known_noise: bool,
-    stacklevel: int,
-) -> Fit:
-    """Train on from `before`, whose state is advanced in place."""
-    trainer = before.trainer
-    epochs = epochs or trainer.epoch_limit(objective)
-    history: History = {name: list(values) for name, values in before.history.items()}
-    start = before.state.params.copy()
-    outcome = train(objective, trainer, before.state, epochs, history, watch)
-    if not trainer.is_assessed:
-        params = own_params(objective, outcome.params)
-        return replace(before, params=params, history=history, status=outcome.status)
-    notes: tuple[str, ...] = ()
-    if reweighting.applies(objective, outcome, watch):
-        objective, outcome, notes = reweighting.by_noise(
-            objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, watch)
-        )
-    outcome, message = _judged(objective, before, outcome, start, epochs)
-    if message:
-        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
-    found = assess(objective, outcome, watch.validation, known_noise)
-    held = None if watch.validation is None else watch.validation.examples
-    return replace(
-        before,
-        params=own_params(objective, outcome.params),
-        history=history,
-        status=outcome.status,
-        missing=count_missing(objective.examples),
-        message=message,
-        target_weights=objective.target_weights,
-        uncertainty=found._replace(notes=notes + found.notes),
-        plot_sample=kept_rows(objective.examples, held, before.classes is not None),
-    )
-
-
-def _judged(
-    objective: Objective, before: Fit, outcome: Outcome, start: Array, epochs: int
-) -> tuple[Outcome, str]:
-    """The outcome with its final status, and what the user must be told of it."""
-    trainer, found = before.trainer, Diagnosis()
-    if outcome.status != "stopped":
-        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
-        found = diagnose(objective, outcome, start, steps)
-    if outcome.status == "limit" and trainer.seeks_tolerance:
-        failure = outcome.obstacle or (
-            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
-            "limit, call resume, or give a better start."
-        )
-        return outcome, f"{failure} {found.cause}".rstrip()
-    obstacle = found.message if found.wrong else ""
-    return outcome._replace(status=found.status or outcome.status, obstacle=obstacle), found.message
+    return trained(untrained, objective, None, monitor, sigma is not None, stacklevel=3)
 
 
 def _as_seed(seed: int | None) -> int:
@@ -283,45 +174,3 @@ def _closed(model: Model, X: Any) -> Model:
     if not model.param_size.dim:
         raise ValueError(f"{brief(model)} has no parameters to fit. Add a stage such as dense(1).")
     return model
-
-
-def _as_trainer(thing: object, X: Any) -> Trainer:
-    if not isinstance(thing, Trainer):
-        raise TypeError(f"Expected a trainer such as ct.Adam() or ct.LBFGS(), but got {thing!r}.")
-    if isinstance(thing, Stepper) and is_dask(X):
-        raise ValueError(
-            f"{type(thing).__name__} steps through the rows in one process, so it cannot take Dask "
-            "arrays. Use trainer=ct.LBFGS(), or store the rows in a file and give a memory map."
-        )
-    return thing
-
-
-def _reader(
-    model: Model,
-    cost: Cost,
-    dtype: np.dtype[Any],
-    classes: Array | None,
-    headers: Headers,
-) -> Callable[..., Examples]:
-    """Checks `(X, y, weights, sigma)`, for training and for validation alike."""
-
-    def read(*given: Any) -> Examples:
-        return reading.examples_of(model, cost, dtype, classes, *paired(headers, *given))
-
-    return read
-
-
-def _watch(
-    objective: Objective,
-    held: Examples | None,
-    patience: int | None,
-    callback: Callback | None,
-    progress: bool | None,
-) -> Watch:
-    validation = None
-    if held is not None:
-        validation = replace(
-            objective, examples=held, strength=0.0, units=Units(), calls=EXPECTED_CALLS
-        )
-    patience = None if patience is None else whole("patience", patience)
-    return Watch(validation, patience, callback, progress)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -10,27 +10,24 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.data.columns import in_order, numbered
-from catenary.data.pairing import Headers, paired
-from catenary.data.plot_sample import PlotSample
+from catenary.data.columns import in_order
+from catenary.data.pairing import paired
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.choice import Engine
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import Wrt
 from catenary.engines.inputs import as_rows
+from catenary.export.models import class_notes, export_c, export_onnx
+from catenary.fitting import run
 from catenary.graph.primitives import Array
-from catenary.models.costs import Cost
-from catenary.models.model import Model, brief
+from catenary.models.model import brief
 from catenary.models.structure import structure_of
-from catenary.training.loop import History, Status
-from catenary.training.trainer import State, Trainer
-from catenary.training.units import Units
+from catenary.record import FitRecord
+from catenary.storage.files import save
 from catenary.uncertainty import intervals
-from catenary.uncertainty.record import UNKNOWN, Uncertainty
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(FitRecord):
     """What `fit` returns. It holds no reference to the data, and saves none of it.
 
     Attributes:
@@ -48,29 +45,6 @@ class Fit:
         missing: How many targets were missing, and so left out of the cost.
     """
 
-    model: Model
-    params: Array
-    cost: Cost
-    trainer: Trainer
-    history: History
-    status: Status
-    classes: Array | None
-    columns: tuple[str, ...] | None
-    missing: int
-    flat_target: bool  # whether `y` had one axis
-    units: Units
-    target_weights: Array | None
-    state: State
-    uncertainty: Uncertainty = UNKNOWN
-    glimpse: PlotSample | None = None  # a copy of some rows, for `plot`; never saved or pickled
-    numbered_columns: bool = False  # whether `X` was a frame with the default names 0, 1, ...
-    target_columns: tuple[str, ...] | None = None
-    weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
-    message: str = ""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "glimpse": None}
-
     def __repr__(self) -> str:
         costs = self.history["cost"]
         last = f", cost {costs[-1]:.6g}" if costs else ""
@@ -86,18 +60,13 @@ class Fit:
         """A label for each position of `params`, `standard_errors` and `covariance`."""
         return [self.model.param_layout.label(k) for k in range(len(self.params))]
 
-    @property
-    def _headers(self) -> Headers:
-        inputs = numbered(self.model.input_size.dim) if self.numbered_columns else self.columns
-        return Headers(inputs, self.target_columns, self.weight_columns)
-
-    def _ordered(self, X: Any) -> Any:
-        return in_order(X, self._headers.inputs)
-
     def predict(self, X: Any, *, engine: Engine = "auto", threads: int | None = None) -> Any:
         """As `model.predict`, without the output axis if there is one output and `y` was 1-D."""
         out = self.model.predictor.value(
-            self.params, X if type(X) is np.ndarray else self._ordered(X), engine, threads
+            self.params,
+            X if type(X) is np.ndarray else in_order(X, self.headers.inputs),
+            engine,
+            threads,
         )
         return self._shaped(out) if self.flat_target else out
 
@@ -111,7 +80,7 @@ class Fit:
     ) -> Any:
         """As `model.jacobian`, at the fitted parameters."""
         return self.model.jacobian(
-            self.params, self._ordered(X), wrt, engine=engine, threads=threads
+            self.params, in_order(X, self.headers.inputs), wrt, engine=engine, threads=threads
         )
 
     def classify(self, X: Any) -> Any:
@@ -122,7 +91,7 @@ class Fit:
                 "This fit predicts numbers, not classes. Use predict, or fit a model that ends in "
                 "softmax or logistic."
             )
-        p = on_host(self.model.predict(self.params, self._ordered(X)))
+        p = on_host(self.model.predict(self.params, in_order(X, self.headers.inputs)))
         if self.classes is None:
             return (p > 0.5).astype(int)
         picks = (p[..., 0] > 0.5).astype(int) if p.shape[-1] == 1 else p.argmax(axis=-1)
@@ -184,7 +153,7 @@ class Fit:
         Raises:
             UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.
         """
-        X, _, weights, sigma = paired(self._headers, X, None, weights, sigma, load=True)
+        X, _, weights, sigma = paired(self.headers, X, None, weights, sigma, load=True)
         rows, lone = as_rows(X, self.model.input_size.dim)
         ends = intervals.interval(self, rows, level, kind, weights, sigma)
         low, high = (self._shaped(x[0] if lone else x) for x in ends)
@@ -198,7 +167,7 @@ class Fit:
         Whatever the model and the noise, an interval then covers at least its level of further
         rows like them, on average. A level of 0.95 needs 19 rows, and a few hundred are better.
         """
-        found = intervals.calibrated(self, *paired(self._headers, X, y, weights, sigma, load=True))
+        found = intervals.calibrated(self, *paired(self.headers, X, y, weights, sigma, load=True))
         return replace(self, uncertainty=found)
 
     def resume(self, X: Any, y: Any, epochs: int | None = None, **options: Any) -> Fit:
@@ -207,9 +176,7 @@ class Fit:
         A schedule runs its course again. `trainer`, `weights`, `sigma`, `validation`, `patience`,
         `threads`, `engine`, `progress` and `callback` are as for `fit`.
         """
-        from catenary.fitting.fit import resume
-
-        return resume(self, X, y, epochs, **options)
+        return run.resume(self, X, y, epochs, **options)
 
     def plot(self, X: Any = None, y: Any = None) -> Any:
         """A matplotlib figure of the learning curve, the fit and its residuals."""
@@ -219,9 +186,7 @@ class Fit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, complete in itself, that `load` opens. The write is atomic."""
-        from catenary.storage.files import save
-
-        save(self, path)
+        save(path, "Fit", self)
 
     def to_c(
         self, path: str | PathLike[str], name: str | None = None, jacobian: bool = False
@@ -230,12 +195,12 @@ class Fit:
 
         With `jacobian`, there is also `NAME_jacobian(x, y, J)`, which sets `J[i * A + j]`.
         """
-        from catenary.export.models import to_c
-
-        return to_c(self, path, name, jacobian)
+        return export_c(self.model, self.params, path, name, jacobian, self._notes())
 
     def to_onnx(self, path: str | PathLike[str], dtype: Any = None) -> Path:
         """Write an ONNX model with a dynamic batch size, in the fit's precision or `dtype`."""
-        from catenary.export.models import to_onnx
+        return export_onnx(self.model, self.params, path, dtype, self._notes())
 
-        return to_onnx(self, path, dtype)
+    def _notes(self) -> list[str]:
+        inputs = [f"x[{k}]: {column!r}" for k, column in enumerate(self.columns or ())]
+        return inputs + class_notes(self.model, self.classes)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from catenary.engines.inputs import FLOAT64
-from catenary.training.loop import Outcome, Watch
+from catenary.training.loop import Monitor, Outcome
 from catenary.training.objective import Objective
 from catenary.uncertainty.covariance import Minimum, of_squared_error
 from catenary.uncertainty.targets import Targets
@@ -18,11 +18,11 @@ _LEAST_NOISE = 1e-16  # as a share of a target's variance, below which a fit is 
 _NOTE = "Each output is weighted by its own noise, as the residuals show it."
 
 
-def applies(objective: Objective, outcome: Outcome, watch: Watch) -> bool:
+def applies(objective: Objective, outcome: Outcome, monitor: Monitor) -> bool:
     """`target_weights` are there only if the user left it to `fit` how the outputs compare."""
     settled = outcome.status == "converged" and outcome.quadratic is not None
     chosen = objective.target_weights is not None and objective.structure.has_formula
-    return chosen and settled and watch.validation is None
+    return chosen and settled and monitor.validation is None
 
 
 @np.errstate(all="ignore")

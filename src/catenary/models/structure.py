@@ -30,7 +30,7 @@ def as_affine(model: Model | None) -> Affine | None:
 
 
 class Structure:
-    """`body` is the model without its `link`, and `affine` the one affine stage that that may be."""
+    """`body` is the model without its `link`, and `affine` is that if it is one affine stage."""
 
     def __init__(self, model: Model) -> None:
         body, self.link = model.split_link()

@@ -12,11 +12,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from catenary.data.columns import Names
-from catenary.export.models import export_c, export_onnx
+from catenary.export.models import class_notes, export_c, export_onnx
 from catenary.graph.primitives import Array
 from catenary.models.custom import formula
 from catenary.models.model import Model
-from catenary.storage.files import KINDS, save_object
+from catenary.storage.files import save
+from catenary.storage.names import ESTIMATORS
 from catenary.storage.schema import conforms
 from catenary.tables.hints import listing
 
@@ -70,7 +71,7 @@ class Portable:
                 f"load as Catenary's {base.__name__}, without your {listing(sorted(added))}. Use "
                 f"pickle or joblib, or fit and save a plain {base.__name__}."
             )
-        save_object(path, base.__name__, self._saved_fields())
+        save(path, base.__name__, self._saved_fields())
 
     def to_c(
         self, path: str | PathLike[str], name: str | None = None, jacobian: bool = False
@@ -100,11 +101,10 @@ class Portable:
                 f"be lost. Export a plain {base.__name__}, and apply your steps to its outputs."
             )
         model, params = self._network()
-        classes = np.asarray(getattr(self, "classes_", ())).tolist()
+        classes = np.asarray(getattr(self, "classes_", ()))
         if len(classes) > model.output_size.dim:
             model = model >> formula(both_classes)
-        outputs = [f"y[{k}]: the probability of {label!r}" for k, label in enumerate(classes)]
-        return model, params, [*self._notes(), *outputs]
+        return model, params, [*self._notes(), *class_notes(model, classes)]
 
 
 def _base_and_additions(kind: type) -> tuple[type, set[str]]:
@@ -112,7 +112,9 @@ def _base_and_additions(kind: type) -> tuple[type, set[str]]:
 
     A constructor does not count, since all that it sets is saved.
     """
-    base = next(x for x in kind.__mro__ if x.__name__ in KINDS and x.__module__.startswith(_HOME))
+    base = next(
+        x for x in kind.__mro__ if x.__name__ in ESTIMATORS and x.__module__.startswith(_HOME)
+    )
     extensions = [x for x in kind.__mro__ if x not in base.__mro__]
     names = {name for x in extensions for name in vars(x) if not _BOOKKEEPING.fullmatch(name)}
     return base, names

@@ -1,6 +1,6 @@
 """Terms, records, arrays and plain values as JSON with numbered arrays, and back.
 
-What JSON lacks is an object with one key: a tag in lower case, or the name of a record's class.
+What JSON lacks is an object with one key: a tag in lower case, or a record's stored name.
 """
 
 from __future__ import annotations
@@ -44,13 +44,13 @@ def decode(document: Document, schema: Schema, auditor: Auditor) -> Any:
 
 class _Encoder:
     def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+        self.schema, self.names = schema, {x.kind: name for name, x in schema.items()}
         self.arrays: list[Array] = []
 
     def value(self, x: Any) -> Any:
-        name = type(x).__name__
-        if name in self.schema and self.schema[name].kind is type(x):
-            return {name: {key: self.value(getattr(x, key)) for key in self.schema[name].fields}}
+        if name := self.names.get(type(x)):
+            attributes = self.schema[name].attributes.items()
+            return {name: {key: self.value(getattr(x, field)) for key, field in attributes}}
         match x:
             case None | bool() | int():
                 return x
@@ -75,11 +75,11 @@ class _Encoder:
             case Graph():
                 stored, constants = encode_graph(x)
                 return {"graph": {**stored, "constants": self._stored(constants)}}
-        if isinstance(x, (Term, *(kind for kind, _ in self.schema.values() if type(kind) is type))):
+        if isinstance(x, (Term, *(kind for kind in self.names if type(kind) is type))):
             raise TypeError(
-                f"{type(x).__module__}.{name} cannot be saved, since a file holds only Catenary's "
-                "own classes and no Python code. Use pickle, or write your own mathematics with "
-                "formula, pointwise or cost, whose functions are saved as graphs."
+                f"{type(x).__module__}.{type(x).__name__} cannot be saved, since a file holds only "
+                "Catenary's own classes and no Python code. Use pickle, or write your own "
+                "mathematics with formula, pointwise or cost, whose functions are saved as graphs."
             )
         raise TypeError(
             f"{reprlib.repr(x)} cannot be saved. A file holds models, costs, trainers, arrays, "
@@ -172,12 +172,12 @@ class _Decoder:
     def _record(self, name: str, stored: dict[str, Any]) -> Any:
         upgrade = "If a newer release saved it, upgrade Catenary."
         require(name in self.schema, f"It holds an unknown {reprlib.repr(name)}. {upgrade}")
-        kind, annotations = self.schema[name]
+        kind, annotations, attributes = self.schema[name]
         fields = {}
         for key, item in stored.items():
             require(key in annotations, f"{name} has no field {reprlib.repr(key)}. {upgrade}")
             fields[key] = self.value(item)
             require(conforms(fields[key], annotations[key]), f"{name}.{key} has the wrong type.")
-        record = kind(**fields)
+        record = kind(**{attributes[key]: value for key, value in fields.items()})
         self.auditor.record(record)
         return record

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from catenary.engines.inputs import FLOAT32, FLOAT64
-from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
 from catenary.models.plain import Dropout
 from catenary.models.stages import stages_of
+from catenary.record import FitRecord
 from catenary.storage.container import require
 from catenary.storage.model_validation import Auditor
 from catenary.uncertainty.record import UNIDENTIFIED
@@ -23,7 +23,7 @@ _MAX_COUNT = 2**62  # of epochs or steps, with room to go on
 class FitAuditor(Auditor):
     def record(self, record: Any) -> None:
         super().record(record)
-        if isinstance(record, Fit):
+        if isinstance(record, FitRecord):
             require(record.model.param_size.dim, "The model has no parameters.")
             _check_floats("params", record.params, (record.model.param_size.dim,))
             targets = _targets(record)
@@ -33,7 +33,7 @@ class FitAuditor(Auditor):
             _check_uncertainty(record, targets)
 
 
-def _targets(fit: Fit) -> int:
+def _targets(fit: FitRecord) -> int:
     """Check that the cost suits the model, and say how many targets a row has."""
     model, cost = fit.model, fit.cost.unpenalized
     outputs = model.output_size.dim
@@ -52,7 +52,7 @@ def _check_floats(name: str, array: Array, shape: Shape, *, finite: bool = True)
     require(not finite or np.isfinite(array).all(), f"{name} must be finite.")
 
 
-def _check_labels(fit: Fit, targets: int) -> None:
+def _check_labels(fit: FitRecord, targets: int) -> None:
     if fit.classes is not None:
         count = max(fit.model.output_size.dim, 2)
         require(
@@ -70,7 +70,7 @@ def _check_labels(fit: Fit, targets: int) -> None:
     require(not (fit.numbered_columns and fit.columns), "Columns are either named or numbered.")
 
 
-def _check_units(fit: Fit, targets: int) -> None:
+def _check_units(fit: FitRecord, targets: int) -> None:
     model, units = fit.model, fit.units
     stages, numbers = stages_of(model), [x.number for x in units.stages]
     in_order = numbers == sorted(set(numbers) & set(range(len(stages))))
@@ -94,7 +94,7 @@ def _check_units(fit: Fit, targets: int) -> None:
         _check_floats("target_weights", fit.target_weights, (targets,))
 
 
-def _check_state(fit: Fit) -> None:
+def _check_state(fit: FitRecord) -> None:
     state = fit.state
     _check_floats("The trainer's params", state.params, fit.params.shape)
     require(0 <= state.seed < 2**63, "The seed is out of range.")
@@ -106,7 +106,7 @@ def _check_state(fit: Fit) -> None:
     require(usable, "The trainer's arrays have the wrong type, shape or values.")
 
 
-def _check_uncertainty(fit: Fit, targets: int) -> None:
+def _check_uncertainty(fit: FitRecord, targets: int) -> None:
     found, count, outputs = fit.uncertainty, len(fit.params), fit.model.output_size.dim
     if (covariance := found.covariance) is not None:
         for factor in (covariance.root, covariance.blind, (found.covering or covariance).root):

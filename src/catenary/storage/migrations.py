@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
-from catenary.fitting.result import Fit
 from catenary.models.combinators import Branch, Chain, Parallel, Scaled, SharedInput
 from catenary.models.layers import Affine
 from catenary.models.model import Model
@@ -29,11 +29,17 @@ def schema_for(version: int, current: Schema) -> Schema:
     if version > 1:
         return current
     units = {"inputs": Scaling | None, "outputs": Scaling | None, "cost": float}
-    fit = current["Fit"].fields | {"units": _ColumnUnits}
-    return current | {"Units": Record(_ColumnUnits, units), "Fit": Record(_fit_of_version_1, fit)}
+    fit = current["Fit"]
+    return current | {
+        "Units": Record(_ColumnUnits, units, {name: name for name in units}),
+        "Fit": fit._replace(
+            kind=functools.partial(_fit_of_version_1, fit.kind),
+            fields=fit.fields | {"units": _ColumnUnits},
+        ),
+    }
 
 
-def _fit_of_version_1(model: Model, units: _ColumnUnits, **fields: Any) -> Fit:
+def _fit_of_version_1(kind: Any, model: Model, units: _ColumnUnits, **fields: Any) -> Any:
     inner, found = model.inner if isinstance(model, WithDerivative) else model, dict[int, Any]()
     for side, (scaling, size) in enumerate(zip(units[:2], model.sizes[1:], strict=True)):
         if scaling is None:
@@ -44,7 +50,7 @@ def _fit_of_version_1(model: Model, units: _ColumnUnits, **fields: Any) -> Fit:
             centre, factor = (x[columns.start : columns.stop] for x in scaling)
             found.setdefault(number, [None, None])[side] = Scaling(centre * share**side, factor)
     stages = tuple(StageUnits(number, *found[number]) for number in sorted(found))
-    return Fit(model=model, units=Units(stages, units.cost), **fields)
+    return kind(model=model, units=Units(stages, units.cost), **fields)
 
 
 def _ends(model: Model, side: int) -> list[tuple[int, range, float]]:

@@ -1,59 +1,38 @@
-"""Which classes a file may hold, and what their annotations allow in each field."""
+"""The stored records' classes, and what their annotations allow in each field."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin, get_type_hints
 
-from catenary.graph.primitives import Graph
-from catenary.models.term import Term
+from catenary.storage.names import RECORDS, Stored
 
 
 class Record(NamedTuple):
-    """A dataclass or named tuple, with the annotations of the fields that are saved."""
+    """How to build a stored record, and the annotation and attribute of each stored field."""
 
     kind: Callable[..., Any]
     fields: dict[str, Any]
+    attributes: dict[str, str]
 
 
 Schema: TypeAlias = dict[str, Record]
 
-# `import catenary` defines these terms. Any other would make a file depend on what was imported.
-_HOMES = ("catenary.algebra.", "catenary.training.")
+
+def schema_of(table: Mapping[str, Stored]) -> Schema:
+    def record(stored: Stored) -> Record:
+        hints, attributes = get_type_hints(stored.kind), stored.attributes
+        return Record(stored.kind, {key: hints[x] for key, x in attributes.items()}, attributes)
+
+    return {name: record(stored) for name, stored in table.items()}
 
 
-def schema_of(*roots: type, unsaved: Collection[str] = ()) -> Schema:
-    """Every concrete model, cost and trainer, `roots`, and the records that their fields name.
-
-    `unsaved` has fields to leave out, as "Class.field".
-    """
-    terms = [kind for kind in Term.kinds.values() if kind.__module__.startswith(_HOMES)]
-    bases = {base for kind in terms for base in kind.__bases__}
-    pending = [*roots, *(kind for kind in terms if kind not in bases)]
-    schema: Schema = {}
-    while pending:
-        kind = pending.pop()
-        hints = get_type_hints(kind)
-        fields = {x: hints[x] for x in _names(kind) if f"{kind.__name__}.{x}" not in unsaved}
-        schema[kind.__name__] = Record(kind, fields)
-        pending += [x for x in _plain_records(fields.values()) if x.__name__ not in schema]
-    return schema
-
-
-def _names(kind: Any) -> Sequence[str]:
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind)]
-    return getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
-
-
-def _plain_records(annotations: Iterable[Any]) -> Iterator[type]:
-    for annotation in annotations:
-        if get_origin(annotation) is not None:
-            yield from _plain_records(get_args(annotation))
-        elif isinstance(annotation, type) and _names(annotation) and annotation is not Graph:
-            yield from () if issubclass(annotation, Term) else [annotation]
+@functools.cache
+def schema() -> Schema:
+    """The records of today's format."""
+    return schema_of(RECORDS)
 
 
 def conforms(value: Any, annotation: Any) -> bool:

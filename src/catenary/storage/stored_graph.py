@@ -11,25 +11,26 @@ import numpy as np
 from catenary.graph.builder import MAX_NODES
 from catenary.graph.primitives import (
     MAX_RANK,
-    PRIMITIVES,
-    TOTALS,
     Array,
     Graph,
     Node,
     make_node,
 )
+from catenary.storage import names
 from catenary.storage.container import require
 
-# A stored graph is a function of one example: it neither sums over examples nor draws noise.
-STORED_PRIMITIVES = frozenset(PRIMITIVES) - {*TOTALS, "random"}
-
+_STORED_NAMES = {op: stored for stored, op in names.PRIMITIVES.items()}
 _MAX_ATTRIBUTE = 2**31
 
 
 def encode_graph(graph: Graph) -> tuple[dict[str, Any], Array]:
     """Nodes as `[primitive, operands, *attributes]`, and all constants' entries end to end."""
     nodes = [
-        [node.op, node.args, *(node.attrs[:1] if node.op == "constant" else node.attrs)]
+        [
+            _STORED_NAMES[node.op],
+            node.args,
+            *(node.attrs[:1] if node.op == "constant" else node.attrs),
+        ]
         for node in graph.nodes
     ]
     entries = b"".join(node.attrs[1] for node in graph.nodes if node.op == "constant")
@@ -43,7 +44,7 @@ def decode_graph(stored: dict[str, Any], constants: Array) -> Graph:
     nodes: list[Node] = []
     used = 0
     for op, operands, *attributes in stored["nodes"]:
-        require(op in STORED_PRIMITIVES, f"A graph cannot hold the operation {reprlib.repr(op)}.")
+        require(op in names.PRIMITIVES, f"A graph cannot hold the operation {reprlib.repr(op)}.")
         attrs = tuple(map(_attribute, attributes))
         if op == "input":
             place, _, varying = attrs
@@ -53,7 +54,9 @@ def decode_graph(stored: dict[str, Any], constants: Array) -> Graph:
             (shape,) = attrs
             start, used = used, used + math.prod(shape)
             attrs = (shape, constants[start:used].astype("<f8").tobytes())
-        nodes.append(make_node(op, _positions(operands, len(nodes)), attrs, nodes))
+        nodes.append(
+            make_node(names.PRIMITIVES[op], _positions(operands, len(nodes)), attrs, nodes)
+        )
     require(used == len(constants), "A graph has constants that it does not use.")
     return Graph(tuple(nodes), _positions(stored["outputs"], len(nodes)))
 

@@ -56,7 +56,7 @@ def matching_terms(a: Expression, b: Expression) -> list[tuple[Term, Term]] | No
     return list(zip(ours, theirs, strict=True))
 
 
-def _without_units(size: Expression) -> Expression:
+def _without_units(size: Expression) -> Any:
     """Drop empty summands and factors of one entry. Given any entries, no 0 is left."""
     built: list[Any] = []
     for part in size.parts():

@@ -1,4 +1,4 @@
-"""Recipes for the slopes and the curvature of one example's cost, and a pass in blocks."""
+"""Recipes for the gradient and the curvature of one example's cost, and a pass in blocks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.data.blocks import SplitExamples
+from catenary.data.blocks import SplitExamples, over_slices
 from catenary.engines.dask_arrays import Summary
 from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
@@ -68,10 +68,10 @@ class _Split(NamedTuple):
         terms = self.form.cost.terms(f, self.form.target(row) if target is None else target)
         return self.form.weighted(terms, row).sum()
 
-    def slope(self, z: Value, row: Row) -> Value:
-        return call(_graph(self._slope, z, row), z, *row.values())[0]
+    def gradient(self, z: Value, row: Row) -> Value:
+        return call(_graph(self._gradient, z, row), z, *row.values())[0]
 
-    def _slope(self, z: Value, row: Row) -> Value:
+    def _gradient(self, z: Value, row: Row) -> Value:
         cost = self.cost(z, row, row.get("expected"))
         return derivatives.pull_back(cost, z.builder.lift(1), [z])[0]
 
@@ -81,11 +81,11 @@ class _Split(NamedTuple):
             # Fisher scoring: the observed curvature vanishes wherever a count or a label is 0.
             row = {**row, "expected": z}
         if not self.form.cost.entrywise and len(z) > 1:
-            return derivatives.jacobian(_graph(self._slope, z, row), [z, *row.values()], 0)
+            return derivatives.jacobian(_graph(self._gradient, z, row), [z, *row.values()], 0)
 
         def diagonal(z: Value, row: Row) -> Value:
             ones = ops.full(z.builder, z.shape, 1)
-            return derivatives.pull_back(self._slope(z, row), ones, [z])[0]
+            return derivatives.pull_back(self._gradient(z, row), ones, [z])[0]
 
         return call(_graph(diagonal, z, row), z, *row.values())[0]
 
@@ -102,36 +102,36 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     """
     split = _Split.of(form)
     z = split.outputs(params, row)
-    cost, slope, bend = split.cost(z, row), split.slope(z, row), split.curvature(z, row)
+    cost, dz, hessian = split.cost(z, row), split.gradient(z, row), split.curvature(z, row)
     if (stage := as_affine(split.body)) and len(z) > 1:
-        return ops.total(cost), *_affine_sums(stage, form, row, slope, bend)
+        return ops.total(cost), *_affine_sums(stage, form, row, dz, hessian)
     jacobian = split.jacobian(params, row)
-    bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
-    gradient = _total_product(slope[:, None], jacobian).ravel()
+    weighted = hessian[:, None] * jacobian if hessian.ndim == 1 else hessian @ jacobian
+    gradient = _total_product(dz[:, None], jacobian).ravel()
     height = max(12, -(-len(params) // 8))
     strips = [
-        _total_product(bent[:, k : k + height], jacobian[:, k:])
+        _total_product(weighted[:, k : k + height], jacobian[:, k:])
         for k in range(0, len(params), height)
     ]
     return ops.total(cost), gradient, *strips
 
 
 def _affine_sums(
-    stage: Affine, form: Form, row: Row, slope: Value, bend: Value
+    stage: Affine, form: Form, row: Row, dz: Value, hessian: Value
 ) -> tuple[Value, Value]:
-    """The matrix of one affine stage is `x xᵀ ⊗ bend`, which saves a factor of the outputs."""
+    """The matrix of one affine stage is `x xᵀ ⊗ hessian`, which saves a factor of the outputs."""
     inputs, outputs = scalings_in(
         row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:]
     )
     x = row["x"] if inputs is None else (row["x"] - inputs.centre) * inputs.factor
     x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
-    bend = bend if bend.ndim == 2 else bend * np.eye(len(bend))
+    hessian = hessian if hessian.ndim == 2 else hessian * np.eye(len(hessian))
     if outputs is not None:
-        slope, bend = slope * outputs.factor, bend * outputs.factor * outputs.factor[:, None]
-    width, count = len(x), len(slope)
-    sums = _total_product((x[:, None] * x).reshape(1, -1), bend.reshape(1, -1))
+        dz, hessian = dz * outputs.factor, hessian * outputs.factor * outputs.factor[:, None]
+    width, count = len(x), len(dz)
+    sums = _total_product((x[:, None] * x).reshape(1, -1), hessian.reshape(1, -1))
     matrix = ops.transpose(sums.reshape(width, width, count, count), (0, 2, 1, 3))
-    return _total_product(x[None], slope[None]).ravel(), matrix.reshape(width * count, -1)
+    return _total_product(x[None], dz[None]).ravel(), matrix.reshape(width * count, -1)
 
 
 def exact_hessian(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
@@ -151,14 +151,14 @@ def gradient_products(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     split = _Split.of(form)
     z = split.outputs(params, row)
     jacobian = split.jacobian(params, row) @ row["inverse"].reshape(len(params), -1)
-    slope, bend = split.slope(z, row), split.curvature(z, row)
+    dz, hessian = split.gradient(z, row), split.curvature(z, row)
     lone = []
     if "mean_leverage" in row:
-        bent = bend[:, None] * jacobian if bend.ndim == 1 else bend @ jacobian
-        leverage = np.clip((bent * jacobian).sum(axis=1), 0, 0.95)
-        slope = slope * (1 - leverage) ** (np.clip(leverage / row["mean_leverage"], 1, 4) / -2)
-        lone = [_total_product((leverage == 0.95)[:, None] * bent, jacobian)]
-    gradient = slope[None] @ jacobian
+        weighted = hessian[:, None] * jacobian if hessian.ndim == 1 else hessian @ jacobian
+        leverage = np.clip((weighted * jacobian).sum(axis=1), 0, 0.95)
+        dz = dz * (1 - leverage) ** (np.clip(leverage / row["mean_leverage"], 1, 4) / -2)
+        lone = [_total_product((leverage == 0.95)[:, None] * weighted, jacobian)]
+    gradient = dz[None] @ jacobian
     return _total_product(gradient, gradient), *lone
 
 
@@ -181,18 +181,18 @@ def curvature_moments(form: Form, params: Value, row: Row) -> Value:
     """
     split = _Split.of(form)
     z = split.outputs(params, row)
-    size, slope = abs(split.curvature(z, row)).sum(), split.slope(z, row)
-    terms = [size, size * size, size * abs(split.cost(z, row)), (slope * slope).sum()]
+    size, dz = abs(split.curvature(z, row)).sum(), split.gradient(z, row)
+    terms = [size, size * size, size * abs(split.cost(z, row)), (dz * dz).sum()]
     return ops.total(ops.spread(z.builder.lift(terms)))
 
 
 def sensitivities(objective: Objective, params: Array) -> Array:
-    """The root mean square of the outputs' slope in each parameter."""
-    (squares,) = replace(objective, calls=1).run(_squared_slopes, params)
+    """The root mean square of the outputs' derivative in each parameter."""
+    (squares,) = replace(objective, calls=1).run(_squared_derivatives, params)
     return np.sqrt(squares / len(objective.examples))
 
 
-def _squared_slopes(form: Form, params: Value, row: Row) -> Value:
+def _squared_derivatives(form: Form, params: Value, row: Row) -> Value:
     jacobian = jacobian_rows(form, params, row)
     return ops.total((jacobian * jacobian).sum(axis=0))
 
@@ -246,12 +246,8 @@ def summarize_rows(
     if count <= size:
         return summarize(*objective.run(recipe, params))
 
-    def block(start: int) -> Summary:
-        stop = min(start + size, count)
-        which = np.arange(start, stop) if rows is None else rows[start:stop]
+    def block(these: slice) -> Summary:
+        which = np.arange(these.start, these.stop) if rows is None else rows[these]
         return summarize(*objective.run(recipe, params, which))
 
-    summary = block(0)
-    for start in range(size, count, size):
-        summary = merge(summary, block(start))
-    return summary
+    return over_slices(count, block, merge, size)

@@ -23,7 +23,7 @@ from catenary.training import baseline, curvature
 from catenary.training.loop import Outcome, Status
 from catenary.training.objective import Objective
 from catenary.training.quadratic import output_axes
-from catenary.training.second_order.search import ended, has_curvature
+from catenary.training.second_order.solver import ended, has_curvature
 
 _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
 _NEAR = 1e-4  # in R²
@@ -54,36 +54,36 @@ class Diagnosis(NamedTuple):
 def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
     """`start` is in the objective's coordinates. `steps` counts small steps."""
     model, converged = objective.model, outcome.status == "converged" and not outcome.picked
-    ending, curve = _Ending(objective, outcome), structure_of(model).is_curve(objective.cost)
-    if converged and not structure_of(model).is_network and ending.is_short_of_a_minimum():
+    point, curve = _FinalPoint(objective, outcome), structure_of(model).is_curve(objective.cost)
+    if converged and not structure_of(model).is_network and point.is_short_of_a_minimum():
         cause = "The steps met the tolerance, but this is not a minimum."
         return Diagnosis(cause, "Lower the tolerance, or use ct.LevenbergMarquardt().", "limit")
     if not curve and not structure_of(model).is_network and (converged or outcome.obstacle):
         if (
             structure_of(model).is_formula
-            and (column := ending.column_that_hides_a_parameter()) is not None
+            and (column := point.column_that_hides_a_parameter()) is not None
         ):
-            raise DataError(_offset_message(ending.sample.examples, column))
+            raise DataError(_offset_message(point.sample.examples, column))
         return Diagnosis()  # the cost is convex, so no other parameters would do better
-    if steps < _FEW_STEPS and not converged and ending.explained > _FAR_WORSE:
+    if steps < _FEW_STEPS and not converged and point.explained > _FAR_WORSE:
         return Diagnosis()  # it has hardly left its start, as in a loop round `resume`
-    if curve and (lost := ending.without_influence()).any():
+    if curve and (lost := point.without_influence()).any():
         cause = (
             f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved."
         )
-        return Diagnosis(cause, _START, "degenerate", wrong=ending.explained < _NOTHING)
-    if (explained := ending.explained) < _WORSE:
+        return Diagnosis(cause, _START, "degenerate", wrong=point.explained < _NOTHING)
+    if (explained := point.explained) < _WORSE:
         remedy = _START if curve else "Train for longer, change the rate, or leave out `start`."
         cause = f"The fit is worse than a constant (R² = {explained:.3g})."
         return Diagnosis(cause, remedy, "degenerate", wrong=True)
     if not curve:
         return Diagnosis()
-    if (merged := ending.merged(start.astype(FLOAT64))).any():
+    if (merged := point.merged(start.astype(FLOAT64))).any():
         cause = f"The fit ended where {_named(objective, merged)} cannot be told apart."
-        column = ending.column_that_hides_a_parameter()
-        remedy = _START if column is None else _offset_message(ending.sample.examples, column)
+        column = point.column_that_hides_a_parameter()
+        remedy = _START if column is None else _offset_message(point.sample.examples, column)
         return Diagnosis(cause, remedy, "degenerate")
-    if (converged or explained < _NOTHING) and (left := ending.signal_left()):
+    if (converged or explained < _NOTHING) and (left := point.signal_left()):
         cause = (
             f"The fit leaves {min(left, 1):.0%} of the targets' variance as a pattern in its "
             "residuals, so it is a local minimum or the formula does not suit the data."
@@ -108,7 +108,7 @@ def _offset_message(examples: Examples, column: int) -> str:
     )
 
 
-class _Ending:
+class _FinalPoint:
     """The point at which training ended. Cheap signs clear a good fit before any work is done."""
 
     def __init__(self, objective: Objective, outcome: Outcome) -> None:

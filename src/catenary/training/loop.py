@@ -39,8 +39,11 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Watch:
-    """What looks on between epochs. `validation` is in the model's own coordinates."""
+class Monitor:
+    """Validation, early stopping, the callback and the progress bar.
+
+    `validation` is in the model's own coordinates.
+    """
 
     validation: Objective | None = None
     patience: int | None = None
@@ -62,58 +65,65 @@ def train(
     state: State,
     epochs: int,
     history: History,
-    watch: Watch,
+    monitor: Monitor,
 ) -> Outcome:
     """Advance `state` and add to `history`."""
-    referee = _Referee(objective, state, history, watch, ProgressBar(epochs, watch.progress))
-    watched = bool(watch.validation or watch.patience or watch.callback)
+    recorder = _Recorder(objective, state, history, monitor, ProgressBar(epochs, monitor.progress))
+    monitored = bool(monitor.validation or monitor.patience or monitor.callback)
     try:
-        trainer.drive(objective, state, epochs, watched, referee.listen)
+        trainer.drive(objective, state, epochs, monitored, recorder.listen)
     finally:
-        referee.bar.close(referee.epochs, history)
-    params = state.params if referee.best_params is None else referee.best_params
-    if trainer.takes_float32 and _ran_away(objective, referee.start, params):
-        raise _failure(objective, referee.start, len(history["cost"]))
-    if watch.validation and referee.best_params is None:
-        raise _never_validated(watch.validation, own_params(objective, params))
-    last = referee.last
-    back = referee.waited if watch.validation else 0
+        recorder.bar.close(recorder.epochs, history)
+    params = state.params if recorder.best_params is None else recorder.best_params
+    if trainer.takes_float32 and _ran_away(objective, recorder.start, params):
+        raise _failure(objective, recorder.start, len(history["cost"]))
+    if monitor.validation and recorder.best_params is None:
+        raise _never_validated(monitor.validation, own_params(objective, params))
+    last = recorder.last
+    back = recorder.waited if monitor.validation else 0
     cost, quadratic = (
         history["cost"][-1 - back] / objective.units.cost,
         None if back else last.quadratic,
     )
-    return Outcome(params, referee.status, referee.epochs, back > 0, cost, last.obstacle, quadratic)
+    return Outcome(
+        params, recorder.status, recorder.epochs, back > 0, cost, last.obstacle, quadratic
+    )
 
 
-class _Referee:
+class _Recorder:
     """Records a trainer's reports, and says when to stop."""
 
     def __init__(
-        self, objective: Objective, state: State, history: History, watch: Watch, bar: ProgressBar
+        self,
+        objective: Objective,
+        state: State,
+        history: History,
+        monitor: Monitor,
+        bar: ProgressBar,
     ) -> None:
         self.objective, self.state, self.history = objective, state, history
-        self.watch, self.bar, self.start = watch, bar, state.params.copy()
+        self.monitor, self.bar, self.start = monitor, bar, state.params.copy()
         self.epochs, self.waited, self.best, self.last = 0, 0, math.inf, Report([])
         self.best_params: Array | None = None  # on the validation rows
         self.status: Status = "limit"
 
     def listen(self, report: Report) -> bool:
-        objective, history, watch = self.objective, self.history, self.watch
+        objective, history, monitor = self.objective, self.history, self.monitor
         self.last, params = report, self.state.params
         self.epochs += len(report.costs)
         history["cost"] += [cost * objective.units.cost for cost in report.costs]
         if not (math.isfinite(sum(report.costs)) and np.isfinite(params).all()):
             raise _failure(objective, self.start, len(history["cost"]))
-        own = own_params(objective, params) if watch.validation or watch.callback else params
-        if watch.validation:
-            history["validation"].append(watch.validation.value(own))
-        score = history["validation" if watch.validation else "cost"][-1]
+        own = own_params(objective, params) if monitor.validation or monitor.callback else params
+        if monitor.validation:
+            history["validation"].append(monitor.validation.value(own))
+        score = history["validation" if monitor.validation else "cost"][-1]
         self.waited = 0 if score < self.best else self.waited + 1
         if score < self.best:
-            self.best, self.best_params = score, params.copy() if watch.validation else None
+            self.best, self.best_params = score, params.copy() if monitor.validation else None
         self.bar.show(self.epochs, history)
-        stopped = watch.callback and watch.callback(len(history["cost"]), own, history)
-        if report.converged or stopped or self.waited == watch.patience:
+        stopped = monitor.callback and monitor.callback(len(history["cost"]), own, history)
+        if report.converged or stopped or self.waited == monitor.patience:
             self.status = "converged" if report.converged else "stopped" if stopped else "patience"
         return self.status != "limit" or bool(report.obstacle)
 

@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catenary.data.blocks import SplitExamples, count_missing, in_precision, over_parts
-from catenary.data.examples import (
-    Examples,
+from catenary.data.checking import (
+    check_outputs,
     checked_inputs,
     checked_targets,
     checked_weights,
-    text_classes,
 )
+from catenary.data.examples import Examples
+from catenary.data.labels import text_classes
 from catenary.data.pairing import headers_of, paired
 from catenary.data.row_arrays import check_cost_arrays
 from catenary.engines.choice import Engine, prepare
-from catenary.engines.dask_arrays import Summary, is_dask, over_blocks
+from catenary.engines.dask_arrays import Summary
 from catenary.engines.inference import EXPECTED_CALLS
-from catenary.engines.inputs import as_params, blocks, first_where
+from catenary.engines.inputs import as_params
 from catenary.engines.kernel import Kernel
-from catenary.errors import DataError, SizeError
+from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.derivatives import pull_back, total_gradient
@@ -253,34 +254,6 @@ class Objective:
 
 def _added(first: Sequence[Array], second: Sequence[Array]) -> Sequence[Array]:
     return [a + b for a, b in zip(first, second, strict=True)]
-
-
-def check_outputs(cost: Cost, model: Model, params: Array, X: Any) -> None:
-    """Refuse a model whose outputs on `X` are not what `cost` takes."""
-    link = structure_of(model).link
-    if cost.link is None or link == cost.link or (link and cost.link == "exp"):
-        return
-    if is_dask(X):
-        over_blocks(lambda _, rows: check_outputs(cost, model, params, rows), lambda a, b: a, X)
-        return
-    for start, block in blocks(X, params.dtype):
-        f = model.predict(params, block, engine="numpy")
-        wrong = ~(f >= 0) | ((f > 1) & (cost.link != "exp"))
-        if cost.link == "softmax":
-            wrong |= abs(f.sum(axis=1, keepdims=True) - 1) > 1e-4
-        if wrong.any():
-            row, column = first_where(wrong, start)
-            raise wrong_outputs(
-                cost, f"gives {f[row - start, column]:g} at row {row}, column {column}"
-            )
-
-
-def wrong_outputs(cost: Cost, fault: str) -> DataError:
-    wanted = {"logistic": "probabilities", "softmax": "probabilities that add up to 1"}
-    return DataError(
-        f"{cost} takes {wanted.get(str(cost.link), 'means that are not negative')}, but the model "
-        f"{fault}. Add the last stage that makes them: model >> ct.{cost.link}."
-    )
 
 
 def objective_at(

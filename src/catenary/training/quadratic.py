@@ -63,7 +63,7 @@ class Quadratic(ABC):
         return np.where(self.norms > 0, self.norms, 1)
 
     @abstractmethod
-    def bend(self, step: Array) -> float:
+    def curvature_along(self, step: Array) -> float:
         """The second derivative along `step`."""
 
     def spectrum(self, free: Array | slice, scale: Array) -> Spectrum:
@@ -85,7 +85,7 @@ class Quadratic(ABC):
 
     def decrease(self, step: Array) -> float:
         """How much `step` is expected to lower the cost."""
-        return -float(self.gradient.dot(step)) - self.bend(step) / 2
+        return -float(self.gradient.dot(step)) - self.curvature_along(step) / 2
 
 
 class NormalEquations(Quadratic):
@@ -108,7 +108,7 @@ class NormalEquations(Quadratic):
             self.matrix[limits.fixed] = self.matrix[:, limits.fixed] = 0
         self.norms = np.sqrt(abs(self.matrix.diagonal()))
 
-    def bend(self, step: Array) -> float:
+    def curvature_along(self, step: Array) -> float:
         return float(step.dot(self.matrix).dot(step))
 
     def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
@@ -146,7 +146,7 @@ class Factored(Quadratic):
         self.matrix = products[:count, :count]
         self.norms = np.sqrt(self.matrix.diagonal())
 
-    def bend(self, step: Array) -> float:
+    def curvature_along(self, step: Array) -> float:
         change = self.root.dot(step)
         return float(change.dot(change))
 

@@ -69,14 +69,14 @@ class Trainer(Term):
         """Whether `state.memory`, arrays of floats that a file gave, is fit to go on from."""
         return True
 
-    def holds_blas(self, objective: Objective, watched: bool) -> bool:
+    def holds_blas(self, objective: Objective, monitored: bool) -> bool:
         """Whether BLAS should keep to one thread during the run, out of the kernels' way."""
         return False
 
     def run(
-        self, objective: Objective, state: State, epochs: int, watched: bool
+        self, objective: Objective, state: State, epochs: int, monitored: bool
     ) -> Iterator[Report]:
-        """Advance `state`, reporting now and then, or after every epoch if it is `watched`."""
+        """Advance `state`, reporting now and then, or after every epoch if it is `monitored`."""
         raise NotImplementedError
 
     def drive(
@@ -84,11 +84,11 @@ class Trainer(Term):
         objective: Objective,
         state: State,
         epochs: int,
-        watched: bool,
+        monitored: bool,
         listen: Callable[[Report], bool],
     ) -> None:
         """Run until `listen` returns true. A trainer whose loop is a library's overrides this."""
-        with blas.on_one_thread(self.holds_blas(objective, watched)):
-            for report in self.run(objective, state, epochs, watched):
+        with blas.on_one_thread(self.holds_blas(objective, monitored)):
+            for report in self.run(objective, state, epochs, monitored):
                 if listen(report):
                     return

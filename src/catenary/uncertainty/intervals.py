@@ -3,30 +3,41 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from catenary.data.reading import examples_of, weights_of
 from catenary.engines.choice import Engine
 from catenary.engines.inputs import FLOAT64
-from catenary.engines.kernel import Rows, read_rows
+from catenary.engines.kernel import Rows, read_rows, row_slices
 from catenary.errors import DataError, UncertaintyError
 from catenary.graph.primitives import Array
+from catenary.models.costs import Cost
 from catenary.models.custom import formula
 from catenary.models.model import Model
 from catenary.models.term import real
 from catenary.training.curvature import LINKS
 from catenary.uncertainty.record import Covariance, Uncertainty, as_scores
 
-if TYPE_CHECKING:
-    from catenary.fitting.result import Fit
-
 _BLOCK_ENTRIES = 2**20
 _CALIBRATE = "For prediction intervals, call calibrate(X, y) with rows that the fit has not seen."
 
 
-def covariance_of(fit: Fit) -> Covariance:
+class Fitted(Protocol):
+    """What intervals need of a fit."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def params(self) -> Array: ...
+    @property
+    def cost(self) -> Cost: ...
+    @property
+    def uncertainty(self) -> Uncertainty: ...
+
+
+def covariance_of(fit: Fitted) -> Covariance:
     if fit.uncertainty.covariance is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
         raise UncertaintyError(f"This fit has no standard errors. {fit.uncertainty.reason}{remedy}")
@@ -42,7 +53,7 @@ def critical_value(level: float, freedom: Array | float) -> Any:
 
 
 def interval(
-    fit: Fit, rows: Rows, level: float, kind: str, weights: Any, sigma: Any
+    fit: Fitted, rows: Rows, level: float, kind: str, weights: Any = None, sigma: Any = None
 ) -> list[Array]:
     """The two ends, each with a column for each output."""
     level, found = real("level", level, 0, 1, "()"), fit.uncertainty
@@ -68,7 +79,7 @@ def interval(
     return [np.maximum(centre - half, least), centre + half]
 
 
-def _of_the_mean(fit: Fit, rows: Rows, level: float) -> list[Array]:
+def _of_the_mean(fit: Fitted, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
     if not found.bands or found.covering is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
@@ -96,17 +107,16 @@ def _log_odds(logits: Any) -> Any:
     return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
-def _errors(model: Model, fit: Fit, covariance: Covariance, rows: Rows) -> Array:
+def _errors(model: Model, fit: Fitted, covariance: Covariance, rows: Rows) -> Array:
     """The outputs' standard errors: infinite where they depend on what the data never showed."""
     errors = np.empty((rows.shape[0], model.output_size.dim))
     size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
     params = fit.params.astype(FLOAT64)
     engine: Engine = "auto" if len(errors) > size else "numpy"
-    for start in range(0, len(errors), size):
-        block = slice(start, start + size)
-        slopes = model.jacobian(params, read_rows(rows, block, FLOAT64), "params", engine=engine)
-        slopes[..., ~covariance.root.any(axis=1) & ~covariance.blind.any(axis=1)] = 0
-        seen, unseen = (np.linalg.norm(slopes @ x, axis=2) for x in covariance[:2])
+    for block in row_slices(len(errors), size):
+        jacobian = model.jacobian(params, read_rows(rows, block, FLOAT64), "params", engine=engine)
+        jacobian[..., ~covariance.root.any(axis=1) & ~covariance.blind.any(axis=1)] = 0
+        seen, unseen = (np.linalg.norm(jacobian @ x, axis=2) for x in covariance[:2])
         errors[block] = np.where(unseen > 1e-5 * seen, np.inf, seen)
     return errors
 
@@ -146,11 +156,11 @@ def _quantiles(scores: tuple[Array, ...], level: float) -> Array:
     return np.array([x[rank - 1] for rank, x in zip(ranks, scores, strict=True)])
 
 
-def _is_classifier(fit: Fit) -> bool:
+def _is_classifier(fit: Fitted) -> bool:
     return fit.cost.unpenalized.link in ("logistic", "softmax")
 
 
-def calibrated(fit: Fit, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+def calibrated(fit: Fitted, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
     examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)

@@ -21,7 +21,7 @@ import catenary as ct
 from catenary.sklearn import MLPClassifier, MLPRegressor
 from catenary.storage.codec import encode
 from catenary.storage.container import pack
-from catenary.storage.files import schema
+from catenary.storage.schema import schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

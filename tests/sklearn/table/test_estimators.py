@@ -16,7 +16,7 @@ from catenary.errors import DataError, ModelFileError, UncertaintyError
 from catenary.sklearn import TableClassifier, TableRegressor
 from catenary.sklearn.table import training
 from catenary.sklearn.table.rows import Rows, folds, merged
-from catenary.storage.files import save_object
+from catenary.storage.files import save
 
 SMALL = {"model": ct.dense(16) >> ct.relu, "members": 2}
 NOISE = 0.5
@@ -264,7 +264,7 @@ def test_saving_and_pickling_keep_everything(regressor, tmp_path):
 )
 def test_a_file_whose_parts_disagree_is_refused(classifier, change, tmp_path):
     with pytest.raises(ModelFileError):
-        save_object(tmp_path / "model", "TableClassifier", classifier._saved_fields() | change)
+        save(tmp_path / "model", "TableClassifier", classifier._saved_fields() | change)
 
 
 def test_exports_take_the_encoded_rows(classifier, tmp_path):

@@ -14,8 +14,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
 
+from catenary.data.checking import checked_weights
 from catenary.data.columns import column_names
-from catenary.data.examples import checked_weights
 from catenary.data.pairing import Headers, paired
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inputs import as_numbers

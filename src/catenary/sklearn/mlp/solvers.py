@@ -108,11 +108,11 @@ class Solver(Stepper):
         return {**new, "penalties": values["penalties"] + values["share"] * pull * values["params"]}
 
     def run(
-        self, objective: Objective, state: State, epochs: int, watched: bool
+        self, objective: Objective, state: State, epochs: int, monitored: bool
     ) -> Iterator[Report]:
         state.step = self.momentum.steps
         state.memory = {x: m.astype(objective.dtype) for x, m in self.momentum.moments.items()}
-        for report in super().run(objective, state, epochs, watched=True):
+        for report in super().run(objective, state, epochs, monitored=True):
             self.momentum.steps, self.momentum.moments = state.step, state.memory
             with np.errstate(over="ignore"):
                 penalty = float(state.memory["penalties"].sum()) / 2
@@ -137,7 +137,7 @@ class QuasiNewton(Trainer):
         return self.iterations
 
     def run(
-        self, objective: Objective, state: State, epochs: int, watched: bool
+        self, objective: Objective, state: State, epochs: int, monitored: bool
     ) -> Iterator[Report]:
         from scipy.optimize import minimize
 

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from catenary.data.examples import checked_weights
+from catenary.data.checking import checked_weights
 from catenary.engines.choice import check_options
 from catenary.engines.cores import permitted_cores
 from catenary.engines.inputs import is_blank

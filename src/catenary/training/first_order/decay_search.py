@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.data.reading import held_out
+from catenary.data.splits import held_out
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.training.first_order.optimizers import Adam

@@ -64,11 +64,11 @@ class Stepper(Trainer):
         """Whether to stop, after the `steps` of one epoch have made this `change`."""
         return False
 
-    def holds_blas(self, objective: Objective, watched: bool) -> bool:
-        return watched and objective.engine != "numpy"  # validation uses it between epochs
+    def holds_blas(self, objective: Objective, monitored: bool) -> bool:
+        return monitored and objective.engine != "numpy"  # validation uses it between epochs
 
     def run(
-        self, objective: Objective, state: State, epochs: int, watched: bool
+        self, objective: Objective, state: State, epochs: int, monitored: bool
     ) -> Iterator[Report]:
         rows, dtype = len(objective.examples), objective.dtype
         batch = min(self.batch_rows(objective), rows)
@@ -93,7 +93,7 @@ class Stepper(Trainer):
         )
         by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))
         span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // len(starts)))
-        span = 1 if watched or self.seeks_tolerance or objective.penalty is not None else span
+        span = 1 if monitored or self.seeks_tolerance or objective.penalty is not None else span
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
             numbers = np.arange(done * len(starts), (done + now) * len(starts))

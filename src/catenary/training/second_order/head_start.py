@@ -18,6 +18,7 @@ from catenary.graph.primitives import Array
 from catenary.models.structure import as_affine
 from catenary.training.objective import Objective
 from catenary.training.second_order.search import Search
+from catenary.training.second_order.solver import Solver
 from catenary.training.trainer import State
 
 # The sample's rows for each parameter. Its curvature is off by about the root of the reciprocal.
@@ -74,13 +75,14 @@ def _fit_to_a_sample(objective: Objective, start: Array) -> Search | None:
     # All the rows repay compiling, and the sample runs the same code.
     engine = "native" if objective.engine == "auto" else objective.engine
     try:
-        search = Search(replace(objective, examples=examples, engine=engine), State(start, 0))
+        solver = Solver(replace(objective, examples=examples, engine=engine), State(start, 0))
     except DataError:  # the search on all the rows will say so
         return None
+    search = solver.search
     # Adding one vector to the weights of every class changes nothing.
     idle = len(start) // objective.model.output_size.dim if objective.cost.link == "softmax" else 0
     for _ in range(_SAMPLE_ITERATIONS if search.first.is_finite else 0):
-        report = search.iterate()
+        report = solver.iterate()
         if report.converged or report.obstacle:
             pinned = search.region.spectrum.resolved.sum() >= len(start) - idle
             return search if report.converged and pinned else None

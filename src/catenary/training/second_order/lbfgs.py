@@ -17,7 +17,7 @@ from catenary.training import blas, curvature, starts
 from catenary.training.objective import Objective
 from catenary.training.second_order import kinks
 from catenary.training.second_order.convergence import STUCK, Plateau, is_perfect, separation
-from catenary.training.second_order.search import by_least_squares, has_curvature, searched
+from catenary.training.second_order.solver import by_least_squares, has_curvature, searched
 from catenary.training.second_order.trust_region import free_positions
 from catenary.training.trainer import Report, State, Trainer
 
@@ -64,7 +64,7 @@ class LBFGS(Trainer):
         objective: Objective,
         state: State,
         epochs: int,
-        watched: bool,
+        monitored: bool,
         listen: Callable[[Report], bool],
     ) -> None:
         exact = replace(objective, dtype=FLOAT64, calls=min(epochs, 200))

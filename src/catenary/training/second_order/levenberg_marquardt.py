@@ -13,7 +13,7 @@ from catenary.models.term import whole
 from catenary.training import blas, starts
 from catenary.training.objective import Objective
 from catenary.training.second_order import head_start
-from catenary.training.second_order.search import Search, no_curvature
+from catenary.training.second_order.solver import Solver, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
 MAX_PARAMETERS = 5000
@@ -63,19 +63,20 @@ class LevenbergMarquardt(Trainer):
         shaped = (radius.shape, scale.shape) == ((1,), state.params.shape)
         return bool(shaped and radius[0] > 0 and ((scale > 0) & (scale < math.inf)).all())
 
-    def holds_blas(self, objective: Objective, watched: bool) -> bool:
+    def holds_blas(self, objective: Objective, monitored: bool) -> bool:
         return blas.would_hinder(objective)
 
     def run(
-        self, objective: Objective, state: State, epochs: int, watched: bool
+        self, objective: Objective, state: State, epochs: int, monitored: bool
     ) -> Iterator[Report]:
         _check(objective)
-        search = Search(objective, state)
+        solver = Solver(objective, state)
+        search = solver.search
         if not search.quadratic.is_finite:
             yield Report([math.nan])  # the loop finds the row to blame
         for _ in range(epochs):
-            report = search.iterate()
-            params = search.answer() if report.converged else search.region.params
+            report = solver.iterate()
+            params = solver.answer() if report.converged else search.region.params
             state.params = params.astype(objective.dtype)
             memory = {"radius": np.array([search.radius]), "scale": search.region.scale}
             state.memory = {} if report.converged or report.obstacle else memory

@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from catenary.engines.native.codegen.arithmetic import RULES, as_number
 from catenary.engines.native.codegen.ir import I32, VOID, Function, Type, Value
@@ -17,14 +16,6 @@ from catenary.engines.native.codegen.points import Evaluator, Point, Tile
 from catenary.engines.native.codegen.transposition import transpose_block
 from catenary.engines.native.codegen.vectorize import Machine, Plan, plan, transposed_axes
 from catenary.loops.nests import Access, Buffer, Nest, copy_nest, dense_strides
-
-
-class Errand(NamedTuple):
-    """A call, `function(state, times)`, that a nest makes before each of its blocks."""
-
-    function: str
-    state: Value
-    times: int
 
 
 def element_type(machine: Machine) -> Type:
@@ -44,7 +35,6 @@ def call_nest(
     locate: Callable[[Buffer, int], Value],
     tile: Tile,
     panel: Value,
-    errand: Errand | None = None,
 ) -> None:
     """Run `nest` from `code`.
 
@@ -53,12 +43,11 @@ def call_nest(
     """
     steps = [step for step in (*nest.term, *nest.body) if step.op != "random"]
     places = list(dict.fromkeys((x.access.buffer, x.access.offset) for x in steps if x.access))
-    arguments = [*itertools.starmap(locate, places), *([errand.state] if errand else []), panel]
+    arguments = [*itertools.starmap(locate, places), panel]
     inner = Function(code.module, VOID, [argument.type for argument in (*arguments, *tile)])
     bases = dict(zip(places, inner.arguments, strict=False))
-    errand = errand and errand._replace(state=inner.arguments[len(places)])
     own_panel, *own_tile = inner.arguments[len(arguments) - 1 :]
-    _Loops(inner, nest, machine, bases, own_panel, Tile(*own_tile), errand).emit()
+    _Loops(inner, nest, machine, bases, own_panel, Tile(*own_tile)).emit()
     code.call(VOID, inner.finish(), *arguments, *tile)
 
 
@@ -71,10 +60,9 @@ class _Loops:
         bases: dict[tuple[Buffer, int], Value],
         panel: Value,
         tile: Tile,
-        errand: Errand | None,
     ) -> None:
         self.code, self.nest, self.machine, self.panel, self.tile = code, nest, machine, panel, tile
-        self.plan, self.errand = plan(nest, machine), errand
+        self.plan = plan(nest, machine)
         self.axis, self.lanes = self.plan.axis, self.plan.lanes
         self.element = element_type(machine)
         self.vectors = Evaluator(code, self.element, bases, tile, self.axis, self.lanes)
@@ -117,8 +105,6 @@ class _Loops:
                 self.vectors.vector, pointers, strides, lengths[axes[1]], lengths[axes[0]]
             )
             return
-        if errand := self.errand:
-            self.code.call(VOID, errand.function, errand.state, self.code.integer(errand.times))
         points = self._points(corner, lengths)
         results: Sequence[Value | None] = (
             self._reduce(points) if self.term else [None] * len(points)

@@ -9,9 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from catenary.engines.native.codegen.frame import Frame
-from catenary.engines.native.codegen.ir import BYTE, I64, POINTER, VOID, Function, Value
-from catenary.engines.native.codegen.lookahead import LINE_BYTES, Lookahead, cursor_bytes, prefetch
-from catenary.engines.native.codegen.nest_writer import Errand, call_nest, element_type, panel_size
+from catenary.engines.native.codegen.ir import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Value,
+)
+from catenary.engines.native.codegen.nest_writer import call_nest, element_type, panel_size
 from catenary.engines.native.codegen.ordering import Order, window_bytes
 from catenary.engines.native.codegen.points import Tile
 from catenary.engines.native.codegen.vectorize import Machine, plan
@@ -20,7 +26,8 @@ from catenary.loops.nests import Buffer, Nest, View
 from catenary.loops.schedule import Schedule
 
 _CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
-_ROWS_AHEAD = 8  # how early a shuffled row is fetched, where no product does that
+_ROWS_AHEAD = 8  # how early a shuffled row is prefetched
+_LINE_BYTES = 64
 
 
 class Span(NamedTuple):
@@ -38,8 +45,8 @@ def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
 
 
 def panel_place(schedule: Schedule, machine: Machine) -> int:
-    """After the schedule's buffers, the lookahead's cursor and the order's window."""
-    kept = cursor_bytes(schedule) + window_bytes(schedule.layout)
+    """After the schedule's buffers and the order's window."""
+    kept = window_bytes(schedule.layout)
     return in_whole_lines(schedule.scratch + kept // machine.itemsize)
 
 
@@ -62,30 +69,18 @@ class Tiles:
         self.inputs, self.outputs = inputs, outputs
         self.code: Function = scratch.code
         self.element = element_type(machine)
-        self.lookahead: Lookahead | None = None
 
-    def emit(
-        self, span: Span, batch: Tile, order: Order | None = None, following: Span | None = None
-    ) -> None:
+    def emit(self, span: Span, batch: Tile, order: Order | None = None) -> None:
         """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
 
-        Without `order`, rows are taken as they lie. `following` is the next step's span.
+        Without `order`, rows are taken as they lie.
         """
         schedule, height = self.schedule, self.schedule.layout.rows
-        if following:
-            lookahead = Lookahead(schedule, self.machine, self.code.module)
-            self.lookahead = lookahead if lookahead.per_block else None
         self.run(schedule.before, batch)
         with self.code.loop(span.begin, span.end, height) as turn:
             rows = (span.end - turn.index).at_most(height)
             is_first = turn.index.equals(span.begin)
             self.read(order, span.first + turn.index, rows)
-            if self.lookahead and following:
-                rest = span._replace(begin=turn.index + height)
-                first, begin, end = map((rest.begin < rest.end).select, rest, following)
-                places = first + begin, first + end.at_most(begin + height)
-                listed = order.listed(*places) if order else Value(self.code, POINTER, "null")
-                self.lookahead.aim(self._cursor, self.inputs, listed, *places)
             self.run(
                 schedule.each_tile, Tile(rows, is_first, batch.first_row + turn.index, batch.key)
             )
@@ -94,13 +89,9 @@ class Tiles:
                     self._copy_run(pointer, view, turn.index, rows, inward=False)
         self.run(schedule.after, batch)
 
-    @property
-    def _cursor(self) -> Value:
-        return self.scratch.offset(self.element, self.schedule.scratch)
-
     def order(self, frame: Frame, step: Value) -> Order:
         """To be made in every step, even by a part without rows."""
-        window = self._cursor.offset(BYTE, cursor_bytes(self.schedule))
+        window = self.scratch.offset(self.element, self.schedule.scratch)
         lanes = self.machine.lanes * self.machine.itemsize // 4
         return Order(frame, step, window, self.schedule.layout, lanes)
 
@@ -119,22 +110,15 @@ class Tiles:
         panel = panel or self.scratch.offset(self.element, panel_place(self.schedule, self.machine))
         if len(nests) <= _CALLS_PER_FUNCTION:
             for nest in nests:
-                errand = self._errand(nest)
-                call_nest(self.code, nest, self.machine, self.locate, tile, panel, errand)
+                call_nest(self.code, nest, self.machine, self.locate, tile, panel)
             return
         arguments = [*tile, panel, self.scratch, *self.inputs]
         for start in range(0, len(nests), _CALLS_PER_FUNCTION):
             code = Function(self.code.module, VOID, [argument.type for argument in arguments])
             panel, scratch, *inputs = code.arguments[len(tile) :]
             some = Tiles(self.schedule, self.machine, scratch, inputs)
-            some.lookahead = self.lookahead
             some.run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]), panel)
             self.code.call(VOID, code.finish(), *arguments)
-
-    def _errand(self, nest: Nest) -> Errand | None:
-        if self.lookahead and (pieces := self.lookahead.per_block.get(nest)):
-            return Errand(self.lookahead.function, self._cursor, pieces)
-        return None
 
     def read(self, order: Order | None, first: Value, rows: Value) -> None:
         """Rows past the tile's last keep stale numbers, which no sum and no output reads."""
@@ -155,10 +139,10 @@ class Tiles:
             def row(k: Value) -> Value:
                 return data.offset(self.element, order.offset(I64, first + k).load(I64) * size)
 
-            if size > self.machine.lanes and not self.lookahead:
+            if size > self.machine.lanes:
                 ahead = row((turn.index + _ROWS_AHEAD).at_most(rows - 1))
-                with code.loop(0, size, LINE_BYTES // self.machine.itemsize) as line:
-                    prefetch(ahead.offset(self.element, line.index))
+                with code.loop(0, size, _LINE_BYTES // self.machine.itemsize) as line:
+                    _prefetch(ahead.offset(self.element, line.index))
             target = self.locate(view.buffer).offset(self.element, turn.index * view.pitch)
             self._copy_row(row(turn.index), target, size)
 
@@ -186,3 +170,8 @@ class Tiles:
             copy(turn.index)
         if size % vector.lanes:
             copy(size - vector.lanes)  # overlapping the last whole vector needs no mask
+
+
+def _prefetch(address: Value) -> None:
+    read, second_cache, data = (address.code.constant(I32, n) for n in (0, 2, 1))
+    address.code.call(VOID, "llvm.prefetch.p0", address, read, second_cache, data)

@@ -59,12 +59,6 @@ def plan(nest: Nest, machine: Machine) -> Plan:
     )
 
 
-def block_count(nest: Nest, machine: Machine) -> int:
-    """How many blocks of results the nest's plan works out."""
-    blocks = plan(nest, machine).blocks
-    return _turns([nest.extents[k] for k in nest.kept], [blocks[k] for k in nest.kept])
-
-
 def _turns(extents: Sequence[int], blocks: Sequence[int]) -> int:
     return math.prod(-(-n // block) for n, block in zip(extents, blocks, strict=True))
 

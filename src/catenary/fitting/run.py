@@ -1,0 +1,179 @@
+"""Trains on from a fit's state, and then diagnoses and assesses the result."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from catenary.data import reading
+from catenary.data.blocks import count_missing
+from catenary.data.examples import Examples
+from catenary.data.pairing import Headers, paired
+from catenary.data.plot_sample import kept_rows
+from catenary.engines.choice import Engine, check_options
+from catenary.engines.dask_arrays import is_dask
+from catenary.engines.inference import EXPECTED_CALLS
+from catenary.engines.inputs import FLOAT64
+from catenary.errors import ConvergenceWarning
+from catenary.fitting import reweighting
+from catenary.graph.primitives import Array
+from catenary.models.costs import Cost
+from catenary.models.model import Model
+from catenary.models.term import whole
+from catenary.record import FitRecord
+from catenary.training.diagnosis import Diagnosis, diagnose
+from catenary.training.first_order.stepping import Stepper
+from catenary.training.loop import Callback, History, Monitor, Outcome, own_params, train
+from catenary.training.objective import Objective
+from catenary.training.trainer import State, Trainer
+from catenary.training.units import Units
+from catenary.uncertainty.assessment import assess
+
+Record = TypeVar("Record", bound=FitRecord)
+
+
+def resume(
+    previous: Record,
+    X: Any,
+    y: Any,
+    epochs: int | None = None,
+    *,
+    trainer: Trainer | None = None,
+    weights: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    validation: Any = None,
+    patience: int | None = None,
+    threads: int | None = None,
+    engine: Engine = "auto",
+    progress: bool | None = None,
+    callback: Callback | None = None,
+) -> Record:
+    check_options(engine, threads)
+    epochs = None if epochs is None else whole("epochs", epochs)
+    if previous.uncertainty.known_noise and sigma is None and weights is None:
+        raise ValueError(
+            "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
+            "the noise estimated."
+        )
+    trainer, state = as_trainer(trainer or previous.trainer, X), previous.state.copy()
+    if type(trainer) is not type(previous.trainer):
+        params = state.params if trainer.takes_float32 else state.params.astype(FLOAT64)
+        state = State(params, state.seed, state.epoch)
+
+    model, classes, dtype = previous.model, previous.classes, state.params.dtype
+    base, strength = previous.cost.split_penalty()
+    read = reader_for(model, base, dtype, classes, previous.headers)
+    examples, by_class = read(X, y, weights, sigma), classes is not None
+    examples, held = reading.with_validation(examples, validation, read, by_class, state.seed)
+
+    units, scales = previous.units, previous.target_weights
+    objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
+    monitor = monitor_for(objective, held, patience, callback, progress)
+    before = replace(previous, trainer=trainer, state=state)
+    return trained(before, objective, epochs, monitor, sigma is not None, stacklevel=4)
+
+
+def trained(
+    before: Record,
+    objective: Objective,
+    epochs: int | None,
+    monitor: Monitor,
+    known_noise: bool,
+    stacklevel: int,
+) -> Record:
+    """Train on from `before`, whose state is advanced in place."""
+    trainer = before.trainer
+    epochs = epochs or trainer.epoch_limit(objective)
+    history: History = {name: list(values) for name, values in before.history.items()}
+    start = before.state.params.copy()
+    outcome = train(objective, trainer, before.state, epochs, history, monitor)
+    if not trainer.is_assessed:
+        params = own_params(objective, outcome.params)
+        return replace(before, params=params, history=history, status=outcome.status)
+    notes: tuple[str, ...] = ()
+    if reweighting.applies(objective, outcome, monitor):
+        objective, outcome, notes = reweighting.by_noise(
+            objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
+        )
+    outcome, message = _judged(objective, before, outcome, start, epochs)
+    if message:
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    found = assess(objective, outcome, monitor.validation, known_noise)
+    held = None if monitor.validation is None else monitor.validation.examples
+    return replace(
+        before,
+        params=own_params(objective, outcome.params),
+        history=history,
+        status=outcome.status,
+        missing=count_missing(objective.examples),
+        message=message,
+        target_weights=objective.target_weights,
+        uncertainty=found._replace(notes=notes + found.notes),
+        plot_sample=kept_rows(objective.examples, held, before.classes is not None),
+    )
+
+
+def _judged(
+    objective: Objective, before: FitRecord, outcome: Outcome, start: Array, epochs: int
+) -> tuple[Outcome, str]:
+    """The outcome with its final status, and what the user must be told of it."""
+    trainer, found = before.trainer, Diagnosis()
+    if outcome.status != "stopped":
+        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+        found = diagnose(objective, outcome, start, steps)
+    if outcome.status == "limit" and trainer.seeks_tolerance:
+        failure = outcome.obstacle or (
+            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
+            "limit, call resume, or give a better start."
+        )
+        return outcome, f"{failure} {found.cause}".rstrip()
+    obstacle = found.message if found.wrong else ""
+    return outcome._replace(status=found.status or outcome.status, obstacle=obstacle), found.message
+
+
+def as_trainer(thing: object, X: Any) -> Trainer:
+    if not isinstance(thing, Trainer):
+        raise TypeError(f"Expected a trainer such as ct.Adam() or ct.LBFGS(), but got {thing!r}.")
+    if isinstance(thing, Stepper) and is_dask(X):
+        raise ValueError(
+            f"{type(thing).__name__} steps through the rows in one process, so it cannot take Dask "
+            "arrays. Use trainer=ct.LBFGS(), or store the rows in a file and give a memory map."
+        )
+    return thing
+
+
+def reader_for(
+    model: Model,
+    cost: Cost,
+    dtype: np.dtype[Any],
+    classes: Array | None,
+    headers: Headers,
+) -> Callable[..., Examples]:
+    """Checks `(X, y, weights, sigma)`, for training and for validation alike."""
+
+    def read(*given: Any) -> Examples:
+        return reading.examples_of(model, cost, dtype, classes, *paired(headers, *given))
+
+    return read
+
+
+def monitor_for(
+    objective: Objective,
+    held: Examples | None,
+    patience: int | None,
+    callback: Callback | None,
+    progress: bool | None,
+) -> Monitor:
+    validation = None
+    if held is not None:
+        validation = replace(
+            objective, examples=held, strength=0.0, units=Units(), calls=EXPECTED_CALLS
+        )
+    patience = None if patience is None else whole("patience", patience)
+    return Monitor(validation, patience, callback, progress)

@@ -1,0 +1,65 @@
+"""Policies for the scale in which a search measures its steps, and for its first radius."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from catenary.graph.primitives import Array
+from catenary.training import curvature
+from catenary.training.objective import Objective
+from catenary.training.quadratic import Quadratic
+from catenary.training.second_order.trust_region import Region
+
+_FADE = 0.9  # the fastest that the scale of a parameter may fall in an iteration
+
+
+class UniformScale:
+    """For networks, whose standardized parameters are alike and need few digits."""
+
+    keeps_digits = False
+    frozen: Array | None = None
+
+    def scale(self, quadratic: Quadratic, earlier: Array | None, fades: bool) -> Array:
+        """The scale at a new point, given the `earlier` one."""
+        return np.ones(len(quadratic.norms))
+
+    def first_radius(self, region: Region) -> float:
+        return 1.0
+
+    def freeze_if_straight(self, objective: Objective, region: Region) -> bool:
+        """Whether the scale has just been fixed, since the curvature is too small to give one."""
+        return False
+
+
+class CurvatureScale(UniformScale):
+    """For formulas and linear models: each parameter's curvature, so that units do not matter."""
+
+    keeps_digits = True
+
+    def __init__(self, is_linear: bool) -> None:
+        self.is_linear = is_linear
+
+    def scale(self, quadratic: Quadratic, earlier: Array | None, fades: bool) -> Array:
+        if earlier is None:
+            scale = quadratic.unit_scale
+        else:
+            # A parameter whose influence fades must not be let loose at once.
+            fade = _FADE ** np.sign(quadratic.norms) if fades else 1
+            scale = np.maximum(quadratic.norms, fade * earlier)
+        return scale if self.frozen is None else np.where(self.frozen > 0, self.frozen, scale)
+
+    def first_radius(self, region: Region) -> float:
+        # A first step no longer than the start itself seldom throws a rate off to infinity.
+        length = float(np.linalg.norm(region.params * region.scale))
+        if self.frozen is not None:
+            return max(length, 1.0)
+        # A step too short to change the cost's digits could not be judged.
+        least = 1e-6 * math.sqrt(region.decrement)
+        return max(length, least) if length and not self.is_linear else math.inf
+
+    def freeze_if_straight(self, objective: Objective, region: Region) -> bool:
+        if straight := not region.decrement < 10 * (abs(region.quadratic.cost) + 1):
+            self.frozen = np.nan_to_num(curvature.sensitivities(objective, region.params))
+        return straight
