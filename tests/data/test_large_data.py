@@ -186,11 +186,6 @@ def test_workers_compile_and_give_the_local_fit(client, on_cluster, name):
     assert all(loaded.values())
 
 
-def jumbled(part):
-    """Stands in for a shuffle whose order certainly differs each time."""
-    return part.iloc[np.random.default_rng().permutation(len(part))]
-
-
 def split(frame, **options):
     return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=3, **options)
 
@@ -202,7 +197,7 @@ REORDERINGS = {
     "set_index": lambda x: x.set_index("group"),
     "shuffle": lambda x: x.shuffle("group"),
     "groupby": lambda x: x.groupby("id").mean(split_out=3),
-    "own function": lambda x: x.map_partitions(jumbled),
+    "own function": lambda x: x.map_partitions(pd.DataFrame.sample, frac=1),  # never the same order
 }
 
 
