@@ -181,7 +181,7 @@ def export(
     model: ModelPath,
     file: Annotated[Path, typer.Argument(help="Ends in .c or .onnx.")],
     name: Annotated[str | None, typer.Option(help="Of the C function.")] = None,
-    jacobian: Annotated[bool, typer.Option("--jacobian", help="Add slopes, in C.")] = False,
+    jacobian: Annotated[bool, typer.Option("--jacobian", help="Add derivatives, in C.")] = False,
     float32: Annotated[bool, typer.Option("--float32", help="ONNX in single precision.")] = False,
 ) -> None:
     """Write a saved model as C source or as ONNX."""

@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import log_loss
 
 from catenary.cli.output import grid, heading, say, working
+from catenary.data.splits import folds
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.sklearn import TableClassifier, TableRegressor
@@ -64,20 +65,10 @@ def _require_learnable(name: str, y: Array, classifies: bool) -> None:
         )
 
 
-def _held_out(strata: Array, seed: int) -> Array:
-    """A random fifth of each stratum, which never takes its only row."""
-    order = np.random.default_rng(seed).permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.zeros(len(strata), bool)
-    held[order[4::5]] = True
-    held[order[np.unique(strata[order], return_index=True)[1]]] = False
-    return held
-
-
 def _report_score(estimator: Any, X: Any, y: Array, seed: int) -> None:
     classifies = is_classifier(estimator)
     codes = np.unique(y, return_inverse=True)[1] if classifies else np.zeros(len(y), int)
-    held = _held_out(codes, seed)
+    held = folds(codes, 5, np.random.default_rng(seed)) == 4
     if len(y) < _FEWEST_SCORED_ROWS or not held.any():
         say(f"\nNo held-out score: {len(y)} rows are too few for one.")
         return

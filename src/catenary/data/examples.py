@@ -37,6 +37,11 @@ class Examples:
     def subset(self, rows: Array) -> Examples:
         return replace(self, rows=np.asarray(rows, np.int64))
 
+    def take(self, rows: Array) -> Examples:
+        """A copy of the rows at these positions, or where a mask is true."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(self.X[rows], np.asarray(self.Y[rows]), weights)
+
     @property
     def missing(self) -> int:
         return int(np.count_nonzero(np.isnan(self.counted(self.Y))))

@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from catenary.engines.inputs import (
-    as_numbers,
-    is_blank,
-    unmasked,
-)
+from catenary.engines.inputs import as_numbers, is_blank, unmasked
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
@@ -26,6 +22,22 @@ def as_labels(y: Any) -> tuple[Array, Array] | None:
     return (labels, np.zeros(labels.shape, bool)) if labels.dtype.kind in "USTb" else None
 
 
+def distinct_labels(labels: Array) -> Array:
+    """The classes, sorted."""
+    try:
+        return np.unique(labels)
+    except TypeError:
+        raise DataError(
+            "The labels in y mix text and numbers. Make them all one or the other."
+        ) from None
+
+
+def class_codes(labels: Array, classes: Array) -> Array:
+    """Each label's position among the classes, or -1 if it is none of them."""
+    positions = {label: k for k, label in enumerate(classes.tolist())}
+    return np.array([positions.get(x, -1) for x in labels.ravel().tolist()], int)
+
+
 def _class_count(cost: Cost, outputs: int) -> int | None:
     if cost.link == "softmax":
         return outputs
@@ -38,12 +50,7 @@ def find_classes(cost: Cost, outputs: int, y: Any) -> Array | None:
     if count is None or np.shape(y)[1:] not in ((), (1,)):
         return np.arange(count) if count else None
     if (text := as_labels(y)) is not None:
-        try:
-            classes = np.unique(np.array(np.unique(text[0][~text[1]]).tolist()))
-        except TypeError:
-            raise DataError(
-                "The labels in y mix text and numbers. Make them all one or the other."
-            ) from None
+        classes = np.unique(np.array(distinct_labels(text[0][~text[1]]).tolist()))
         if classes.dtype == bool and count == 2:
             return np.array([False, True])
         if len(classes) != count:
@@ -80,14 +87,13 @@ def _listed(classes: Array) -> str:
 
 
 def label_positions(y: Any, classes: Array) -> Array:
-    """Each label's position among the classes."""
+    """Each label's position among the classes, or NaN where it is missing."""
     labels, blank = as_labels(y) or ((numbers := as_numbers(y, "y")), np.isnan(numbers))
-    positions = {label: k for k, label in enumerate(classes.tolist())}
-    found = np.array([positions.get(x, np.nan) for x in labels.ravel().tolist()], float)
-    if (unknown := np.isnan(found) & ~blank.ravel()).any():
+    codes = class_codes(labels, classes)
+    if (unknown := (codes < 0) & ~blank.ravel()).any():
         row = int(np.argmax(unknown))
         raise DataError(
             f"y has {labels.ravel().tolist()[row]!r} at row {row}, column 0, which is none of the "
             f"classes ({_listed(classes)}). Correct it, or fit a model that has that class."
         )
-    return found
+    return np.where(codes < 0, np.nan, codes)

@@ -52,10 +52,7 @@ def sample_of(examples: Examples, count: int) -> Examples:
 
 
 def _gathered(examples: Examples, rows: Array) -> Examples:
-    if isinstance(examples, SplitExamples):
-        return examples.subset(rows)
-    weights = None if examples.weights is None else examples.weights[rows]
-    return Examples(examples.X[rows], np.asarray(examples.Y[rows]), weights)
+    return examples.subset(rows) if isinstance(examples, SplitExamples) else examples.take(rows)
 
 
 def representative(examples: Examples, count: int = 255) -> Examples:

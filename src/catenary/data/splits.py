@@ -6,7 +6,22 @@ import numpy as np
 
 from catenary.data.examples import Examples
 from catenary.errors import DataError
+from catenary.graph.primitives import Array
 from catenary.models.term import real
+
+
+def _shuffled_by_stratum(strata: Array, rng: np.random.Generator) -> Array:
+    order = rng.permutation(len(strata))
+    return order[np.argsort(strata[order], kind="stable")]
+
+
+def folds(strata: Array, count: int, rng: np.random.Generator) -> Array:
+    """Each row's fold, stratified. A row alone in its stratum gets -1, and is never held out."""
+    order = _shuffled_by_stratum(strata, rng)
+    order = order[np.bincount(strata)[strata[order]] > 1]
+    fold = np.full(len(strata), -1)
+    fold[order] = np.arange(len(order)) % count
+    return fold
 
 
 def held_out(
@@ -17,8 +32,7 @@ def held_out(
     labels = np.zeros(len(Y))
     if by_class:
         labels = np.nan_to_num(Y[:, 0].round(), nan=-1) if Y.shape[1] == 1 else Y.argmax(axis=1)
-    order = np.random.default_rng([seed, 2]).permutation(len(Y))
-    order = order[np.argsort(labels[order], kind="stable")]
+    order = _shuffled_by_stratum(labels, np.random.default_rng([seed, 2]))
     sizes = np.unique(labels, return_counts=True)[1]
     ends = np.cumsum(sizes)
     # Rounding the running total, not each class, keeps the whole share right.

@@ -12,10 +12,12 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import catenary as ct
+from catenary.data.examples import Examples
+from catenary.data.splits import folds
 from catenary.errors import DataError, ModelFileError, UncertaintyError
 from catenary.sklearn import TableClassifier, TableRegressor
 from catenary.sklearn.table import training
-from catenary.sklearn.table.rows import Rows, folds, merged
+from catenary.sklearn.table.rows import merged
 from catenary.storage.files import save
 
 SMALL = {"model": ct.dense(16) >> ct.relu, "members": 2}
@@ -191,9 +193,9 @@ def test_weights_move_the_fit():
 
 def test_copies_merge_into_bundles_and_weightless_rows_go():
     values = np.array([2.0, 1, 3, 1] + [4] * 7)[:, None]
-    rows = merged(Rows(values, 0 * values, np.array([1, 2, 0, 3] + [1] * 7)))
+    rows = merged(Examples(values, 0 * values, np.array([1, 2, 0, 3] + [1] * 7)[:, None]))
     assert rows.X.ravel().tolist() == [1, 2, 4, 4]
-    assert rows.weights.tolist() == [5, 1, 5, 2]
+    assert rows.weights.ravel().tolist() == [5, 1, 5, 2]
 
 
 def test_folds_are_even_in_each_stratum():
@@ -212,7 +214,7 @@ def test_the_seed_decides_the_fit_and_threads_and_row_order_do_not():
 
 
 def test_an_interrupt_stops_the_other_members(monkeypatch):
-    epochs, judge, busy = [], training._Judge.__call__, threading.Event()
+    epochs, judge, busy = [], training._EarlyStopping.__call__, threading.Event()
 
     def watched(self, epoch, *rest):
         if threading.current_thread() is not threading.main_thread():
@@ -223,7 +225,7 @@ def test_an_interrupt_stops_the_other_members(monkeypatch):
             self.cancelled.wait(5)
         return judge(self, epoch, *rest)
 
-    monkeypatch.setattr(training._Judge, "__call__", watched)
+    monkeypatch.setattr(training._EarlyStopping, "__call__", watched)
     estimator = TableRegressor(**SMALL, threads=1)
     with pytest.raises(KeyboardInterrupt):
         estimator.fit(X, Y)

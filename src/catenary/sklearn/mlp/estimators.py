@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +12,16 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
+from catenary.data.examples import Examples
+from catenary.data.labels import class_codes
+from catenary.data.samples import row_weights
 from catenary.engines.inputs import as_numbers
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, Quantile, cross_entropy, logistic_error
 from catenary.models.model import Model
 from catenary.sklearn.mlp.network import REGRESSION_LOSSES, as_loss
-from catenary.sklearn.mlp.perceptron import Perceptron, Sample, is_stochastic
+from catenary.sklearn.mlp.perceptron import Perceptron, is_stochastic
 from catenary.sklearn.mlp.stopping import r_squared, split
 from catenary.sklearn.pairing import PairedScore
 
@@ -67,8 +70,8 @@ class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[m
             or np.array_equal(unique_labels(classes), np.sort(self.classes_))
         ):
             raise ValueError(f"classes is {classes!r}, but earlier calls had {self.classes_!r}.")
-        sample = self._sample(X, y, sample_weight)
-        return self._train(self._weighted(sample, sample), None, incremental=True)
+        examples = self._examples(X, y, sample_weight)
+        return self._train(self._weighted(examples, examples), None, incremental=True)
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest label or, after a multilabel fit, a 0 or 1 for each label."""
@@ -117,14 +120,8 @@ class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[m
             raise DataError(f"y has shape {y.shape}, but the classifier takes {wanted}.")
         if self._multilabel:
             return y > 0
-        classes = np.asarray(self.classes_)
-        try:
-            order = np.argsort(classes)  # renamed classes need not be sorted
-            codes = order[np.minimum(np.searchsorted(classes, y, sorter=order), count - 1)]
-        except TypeError:  # text among numbers
-            codes = np.zeros(len(y), int)
-        if (unknown := classes[codes] != y).any():
-            row = int(unknown.argmax())
+        codes = class_codes(y, np.asarray(self.classes_))
+        if codes[row := int(codes.argmin())] < 0:
             raise DataError(
                 f"y has {y.tolist()[row]!r} at row {row}, which is not in classes_: {self.classes_}"
             )
@@ -146,9 +143,9 @@ class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[m
             Y = np.arange(self.n_outputs_) == Y
         return Y.view(np.uint8) if Y.dtype == bool else Y
 
-    def _weighted(self, sample: Sample, training: Sample) -> Sample:
+    def _weighted(self, examples: Examples, training: Examples) -> Examples:
         if self.class_weight is None:
-            return sample
+            return examples
         if self._multilabel:
             raise ValueError("class_weight takes one label for each row. Use sample_weight.")
         if isinstance(self.class_weight, Mapping):
@@ -162,20 +159,20 @@ class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[m
                 self.class_weight,
                 classes=np.arange(len(self.classes_)),
                 y=training.Y[:, 0],
-                sample_weight=training.weights,
+                sample_weight=row_weights(training),
             )
-        weights = factors[sample.Y[:, 0]]
-        if sample.weights is not None:
-            weights = np.where(sample.weights > 0, weights, 0) * sample.weights
-        return sample._replace(weights=weights)
+        weights = factors[examples.Y]
+        if examples.weights is not None:
+            weights = np.where(examples.weights > 0, weights, 0) * examples.weights
+        return replace(examples, weights=weights)
 
-    def _split(self, sample: Sample, rng: np.random.RandomState) -> tuple[Array, Array]:
-        labels = None if self._multilabel else sample.Y[:, 0]
-        return split(len(sample.Y), self.validation_fraction, labels, self.n_outputs_ == 1, rng)
+    def _split(self, examples: Examples, rng: np.random.RandomState) -> tuple[Array, Array]:
+        labels = None if self._multilabel else examples.Y[:, 0]
+        return split(len(examples.Y), self.validation_fraction, labels, self.n_outputs_ == 1, rng)
 
-    def _validation_score(self, model: Model, params: Array, held: Sample) -> float:
+    def _validation_score(self, model: Model, params: Array, held: Examples) -> float:
         right = (self._decisions(model.predict(params, held.X)) == held.Y).all(axis=1)
-        return float(np.average(right, weights=held.weights))
+        return float(np.average(right, weights=row_weights(held)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -216,7 +213,7 @@ class MLPRegressor(PairedScore, RegressorMixin, Perceptron):  # type: ignore[mis
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch on these rows."""
         checked = self._checked(X, y, sample_weight, reset=self._check_partial())
-        return self._train(self._sample(*checked), None, incremental=True)
+        return self._train(self._examples(*checked), None, incremental=True)
 
     def predict(self, X: Any) -> Array:
         """A number for each row, or a row of them if there are several outputs."""
@@ -235,7 +232,7 @@ class MLPRegressor(PairedScore, RegressorMixin, Perceptron):  # type: ignore[mis
         each = len(cost.levels) if isinstance(cost, Quantile) else 1
         return Y.shape[1] * each, cost.link or "identity"
 
-    def _validation_score(self, model: Model, params: Array, held: Sample) -> float:
+    def _validation_score(self, model: Model, params: Array, held: Examples) -> float:
         if self.loss in ("squared_error", "poisson"):
-            return r_squared(held.Y, model.predict(params, held.X), held.weights)
-        return -self._cost().value(model, params, held.X, held.Y, weights=held.weights)
+            return r_squared(held.Y, model.predict(params, held.X), row_weights(held))
+        return -self._cost().value(model, params, held.X, held.Y, weights=row_weights(held))

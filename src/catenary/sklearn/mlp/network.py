@@ -29,7 +29,7 @@ _STAGES |= {name: Activation(None, name) for name in DEFINITIONS}
 class HalfDeviance(costs.Poisson):
     """The Poisson cost, shifted so that a perfect prediction costs 0."""
 
-    def _terms(self, f: Any, y: Any) -> Any:
+    def terms(self, f: Any, y: Any) -> Any:
         return super().terms(f, y) + (ops.zero_safe_multiply(y, np.log(y)) - y)
 
 

@@ -8,7 +8,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state, column_or_1d
 
 from catenary.data.checking import checked_weights
 from catenary.data.columns import column_names
+from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inputs import as_numbers
@@ -28,8 +29,8 @@ from catenary.models.model import Model
 from catenary.models.term import real, whole
 from catenary.sklearn.mlp.layered import Layered, require_finite
 from catenary.sklearn.mlp.network import Network, as_activation, glorot, perceptron
-from catenary.sklearn.mlp.solvers import Batches, Momentum, QuasiNewton, Solver
-from catenary.sklearn.mlp.stopping import Referee, split
+from catenary.sklearn.mlp.solvers import Batches, QuasiNewton, Solver, SolverState
+from catenary.sklearn.mlp.stopping import EpochCallback, split
 from catenary.sklearn.pairing import paired_arguments, target_names
 from catenary.training.first_order.optimizers import Adam, GradientDescent
 
@@ -47,17 +48,6 @@ _RANGES: dict[tuple[str, ...], tuple[float, float, str]] = {
 
 class SolverError(DivergenceError, ValueError):
     """Divergence, as the `ValueError` that users of scikit-learn catch."""
-
-
-class Sample(NamedTuple):
-    """Checked rows. `Y` has a column for each target, or one for a class's number."""
-
-    X: Any
-    Y: Array
-    weights: Array | None
-
-    def at(self, rows: Array) -> Sample:
-        return Sample(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
 
 def is_stochastic(estimator: Perceptron) -> bool:
@@ -112,13 +102,13 @@ class Perceptron(Layered):
     def _for_cost(self, Y: Array) -> Array:
         return Y
 
-    def _weighted(self, sample: Sample, training: Sample) -> Sample:
-        return sample
+    def _weighted(self, examples: Examples, training: Examples) -> Examples:
+        return examples
 
-    def _split(self, sample: Sample, rng: np.random.RandomState) -> tuple[Array, Array]:
-        return split(len(sample.Y), self.validation_fraction, None, False, rng)
+    def _split(self, examples: Examples, rng: np.random.RandomState) -> tuple[Array, Array]:
+        return split(len(examples.Y), self.validation_fraction, None, False, rng)
 
-    def _validation_score(self, model: Model, params: Array, held: Sample) -> float:
+    def _validation_score(self, model: Model, params: Array, held: Examples) -> float:
         raise NotImplementedError
 
     # Fitting.
@@ -140,10 +130,10 @@ class Perceptron(Layered):
         self._check_arguments()
         fresh = not (self.warm_start and hasattr(self, "coefs_"))
         with self._starting_over() if fresh else contextlib.nullcontext():
-            sample, held = self._samples(
+            examples, held = self._training_and_validation(
                 fresh, X, y, sample_weight, X_val, y_val, sample_weight_val
             )
-            return self._train(sample, held, incremental=False)
+            return self._train(examples, held, incremental=False)
 
     @contextlib.contextmanager
     def _starting_over(self) -> Iterator[None]:
@@ -157,22 +147,22 @@ class Perceptron(Layered):
             self.__dict__ = before
             raise
 
-    def _samples(
+    def _training_and_validation(
         self, fresh: bool, X: Any, y: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any
-    ) -> tuple[Sample, Sample | None]:
+    ) -> tuple[Examples, Examples | None]:
         """The rows to train on, and those that were given for validation."""
         X, y, weights = self._checked(X, y, weights, reset=fresh)
         self._learn_targets(y)
-        sample, held = self._sample(X, y, weights), None
+        examples, held = self._examples(X, y, weights), None
         if any(x is not None for x in (X_val, y_val, weights_val)):
             if X_val is None or y_val is None or self.solver == "lbfgs":
                 raise ValueError("Give both X_val and y_val, with solver='adam' or 'sgd'.")
             try:
-                held = self._sample(*self._checked(X_val, y_val, weights_val, reset=False))
+                held = self._examples(*self._checked(X_val, y_val, weights_val, reset=False))
             except ValueError as error:
                 raise DataError(f"In X_val and y_val: {error}") from None
-            held = self._weighted(held, sample)
-        return self._weighted(sample, sample), held
+            held = self._weighted(held, examples)
+        return self._weighted(examples, examples), held
 
     def _check_partial(self) -> bool:
         """Check the arguments for `partial_fit`, and say whether this is the first fit."""
@@ -224,32 +214,32 @@ class Perceptron(Layered):
             y = column_or_1d(y, warn=True)
         return X, y, weights
 
-    def _sample(self, X: Any, y: Array, weights: Any) -> Sample:
+    def _examples(self, X: Any, y: Array, weights: Any) -> Examples:
         if weights is not None:
             weights = as_numbers(weights, "sample_weight")
             weights = weights if weights.ndim else np.full(len(y), weights)
             if not weights.any():
                 raise DataError("Every sample weight is zero. Make some positive.")
-            weights = checked_weights(weights, np.empty((len(y), 1)), "sample_weight")[:, 0]
-        return Sample(X, self._targets(y), weights)
+            weights = checked_weights(weights, np.empty((len(y), 1)), "sample_weight")
+        return Examples(X, self._targets(y), weights)
 
-    def _train(self, sample: Sample, held: Sample | None, incremental: bool) -> Self:
-        rng, goes_on = check_random_state(self.random_state), hasattr(self, "coefs_")
+    def _train(self, examples: Examples, held: Examples | None, incremental: bool) -> Self:
+        rng, is_warm = check_random_state(self.random_state), hasattr(self, "coefs_")
         sizes = self.hidden_layer_sizes
         hidden = [
             whole("Each of hidden_layer_sizes", size)
             for size in (sizes if isinstance(sizes, Iterable) else [sizes])
         ]
-        outputs, link = self._head(sample.Y)
-        if goes_on and link not in ("identity", self.out_activation_):
+        outputs, link = self._head(examples.Y)
+        if is_warm and link not in ("identity", self.out_activation_):
             raise ValueError(
                 f"The loss needs out_activation_={link!r}, but it is {self.out_activation_!r}. "
                 "Set it, or fit again without warm_start."
             )
-        link = self.out_activation_ if goes_on else link
-        widths, activation = (sample.X.shape[1], *hidden, outputs), as_activation(self.activation)
+        link = self.out_activation_ if is_warm else link
+        widths, activation = (examples.X.shape[1], *hidden, outputs), as_activation(self.activation)
         model = perceptron(widths, activation, link, self.dropout)
-        if goes_on:
+        if is_warm:
             shapes = [np.shape(x) for x in self._weights_in_use()[0]]
             if shapes != list(itertools.pairwise(widths)):
                 raise ValueError(
@@ -259,17 +249,17 @@ class Perceptron(Layered):
             start = self._network()[1]
         else:
             start = Network.of(*glorot(widths, activation, rng), activation, link).params
-            start = start.astype(sample.X.dtype)
+            start = start.astype(examples.X.dtype)
             self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
         self.n_iter_, self.out_activation_ = 0, link
-        # One more fit is the mark of a loop, which repays compiling however small each turn is.
-        looping = goes_on or incremental
-        engine: Any = "native" if looping or self._most_steps(sample) >= _MANY_STEPS else "auto"
+        # A second fit suggests a loop, which repays compiling however small each call is.
+        looping = is_warm or incremental
+        engine: Any = "native" if looping or self._most_steps(examples) >= _MANY_STEPS else "auto"
         try:
             if self.solver == "lbfgs":
-                self._minimize(model, start, sample, engine)
+                self._minimize(model, start, examples, engine)
             else:
-                self._descend(model, start, sample, held, rng, incremental, engine)
+                self._descend(model, start, examples, held, rng, incremental, engine)
         except DivergenceError as error:
             self.__dict__.pop("_momentum", None)  # it would ruin the next partial_fit too
             raise SolverError(
@@ -281,23 +271,23 @@ class Perceptron(Layered):
     def _batch_rows(self) -> int:
         return 200 if self.batch_size == "auto" else self.batch_size
 
-    def _most_steps(self, sample: Sample) -> int:
-        batches = 1 if self.solver == "lbfgs" else math.ceil(len(sample.Y) / self._batch_rows())
+    def _most_steps(self, examples: Examples) -> int:
+        batches = 1 if self.solver == "lbfgs" else math.ceil(len(examples.Y) / self._batch_rows())
         return self.max_iter * batches
 
     def _cost_factor(self, outputs: int) -> float:
         """scikit-learn reports the outputs' mean squared error, though it descends their sum."""
         return 1 / outputs if self._cost() == squared_error else 1
 
-    def _minimize(self, model: Model, start: Array, sample: Sample, engine: Any) -> None:
-        X, Y, weights = sample
-        shrinking = self.alpha / (len(Y) if weights is None else weights.sum())
+    def _minimize(self, model: Model, start: Array, examples: Examples, engine: Any) -> None:
+        X, Y, weights = examples.X, examples.Y, examples.weights
+        l2 = self.alpha / (len(Y) if weights is None else weights.sum())
         penalized = model.param_layout.penalized
         result = fit(
             model,
             X,
             self._for_cost(Y),
-            cost=regularize(self._cost(), shrinking / 2 * penalized.sum()),
+            cost=regularize(self._cost(), l2 / 2 * penalized.sum()),
             trainer=QuasiNewton(self.max_iter, self.max_fun, self.tol),
             start=start,
             weights=weights,
@@ -305,7 +295,7 @@ class Perceptron(Layered):
             progress=bool(self.verbose),
         )
         self._adopt(result.params.astype(start.dtype), model)
-        penalty = shrinking / 2 * (result.params[penalized] ** 2).sum()
+        penalty = l2 / 2 * (result.params[penalized] ** 2).sum()
         data_term = result.history["cost"][-1] - penalty
         self.n_iter_ = result.state.epoch
         self.loss_ = float(data_term * self._cost_factor(self.n_outputs_) + penalty)
@@ -320,54 +310,54 @@ class Perceptron(Layered):
         self,
         model: Model,
         start: Array,
-        sample: Sample,
-        held: Sample | None,
+        examples: Examples,
+        held: Examples | None,
         rng: np.random.RandomState,
         incremental: bool,
         engine: Any,
     ) -> None:
         if self.early_stopping and held is None:
-            sample, held = map(sample.at, self._split(sample, rng))
+            examples, held = map(examples.take, self._split(examples, rng))
         if held is not None and held.weights is not None and not held.weights.any():
             raise DataError("Every row for validation has a weight of zero. Hold out more rows.")
-        rows, score = len(sample.Y), self._scorer(model, held)
-        self._open_records(validating=held is not None)
+        rows, score = len(examples.Y), self._scorer(model, held)
+        self._start_curves(validating=held is not None)
         if not (incremental and hasattr(self, "_momentum")):
-            self._momentum = Momentum(self.learning_rate_init)
+            self._momentum = SolverState(self.learning_rate_init)
         if self.batch_size != "auto" and self.batch_size > rows:
             warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=4)
         size = min(self._batch_rows(), rows)
         batches = Batches(size, np.arange(rows), rng if self.shuffle else None)
         rule = self._rule(1 if incremental else self.max_iter)
         factor = self._cost_factor(self.n_outputs_)
-        referee = Referee(self, start, rows, score)
+        callback = EpochCallback(self, start, rows, score)
         try:
             fit(
                 model,
-                sample.X,
-                self._for_cost(sample.Y),
+                examples.X,
+                self._for_cost(examples.Y),
                 cost=self._cost(),
                 trainer=Solver(rule, self.alpha, factor, batches, self._momentum),
                 start=start,
-                weights=sample.weights,
+                weights=examples.weights,
                 seed=rng.randint(2**31) + self.t_ if self.dropout else 0,
                 dtype=start.dtype,
                 engine=engine,
                 progress=False,
-                callback=referee,
+                callback=callback,
             )
         except KeyboardInterrupt:
-            self._adopt(referee.params, model)
+            self._adopt(callback.params, model)
             raise
-        self._adopt(referee.params, model)
-        if not (referee.stopped or incremental):
+        self._adopt(callback.params, model)
+        if not (callback.stopped or incremental):
             message = (
                 f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached before "
                 "converging. Raise max_iter, or scale the data."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
-    def _scorer(self, model: Model, held: Sample | None) -> Callable[[Array], float] | None:
+    def _scorer(self, model: Model, held: Examples | None) -> Callable[[Array], float] | None:
         return None if held is None else lambda params: self._validation_score(model, params, held)
 
     def _rule(self, epochs: int) -> Adam | GradientDescent:
@@ -377,7 +367,7 @@ class Perceptron(Layered):
         momentum = min(self.momentum, math.nextafter(1, 0))
         return GradientDescent(epochs=epochs, momentum=momentum, nesterov=self.nesterovs_momentum)
 
-    def _open_records(self, validating: bool) -> None:
+    def _start_curves(self, validating: bool) -> None:
         """Begin the curves, or go on with them if the same kind of score is watched."""
         self.loss_curve_: list[float] = getattr(self, "loss_curve_", [])
         if getattr(self, "best_validation_score_" if validating else "best_loss_", None) is None:
@@ -413,7 +403,7 @@ class Perceptron(Layered):
         for name in ("t_", "n_iter_"):
             whole(name, getattr(mlp, name), 0)
         if "_momentum" in fields:
-            mlp._momentum = Momentum(**fields["_momentum"])
+            mlp._momentum = SolverState(**fields["_momentum"])
             moments = mlp._momentum.moments.values()
             if any(x.shape != params.shape or not np.isfinite(x).all() for x in moments):
                 raise ValueError("its solver's state does not fit its layers, or is not finite")

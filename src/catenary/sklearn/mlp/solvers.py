@@ -1,4 +1,4 @@
-"""scikit-learn's solvers, as trainers that take its very steps.
+"""scikit-learn's solvers, as trainers that take exactly its steps.
 
 "sgd" and "adam" differ from the plain trainers in the details. A batch's cost is its weighted mean
 plus `alpha / 2` times the squared weights over the batch's total weight. Adam's epsilon is not
@@ -21,7 +21,7 @@ from catenary.training.trainer import Report, State, Trainer
 
 
 @dataclass(eq=False)
-class Momentum:
+class SolverState:
     """What a solver carries from one `partial_fit` to the next."""
 
     rate: float
@@ -42,7 +42,7 @@ class Batches:
         self.counts = np.minimum(self.size, len(self.order) - self.starts)
         self.totals: Array = self.counts  # of each batch's weights
 
-    def deal(self, objective: Objective) -> Array:
+    def next_epoch(self, objective: Objective) -> Array:
         """Begin an epoch, and scale the objective's weights to a mean of 1 in each batch."""
         if self.shuffler is not None:
             self.shuffler.shuffle(self.order)
@@ -65,7 +65,7 @@ class Solver(Stepper):
     alpha: float
     cost_factor: float
     batches: Batches
-    momentum: Momentum
+    momentum: SolverState
 
     is_assessed: ClassVar[bool] = False
 
@@ -86,7 +86,7 @@ class Solver(Stepper):
         return {"penalized": objective.model.param_layout.penalized}
 
     def orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, None]:
-        return self.batches.deal(objective), None
+        return self.batches.next_epoch(objective), None
 
     def settings(
         self, objective: Objective, state: State, steps: Array, total: int
@@ -97,15 +97,18 @@ class Solver(Stepper):
         else:
             settings["rate"] = self.momentum.rate
         shares = self.batches.counts / len(self.batches.order)
-        return {**settings, "shrinking": self.alpha / self.batches.totals, "share": shares}
+        return {**settings, "l2": self.alpha / self.batches.totals, "share": shares}
 
     @staticmethod
     def update(values: dict[str, Any]) -> dict[str, Any]:
-        pull = values["shrinking"] * values["penalized"] * values["params"]
+        decay = values["l2"] * values["penalized"] * values["params"]
         rule = Adam if "stride" in values else GradientDescent
-        new = rule.update({**values, "gradient": values["gradient"] + pull})
+        new = rule.update({**values, "gradient": values["gradient"] + decay})
         # Summing the penalty as it changes makes the loss curve exact.
-        return {**new, "penalties": values["penalties"] + values["share"] * pull * values["params"]}
+        return {
+            **new,
+            "penalties": values["penalties"] + values["share"] * decay * values["params"],
+        }
 
     def run(
         self, objective: Objective, state: State, epochs: int, monitored: bool
@@ -141,8 +144,8 @@ class QuasiNewton(Trainer):
     ) -> Iterator[Report]:
         from scipy.optimize import minimize
 
-        slopes = replace(objective, calls=min(epochs, self.evaluations)).value_and_gradient
+        fun = replace(objective, calls=min(epochs, self.evaluations)).value_and_gradient
         options = {"maxiter": epochs, "maxfun": self.evaluations, "gtol": self.tolerance}
-        result = minimize(slopes, state.params, method="L-BFGS-B", jac=True, options=options)
+        result = minimize(fun, state.params, method="L-BFGS-B", jac=True, options=options)
         state.params, state.epoch = result.x, state.epoch + result.nit
         yield Report([result.fun], result.success)

@@ -1,4 +1,4 @@
-"""scikit-learn's account of each epoch: the curves, the learning rate, and when to stop."""
+"""What scikit-learn does after each epoch: loss curves, rate schedules and early stopping."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from catenary.training.loop import History
 _LOWEST_RATE = 1e-6
 
 
-class Referee:
+class EpochCallback:
     """The callback of a fit. It keeps the estimator's attributes and `params` up to date.
 
     With `score`, a function of the parameters, `params` are the best. They are the latest without

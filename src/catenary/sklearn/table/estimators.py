@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,11 @@ from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from catenary.data.checking import checked_weights
+from catenary.data.examples import Examples
+from catenary.data.labels import class_codes, distinct_labels
+from catenary.data.moments import spread_of
+from catenary.data.samples import row_weights
+from catenary.data.splits import folds
 from catenary.engines.choice import check_options
 from catenary.engines.cores import permitted_cores
 from catenary.engines.inputs import is_blank
@@ -22,7 +28,7 @@ from catenary.sklearn.pairing import PairedScore, paired_arguments, target_names
 from catenary.sklearn.portable import Portable
 from catenary.sklearn.table import network
 from catenary.sklearn.table.network import Fitted
-from catenary.sklearn.table.rows import Rows, folds, merged
+from catenary.sklearn.table.rows import merged
 from catenary.sklearn.table.training import Training
 from catenary.tables import Encoding
 from catenary.tables.hints import DateOrder, DecimalMark
@@ -80,7 +86,7 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
     def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
         return paired_arguments(X, y, weights, self._target_names)
 
-    def _read(self, X: Any, Y: Array, sample_weight: Any) -> tuple[Encoding, Rows]:
+    def _read(self, X: Any, Y: Array, sample_weight: Any) -> tuple[Encoding, Examples]:
         encoding = Encoding.infer(
             X,
             decimal=self.decimal,
@@ -93,12 +99,12 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         if len(matrix) != len(Y):
             raise SizeError(f"X has {len(matrix)} rows, but y has {len(Y)}. Give one for each row.")
         given = np.ones(len(Y)) if sample_weight is None else sample_weight
-        weights = checked_weights(given, Y[:, :1], "sample_weight")[:, 0]
+        weights = checked_weights(given, Y[:, :1], "sample_weight")
         weights = np.ldexp(weights, -np.frexp(weights.max())[1])  # exact, and no sum overflows
-        return encoding, merged(Rows(matrix, Y, weights))
+        return encoding, merged(Examples(matrix, Y, weights))
 
     def _train(
-        self, encoding: Encoding, rows: Rows, strata: Array, head: Model, last: Fitted
+        self, encoding: Encoding, rows: Examples, strata: Array, head: Model, last: Fitted
     ) -> Array:
         """Set what both estimators learn. Returns each row's outputs from a member new to it."""
         check_options("auto", self.threads)
@@ -110,11 +116,11 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
                 "with dense(n) in place of affine(m, n) or mlp."
             )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        first = network.scaling(rows.X, rows.weights, encoding.counts[0])
+        first = network.scaling(rows.X, row_weights(rows), encoding.counts[0])
         scaled = first.model.predict(first.params, rows.X, engine="numpy").astype(np.float32)
         training = Training(
             network.member(encoding, body, head),
-            rows._replace(X=scaled),
+            replace(rows, X=scaled),
             folds(strata, count, rng),
             rng.integers(2**31, size=count).tolist(),
         )
@@ -182,8 +188,9 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table and a label for each row. `sample_weight` is relative."""
         X, y, sample_weight = paired_arguments(X, y, sample_weight)
-        classes, numbers = _classes(_given(self, y))
-        encoding, rows = self._read(X, numbers[:, None], sample_weight)
+        y = column_or_1d(_given(self, y), warn=True)
+        classes = _classes(y)
+        encoding, rows = self._read(X, class_codes(y, classes)[:, None], sample_weight)
         if len(classes) < 2:
             raise DataError(f"y has one class, {classes.tolist()[0]!r}. Give rows of another too.")
         self._train(encoding, rows, rows.Y[:, 0], *network.classification_ends(len(classes)))
@@ -225,13 +232,16 @@ class TableRegressor(PairedScore, RegressorMixin, _TableEstimator):  # type: ign
         X, y, sample_weight = paired_arguments(X, y, sample_weight)
         names, y = target_names(y), _numbers(_given(self, y))
         encoding, rows = self._read(X, y.reshape(len(y), -1), sample_weight)
-        centre, spread = _centre_and_spread(rows.Y, rows.weights)
-        rows = rows._replace(Y=(rows.Y - centre) / np.where(spread > 0, spread, 1))
+        unit = np.ldexp(0.5, np.frexp(abs(rows.Y).max(axis=0))[1])  # so that no square overflows
+        centre, spread = (unit * x for x in spread_of(rows.Y / unit, rows)[:2])
+        rows = replace(rows, Y=(rows.Y - centre) / np.where(spread > 0, spread, 1))
         ends = network.regression_ends(centre, spread)
         errors = abs(self._train(encoding, rows, np.zeros(len(rows.Y), int), *ends) - rows.Y)
         count = min(len(errors), _MOST_RESIDUALS)
         shares = (np.arange(count) + 0.5) / count
-        errors = np.quantile(errors, shares, axis=0, weights=rows.weights, method="inverted_cdf")
+        errors = np.quantile(
+            errors, shares, axis=0, weights=row_weights(rows), method="inverted_cdf"
+        )
         self.residuals_ = (errors * spread).reshape(count, *y.shape[1:])
         self._target_names = names
         return self
@@ -278,19 +288,15 @@ def _given(estimator: _TableEstimator, y: Any) -> Array:
     return values
 
 
-def _classes(y: Array) -> tuple[Array, Array]:
-    """The distinct labels, and each row's position among them."""
-    try:
-        classes, numbers = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-    except TypeError:
-        raise DataError("The labels in y mix text and numbers. Make them all one kind.") from None
+def _classes(y: Array) -> Array:
+    classes = distinct_labels(y)
     for label in classes.tolist():
         if isinstance(label, float) and not label.is_integer():
             raise DataError(
                 f"Unknown label type: y is continuous, with values such as {label:g}. Use "
                 "TableRegressor to predict a quantity, or give the labels as text."
             )
-    return classes, numbers
+    return classes
 
 
 def _numbers(y: Array) -> Array:
@@ -299,11 +305,3 @@ def _numbers(y: Array) -> Array:
     if y.dtype.kind in "Mm":
         raise DataError("y holds dates or durations. Convert them to numbers, such as days.")
     return np.asarray(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"))
-
-
-def _centre_and_spread(Y: Array, weights: Array) -> tuple[Array, Array]:
-    """Weighted means and standard deviations, with no square that could overflow."""
-    centre = Y[0] + np.average(Y - Y[0], axis=0, weights=weights)
-    reach = abs(Y - centre).max(axis=0)
-    shares = (Y - centre) / np.where(reach > 0, reach, 1)
-    return centre, reach * np.sqrt(np.average(shares**2, axis=0, weights=weights))

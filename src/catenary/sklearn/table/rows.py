@@ -1,49 +1,29 @@
-"""A table estimator's training rows, and their folds."""
+"""Merges the duplicates among a table estimator's training rows."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from catenary.graph.primitives import Array
+from catenary.data.examples import Examples
+from catenary.data.samples import row_weights
 
 _MOST_COPIES = 5
 
 
-class Rows(NamedTuple):
-    """Inputs, a column for each target or one for a class's number, and a weight for each row."""
+def merged(rows: Examples) -> Examples:
+    """The rows that have weight, in a fixed order, with duplicates merged into weighted rows.
 
-    X: Array
-    Y: Array
-    weights: Array
-
-    def take(self, chosen: Array) -> Rows:
-        """The rows at the given positions, or where a mask is true."""
-        return Rows(*(part[chosen] for part in self))
-
-
-def merged(rows: Rows) -> Rows:
-    """The rows that have weight, in a fixed order, with copies of a row merged into one.
-
-    A row that is trained on would flatter the fold that held its copy. But a very common row is
-    what new rows look like too, so its copies make several bundles, for the folds to share.
+    A duplicate in training would leak into the fold that holds its copy. But a very common row is
+    what new rows look like too, so its copies make several rows, which the folds share.
     """
-    rows = rows.take(rows.weights > 0)
+    rows = rows.take(row_weights(rows) > 0)
     cells = np.ascontiguousarray(np.hstack([rows.Y, rows.X]))
     order = np.lexsort(cells.T[::-1])
     cells, positions = cells[order], np.arange(len(order))
     is_new = np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)]
     copy_number = positions - np.maximum.accumulate(positions * is_new)
     firsts = np.flatnonzero(copy_number % _MOST_COPIES == 0)
-    return rows.take(order[firsts])._replace(weights=np.add.reduceat(rows.weights[order], firsts))
-
-
-def folds(strata: Array, count: int, rng: np.random.Generator) -> Array:
-    """Deal each stratum's rows out evenly. A row alone in its stratum gets -1: all train on it."""
-    order = rng.permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    order = order[np.bincount(strata)[strata[order]] > 1]
-    fold = np.full(len(strata), -1)
-    fold[order] = np.arange(len(order)) % count
-    return fold
+    weights = np.add.reduceat(row_weights(rows)[order], firsts)
+    return replace(rows.take(order[firsts]), weights=weights[:, None])

@@ -10,11 +10,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from catenary.data.examples import Examples
+from catenary.data.samples import row_weights
 from catenary.fitting.fit import fit
 from catenary.graph.primitives import Array
 from catenary.models.model import Model
 from catenary.sklearn.table import network
-from catenary.sklearn.table.rows import Rows
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.loop import History
 
@@ -23,7 +24,7 @@ _BATCH = 128
 _STEPS = 2500
 _FEWEST_STEPS = 60
 _FEWEST_EPOCHS = 16
-_FEWEST_TO_JUDGE = 10  # held-out rows
+_FEWEST_TO_VALIDATE = 10  # held-out rows
 
 # In shares of a member's epochs:
 _BETWEEN_CHECKS = 1 / 40
@@ -32,7 +33,7 @@ _PATIENCE = 1 / 3
 
 
 class Recipe(NamedTuple):
-    """How fine the detail that a member can learn from a number, and how soon it forgets."""
+    """The highest frequency of a number's embedding, and the weight decay."""
 
     top_frequency: float
     weight_decay: float
@@ -49,19 +50,19 @@ class Member(NamedTuple):
 
 
 class _Adam(Adam):
-    is_assessed: ClassVar[bool] = False  # `_Judge` picks the epoch
+    is_assessed: ClassVar[bool] = False  # `_EarlyStopping` picks the epoch
 
 
 @dataclass
-class _Judge:
+class _EarlyStopping:
     """A fit's callback. It keeps a running average of the parameters, and the best such average.
 
-    Classes too are judged by squared error. Log loss, which a few confident mistakes dominate,
+    Classes too are validated by squared error. Log loss, which a few confident mistakes dominate,
     would stop a member while its answers are still improving.
     """
 
     network: Model
-    held: Rows
+    held: Examples
     epochs: int
     cancelled: threading.Event
     average: Array
@@ -72,7 +73,7 @@ class _Judge:
         share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch))
         self.average = params if epoch == 1 else self.average + share * (params - self.average)
         is_due = (self.epochs - epoch) % math.ceil(_BETWEEN_CHECKS * self.epochs) == 0
-        if is_due and len(self.held.X) >= _FEWEST_TO_JUDGE:
+        if is_due and len(self.held.X) >= _FEWEST_TO_VALIDATE:
             error = self._error()
             if self.best is None or error < self.best.error:
                 self.best, self.best_epoch = Member(self.average, error), epoch
@@ -81,8 +82,8 @@ class _Judge:
         return self.cancelled.is_set()
 
     def _error(self) -> float:
-        X, Y, weights = self.held
-        outputs = self.network.predict(self.average, X, threads=1)
+        Y, weights = self.held.Y, row_weights(self.held)
+        outputs = self.network.predict(self.average, self.held.X, threads=1)
         targets = Y if Y.shape == outputs.shape else np.arange(outputs.shape[1]) == Y
         return float(np.average(np.mean((outputs - targets) ** 2, axis=1), weights=weights))
 
@@ -92,7 +93,7 @@ class Training:
     """Member `k` starts from `seeds[k]` and holds out the rows where `fold` is `k`."""
 
     network: Model
-    rows: Rows
+    rows: Examples
     fold: Array
     seeds: list[int]
     _cancelled: threading.Event = field(default_factory=threading.Event)
@@ -124,27 +125,29 @@ class Training:
 
     def _member(self, k: int, recipe: str) -> Member:
         top_frequency, weight_decay = RECIPES[recipe]
-        X, Y, weights = self.rows.take(self.fold != k)
-        steps = min(max(2 * len(X), _FEWEST_STEPS), _STEPS)
-        epochs = max(steps // math.ceil(len(X) / _BATCH), _FEWEST_EPOCHS)
+        rows = self.rows.take(self.fold != k)
+        steps = min(max(2 * len(rows), _FEWEST_STEPS), _STEPS)
+        epochs = max(steps // math.ceil(len(rows) / _BATCH), _FEWEST_EPOCHS)
         multipliers = network.rate_multipliers(self.network)
         adam = _Adam(
             _RATE, epochs, _BATCH, weight_decay, betas=(0.9, 0.95), multipliers=multipliers
         )
         seed = self.seeds[k]
         start = network.start(self.network, top_frequency, np.random.default_rng(seed))
-        judge = _Judge(self.network, self.rows.take(self.fold == k), epochs, self._cancelled, start)
+        stopping = _EarlyStopping(
+            self.network, self.rows.take(self.fold == k), epochs, self._cancelled, start
+        )
         fit(
             self.network,
-            X,
-            Y,
-            weights=weights,
+            rows.X,
+            rows.Y,
+            weights=row_weights(rows),
             trainer=adam,
             start=start,
             seed=seed,
             threads=1,
             engine="native",  # the members together repay compiling, however few the rows
             progress=False,
-            callback=judge,
+            callback=stopping,
         )
-        return judge.best or Member(judge.average, math.inf)
+        return stopping.best or Member(stopping.average, math.inf)

@@ -186,13 +186,15 @@ class Category:
         has_text = any(isinstance(value, str) for value in column.values)
         names = zip(spellings.written_labels(column), column.labels(), strict=True)
         for position, (name, plain) in enumerate(names):
-            rivals = self._rivals.get(spellings.likeness(name), ()) if self.lookalikes else ()
-            if rivals and not has_text and isinstance(column.values[position], Real):
+            candidates = (
+                self._candidates.get(spellings.similarity_key(name), ()) if self.lookalikes else ()
+            )
+            if candidates and not has_text and isinstance(column.values[position], Real):
                 raise column.error(
                     f"has the number {column.cite(position)}, which may be "
-                    f"{' or '.join(map(quote, rivals))} of training. Read the column as text."
+                    f"{' or '.join(map(quote, candidates))} of training. Read the column as text."
                 )
-            level, doubt = self._level(name, plain, rivals)
+            level, doubt = self._level(name, plain, candidates)
             codes.append(self._codes.get(level, 0))
             doubts += [f"{column.cite(position)} {doubt}"] if doubt and len(doubts) < 3 else []
         if doubts:
@@ -200,17 +202,17 @@ class Category:
         rows = column.per_row(np.array(codes, np.int32))
         return [rows] if self.coded else [rows == self._codes[level] for level in self._flagged]
 
-    def _level(self, name: str, plain: str, rivals: Sequence[str]) -> tuple[str, str]:
+    def _level(self, name: str, plain: str, candidates: Sequence[str]) -> tuple[str, str]:
         """The category of a value, and any doubt about it. `plain` has 1 for the `name` 1.0."""
-        if name in self._codes or name in rivals:
+        if name in self._codes or name in candidates:
             return name, ""
-        if rivals:
-            return name, f"is read as a new category, not as {' or '.join(map(quote, rivals))}"
+        if candidates:
+            return name, f"is read as a new category, not as {' or '.join(map(quote, candidates))}"
         if plain in self._codes:
             return plain, ""
-        level = self._alike.get(spellings.loosely(plain), name)
-        is_slip = level == name or plain.isdigit() or spellings.is_word(name)
-        return level, "" if is_slip else f"is read as {quote(level)}"
+        level = self._alike.get(spellings.normalized(plain), name)
+        is_typo = level == name or plain.isdigit() or spellings.is_word(name)
+        return level, "" if is_typo else f"is read as {quote(level)}"
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -218,11 +220,11 @@ class Category:
 
     @cached_property
     def _alike(self) -> dict[str, str]:
-        return {spellings.loosely(level): level for level in reversed(self.levels)}
+        return {spellings.normalized(level): level for level in reversed(self.levels)}
 
     @cached_property
-    def _rivals(self) -> dict[str, list[str]]:
-        return spellings.grouped(self.lookalikes, spellings.likeness)
+    def _candidates(self) -> dict[str, list[str]]:
+        return spellings.grouped(self.lookalikes, spellings.similarity_key)
 
 
 Feature = Quantity | Category | LeftOut
@@ -300,7 +302,7 @@ def _learn_category(
     column: Column, remark: str, kept: bool, max_one_hot: int, min_count: int
 ) -> Feature:
     name = column.name
-    names, slips = spellings.merged_labels(column)
+    names, typos = spellings.merged_labels(column)
     counts = spellings.tally(names, column)
     if len(counts) == 1:
         return LeftOut(
@@ -321,6 +323,6 @@ def _learn_category(
         return LeftOut(name, _with_remark(reason, remark) + kinds.keep_advice(name))
     levels = sorted(levels or counts, key=lambda level: (-counts[level], level))
     coded = len(levels) > max(max_one_hot, 2)
-    remark = "; ".join(filter(None, [remark, slips]))
+    remark = "; ".join(filter(None, [remark, typos]))
     alike = spellings.lookalikes(counts, levels)
     return Category(name, tuple(levels), coded, len(counts), remark, alike)

@@ -1,6 +1,6 @@
 """Which spellings of a label are one category, and which are several.
 
-MALE beside many rows of Male is a slip, but CAT beside as many rows of Cat is another gene. Only
+MALE beside many rows of Male is a typo, but CAT beside as many rows of Cat is another gene. Only
 the counts tell these apart, so a spelling is merged into another only if it is rare beside it.
 """
 
@@ -35,22 +35,22 @@ def written_labels(column: Column) -> list[str]:
 
 
 def merged_labels(column: Column) -> tuple[list[str], str]:
-    """The category of each value of a factored column, and a remark on any slips among them."""
+    """The category of each value of a factored column, and a remark on any typos among them."""
     names = written_labels(column)
     counts = tally(names, column)
     category: dict[str, str] = {}
-    slips = []
-    for group in grouped(counts, _slip_key).values():
+    typos = []
+    for group in grouped(counts, _typo_key).values():
         if len(_in_use(group, counts)) > 1:
             category.update(zip(group, group, strict=True))
             continue
         usual = label(max(group, key=lambda name: (counts[name], name)))
         category.update(dict.fromkeys(group, usual))
-        slips += [f"{quote(name)} as {quote(usual)}" for name in group if label(name) != usual]
-    return [category[name] for name in names], f"read {listing(slips, 3)}" if slips else ""
+        typos += [f"{quote(name)} as {quote(usual)}" for name in group if label(name) != usual]
+    return [category[name] for name in names], f"read {listing(typos, 3)}" if typos else ""
 
 
-def loosely(name: str) -> str:
+def normalized(name: str) -> str:
     """A label without what people and programs change: case, a full stop, padding zeros."""
     name = label(name)
     if name.isdigit():
@@ -64,17 +64,17 @@ def is_word(name: str) -> bool:
     return usual_case and sum(map(str.isalpha, name)) > 2 and not _GENOTYPE.fullmatch(name)
 
 
-def likeness(name: str) -> str:
-    """As `loosely`, and also the same for all ways to write one number, such as 1.1 and 1.10."""
+def similarity_key(name: str) -> str:
+    """As `normalized`, and also the same for all ways to write one number, such as 1.1 and 1.10."""
     if "." in name and _PLAIN_NUMBER.fullmatch(name):
         name = name.rstrip("0").removesuffix(".")
-    return loosely(name)
+    return normalized(name)
 
 
 def lookalikes(names: Iterable[str], levels: Iterable[str]) -> tuple[str, ...]:
     """The names that resemble another name, where one of them is among the `levels`."""
     kept = set(levels)
-    groups = (group for group in grouped(names, likeness).values() if len(group) > 1)
+    groups = (group for group in grouped(names, similarity_key).values() if len(group) > 1)
     return tuple(sorted(name for group in groups if not kept.isdisjoint(group) for name in group))
 
 
@@ -109,8 +109,8 @@ def typed(column: Column) -> Typed:
     return Typed("category", remark=f"it has both {both}, so it holds labels; {remedy}")
 
 
-def _slip_key(name: str) -> str:
-    return loosely(name) if is_word(name) else label(name)
+def _typo_key(name: str) -> str:
+    return normalized(name) if is_word(name) else label(name)
 
 
 def tally(names: Iterable[str], column: Column) -> Counter[str]:
@@ -130,7 +130,7 @@ def grouped(names: Iterable[str], key: Callable[[str], Any]) -> dict[Any, list[s
 
 
 def _in_use(spellings: list[str], counts: Counter[str]) -> list[str]:
-    """The spellings with too many rows to be slips for the commonest."""
+    """The spellings with too many rows to be typos for the commonest."""
     most = max(counts[name] for name in spellings)
     enough = min(max(2, most / 2), max(5, most / 10), 100)
     return [name for name in spellings if counts[name] >= enough]

@@ -86,7 +86,7 @@ def _are_classes(numbers: Floats) -> bool:
 
 def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Target:
     factored = column.factored()
-    merged, slips = spellings.merged_labels(factored)
+    merged, typos = spellings.merged_labels(factored)
     # `absent` comes with labels that were read as numbers, among which 1.0 is 1.
     names = np.array(merged if absent is None else list(map(label, merged)), object)
     present = factored.per_row(names != "")
@@ -103,7 +103,7 @@ def _labels(column: Column, remark: str = "", absent: Mask | None = None) -> Tar
     else:
         labels = np.array(column.per_row(column.values)[present].tolist())
     classes = len(set(factored.per_row(names)[present]))
-    return _target(column, "labels", labels, present, counted(classes, "label"), remark, slips)
+    return _target(column, "labels", labels, present, counted(classes, "label"), remark, typos)
 
 
 def _target(
