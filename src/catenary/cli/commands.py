@@ -74,6 +74,11 @@ def fit(
     drop: Annotated[Texts, _option("COLUMN", "A column not to use. Repeatable.")] = None,
     task: Annotated[Task | None, typer.Option(help="By default, the target decides.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and fit.")] = 0,
+    groups: Annotated[str | None, _option("COLUMN", "Hold out its groups of rows whole.")] = None,
+    order: Annotated[str | None, _option("COLUMN", "The rows' time: hold out the latest.")] = None,
+    validation: Annotated[Path | None, _option("TABLE", "Your own rows to hold out.")] = None,
+    loss: Annotated[str | None, _option("NAME", "absolute_error, poisson, quantile=0.9.")] = None,
+    class_weight: Annotated[Texts, _option("LABEL=WEIGHT", "Repeatable; or balanced.")] = None,
     formula: Annotated[str | None, _option("TEXT", "A curve to fit: 'a * exp(-k * t)'.")] = None,
     start: Annotated[Texts, _option("NAME=VALUE", "A parameter's start. Repeatable.")] = None,
     bounds: Annotated[Texts, _option("NAME=LOW:HIGH", "A parameter's range. Repeatable.")] = None,
@@ -96,9 +101,13 @@ def fit(
         raise ValueError("--start and --bounds are for the parameters of a --formula.")
     if formula is not None and task == Task.classification:
         raise ValueError("A formula predicts numbers. Leave out --task.")
+    if formula is not None and (groups or order or validation or loss or class_weight):
+        raise ValueError(
+            "--groups, --order, --validation, --loss and --class-weight are not for a --formula."
+        )
     expression = None if formula is None else parse(formula)
     if output is not None:
-        _require_writable(output, table)
+        _require_writable(output, table, validation or table)
         require_replaceable(output, "model")
         if output.suffix.lower() in _TABLE_SUFFIXES:
             raise ValueError(f"--output saves a model, not a table. Name it {output.stem}.cat.")
@@ -117,10 +126,12 @@ def fit(
 
         model: Any = fit_curve(read, name, formula, expression, start or (), bounds or ())
     else:
-        from catenary.cli.learning import fit_table
+        from catenary.cli.learning import Options, fit_table
 
         kind: Any = task and {Task.classification: "labels", Task.regression: "numbers"}[task]
-        model = fit_table(read, name, kind, seed, wanted=output is not None)
+        held = None if validation is None else _read(validation, *spelling)
+        options = Options(kind, seed, groups, order, held, loss, class_weight or ())
+        model = fit_table(read, name, options, wanted=output is not None)
     if output is None:
         say("\nNothing was saved. --output MODEL saves the model.")
     else:
@@ -134,6 +145,7 @@ def predict(
     table: TablePath,
     output: Annotated[Path | None, _option("CSV", "By default, standard output.")] = None,
     interval: Annotated[float | None, _option("LEVEL", "Add bounds, as for 0.95.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add each column's part.")] = False,
     separator: Separator = None,
     encoding: Encoding = None,
     header: Header = None,
@@ -157,7 +169,7 @@ def predict(
     read = _read(table, *spelling, every_row=True)
     for note in read.notes:
         say(note, stderr=True)
-    text = csv_text(with_predictions(saved, read, interval))
+    text = csv_text(with_predictions(saved, read, interval, explain))
     if output is not None:
         save_csv(text, output, "predictions")
         say(f"Wrote {len(read.original):,} rows to {output}.", stderr=True)

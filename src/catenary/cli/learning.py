@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -23,8 +24,21 @@ _FEWEST_SCORED_ROWS = 25
 _MANY_CLASSES = 20
 
 
-def fit_table(table: Table, name: str, kind: TargetKind | None, seed: int, wanted: bool) -> Any:
+class Options(NamedTuple):
+    """The command's options for a table estimator, as they were typed."""
+
+    kind: TargetKind | None
+    seed: int
+    groups: str | None
+    order: str | None
+    validation: Table | None
+    loss: str | None
+    class_weight: Sequence[str]
+
+
+def fit_table(table: Table, name: str, options: Options, wanted: bool) -> Any:
     """Report on the table, and return an estimator fitted to all of it if one is `wanted`."""
+    kind, seed = options.kind, options.seed
     target, X = read_target(table.frame[name], kind), table.frame.drop(columns=name)
     classifies, y = target.kind == "labels", target.values
     if classifies:

@@ -36,6 +36,13 @@ def working(task: str) -> Iterator[None]:
         yield
 
 
+def show_importances(columns: Sequence[str], shares: Sequence[float]) -> None:
+    """The columns with at least half a percent of the importance, largest first."""
+    heading("Columns that mattered")
+    ranked = sorted(zip(shares, columns, strict=True), reverse=True)[:20]
+    grid([(name, f"{share:.0%}") for share, name in ranked if share > 0.005], right=(1,))
+
+
 def grid(
     rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: Collection[int] = ()
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from catenary.cli.numeric import read_numbers
-from catenary.cli.output import grid, heading, say
+from catenary.cli.output import grid, heading, say, show_importances
 from catenary.errors import DataError
 from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
@@ -26,6 +26,8 @@ def show(saved: Any) -> None:
     if hasattr(saved, "encoding_"):
         heading("Columns")
         grid([(x.name, x.describe()) for x in saved.encoding_.features])
+        if hasattr(saved, "feature_importances_"):
+            show_importances(saved.encoding_.columns, saved.feature_importances_)
     elif (columns := _columns(saved)) is not None:
         heading("Columns")
         grid([x] for x in columns)
@@ -51,7 +53,9 @@ def export(saved: Any, path: Path, name: str | None, jacobian: bool, single: boo
         )
 
 
-def with_predictions(saved: Any, table: Table, level: float | None) -> list[tuple[str, Any]]:
+def with_predictions(
+    saved: Any, table: Table, level: float | None, explain: bool
+) -> list[tuple[str, Any]]:
     """The table's own columns, and then the model's. Rows that it cannot predict get blanks."""
     X, usable = _inputs(saved, table)
     predicted = table.original.index.isin(table.frame.index[usable])
@@ -59,7 +63,10 @@ def with_predictions(saved: Any, table: Table, level: float | None) -> list[tupl
         warnings.warn(f"No prediction for {counted(broken, 'broken row')}.", stacklevel=1)
     # A column's array gives float32 its own digits, where a list would give those of float64.
     columns = [(name, cells.array) for name, cells in table.original.items()]
-    for name, values in _predictions(saved, X, level):
+    for name, values in [
+        *_predictions(saved, X, level),
+        *(_contributions(saved, X) if explain else ()),
+    ]:
         while name in table.frame.columns:
             name = f"new {name}"
         cells = np.full(len(predicted), None)
@@ -119,6 +126,21 @@ def _predictions(saved: Any, X: Any, level: float | None) -> Iterator[tuple[str,
     if level is not None and interval is not None:
         for end, values in zip(("low", "high"), interval(X, level), strict=True):
             yield from _spread(end, values)
+
+
+def _contributions(saved: Any, X: Any) -> Iterator[tuple[str, Array]]:
+    """To the prediction or, for a classifier, to the predicted label's probability."""
+    if not hasattr(saved, "explain"):
+        raise ValueError("Only a table estimator explains its predictions. Leave out --explain.")
+    parts = saved.explain(X)
+    baseline = np.broadcast_to(saved.baseline_, parts[:, 0].shape)
+    if _classes(saved) is not None:
+        rows, predicted = np.arange(len(X)), saved.predict_proba(X).argmax(axis=1)
+        parts, baseline = parts[rows, :, predicted], baseline[rows, predicted]
+    yield from _spread("baseline", baseline)
+    for k, name in enumerate(saved.encoding_.columns):
+        if name not in saved.encoding_.left_out:
+            yield from _spread(f"contribution of {name}", parts[:, k])
 
 
 def _spread(name: str, values: Array) -> Iterator[tuple[str, Array]]:
