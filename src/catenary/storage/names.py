@@ -116,13 +116,13 @@ ESTIMATORS = {
 # These are in the JSON text of `Encoding.to_json`, which a table estimator's file holds.
 ENCODINGS = {
     "Category": Stored(
-        "tables.encoding.features.Category", "name levels coded count remark lookalikes"
+        "tables.encoding.features.Category", "name levels coded count remark lookalikes fill"
     ),
     "Encoding": Stored("tables.encoding.encoder.Encoding", "features named missing separator"),
     "LeftOut": Stored("tables.encoding.features.LeftOut", "name reason"),
     "Quantity": Stored(
         "tables.encoding.features.Quantity",
-        "name kind fill flags_blanks cycles unit decimal date_order strays remark",
+        "name kind fill flags_blanks cycles unit decimal date_order strays remark zoned",
     ),
 }
 

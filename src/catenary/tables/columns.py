@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import narwhals as nw
@@ -22,6 +23,8 @@ _BLANKS = frozenset(
 )
 # These can name a category, so they are blank only among numbers, dates and booleans.
 _PLACEHOLDERS = _BLANKS | {"none", "missing", "unknown", "-", "--", "–", "—", ".", ".."}
+_NO_KEY = object()
+_NAMED, _UNNAMED = Hints(), Hints(named=False)
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
@@ -39,6 +42,7 @@ class Column:
     hints: Hints = field(default_factory=Hints)
     declared_category: bool = False
     index: Any = None  # a pandas index of the file's line numbers
+    zoned: bool = False  # whether its dates were converted to UTC from a zone
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -114,40 +118,84 @@ def label(value: object) -> str:
 
 
 class Frame:
-    """A pandas or Polars frame, a 2-D array or a list of rows. Columns convert when asked for."""
+    """A pandas or Polars frame, a 2-D array, a list of rows or of dicts, or a dict.
+
+    A dict is one row, or else holds a list for each column. Columns convert when asked for.
+    """
 
     def __init__(self, data: Any) -> None:
         self.attached = Hints.attached(data)
+        self.hints = self.attached or _NAMED
         self._frame: Any = None
-        if not hasattr(data, "columns") and not hasattr(data, "column_names"):
+        self._records: list[list[Any]] | None = None
+        if records := _as_records(data):
+            keys, self._records = records
+            self.rows = len(self._records)
+        elif hasattr(data, "columns") or hasattr(data, "column_names"):
+            try:
+                self._frame = nw.from_native(data, eager_only=True)
+            except (TypeError, ValueError) as error:
+                raise DataError(f"This frame cannot be read: {error}") from error
+            self.rows, keys = len(self._frame), tuple(self._frame.columns)
+        else:
             self._array = _as_array(data)
             if self._array.ndim != 2:
                 raise DataError(
                     f"Expected a 2-D table, but this {type(data).__name__} has shape "
                     f"{self._array.shape}. Reshape your data to one row for each example."
                 )
-            self.rows, width = self._array.shape
-            self.names = [str(position) for position in range(width)]
-            self.hints = Hints(named=False)
-            return
-        try:
-            self._frame = nw.from_native(data, eager_only=True)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"This frame cannot be read: {error}") from error
-        self.rows = len(self._frame)
-        self._native_names = self._frame.columns
-        self.names = [tidy(str(name)) for name in self._native_names]
-        self.hints = self.attached or Hints()
-        for name, count in Counter(self.names).items():
-            if count > 1:
-                raise DataError(f"{count} columns are named {quote(name)}. Rename or drop one.")
+            self.rows, keys, self.hints = (
+                len(self._array),
+                tuple(range(self._array.shape[1])),
+                _UNNAMED,
+            )
+        self._keys, self.names = keys, _names(*keys)
 
     def column(self, position: int, hints: Hints) -> Column:
         """The column at a position."""
+        name = self.names[position]
+        if self._frame is not None:
+            return _from_series(name, self._frame.get_column(self._keys[position]), hints)
+        if self._records is None:
+            return _from_array(name, self._array[:, position], hints)
+        cells = [row[position] for row in self._records]
+        if lacking := [k for k, cell in enumerate(cells) if cell is _NO_KEY]:
+            raise DataError(f"Row {lacking[0]} has no key {quote(name)}. For a blank, give None.")
+        return _from_array(name, np.fromiter(cells, object, len(cells)), hints)
+
+    def cells(self, most: int) -> list[Any] | None:
+        """The rows as Python's values, if they are that already or are at most `most`."""
+        if self._records is not None or self.rows > most:
+            return self._records
         if self._frame is None:
-            return _from_array(self.names[position], self._array[:, position], hints)
-        series = self._frame.get_column(self._native_names[position])
-        return _from_series(self.names[position], series, hints)
+            return list(self._array.tolist()) if self._array.dtype.kind in "biufO" else None
+        if self._frame.implementation.is_pandas():
+            return list(self._frame.to_native().to_numpy(object).tolist())
+        return list(self._frame.rows())
+
+
+@lru_cache(maxsize=64, typed=True)
+def _names(*keys: object) -> tuple[str, ...]:
+    names = tuple(tidy(str(key)) for key in keys)
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataError(f"{count} columns are named {quote(name)}. Rename or drop one.")
+    return names
+
+
+def _as_records(data: Any) -> tuple[tuple[Any, ...], list[list[Any]]] | None:
+    """The keys and the rows of a dict or a list of dicts."""
+    if isinstance(data, Mapping) and not hasattr(data, "toarray"):
+        cells = list(data.values())
+        if not all(hasattr(x, "__len__") and not isinstance(x, str | bytes) for x in cells):
+            return tuple(data), [cells]
+        if len(set(map(len, cells))) > 1:
+            raise DataError("The columns of a table must all have the same length.")
+        return tuple(data), list(map(list, zip(*cells, strict=True)))
+    if isinstance(data, list | tuple) and data and all(isinstance(x, Mapping) for x in data):
+        keys = tuple({key: None for row in data for key in row})
+        return keys, [[row.get(key, _NO_KEY) for key in keys] for row in data]
+    return None
 
 
 def single_column(data: Any) -> Column:
@@ -198,7 +246,7 @@ def _from_series(name: str, series: Any, hints: Hints) -> Column:
     is_pandas = series.implementation.is_pandas_like()
     if dtype.is_nested():
         raise _nested(name)
-    if dtype == nw.Datetime and dtype.time_zone:
+    if zoned := bool(dtype == nw.Datetime and dtype.time_zone):
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if dtype.is_decimal():
         series = series.cast(nw.Float64)
@@ -225,6 +273,7 @@ def _from_series(name: str, series: Any, hints: Hints) -> Column:
         column,
         declared_category=dtype in (nw.Categorical, nw.Enum),
         index=native.index if from_file else None,
+        zoned=zoned,
     )
 
 

@@ -11,7 +11,7 @@ from catenary.tables.columns import Column, Floats, Mask
 from catenary.tables.hints import DateOrder, option
 
 DAY = 86_400.0
-_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 _EPOCH = datetime(1970, 1, 1)
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -26,19 +26,32 @@ _CLOCK = re.compile(
     r"(\d\d?|\d{3,5}(?=:\d\d:))(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|\.(\d\d)\.(\d\d)|(?= ?[ap]))"
     r" ?(?:([ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d))?"
 )
+_ZONE = re.compile(r"(:\d\d|\d ?[ap]\.?m).*(z|utc|gmt|[-+]\d\d(:?\d\d)?)$", re.IGNORECASE)
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}([-/., ]{{1,2}}){_PART}"
     rf"(?:[-/., ]{{1,2}}{_PART})?(?:(?:,? (?:at )?|t)(\d.*))?"
 )
 
-Readings = tuple[float, ...]  # one for each of _ORDERS, NaN where that order is impossible
+Readings = tuple[float, ...]  # one for each of ORDERS, NaN where that order is impossible
 _NOT_A_DATE: Readings = (np.nan,) * 3
 
 
 def from_serial(days: Floats | float) -> Floats:
     """Seconds since 1970 for a spreadsheet's count of days, or NaN outside 1968 to 2064."""
     return np.where((days >= 25_000) & (days < 60_000), np.round((days - 25_569) * DAY), np.nan)
+
+
+def has_zone(value: object) -> bool:
+    """Whether a date or a time of day says which time zone it is in."""
+    return bool(_ZONE.search(value) if isinstance(value, str) else getattr(value, "tzinfo", None))
+
+
+def zoned_values(column: Column) -> Mask:
+    """Which of a column's dates or times have a zone."""
+    if column.codes is None:
+        return np.full(len(column.values), column.zoned)
+    return np.array([has_zone(value) for value in column.values], bool)
 
 
 def spell_time(value: object) -> float:
@@ -150,7 +163,7 @@ class Dates:
 
     def _plausible(self, fits: Mask) -> list[DateOrder]:
         """The orders that fit every value, less a leading two-digit year that nothing suggests."""
-        orders = [order for order, fit in zip(_ORDERS, fits, strict=True) if fit]
+        orders = [order for order, fit in zip(ORDERS, fits, strict=True) if fit]
         if len(orders) > 1 and "ymd" in orders and self.readable.any():
             spans = np.ptp(self._readings[self.readable][:, fits], axis=0)
             if spans[-1] >= spans[:-1].min():
@@ -162,15 +175,15 @@ class Dates:
         """The order that decides what 01/02/2024 means."""
         hints = self.column.hints
         usual = hints.usual_date_order
-        if usual and not np.isnan(self._readings[self.readable, _ORDERS.index(usual)]).any():
+        if usual and not np.isnan(self._readings[self.readable, ORDERS.index(usual)]).any():
             return hints.date_order or usual
         return hints.date_order or self.order
 
     def values(self) -> Floats:
         """Seconds since 1970 for each of the column's values, or NaN. Doubt is an error."""
         column, order = self.column, self.settled_order
-        orders = [order] if order else self._fitting or list(_ORDERS[:2])
-        readings = self._readings[:, [_ORDERS.index(each) for each in orders]]
+        orders = [order] if order else self._fitting or list(ORDERS[:2])
+        readings = self._readings[:, [ORDERS.index(each) for each in orders]]
         misfits = np.isnan(readings) & self.readable[:, None]
         if misfits.any():
             facts = " and ".join(

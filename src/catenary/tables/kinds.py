@@ -15,18 +15,21 @@ from catenary.tables.numbers import Numbers
 
 ValueKind = Literal["number", "boolean", "date", "time"]
 
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0}
-_TRUTHS |= {"t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0}
+TRUTHS |= {"t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 _SAMPLE = 200
 
 # These match a name's words, in lower case and joined by spaces.
 _KEY_NAME = re.compile(r"(.* )?(id|uuid|guid|identifier|(user|row|customer|order)id)|id .*")
 _SERIAL_NAME = re.compile(r"(.* )?(index|idx|row|key|no|nr|num|number|serial)|unnamed.*|")
 _DATE_NAME = re.compile(r"(.* )?((?<!to )date|datetime|timestamp)( .*)?|when")
+_TIME_NAME = re.compile(r"(.* )?(time|timestamp|date|day|week|month|year|period)( .*)?")
 _POSTCODE_NAME = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
-_AXIS_NAME = re.compile(
-    r"[a-z]( ?\d+)?|(.* )?(time|date|second|minute|hour|day|week|month|quarter|year|age|step"
-    r"|period|epoch|cycle|dose|size|count|depth|distance|position|rank)s?( .*)?"
+# What a first column that counts the rows is called.
+_ROW_NAME = re.compile(
+    r"(.* )?(instant|obs|observation|sample|record|case|entry|line|item|example|instance|seq"
+    r"|sequence|patient|subject|participant|respondent|person|sno|rownames?|rownum|rowno|column)"
+    r"( ?[01])?"
 )
 
 
@@ -39,7 +42,7 @@ class Booleans:
             self._truths = np.where(np.isin(numbers, (0, 1)), numbers, np.nan)
         else:
             words = (label(value).lower() for value in column.values)
-            self._truths = np.array([_TRUTHS.get(word, np.nan) for word in words], np.float64)
+            self._truths = np.array([TRUTHS.get(word, np.nan) for word in words], np.float64)
         self.readable: Mask = ~np.isnan(self._truths) & ~column.absent
 
     def values(self) -> Floats:
@@ -136,7 +139,7 @@ def _is_boolean(column: Column) -> bool:
     words = {label(value).lower() for value in present}
     # A lone F or N is more likely an initial, and 0 and 1 alone are numbers.
     spelled = bool(words & {"true", "false", "yes", "no"}) or words in ({"t", "f"}, {"y", "n"})
-    return spelled and words <= _TRUTHS.keys()
+    return spelled and words <= TRUTHS.keys()
 
 
 def _is_zero_padded(column: Column) -> bool:
@@ -178,6 +181,11 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
 
 
+def names_time(name: str) -> bool:
+    """Whether a column's name says that its numbers are times."""
+    return _TIME_NAME.fullmatch(_words(name)) is not None
+
+
 def names_codes(name: str, numbers: Floats) -> bool:
     """Whether whole numbers stand for things, as a store's ID or a postcode does."""
     words = _words(name)
@@ -192,7 +200,7 @@ def why_row_numbers(name: str, numbers: Floats, leads_table: bool) -> str:
     """
     words = _words(name)
     is_key, is_serial = _KEY_NAME.fullmatch(words), _SERIAL_NAME.fullmatch(words)
-    is_suspect = leads_table and len(numbers) >= 30 and not _AXIS_NAME.fullmatch(words)
+    is_suspect = leads_table and len(numbers) >= 30 and _ROW_NAME.fullmatch(words)
     if not (is_key or is_serial or is_suspect) or not np.all(numbers == np.round(numbers)):
         return ""
     distinct = np.unique(numbers)
@@ -205,6 +213,11 @@ def why_row_numbers(name: str, numbers: Floats, leads_table: bool) -> str:
     if is_key or (is_serial and distinct[0] >= 1e5 and distinct[-1] < 10 * distinct[0]):
         return f"it is an identifier{keep_advice(name)}"
     return ""
+
+
+def counts_rows(numbers: Floats) -> bool:
+    """Whether the numbers rise by 1 from row to row, from 0 or 1."""
+    return bool(len(numbers) >= 30 and numbers[0] in (0, 1) and np.all(np.diff(numbers) == 1))
 
 
 def keep_advice(name: str) -> str:

@@ -43,6 +43,11 @@ _LABORATORY_UNITS = re.compile(
 )
 
 
+def is_currency(unit: str) -> bool:
+    """Whether a unit is a currency's sign or code."""
+    return re.fullmatch(_CURRENCY, unit) is not None
+
+
 def is_unit(text: str) -> bool:
     """Whether text is a common unit or a ratio of them, or is bracketed as units are."""
     parts = re.split(r" ?[/·*] ?", text)

@@ -72,7 +72,7 @@ def test_columns_are_matched_by_name(encoding):
 def test_new_categories_and_new_blanks(encoding):
     row = {"shop": ["z"], "colour": ["green"], **{name: [None] for name in list(DATA)[2:]}}
     for make in (pd.DataFrame, pl.DataFrame):
-        assert encoding.encode(make(row)).tolist() == [[5.5, 1, 240, 0, 0, 0, 1, 1, 0]]
+        assert encoding.encode(make(row)).tolist() == [[5.5, 1, 240, 0, 0, 0, 1, 2 / 3, 0]]
 
 
 def test_no_rows_give_an_empty_matrix(encoding):

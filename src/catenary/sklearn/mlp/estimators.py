@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
@@ -20,7 +18,8 @@ from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, Quantile, cross_entropy, logistic_error
 from catenary.models.model import Model
-from catenary.sklearn.mlp.network import REGRESSION_LOSSES, as_loss
+from catenary.sklearn.losses import as_loss, class_weighted
+from catenary.sklearn.mlp.network import REGRESSION_LOSSES
 from catenary.sklearn.mlp.perceptron import Perceptron, is_stochastic
 from catenary.sklearn.mlp.stopping import r_squared, split
 from catenary.sklearn.pairing import PairedScore
@@ -144,27 +143,9 @@ class MLPClassifier(PairedScore, ClassifierMixin, Perceptron):  # type: ignore[m
         return Y.view(np.uint8) if Y.dtype == bool else Y
 
     def _weighted(self, examples: Examples, training: Examples) -> Examples:
-        if self.class_weight is None:
-            return examples
-        if self._multilabel:
+        if self._multilabel and self.class_weight is not None:
             raise ValueError("class_weight takes one label for each row. Use sample_weight.")
-        if isinstance(self.class_weight, Mapping):
-            labels = np.asarray(self.classes_).tolist()
-            unknown = [x for x in self.class_weight if x not in labels]
-            if unknown and not all(x in self.class_weight for x in labels):  # a fold may lack some
-                raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")
-            factors = np.array([self.class_weight.get(x, 1) for x in labels], float)
-        else:
-            factors = compute_class_weight(
-                self.class_weight,
-                classes=np.arange(len(self.classes_)),
-                y=training.Y[:, 0],
-                sample_weight=row_weights(training),
-            )
-        weights = factors[examples.Y]
-        if examples.weights is not None:
-            weights = np.where(examples.weights > 0, weights, 0) * examples.weights
-        return replace(examples, weights=weights)
+        return class_weighted(examples, self.class_weight, self.classes_, training)
 
     def _split(self, examples: Examples, rng: np.random.RandomState) -> tuple[Array, Array]:
         labels = None if self._multilabel else examples.Y[:, 0]

@@ -17,7 +17,6 @@ from catenary.graph.primitives import Array
 from catenary.models import costs
 from catenary.models.activations import DEFINITIONS, Activation
 from catenary.models.combinators import chain, mlp
-from catenary.models.costs import Cost
 from catenary.models.custom import pointwise
 from catenary.models.model import Model
 from catenary.models.plain import dropout, identity, softmax
@@ -39,17 +38,6 @@ REGRESSION_LOSSES = {
     "absolute_error": costs.absolute_error,
     "huber": costs.huber(),
 }
-
-
-def as_loss(loss: Any, named: dict[str, Cost]) -> Cost:
-    if isinstance(loss, str) and loss in named:
-        return named[loss]
-    if isinstance(loss, Cost) or callable(loss):
-        return loss if isinstance(loss, Cost) else costs.cost(loss)
-    raise ValueError(
-        f"loss is {loss!r}. Use one of {list(named)}, a cost of Catenary's, or a function of one "
-        "example's prediction and target."
-    )
 
 
 def as_activation(activation: Any) -> Model:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -13,10 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from catenary.data.checking import checked_weights
 from catenary.data.examples import Examples
+from catenary.data.indexes import aligned_rows
 from catenary.data.labels import class_codes, distinct_labels
-from catenary.data.moments import spread_of
 from catenary.data.samples import row_weights
-from catenary.data.splits import folds
 from catenary.engines.choice import check_options
 from catenary.engines.cores import permitted_cores
 from catenary.engines.inputs import is_blank
@@ -24,47 +25,188 @@ from catenary.errors import DataError, SizeError, UncertaintyError
 from catenary.graph.primitives import Array
 from catenary.models.model import Model, as_model
 from catenary.models.term import real, whole
-from catenary.sklearn.pairing import PairedScore, paired_arguments, target_names
+from catenary.sklearn.losses import as_loss, class_weighted
+from catenary.sklearn.pairing import PairedScore, paired_arguments, target_names, without_mask
 from catenary.sklearn.portable import Portable
-from catenary.sklearn.table import network
+from catenary.sklearn.table import attribution, network, targets
+from catenary.sklearn.table.intervals import Calibration
 from catenary.sklearn.table.network import Fitted
-from catenary.sklearn.table.rows import merged
-from catenary.sklearn.table.training import Training
+from catenary.sklearn.table.rows import Dataset, names_of_groups
+from catenary.sklearn.table.targets import Task
+from catenary.sklearn.table.training import Trained, Training
 from catenary.tables import Encoding
 from catenary.tables.hints import DateOrder, DecimalMark
+from catenary.tables.keys import group_codes, key_column, time_ranks
 from catenary.uncertainty.intervals import conformal_rank
 
-_MOST_RESIDUALS = 10_000
+
+class _Given(NamedTuple):
+    """A table, its targets and their weights."""
+
+    X: Any
+    y: Any
+    weights: Any
+
+    def examples(self, matrix: Array) -> Examples:
+        if len(matrix) != len(self.y):
+            raise SizeError(
+                f"X has {len(matrix)} rows, but y has {len(self.y)}. Give one for each row."
+            )
+        Y = self.y.reshape(len(matrix), -1)
+        weights = checked_weights(
+            np.ones(len(Y)) if self.weights is None else self.weights, Y[:, :1], "sample_weight"
+        )
+        # Scaling by a power of 2 is exact, and then no sum overflows.
+        return Examples(matrix, Y, np.ldexp(weights, -np.frexp(weights.max())[1]))
 
 
+@dataclass(eq=False, repr=False)
 class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
-    def __init__(
-        self,
-        model: Model | None = None,
-        *,
-        members: int = 5,
-        categorical: Iterable[object] = (),
-        keep: Iterable[object] = (),
-        missing: Iterable[object] = (),
-        decimal: DecimalMark | None = None,
-        date_order: DateOrder | None = None,
-        threads: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.model = model
-        self.members = members
-        self.categorical = categorical
-        self.keep = keep
-        self.missing = missing
-        self.decimal = decimal
-        self.date_order = date_order
-        self.threads = threads
-        self.random_state = random_state
+    model: Model | None = None
+    _: KW_ONLY
+    members: int = 5
+    loss: Any = None
+    categorical: Iterable[object] = ()
+    keep: Iterable[object] = ()
+    missing: Iterable[object] = ()
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
+    threads: int | None = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    # What a classifier and a regressor each define.
+
+    def _targets(self, y: Array, training: bool) -> Array:
+        """Checked numbers or class codes. Training's `y` says what they are."""
+        raise NotImplementedError
+
+    def _weighted(self, rows: Examples, training: Examples) -> Examples:
+        return rows
+
+    def _learn(self, data: Dataset) -> None:
+        raise NotImplementedError
+
+    def _output_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    # Fitting.
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        order: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Learn from a table and a target for each row. `sample_weight` is relative.
+
+        Held-out rows decide early stopping, the recipe and the intervals. They are random, unless:
+
+        Args:
+            groups: A column's name, or a label for each row. A group is held out whole, so the fit
+                suits new groups. The column is no feature.
+            order: A column's name, or a date or number for each row. The latest rows are held out,
+                so the fit suits later ones. The members then train on all rows.
+            X_val: With `y_val`, your own rows to hold out. The members train on all of `X`.
+        """
+        check_options("auto", self.threads)
+        whole("members", self.members, 2)
+        before = dict(vars(self))
+        try:
+            self._target_names = target_names(y)
+            data = self._read(
+                self._given(X, y, sample_weight, True),
+                groups,
+                order,
+                X_val,
+                y_val,
+                sample_weight_val,
+            )
+            self._learn(data)
+        except BaseException:
+            self.__dict__ = before  # a failure leaves no half of a fit
+            raise
+        return self
+
+    def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+        return paired_arguments(X, y, weights, self._target_names)
+
+    def _given(self, X: Any, y: Any, weights: Any, training: bool) -> _Given:
+        X, y, weights = self._paired(X, y, weights)
+        return _Given(X, self._targets(_complete(self, y), training), weights)
+
+    def _read(self, given: _Given, groups: Any, order: Any, *validation: Any) -> Dataset:
+        X, spelling = given.X, {x: getattr(self, x) for x in ("decimal", "date_order", "missing")}
+        _, groups, order = aligned_rows(
+            X=X, groups=without_mask(groups, "groups"), order=without_mask(order, "order")
+        )
+        encoding = Encoding.infer(X, categorical=self.categorical, keep=self.keep, **spelling)
+        matrix = encoding.encode(X)
+        if order is not None:
+            order = time_ranks(key_column(X, order, "order", **spelling)[0])
+        if groups is not None:
+            column, name = key_column(X, groups, "groups")
+            groups = group_codes(column)
+            names = [name or "", *names_of_groups(encoding, matrix, groups)]
+            used = encoding.sources
+            encoding = encoding.without(dict.fromkeys(filter(None, names), "it names the groups"))
+            matrix = matrix[:, np.isin(used, encoding.sources)]
+        self.encoding_, rows = encoding, given.examples(matrix)
+        data = Dataset.of(self._weighted(rows, rows), groups, order)
+        if all(x is None for x in validation):
+            return data
+        if validation[0] is None or validation[1] is None:
+            raise ValueError("Give both X_val and y_val, or neither.")
+        try:
+            held = self._given(validation[0], validation[1], validation[2], False)
+            return data.with_validation(self._weighted(held.examples(self.encode(held.X)), rows))
+        except ValueError as error:
+            raise DataError(f"In X_val and y_val: {error}") from None
+
+    def _train(self, data: Dataset, task: Task, strata: Array) -> tuple[Training, Trained, Array]:
+        """Set what both estimators learn. The last result has the effect of each column."""
+        body = network.DEFAULT_BODY if self.model is None else as_model(self.model)
+        if not body.is_open:
+            raise SizeError(
+                "model must be an open stage, which takes its input size from the table. Begin it "
+                "with dense(n) in place of affine(m, n) or mlp."
+            )
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        encoding, rows, splits = (
+            self.encoding_,
+            data.training,
+            data.splits(strata, self.members, rng),
+        )
+        first = network.scaling(rows.X, row_weights(rows), encoding.counts[0])
+        scaled = first.model.predict(first.params, data.rows.X, engine="numpy").astype(np.float32)
+        training = Training(
+            network.member(encoding, body, task.head),
+            task,
+            replace(data.rows, X=scaled, Y=task.Y),
+            rng.integers(2**31, size=max(self.members, len(splits))).tolist(),
+        )
+        trained = training.run(splits, data.order is not None, self.threads or permitted_cores())
+        self.recipe_ = trained.recipe
+        self.model_, self.params_ = network.ensemble(
+            first, training.network, trained.members, task.last
+        )
+        self._background = attribution.background(rows, encoding.sources, rng)
+        effects = attribution.effects(training, trained.members, encoding, rng)
+        variances = np.square(effects[: self.n_features_in_]).sum(axis=1)
+        self.feature_importances_ = variances / (variances.sum() or 1)
+        return training, trained, effects
+
+    # Predicting.
 
     @property
     def n_features_in_(self) -> int:
@@ -79,59 +221,39 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         return np.array(self.encoding_.columns, object)
 
     def encode(self, frame: Any) -> Array:
-        """A table as the matrix of numbers that `model_` and the exports take."""
-        check_is_fitted(self)
+        """A table, a dict or a list of dicts, as the matrix that `model_` and the exports take."""
+        if "encoding_" not in vars(self):
+            check_is_fitted(self)
         return self.encoding_.encode(frame, owner=type(self).__name__)
 
-    def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
-        return paired_arguments(X, y, weights, self._target_names)
-
-    def _read(self, X: Any, Y: Array, sample_weight: Any) -> tuple[Encoding, Examples]:
-        encoding = Encoding.infer(
-            X,
-            decimal=self.decimal,
-            date_order=self.date_order,
-            missing=self.missing,
-            categorical=self.categorical,
-            keep=self.keep,
-        )
-        matrix = encoding.encode(X)
-        if len(matrix) != len(Y):
-            raise SizeError(f"X has {len(matrix)} rows, but y has {len(Y)}. Give one for each row.")
-        given = np.ones(len(Y)) if sample_weight is None else sample_weight
-        weights = checked_weights(given, Y[:, :1], "sample_weight")
-        weights = np.ldexp(weights, -np.frexp(weights.max())[1])  # exact, and no sum overflows
-        return encoding, merged(Examples(matrix, Y, weights))
-
-    def _train(
-        self, encoding: Encoding, rows: Examples, strata: Array, head: Model, last: Fitted
-    ) -> Array:
-        """Set what both estimators learn. Returns each row's outputs from a member new to it."""
-        check_options("auto", self.threads)
-        count = whole("members", self.members, 2)
-        body = network.DEFAULT_BODY if self.model is None else as_model(self.model)
-        if not body.is_open:
-            raise SizeError(
-                "model must be an open stage, which takes its input size from the table. Begin it "
-                "with dense(n) in place of affine(m, n) or mlp."
-            )
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        first = network.scaling(rows.X, row_weights(rows), encoding.counts[0])
-        scaled = first.model.predict(first.params, rows.X, engine="numpy").astype(np.float32)
-        training = Training(
-            network.member(encoding, body, head),
-            replace(rows, X=scaled),
-            folds(strata, count, rng),
-            rng.integers(2**31, size=count).tolist(),
-        )
-        self.recipe_, members = training.run(self.threads or permitted_cores())
-        self.model_, self.params_ = network.ensemble(first, training.network, members, last)
-        self.encoding_ = encoding
-        return training.held_out_outputs(members)
+    def _run(self, matrix: Array) -> Array:
+        outputs: Array = self.model_.predict(self.params_, matrix, threads=self.threads)
+        return outputs
 
     def _outputs(self, X: Any) -> Array:
+        outputs = self._run(self.encode(X))
+        return outputs.reshape(len(outputs), *self._output_shape())
+
+    def explain(self, X: Any) -> Array:
+        """Each column's contribution to each row's prediction, or to its probabilities.
+
+        The shape is `(rows, columns)`, with a further axis for classes or several targets. The
+        columns are those of training. `baseline_` plus the sum over them is the prediction.
+        """
         matrix = self.encode(X)
-        return np.asarray(self.model_.predict(self.params_, matrix, threads=self.threads))
+        if "_background" not in vars(self):
+            raise ValueError("This estimator was saved without what explain needs. Fit it again.")
+        values = attribution.shapley_values(
+            self._run, matrix, self._background, self.encoding_.sources, self.n_features_in_
+        )
+        return values.reshape(*values.shape[:2], *self._output_shape())
+
+    @property
+    def baseline_(self) -> Array:
+        """The mean prediction, from which the contributions of `explain` start."""
+        return self._run(self._background).mean(axis=0).reshape(self._output_shape())[()]  # type: ignore[no-any-return]
+
+    # Saving.
 
     def _network(self) -> tuple[Model, Array]:
         return self.model_, self.params_
@@ -140,31 +262,42 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         return self.encoding_.describe_matrix().splitlines()
 
     def _saved_fields(self) -> dict[str, Any]:
-        return {**super()._saved_fields(), "encoding_": self.encoding_.to_json()}
+        fields = {**super()._saved_fields(), "encoding_": self.encoding_.to_json()}
+        if not isinstance(self.loss, str):
+            outputs = self.model_.children[-1].input_size.dim
+            cost = as_loss(self.loss, {})
+            fields["loss"] = cost.bound_to(outputs, outputs)
+        return fields
 
     @classmethod
     def _from_saved(cls, fields: dict[str, Any]) -> Self:
         encoding = Encoding.from_json(fields["encoding_"])
         estimator = super()._from_saved({**fields, "encoding_": encoding})
-        model = as_model(estimator.model_)
+        model, outputs = as_model(estimator.model_), math.prod(estimator._output_shape())
         found = (model.param_size.dim,), model.input_size.dim, model.output_size.dim
-        if found != (estimator.params_.shape, encoding.width, estimator._output_count()):
+        if found != (estimator.params_.shape, encoding.width, outputs):
             raise ValueError("its model does not match its parameters, columns or targets")
+        if "_background" in fields:
+            shapes = estimator._background.shape[1:], estimator.feature_importances_.shape
+            if shapes != ((encoding.width,), (len(encoding.columns),)):
+                raise ValueError("its explanations do not match its columns")
         return estimator
 
-    def _output_count(self) -> int:
-        raise NotImplementedError
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     """Classifies the rows of a raw table, with an average of small networks.
 
-    A table is a pandas or Polars frame, a 2-D array or a list of rows. It may hold numbers at any
-    scale, text, categories, booleans, dates and blanks. Later tables are matched by column name.
+    A table is a pandas or Polars frame, a 2-D array, a list of rows or of dicts, or a dict. It may
+    hold numbers at any scale, text, categories, booleans, dates and blanks. Later tables are
+    matched by column name.
 
     Args:
         model: Any open stage, as the body of each network. By default, three layers of 128 ReLUs.
         members: How many networks to average, at least 2. Each holds out its own share of the rows.
+        loss: "log_loss", a cost, or `fn(probabilities, one_hot)` for one row. With two classes,
+            both vectors have one entry, for the second class.
+        class_weight: "balanced", or a weight for each label. It multiplies `sample_weight`.
         categorical: Columns to read as labels, although they hold numbers.
         keep: Columns to use although they look like identifiers.
         missing: Further values that mean a blank, such as -999.
@@ -176,6 +309,7 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
     Attributes:
         classes_: The labels as they were given, sorted.
         encoding_: How the columns were read. Print `encoding_.describe()`.
+        feature_importances_: Each column's share of the variance of the predictions.
         model_: One model, from the rows of `encode` to the probabilities.
         params_: Its flat parameters.
         recipe_: Which of "smooth", "detailed" and "exact" did best on held-out rows.
@@ -185,17 +319,31 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
     ['yes']
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from a table and a label for each row. `sample_weight` is relative."""
-        X, y, sample_weight = paired_arguments(X, y, sample_weight)
-        y = column_or_1d(_given(self, y), warn=True)
-        classes = _classes(y)
-        encoding, rows = self._read(X, class_codes(y, classes)[:, None], sample_weight)
-        if len(classes) < 2:
-            raise DataError(f"y has one class, {classes.tolist()[0]!r}. Give rows of another too.")
-        self._train(encoding, rows, rows.Y[:, 0], *network.classification_ends(len(classes)))
-        self.classes_ = classes
-        return self
+    loss: Any = "log_loss"
+    class_weight: Any = None
+
+    def _targets(self, y: Array, training: bool) -> Array:
+        y = column_or_1d(y, warn=True)
+        if training:
+            self.classes_ = _classes(y)
+        codes = class_codes(y, self.classes_)
+        if (codes < 0).any():
+            raise DataError(f"y has {y.tolist()[codes.argmin()]!r}, a class that training lacks.")
+        return codes
+
+    def _weighted(self, rows: Examples, training: Examples) -> Examples:
+        rows = class_weighted(rows, self.class_weight, self.classes_, training)
+        if not row_weights(rows).any():
+            raise DataError("class_weight leaves no row with any weight. Make some positive.")
+        return rows
+
+    def _learn(self, data: Dataset) -> None:
+        if len(self.classes_) < 2:
+            raise DataError(
+                f"y has one class, {self.classes_.tolist()[0]!r}. Give rows of another too."
+            )
+        task = targets.classification(data.rows, len(self.classes_), self.loss)
+        self._train(data, task, data.rows.Y[:, 0])
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probabilities, in the order of `classes_`."""
@@ -206,72 +354,104 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
-    def _output_count(self) -> int:
+    def _output_shape(self) -> tuple[int, ...]:
         (count,) = self.classes_.shape
-        return int(count)
+        return (count,)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TableRegressor(PairedScore, RegressorMixin, _TableEstimator):  # type: ignore[misc]
     """Predicts one or several numbers from the rows of a raw table, with prediction intervals.
 
-    The tables, the arguments and `encoding_`, `model_`, `params_` and `recipe_` are as for
-    `TableClassifier`.
+    The tables, the other arguments and the other attributes are as for `TableClassifier`.
+
+    Args:
+        loss: "squared_error", "absolute_error", "huber", "poisson", a cost such as
+            `ct.quantile(0.9)`, or `fn(prediction, target)` for one row, in the target's own units.
 
     Attributes:
         residuals_: The sizes of the errors on held-out rows, ascending, with a column for each
             target if `y` had columns. With weights or many rows, they are evenly spaced quantiles.
     """
 
+    loss: Any = "squared_error"
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from a table and a number, or a row of them, for each row."""
-        X, y, sample_weight = paired_arguments(X, y, sample_weight)
-        names, y = target_names(y), _numbers(_given(self, y))
-        encoding, rows = self._read(X, y.reshape(len(y), -1), sample_weight)
-        unit = np.ldexp(0.5, np.frexp(abs(rows.Y).max(axis=0))[1])  # so that no square overflows
-        centre, spread = (unit * x for x in spread_of(rows.Y / unit, rows)[:2])
-        rows = replace(rows, Y=(rows.Y - centre) / np.where(spread > 0, spread, 1))
-        ends = network.regression_ends(centre, spread)
-        errors = abs(self._train(encoding, rows, np.zeros(len(rows.Y), int), *ends) - rows.Y)
-        count = min(len(errors), _MOST_RESIDUALS)
-        shares = (np.arange(count) + 0.5) / count
-        errors = np.quantile(
-            errors, shares, axis=0, weights=row_weights(rows), method="inverted_cdf"
+    def _targets(self, y: Array, training: bool) -> Array:
+        y = _numbers(y)
+        if training:
+            self.residuals_ = np.empty((0, *y.shape[1:]))
+        elif np.prod(y.shape[1:]) != np.prod(self._output_shape()):
+            raise SizeError(f"y has the shape {y.shape}, with other columns than in training.")
+        return y
+
+    def _learn(self, data: Dataset) -> None:
+        task, units = targets.regression(data.rows, self.loss)
+        training, trained, effects = self._train(data, task, np.zeros(len(data.rows), int))
+        self._calibration: Calibration | None = None
+        if len(task.bias) > len(units.centre):  # several quantiles of each target
+            self.residuals_ = np.empty((0, len(task.bias)))
+            return
+        self._calibration, errors = Calibration.fit(
+            data, self.encoding_, units, training, trained, effects
         )
-        self.residuals_ = (errors * spread).reshape(count, *y.shape[1:])
-        self._target_names = names
-        return self
+        self.residuals_ = np.sort(abs(errors), axis=0).reshape(len(errors), *self._output_shape())
 
     def predict(self, X: Any) -> Array:
-        """Each row's prediction, shaped as `y` was."""
-        outputs = self._outputs(X)
-        return outputs.reshape(len(outputs), *self.residuals_.shape[1:])
+        """Each row's prediction, shaped as `y` was. Several quantiles get a column each."""
+        return self._outputs(X)
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
         """`(low, high)`, shaped as `predict`, which hold about the share `level` of new targets.
 
-        The width comes from the members' errors on rows that they did not train on, and is the
-        same for every row. The share holds over rows like those in training, taken together.
+        The width follows each row's noise, as the errors on held-out rows show it. It grows for
+        numbers outside their range in training, and for blanks and categories that are new.
         """
-        level, centre = real("level", level, 0, 1, "()"), self.predict(X)
-        count = len(self.residuals_)
+        check_is_fitted(self)
+        level, count = real("level", level, 0, 1, "()"), len(self.residuals_)
         rank = conformal_rank(count, level)
+        if not count and self.residuals_.ndim > 1:
+            raise UncertaintyError("A fit of several quantiles has no intervals. Use predict.")
         if rank > count or count < 2:
             raise UncertaintyError(
                 f"The errors of {count:,} distinct training rows are too few for an interval of "
                 f"level {level:g}. Fit more rows, or lower the level."
             )
-        return centre - self.residuals_[rank - 1], centre + self.residuals_[rank - 1]
+        if (calibration := vars(self).get("_calibration")) is None:  # from format version 1
+            centre = self.predict(X)
+            return centre - self.residuals_[rank - 1], centre + self.residuals_[rank - 1]
+        matrix, unseen = self.encoding_.encode_and_flag(X, warnings.warn, type(self).__name__)
+        inside = network.scaled_and_members(Fitted(self.model_, self.params_), matrix, self.threads)
+        low, high = calibration.interval(
+            self.encoding_, matrix, unseen, *inside, self._run(matrix), level
+        )
+        shape = len(matrix), *self._output_shape()
+        return low.reshape(shape), high.reshape(shape)
 
-    def _output_count(self) -> int:
-        return int(self.residuals_[0].size)
+    def _output_shape(self) -> tuple[int, ...]:
+        return self.residuals_.shape[1:]
+
+    def _saved_fields(self) -> dict[str, Any]:
+        fields = super()._saved_fields()
+        if calibration := fields.get("_calibration"):
+            fields["_calibration"] = calibration.to_plain()
+        return fields
+
+    @classmethod
+    def _from_saved(cls, fields: dict[str, Any]) -> Self:
+        estimator = super()._from_saved(fields)
+        if plain := fields.get("_calibration"):
+            estimator._calibration = Calibration.from_plain(
+                plain, estimator.encoding_, estimator.model_.output_size.dim
+            )
+        return estimator
 
 
-def _given(estimator: _TableEstimator, y: Any) -> Array:
+def _complete(estimator: _TableEstimator, y: Any) -> Array:
     """The targets as an array, with none blank."""
     if y is None:
         name = type(estimator).__name__

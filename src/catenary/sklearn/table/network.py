@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catenary.graph.primitives import Array
-from catenary.models.activations import logistic, relu
-from catenary.models.combinators import chain, parallel
+from catenary.models.activations import relu
+from catenary.models.combinators import branch, chain, parallel
 from catenary.models.custom import formula
 from catenary.models.layers import dense, embedding
 from catenary.models.model import Model
 from catenary.models.parameters import Param
-from catenary.models.plain import identity, softmax
-from catenary.sklearn.portable import both_classes
+from catenary.models.plain import identity
 from catenary.tables import Encoding
 
 DEFAULT_BODY = chain(*[dense(128), relu] * 3)
@@ -39,7 +38,7 @@ class Fitted(NamedTuple):
     params: Array
 
 
-def _with_constants(function: Callable[..., Any], inputs: int, **constants: Array) -> Fitted:
+def with_constants(function: Callable[..., Any], inputs: int, **constants: Array) -> Fitted:
     """The constants are fixed parameters, so that tables of one shape share their machine code."""
     params = {name: Param(np.zeros(x.shape), fixed=True) for name, x in constants.items()}
     stage = formula(function, params, inputs)
@@ -68,7 +67,7 @@ def scaling(matrix: Array, weights: Array, numbers: int) -> Fitted:
     )
     knots = np.array([np.quantile(np.unique(column), shares) for column in columns.T])
     spread = np.where(upper > lower, upper - lower, knots[:, -1] / 2 - knots[:, 0] / 2)
-    stage, params = _with_constants(
+    stage, params = with_constants(
         soften_and_rank,
         numbers,
         median=median,
@@ -82,23 +81,6 @@ def scaling(matrix: Array, weights: Array, numbers: int) -> Fitted:
 def _inverse(lengths: Array) -> Array:
     """0 where there is no length, so that a constant column has no effect."""
     return np.asarray(1 / np.where(lengths > np.finfo(float).tiny, lengths, np.inf))
-
-
-def in_target_units(z: Any, centre: Any, spread: Any) -> Any:
-    return z * spread + centre
-
-
-def regression_ends(centre: Array, spread: Array) -> tuple[Model, Fitted]:
-    """A member's last stage, and the stage from the members' mean to the targets."""
-    last = _with_constants(in_target_units, len(centre), centre=centre, spread=spread)
-    return dense(len(centre)).named("head"), last
-
-
-def classification_ends(classes: int) -> tuple[Model, Fitted]:
-    """A member's last stages, and the stage from the members' mean to each class's probability."""
-    if classes == 2:
-        return dense(1).named("head") >> logistic, Fitted(formula(both_classes), np.empty(0))
-    return dense(classes).named("head") >> softmax, Fitted(identity(classes), np.empty(0))
 
 
 def learned_curves(x: Any, scale: Any, frequency: Any, phase: Any, mixing: Any) -> Any:
@@ -128,10 +110,10 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
     return inputs >> features >> outputs >> body.named("body") >> head
 
 
-def start(network: Model, top_frequency: float, rng: np.random.Generator) -> Array:
+def start(network: Model, bias: Array, top_frequency: float, rng: np.random.Generator) -> Array:
     """Where a member begins: at random, but predicting the same for every row."""
     values = network.unpack(network.init(rng))
-    values["head.weight"][:] = values["head.bias"][:] = 0
+    values["head.weight"][:], values["head.bias"] = 0, bias
     for name in fnmatch.filter(values, "code*"):
         values[name][:, 0] = 0  # for new categories, which training may never show
     if "numbers.mixing" in values:
@@ -155,6 +137,25 @@ def rate_multipliers(network: Model) -> dict[str, float]:
 
     arrays = network.unpack(np.zeros(network.param_size.dim))
     return {name: multiplier(name, values) for name, values in arrays.items()}
+
+
+def scaled_slots(encoding: Encoding) -> Array:
+    """For each output of `scaling`, the column of the matrix that it comes from."""
+    return np.concatenate([np.arange(encoding.counts[0]), np.arange(encoding.width)])
+
+
+@functools.lru_cache(maxsize=16)
+def _opened(model: Model) -> Model:
+    first, mean, _ = model.children
+    return first >> branch(identity, *mean.children[0].children)
+
+
+def scaled_and_members(ensemble: Fitted, matrix: Array, threads: int | None) -> tuple[Array, Array]:
+    """Inside an ensemble: the scaled rows, and the outputs as (rows, members, outputs)."""
+    model, (first, mean, last) = _opened(ensemble.model), ensemble.model.children
+    outputs = model.predict(ensemble.params[last.param_size.dim :], matrix, threads=threads)
+    scaled, members = np.split(outputs, [first.output_size.dim], axis=1)
+    return scaled, members.reshape(len(matrix), len(mean.children[0].children), last.input_size.dim)
 
 
 def ensemble(first: Fitted, network: Model, members: Sequence[Array], last: Fitted) -> Fitted:

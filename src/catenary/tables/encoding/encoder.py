@@ -2,8 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self, get_args
 
@@ -12,6 +12,7 @@ import numpy as np
 from catenary.engines.inputs import unmasked
 from catenary.errors import DataError
 from catenary.tables.columns import Column, Floats, Frame, label
+from catenary.tables.encoding.cells import CellEncoder, cell_encoder
 from catenary.tables.encoding.features import (
     Category,
     Feature,
@@ -35,6 +36,10 @@ from catenary.tables.hints import (
 from catenary.tables.kinds import with_habits
 
 _BLOCK_BYTES = 1 << 19  # the matrix is filled in blocks of rows that stay in the cache
+_FEW_ROWS = 48  # are quicker cell by cell
+
+# Pairs of a column's position and rows, as a mask or one position.
+Cells = list[tuple[int, Any]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Encoding:
     """How to turn a table into a matrix: continuous numbers, then 0/1 flags, then integer codes.
 
     >>> encoding = Encoding.infer([["1,5", "red"], ["?", "blue"], ["2,5", "red"]])
-    >>> encoding.encode([["3,25", "blue"], ["", "green"]]).tolist()
+    >>> encoding.encode([["3,25", "blue"], ["", "red"]]).tolist()
     [[3.25, 0.0, 1.0], [2.0, 1.0, 0.0]]
     >>> print(encoding.describe())
     '0': numbers, with decimal commas, with blanks
@@ -93,6 +98,7 @@ class Encoding:
             categorical=[names[find_name(name, names)] for name in asked.categorical],
             keep=[names[find_name(name, names)] for name in asked.keep],
         )
+        columns = _with_habits(table, [table.column(k, hints) for k in range(len(names))])
         features = tuple(
             learn(
                 column,
@@ -100,14 +106,23 @@ class Encoding:
                 max_one_hot=max_one_hot,
                 min_count=min_count,
             )
-            for position, column in enumerate(_columns(table, range(len(names)), hints))
+            for position, column in enumerate(columns)
         )
-        if all(isinstance(feature, LeftOut) for feature in features):
-            reasons = listing(f"{quote(each.name)} is {each.describe()}" for each in features)
-            raise DataError(
-                f"No column can serve as a feature in {counted(table.rows, 'sample')}: {reasons}."
-            )
-        return cls(features, hints.named, hints.missing, hints.separator)
+        encoding = cls(features, hints.named, hints.missing, hints.separator)
+        return encoding._usable(f" in {counted(table.rows, 'sample')}")
+
+    def without(self, reasons: Mapping[str, str]) -> Self:
+        """The same encoding, with these columns left out for these reasons."""
+        features = (
+            LeftOut(x.name, reasons[x.name]) if x.name in reasons else x for x in self.features
+        )
+        return replace(self, features=tuple(features))._usable()
+
+    def _usable(self, where: str = "") -> Self:
+        if not self._used:
+            reasons = listing(f"{quote(each.name)} is {each.describe()}" for each in self.features)
+            raise DataError(f"No column can serve as a feature{where}: {reasons}.")
+        return self
 
     def encode(
         self, frame: Any, *, report: Report = warnings.warn, owner: str = "the model"
@@ -117,29 +132,76 @@ class Encoding:
         Columns are matched by name, or by position where either table has no names. A stray word
         among numbers or dates is read as a blank, and `report` is told. Errors name the `owner`.
         """
+        return self.encode_and_flag(frame, report, owner)[0]
+
+    def encode_and_flag(self, frame: Any, report: Report, owner: str) -> tuple[Floats, Cells]:
+        """The matrix, and the blanks and new categories of which training had none."""
         table = _frame(frame)
-        used = [feature for feature in self.features if not isinstance(feature, LeftOut)]
+        key = table.names, table.hints.named, table.attached is None
+        if (positions := self._matches.get(key)) is None:
+            positions = self._match(table, owner)
+            if len(self._matches) < 64:
+                self._matches[key] = positions
+        rows = None if table.attached else table.cells(_FEW_ROWS)
+        by_cells = self._by_cells(rows, positions) if rows else None
+        return by_cells or self._by_columns(table, positions, report)
+
+    def _by_cells(self, rows: list[Any], positions: list[int]) -> tuple[Floats, Cells] | None:
+        values: list[float] = []
+        unseen: Cells = []
+        for number, row in enumerate(rows):
+            for (column, encode), position in zip(self._cell_encoders, positions, strict=True):
+                if (cell := encode(row[position])) is None:
+                    return None
+                values += cell[0]
+                if cell[1]:
+                    unseen.append((column, number))
+        return np.array(values, np.float64).reshape(len(rows), -1).take(self._order, axis=1), unseen
+
+    def _by_columns(
+        self, table: Frame, positions: list[int], report: Report
+    ) -> tuple[Floats, Cells]:
         hints = table.hints.with_options(missing=self.missing)
         # Another separator means another program, whose decimal mark may differ too.
         same_source = None in (hints.separator, self.separator) or hints.separator == self.separator
+        columns = [table.column(position, hints) for position in positions]
+        pairs = zip(self._used.values(), columns, strict=True)
+        if any(isinstance(feature, Quantity) and x.codes is not None for feature, x in pairs):
+            columns = _with_habits(table, columns)
         parts: list[Floats] = []
-        for feature, column in zip(
-            used, _columns(table, self._match(table, owner), hints), strict=True
-        ):
+        unseen: Cells = []
+        for (number, feature), column in zip(self._used.items(), columns, strict=True):
             if isinstance(feature, Quantity) and not same_source:
                 feature = replace(feature, decimal=None)
-            parts += feature.encode(column, report)
+            values, new = feature.encode(column, report)
+            parts += values
+            unseen += [(number, new)] if new.any() else []
 
         matrix = np.empty((table.rows, self.width))
         step = max(_BLOCK_BYTES // (8 * self.width), 1024)
         for start in range(0, table.rows, step):
             rows = slice(start, start + step)
             matrix[rows] = np.array([parts[i][rows] for i in self._order], np.float64).T
-        return matrix
+        return matrix, unseen
+
+    @cached_property
+    def _used(self) -> dict[int, Quantity | Category]:
+        return {k: x for k, x in enumerate(self.features) if not isinstance(x, LeftOut)}
+
+    @cached_property
+    def _cell_encoders(self) -> list[tuple[int, CellEncoder]]:
+        return [(k, cell_encoder(feature, self.missing)) for k, feature in self._used.items()]
+
+    @cached_property
+    def _matches(self) -> dict[object, list[int]]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {x.name: getattr(self, x.name) for x in fields(self)}  # without the caches
 
     def _match(self, table: Frame, owner: str) -> list[int]:
         """Where the table has each column that is used."""
-        used = [i for i, feature in enumerate(self.features) if not isinstance(feature, LeftOut)]
+        used = list(self._used)
         if not (self.named and table.hints.named):
             if len(table.names) == len(self.features):
                 return used
@@ -176,27 +238,33 @@ class Encoding:
         return [slot for feature in self.features for slot in feature.slots()]
 
     @cached_property
-    def _order(self) -> list[int]:
+    def _order(self) -> Any:
         roles = [get_args(Role).index(slot.role) for slot in self._unordered]
-        return sorted(range(len(roles)), key=roles.__getitem__)
+        return np.argsort(roles, kind="stable")
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
         """What each column of the matrix holds."""
         return tuple(self._unordered[i] for i in self._order)
 
+    @cached_property
+    def sources(self) -> Any:
+        """For each column of the matrix, the position of the table's column that it comes from."""
+        positions = {name: k for k, name in enumerate(self.columns)}
+        return np.array([positions[slot.column] for slot in self.slots])
+
     @property
     def width(self) -> int:
         """The number of columns of the matrix."""
         return len(self.slots)
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, int, int]:
         """How many of the matrix's columns are continuous, flags and codes."""
         roles = [slot.role for slot in self.slots]
         return roles.count("continuous"), roles.count("flag"), roles.count("code")
 
-    @property
+    @cached_property
     def cardinalities(self) -> tuple[int, ...]:
         """How many codes each code column has, with the shared code 0."""
         return tuple(len(slot.levels) + 1 for slot in self.slots if slot.role == "code")
@@ -239,10 +307,13 @@ class Encoding:
             if isinstance(feature, Category):
                 sound = 0 < len(set(feature.levels)) == len(feature.levels) <= feature.count
                 sound &= feature.count > 2 or len(feature.levels) == 2
+                sound &= not feature.fill or (
+                    0 < feature.fill < 1 and feature.count == 2 and not feature.coded
+                )
             elif isinstance(feature, Quantity):
                 sound = len(set(feature.cycles)) == len(feature.cycles)
                 sound &= feature.kind in ("date", "time") or not feature.cycles
-                sound &= feature.kind != "boolean" or feature.fill in (0, 1)
+                sound &= feature.kind != "boolean" or 0 <= feature.fill <= 1
             else:
                 sound = True
             if not sound:
@@ -254,8 +325,8 @@ def _frame(data: Any) -> Frame:
     return Frame(unmasked(data) if isinstance(data, list | tuple) else data)
 
 
-def _columns(table: Frame, positions: Iterable[int], hints: Hints) -> list[Column]:
-    columns = [table.column(position, hints) for position in positions]
-    if table.attached is None:  # otherwise `read_table` has already seen the whole file
-        hints = with_habits(hints, columns)
+def _with_habits(table: Frame, columns: list[Column]) -> list[Column]:
+    if table.attached:  # `read_table` has already seen the whole file
+        return columns
+    hints = with_habits(columns[0].hints, columns)
     return [replace(column, hints=hints) for column in columns]

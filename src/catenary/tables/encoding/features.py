@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from catenary.tables import kinds
-from catenary.tables.columns import Column, Floats
-from catenary.tables.dates import DAY, Dates
+from catenary.tables.columns import Column, Floats, Mask
+from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.encoding import spellings
 from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
-from catenary.tables.numbers import SCALES, Numbers
+from catenary.tables.numbers import SCALES, Numbers, is_currency
 
 Role = Literal["continuous", "flag", "code"]
 Cycle = Literal["year", "week", "day"]
@@ -63,6 +63,8 @@ class Quantity:
     date_order: DateOrder | None = None
     strays: tuple[str, ...] = ()
     remark: str = ""
+    zoned: bool | None = None
+    """Whether training's dates or times had a zone, if they agreed."""
 
     def slots(self) -> list[Slot]:
         """Its columns of the matrix."""
@@ -98,25 +100,30 @@ class Quantity:
         ]
         return _with_remark(", ".join(filter(None, facts)), self.remark)
 
-    def encode(self, column: Column, report: Report) -> list[Floats]:
-        """The values of its slots."""
+    def encode(self, column: Column, report: Report) -> tuple[list[Floats], Mask]:
+        """The values of its slots, and the rows with a blank, if training had none."""
         values = self._read(column, report)
         blank = np.isnan(values)
-        values = np.where(blank, self.fill, values)
-        parts = [np.asarray(self._scaled(values))]
+        parts = self.slot_values(np.where(blank, self.fill, values), blank)
+        return list(map(column.per_row, parts)), column.per_row(blank & (not self.flags_blanks))
+
+    def slot_values(self, values: Any, blank: Any) -> list[Any]:
+        """From one value or an array of them, with blanks filled in."""
+        parts = [values if self.kind == "number" else self._scaled(values)]
         for cycle in self.cycles:
             angle = 2 * np.pi * (values % _PERIODS[cycle] / _PERIODS[cycle])
             parts += [np.sin(angle), np.cos(angle)]
-        return [column.per_row(part) for part in parts + [blank] * self.flags_blanks]
+        return parts + [blank] * self.flags_blanks
 
     def _read(self, column: Column, report: Report) -> Floats:
-        hints = column.hints.with_options(missing=self.strays)
-        hints = replace(
-            hints,
-            usual_decimal=hints.usual_decimal or self.decimal,
-            usual_date_order=hints.usual_date_order or self.date_order,
-        )
-        column = replace(column, hints=hints)
+        if self.strays or column.codes is not None:
+            hints = column.hints.with_options(missing=self.strays)
+            hints = replace(
+                hints,
+                usual_decimal=hints.usual_decimal or self.decimal,
+                usual_date_order=hints.usual_date_order or self.date_order,
+            )
+            column = replace(column, hints=hints)
         reader = kinds.READERS[self.kind](column)
         strays = kinds.stray_values(column, reader)
         if strays.any():
@@ -130,12 +137,22 @@ class Quantity:
             report(f"Column {quote(self.name)}: {kinds.describe_strays(column, strays, self.kind)}")
         if isinstance(reader, Numbers):
             self._require_same_unit(column, reader)
+        if (
+            self.zoned is not None
+            and (other := reader.readable & (zoned_values(column) != self.zoned)).any()
+        ):
+            raise column.error(
+                f"had {'a' if self.zoned else 'no'} time zone in training, but has "
+                f"{column.cite(int(other.argmax()))}, which may be hours off. "
+                f"{'Add its zone' if self.zoned else 'Give the local time, without a zone'}."
+            )
         return reader.values()
 
     def _require_same_unit(self, column: Column, numbers: Numbers) -> None:
-        """A unit may be left off, unless it changes the scale. True numbers are taken as given."""
-        units = {self.unit, numbers.unit}
-        if column.codes is None or len(units) == 1 or ("" in units and not units & SCALES):
+        """A unit may be left off, unless it changes the scale, and a currency may be added."""
+        left_off = not numbers.unit and self.unit not in SCALES
+        added = not self.unit and is_currency(numbers.unit)
+        if column.codes is None or self.unit == numbers.unit or left_off or added:
             return
         for at in np.flatnonzero(numbers.readable):
             if isinstance(column.values[at], str):
@@ -157,17 +174,20 @@ class Category:
     remark: str = ""
     lookalikes: tuple[str, ...] = ()
     """The categories of training that only their spelling tells apart, such as Aa and AA."""
+    fill: float = 0.0
+    """With two levels, the flag of any other value: its mean in training."""
 
     def slots(self) -> list[Slot]:
         """Its columns of the matrix."""
         if self.coded:
             meaning = f"a code from 1 to {len(self.levels)}, or 0 for a rare or new category"
             return [Slot(self.name, "code", meaning, self.levels)]
-        return [Slot(self.name, "flag", f"1 if {_show(level)}") for level in self._flagged]
+        other = f" (neither level: {self.fill})" if self.fill else ""
+        return [Slot(self.name, "flag", f"1 if {_show(level)}{other}") for level in self._flagged]
 
     @property
     def _flagged(self) -> tuple[str, ...]:
-        # One flag tells two levels apart. It marks the rarer: a new value counts as the commoner.
+        # One flag tells two levels apart. It marks the rarer.
         return self.levels[1:] if self.count == 2 else self.levels
 
     def describe(self) -> str:
@@ -178,8 +198,8 @@ class Category:
             text + f", besides {counted(rare, 'rare one')}" * (rare > 0), self.remark
         )
 
-    def encode(self, column: Column, report: Report) -> list[Floats]:
-        """The values of its slots."""
+    def encode(self, column: Column, report: Report) -> tuple[list[Floats], Mask]:
+        """The values of its slots, and the rows with a new category, if training pooled none."""
         column = column.factored()
         codes = []
         doubts: list[str] = []
@@ -196,11 +216,15 @@ class Category:
                 )
             level, doubt = self._level(name, plain, candidates)
             codes.append(self._codes.get(level, 0))
+            if self.count == 2 and not codes[-1] and not doubt:
+                doubt = f"is neither {' nor '.join(map(_show, self.levels))}"
             doubts += [f"{column.cite(position)} {doubt}"] if doubt and len(doubts) < 3 else []
         if doubts:
             report(f"Column {quote(self.name)}: {'; '.join(doubts)}. Spell it as training did.")
         rows = column.per_row(np.array(codes, np.int32))
-        return [rows] if self.coded else [rows == self._codes[level] for level in self._flagged]
+        new = (rows == 0) & (self.count == len(self.levels))
+        parts = [rows] if self.coded else [rows == self._codes[level] for level in self._flagged]
+        return [np.where(new, self.fill, parts[0])] if self.fill else parts, new
 
     def _level(self, name: str, plain: str, candidates: Sequence[str]) -> tuple[str, str]:
         """The category of a value, and any doubt about it. `plain` has 1 for the `name` 1.0."""
@@ -249,6 +273,8 @@ def learn(column: Column, *, leads_table: bool, max_one_hot: int, min_count: int
         judged_by_name = typed.kind == "number" and hints.named and not kept
         if judged_by_name and (reason := kinds.why_row_numbers(name, values, leads_table)):
             return LeftOut(name, reason)
+        if judged_by_name and leads_table and not remark and kinds.counts_rows(values):
+            remark = "they count the rows, so drop the column if that is all they mean"
         if not (judged_by_name and kinds.names_codes(name, values)):
             return _learn_quantity(column, typed.kind, typed.reader, values, remark)
         remark = f"its name marks it as codes; {option('keep', [name])} reads it as numbers"
@@ -265,11 +291,13 @@ def _learn_quantity(
     if present.min() == present.max() and not has_blanks and column.name not in column.hints.keep:
         return LeftOut(column.name, "it has the same value in every row")
     fill = 2 * float(np.median(present / 2))  # halved, as the middle pair's sum may overflow
+    if kind == "boolean":  # without a flag, a blank must not pass for yes or for no
+        fill = float(round(fill) if has_blanks else present.mean())
     strays = column.values[kinds.stray_values(column, reader)][:_REMEMBERED_STRAYS]
     feature = Quantity(
         column.name,
         kind,
-        fill=float(round(fill)) if kind == "boolean" else fill,
+        fill=fill,
         flags_blanks=has_blanks,
         cycles=_cycles(present) if kind == "date" else ("day",) if kind == "time" else (),
         strays=tuple(tidy(str(stray)) for stray in strays),
@@ -277,6 +305,9 @@ def _learn_quantity(
     )
     if isinstance(reader, Numbers):
         return replace(feature, unit=reader.unit, decimal=reader.settled_decimal)
+    if isinstance(reader, Dates | Times):
+        zones = np.unique(zoned_values(column)[reader.readable]).tolist()
+        feature = replace(feature, zoned=zones[0] if len(zones) == 1 else None)
     if isinstance(reader, Dates):
         return replace(feature, date_order=reader.settled_order)
     return feature
@@ -325,4 +356,5 @@ def _learn_category(
     coded = len(levels) > max(max_one_hot, 2)
     remark = "; ".join(filter(None, [remark, typos]))
     alike = spellings.lookalikes(counts, levels)
-    return Category(name, tuple(levels), coded, len(counts), remark, alike)
+    fill = counts[levels[1]] / len(column) if len(counts) == 2 else 0.0
+    return Category(name, tuple(levels), coded, len(counts), remark, alike, fill)

@@ -1,0 +1,184 @@
+"""What a table estimator's targets decide: a member's head, its cost, and the units and range."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catenary.data.examples import Examples
+from catenary.data.moments import spread_of
+from catenary.data.samples import representative, row_weights
+from catenary.errors import DataError
+from catenary.graph import ops
+from catenary.graph.primitives import Array
+from catenary.models import costs
+from catenary.models.activations import exp, logistic
+from catenary.models.costs import Cost, Quantile
+from catenary.models.custom import formula
+from catenary.models.layers import dense
+from catenary.models.model import Model
+from catenary.models.plain import identity, softmax
+from catenary.sklearn.losses import as_loss
+from catenary.sklearn.portable import both_classes
+from catenary.sklearn.table.network import Fitted, with_constants
+
+REGRESSION_LOSSES = {
+    "squared_error": costs.squared_error,
+    "absolute_error": costs.absolute_error,
+    "huber": costs.huber(),
+    "poisson": costs.poisson,
+}
+
+_LINKS = {"exp": exp, "logistic": logistic, "softmax": softmax}
+_NEAR_ZERO = 4  # deviations; a positive target with a mean below this is predicted through softplus
+_SHARPNESS = 3.0  # of that softplus, per deviation
+_LARGEST = float(np.finfo(float).max)
+
+
+class Task(NamedTuple):
+    """A member ends in `head`, whose bias starts at `bias`, and descends `cost` on the targets `Y`.
+
+    `last` maps the members' mean to the prediction. Early stopping goes by `metric`.
+    """
+
+    Y: Array
+    head: Model
+    bias: Array
+    last: Fitted
+    cost: Cost
+    metric: Cost = costs.squared_error
+
+
+def classification(rows: Examples, classes: int, loss: Any) -> Task:
+    """Early stopping is by the probabilities' squared error, unless the loss is the user's.
+
+    Log loss, which a few confident mistakes dominate, would stop while answers still improve.
+    """
+    log_loss = costs.logistic_error if classes == 2 else costs.cross_entropy
+    cost = as_loss(loss, {"log_loss": log_loss})
+    prior = np.log(
+        np.bincount(rows.Y[:, 0].astype(int), row_weights(rows) / row_weights(rows).mean(), classes)
+        + 1
+    )
+    if classes == 2:
+        head, bias, last = dense(1).named("head") >> logistic, np.diff(prior), formula(both_classes)
+    else:
+        head, bias, last = (
+            dense(classes).named("head") >> softmax,
+            prior - prior.mean(),
+            identity(classes),
+        )
+    task = Task(rows.Y, head, bias, Fitted(last, np.empty(0)), log_loss)
+    if cost in (costs.logistic_error, costs.cross_entropy):
+        return task
+    Y = rows.Y if classes == 2 else (np.arange(classes) == rows.Y).astype(float)
+    return task._replace(Y=Y, cost=cost, metric=cost.unpenalized)
+
+
+class Units(NamedTuple):
+    """A target is `centre + spread * z`, where members predict `z`, and lies within its bounds."""
+
+    centre: Array
+    spread: Array
+    low: Array
+    high: Array
+
+    def standardized(self, Y: Array) -> Array:
+        return np.asarray((Y - self.centre) / np.where(self.spread > 0, self.spread, 1))
+
+
+def in_target_units(z: Any, centre: Any, spread: Any, low: Any, high: Any) -> Any:
+    return np.clip(z * spread + centre, low, high)
+
+
+def regression(rows: Examples, loss: Any) -> tuple[Task, Units]:
+    cost, strength = as_loss(loss, REGRESSION_LOSSES).split_penalty()
+    Y, each = rows.Y, len(cost.levels) if isinstance(cost, Quantile) else 1
+    power = np.ldexp(0.5, np.frexp(abs(Y).max(axis=0))[1])  # so that no square overflows
+    mean, deviation = (power * x for x in spread_of(Y / power, rows)[:2])
+    low, high = np.array([_bounds(y) for y in Y.T]).T
+    head, positive = (
+        dense(len(mean) * each).named("head"),
+        (low >= 0) & (mean / _NEAR_ZERO < deviation),
+    )
+    units = Units(np.where(positive, 0, mean), deviation, low, high)
+    if cost.link:
+        if Y.min() < 0 or (cost.link != "exp" and Y.max() > 1):
+            wanted = "of 0 or more" if cost.link == "exp" else "from 0 to 1"
+            raise DataError(
+                f"The loss {cost} needs targets {wanted}, but y runs from {Y.min():g} to "
+                f"{Y.max():g}. Use another loss."
+            )
+        units = units._replace(centre=0 * mean, spread=mean if cost.link == "exp" else 1 + 0 * mean)
+        head, bias = head >> _LINKS[cost.link], 0 * mean
+    else:
+        bias = units.standardized(mean)
+        if isinstance(cost, Quantile | costs.AbsoluteError):
+            levels = getattr(cost, "levels", [0.5])
+            bias = units.standardized(
+                np.quantile(Y, levels, axis=0, weights=row_weights(rows), method="inverted_cdf")
+            ).T.ravel()
+        if positive.any():
+            head, bias = _kept_positive(head, bias, np.repeat(positive, each))
+
+    Z = units.standardized(Y)
+    if not (
+        isinstance(loss, str)
+        or cost.link
+        or isinstance(cost, Quantile | costs.AbsoluteError | costs.SquaredError)
+    ):
+        cost = _in_own_units(cost, units, replace(rows, Y=Z))
+    # Predictions stay above a floor of 0, as a mean does.
+    floor = np.where(low == 0, 1e-9 * mean, low)
+    constants = {
+        name: np.repeat(x, each) for name, x in units._replace(low=floor)._asdict().items()
+    }
+    last = with_constants(in_target_units, len(bias), **constants)
+    return Task(
+        Z, head, bias, last, costs.regularize(cost, strength) if strength else cost, cost
+    ), units
+
+
+def _bounds(y: Array) -> tuple[float, float]:
+    """A positive target stays so, and a share stays below 1. Values pile up at any other limit."""
+    low, high, enough = float(y.min()), float(y.max()), max(5, 0.01 * len(y))
+    floor = low if np.count_nonzero(y == low) >= enough else 0 if low >= 0 else -_LARGEST
+    if np.count_nonzero(y == high) >= enough:
+        return floor, high
+    return floor, next((x for x in (1, 100) if low >= 0 and 0.9 * x < high <= x), _LARGEST)
+
+
+def _kept_positive(head: Model, bias: Array, positive: Array) -> tuple[Model, Array]:
+    def kept_positive(z: Any) -> Any:
+        return np.where(positive, ops.entrywise("softplus", _SHARPNESS * z) / _SHARPNESS, z)
+
+    before = np.log(np.expm1(_SHARPNESS * np.clip(bias, 0.01, 20))) / _SHARPNESS
+    return head >> formula(kept_positive, inputs=len(bias)), np.where(positive, before, bias)
+
+
+def _in_own_units(cost: Cost, units: Units, rows: Examples) -> Cost:
+    """The user's cost sees the targets as they were given, and is scaled to a size of about 1."""
+    count, Z = rows.Y.shape[1], representative(replace(rows, X=rows.Y)).Y
+    cost = cost.bound_to(count, count)
+
+    def scaled(size: float) -> Cost:
+        def loss(f: Any, y: Any) -> Any:
+            return cost.terms(*(z * units.spread + units.centre for z in (f, y))) / size
+
+        return costs.cost(loss).bound_to(count, count)
+
+    guesses = np.broadcast_to(Z.mean(axis=0), Z.shape), Z
+    constant, exact = (mean_cost(scaled(1), F, Z) for F in guesses)
+    size = abs(constant - np.nan_to_num(exact, posinf=0, neginf=0))
+    return scaled(size if 0 < size < np.inf else 1)
+
+
+def mean_cost(cost: Cost, outputs: Array, Y: Array, weights: Array | None = None) -> float:
+    if cost == costs.squared_error:  # the usual case, without the checks of `value`
+        Y = Y if Y.shape == outputs.shape else np.arange(outputs.shape[1]) == Y
+        return float(np.average(np.square(outputs - Y).sum(axis=1), weights=weights)) / 2
+    return cost.value(
+        identity(outputs.shape[1]), [], outputs.astype(float), Y, weights=weights, engine="numpy"
+    )
