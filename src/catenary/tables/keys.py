@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from catenary.errors import SizeError
+from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
 from catenary.tables import kinds
 from catenary.tables.columns import Column, Frame, single_column
