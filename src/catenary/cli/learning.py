@@ -77,9 +77,7 @@ def fit_table(table: Table, name: str, options: Options, wanted: bool) -> Any:
     else:
         fitted = job.scored(options.seed)
         if not keys and len(y) >= _FEWEST_SCORED_ROWS and (time := time_column(X, encoding)):
-            say(
-                f"\nThe rows are in order of {quote(time)}, so a random split may flatter it."
-            )
+            say(f"\nThe rows are in order of {quote(time)}, so a random split may flatter it.")
             _Job(estimator, X, y, {"order": time_ranks(key_column(X, time, "order")[0])}).scored(
                 options.seed
             )

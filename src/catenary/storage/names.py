@@ -116,7 +116,7 @@ ESTIMATORS = {
 # These are in the JSON text of `Encoding.to_json`, which a table estimator's file holds.
 ENCODINGS = {
     "Category": Stored(
-        "tables.encoding.features.Category", "name levels coded count remark lookalikes fill"
+        "tables.encoding.features.Category", "name levels coded count remark lookalikes shares"
     ),
     "Encoding": Stored("tables.encoding.encoder.Encoding", "features named missing separator"),
     "LeftOut": Stored("tables.encoding.features.LeftOut", "name reason"),

@@ -53,7 +53,7 @@ def test_every_kind_of_frame_gives_numbers_then_flags_then_codes(make):
 def test_the_description_says_where_each_category_goes(encoding):
     lines = encoding.describe_matrix().splitlines()
     assert lines[0] == "x[0]: 'size', the number (blank: 5.5)"
-    assert lines[4] == "x[4]: 'colour', 1 if 'blue'"
+    assert lines[4] == "x[4]: 'colour', 1 if 'blue' (a new category: 0.3333333333333333)"
     assert lines[-1] == "    4 = 's'"
 
 
@@ -72,7 +72,9 @@ def test_columns_are_matched_by_name(encoding):
 def test_new_categories_and_new_blanks(encoding):
     row = {"shop": ["z"], "colour": ["green"], **{name: [None] for name in list(DATA)[2:]}}
     for make in (pd.DataFrame, pl.DataFrame):
-        assert encoding.encode(make(row)).tolist() == [[5.5, 1, 240, 0, 0, 0, 1, 2 / 3, 0]]
+        assert encoding.encode(make(row)).tolist() == [
+            [5.5, 1, 240, 4 / 9, 3 / 9, 2 / 9, 1, 2 / 3, 0]
+        ]
 
 
 def test_no_rows_give_an_empty_matrix(encoding):

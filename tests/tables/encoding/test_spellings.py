@@ -103,7 +103,7 @@ def test_each_reading_of_respelled_numbers_names_the_option_for_the_other():
 def test_a_new_spelling_among_lookalikes_is_a_new_category():
     encoding = Encoding.infer(table(["AA", "Aa", "BB"] * 5))
     with pytest.warns(UserWarning, match=r"'aa' \(row 0\) is read as a new category"):
-        assert encoding.encode(table(["aa"])).tolist() == [[0, 0, 0]]
+        assert encoding.encode(table(["aa"])).tolist() == [[1 / 3] * 3]
 
 
 def test_a_code_in_another_case_is_not_matched_in_silence():

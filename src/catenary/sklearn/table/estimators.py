@@ -18,9 +18,9 @@ from catenary.data.examples import Examples
 from catenary.data.indexes import aligned_rows
 from catenary.data.labels import class_codes, distinct_labels
 from catenary.data.samples import row_weights
-from catenary.engines.choice import check_options
+from catenary.engines.choice import check_options, prepare
 from catenary.engines.cores import permitted_cores
-from catenary.engines.inputs import is_blank
+from catenary.engines.inputs import FLOAT64, is_blank
 from catenary.errors import DataError, SizeError, UncertaintyError
 from catenary.graph.primitives import Array
 from catenary.models.model import Model, as_model
@@ -175,7 +175,11 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
 
     def _train(self, data: Dataset, task: Task, strata: Array) -> tuple[Training, Trained, Array]:
         """Set what both estimators learn. The last result has the effect of each column."""
-        body = network.DEFAULT_BODY if self.model is None else as_model(self.model)
+        body = (
+            network.default_body(len(strata), len(task.bias))
+            if self.model is None
+            else as_model(self.model)
+        )
         if not body.is_open:
             raise SizeError(
                 "model must be an open stage, which takes its input size from the table. Begin it "
@@ -187,13 +191,15 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
             data.training,
             data.splits(strata, self.members, rng),
         )
-        first = network.scaling(rows.X, row_weights(rows), encoding.counts[0])
-        scaled = first.model.predict(first.params, data.rows.X, engine="numpy").astype(np.float32)
+        first = network.scaling(rows, encoding.counts[0])
+        kernel = prepare(first.model.graph, FLOAT64, len(strata), threads=1)
+        scaled = kernel([first.params, data.rows.X])[0].astype(np.float32)
         training = Training(
             network.member(encoding, body, task.head),
             task,
             replace(data.rows, X=scaled, Y=task.Y),
-            rng.integers(2**31, size=max(self.members, len(splits))).tolist(),
+            rng.integers(2**31, size=self.members).tolist(),
+            data.repeated,
         )
         trained = training.run(splits, data.order is not None, self.threads or permitted_cores())
         self.recipe_ = trained.recipe
@@ -293,7 +299,7 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
     matched by column name.
 
     Args:
-        model: Any open stage, as the body of each network. By default, three layers of 128 ReLUs.
+        model: Any open stage, as the body of each network. By default, three layers of ReLUs.
         members: How many networks to average, at least 2. Each holds out its own share of the rows.
         loss: "log_loss", a cost, or `fn(probabilities, one_hot)` for one row. With two classes,
             both vectors have one entry, for the second class.
@@ -312,7 +318,7 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
         feature_importances_: Each column's share of the variance of the predictions.
         model_: One model, from the rows of `encode` to the probabilities.
         params_: Its flat parameters.
-        recipe_: Which of "smooth", "detailed" and "exact" did best on held-out rows.
+        recipe_: Which of "smooth" and "detailed" did better on held-out rows.
 
     >>> rows = [[1.5, "red"], [None, "red"], [2.5, "blue"], [3.5, "blue"]] * 10
     >>> TableClassifier().fit(rows, ["no", "no", "yes", "yes"] * 10).predict([[3, "blue"]]).tolist()

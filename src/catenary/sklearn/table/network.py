@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from catenary.data.examples import Examples
+from catenary.data.samples import row_weights
+from catenary.graph import ops
 from catenary.graph.primitives import Array
 from catenary.models.activations import relu
 from catenary.models.combinators import branch, chain, parallel
@@ -19,16 +22,39 @@ from catenary.models.parameters import Param
 from catenary.models.plain import identity
 from catenary.tables import Encoding
 
-DEFAULT_BODY = chain(*[dense(128), relu] * 3)
-
 _SEGMENTS = 16  # of the line that ranks a number
-_COSINES = 24
+_WAVES = 16
 _CURVES = 3
 _CODE_WIDTH = 8
 _FAR = 1e9  # interquartile ranges from the median, where softening has reached its limit
+_SCALING_ROWS = 50_000
+_LOWEST_FREQUENCY = 0.11  # cycles per unit of rank
+_OTHER_RATE = 0.25
 
-# A column's scale moves fast, so that the useful columns drown the rest before noise is learned.
-_NUMBER_RATES = {"numbers.scale": 6.0, "numbers.mixing": 0.05}
+
+class Recipe(NamedTuple):
+    """How fine the detail that a member can learn, and how strongly it is regularized.
+
+    Waves of higher frequency start and learn less, by the power `falloff`. `scale_rate` is high so
+    that useful columns outgrow the rest before noise is learned. A lasso is a share of Adam's
+    largest step, so a parameter stays at 0 unless its gradient is that consistent.
+    """
+
+    rate: float
+    top_frequency: float
+    falloff: float
+    mixing_start: float
+    mixing_rate: float
+    scale_rate: float
+    weight_decay: float
+    scale_lasso: float
+    weight_lasso: float
+
+
+RECIPES = {
+    "smooth": Recipe(0.08, 16, 0.8, 0.27, 0.27, 10, 0.5, 0.1, 0.06),
+    "detailed": Recipe(0.06, 80, 0.5, 0.12, 0.36, 4, 0.1, 0.03, 0.005),
+}
 
 
 class Fitted(NamedTuple):
@@ -52,18 +78,19 @@ def soften_and_rank(x: Any, median: Any, factor: Any, knots: Any, slopes: Any) -
     return np.concatenate([z / np.sqrt(1 + z * z / 9), 2 * passed.mean(axis=1) - 1])
 
 
-def scaling(matrix: Array, weights: Array, numbers: int) -> Fitted:
+def scaling(rows: Examples, numbers: int) -> Fitted:
     """Gives each of the first `numbers` columns twice, whatever its units and outliers.
 
     First comes its softened distance from the median, within ±3, and then its rank, within ±1.
     Ranks are among distinct values, so a column that is mostly 0 still spreads out the rest.
     """
-    rest = matrix.shape[1] - numbers
+    rest = rows.X.shape[1] - numbers
     if not numbers:
         return Fitted(identity(rest), np.empty(0))
-    columns, shares = matrix[:, :numbers], np.linspace(0, 1, _SEGMENTS + 1)
+    rows = rows.take(rows.evenly(_SCALING_ROWS))
+    columns, shares = rows.X[:, :numbers], np.linspace(0, 1, _SEGMENTS + 1)
     lower, median, upper = np.quantile(
-        columns, [0.25, 0.5, 0.75], axis=0, weights=weights, method="inverted_cdf"
+        columns, [0.25, 0.5, 0.75], axis=0, weights=row_weights(rows), method="inverted_cdf"
     )
     knots = np.array([np.quantile(np.unique(column), shares) for column in columns.T])
     spread = np.where(upper > lower, upper - lower, knots[:, -1] / 2 - knots[:, 0] / 2)
@@ -84,10 +111,21 @@ def _inverse(lengths: Array) -> Array:
 
 
 def learned_curves(x: Any, scale: Any, frequency: Any, phase: Any, mixing: Any) -> Any:
+    """Each number, and mixtures of fixed waves of its rank. Parabolas stand in for sines."""
     softened, rank = x[: len(scale)], x[len(scale) :]
-    waves = np.cos(frequency * rank[:, None] + phase)
-    curves = (waves[:, None, :] @ mixing)[:, 0]
+    turns = ops.hold(frequency) * rank[:, None] + ops.hold(phase)
+    part = turns - np.floor(turns) - 0.5
+    curves = ((part * (8 - 16 * abs(part)))[:, None, :] @ mixing)[:, 0]
     return np.concatenate([scale * softened, (scale[:, None] * curves).ravel()])
+
+
+def scaled_flags(x: Any, scale: Any) -> Any:
+    return scale * x
+
+
+def default_body(rows: int, outputs: int) -> Model:
+    """Three layers, as wide as the rows and the classes repay."""
+    return chain(*[dense(128 if outputs > 4 else 96 if rows > 50_000 else 64), relu] * 3)
 
 
 def member(encoding: Encoding, body: Model, head: Model) -> Model:
@@ -95,12 +133,14 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
     numbers, flags, _ = encoding.counts
     params = {
         "scale": np.ones(numbers),
-        "frequency": np.zeros((numbers, _COSINES)),
-        "phase": np.zeros((numbers, _COSINES)),
-        "mixing": np.zeros((numbers, _COSINES, _CURVES)),
+        "frequency": np.zeros((numbers, _WAVES)),
+        "phase": np.zeros((numbers, _WAVES)),
+        "mixing": np.zeros((numbers, _WAVES, _CURVES)),
     }
     parts = [formula(learned_curves, params, 2 * numbers).named("numbers")] if numbers else []
-    parts += [identity(flags)] if flags else []
+    parts += (
+        [formula(scaled_flags, {"scale": np.ones(flags)}, flags).named("flags")] if flags else []
+    )
     parts += [
         embedding(count, _CODE_WIDTH).named(f"code{k}")
         for k, count in enumerate(encoding.cardinalities)
@@ -110,33 +150,43 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
     return inputs >> features >> outputs >> body.named("body") >> head
 
 
-def start(network: Model, bias: Array, top_frequency: float, rng: np.random.Generator) -> Array:
-    """Where a member begins: at random, but predicting the same for every row."""
+class Start(NamedTuple):
+    """For each parameter: its first value, the multiplier of its rate, and its lasso."""
+
+    params: Array
+    rates: Array
+    lasso: Array
+
+
+def start(network: Model, bias: Array, recipe: Recipe, rng: np.random.Generator) -> Start:
+    """A member begins at random, but predicting the same for every row."""
     values = network.unpack(network.init(rng))
+    rates: dict[str, Any] = dict.fromkeys(values, _OTHER_RATE)
+    lasso = dict.fromkeys(values, 0.0)
     values["head.weight"][:], values["head.bias"] = 0, bias
+    # Weights move in proportion to their starting size, which shrinks with their inputs.
+    matrices = [x for x in fnmatch.filter(values, "[bh]*.weight") if values[x].ndim == 2]
+    rates |= {name: 1 / math.sqrt(values[name].shape[1]) for name in matrices}
+    rates[matrices[0]], lasso[matrices[0]] = 1.4 * rates[matrices[0]], recipe.weight_lasso
     for name in fnmatch.filter(values, "code*"):
-        values[name][:, 0] = 0  # for new categories, which training may never show
+        values[name][:], rates[name] = 0, 1  # so a category that training lacks has no effect
+    for name in values.keys() & {"numbers.scale", "flags.scale"}:
+        rates[name], lasso[name] = recipe.scale_rate, recipe.scale_lasso
     if "numbers.mixing" in values:
         shape = values["numbers.phase"].shape
-        evenly = (np.arange(_COSINES) + rng.random(shape)) / _COSINES
-        values["numbers.frequency"] = top_frequency**evenly
-        values["numbers.phase"] = rng.uniform(-np.pi, np.pi, shape)
-        values["numbers.mixing"] = rng.normal(0, 1 / 16, (*shape, _CURVES))
-    return network.pack(values)
-
-
-def rate_multipliers(network: Model) -> dict[str, float]:
-    """Weights move in proportion to their starting size, which shrinks with their inputs."""
-
-    def multiplier(name: str, values: Array) -> float:
-        if name.startswith("code"):
-            return 1  # an embedding reads one input at a time
-        if name.endswith(".weight") and values.ndim == 2:
-            return 1 / math.sqrt(values.shape[1])
-        return _NUMBER_RATES.get(name, 0.1)
-
-    arrays = network.unpack(np.zeros(network.param_size.dim))
-    return {name: multiplier(name, values) for name, values in arrays.items()}
+        evenly = (np.arange(_WAVES) + rng.random(shape)) / _WAVES
+        multiples = (recipe.top_frequency / _LOWEST_FREQUENCY) ** evenly
+        values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
+        values["numbers.phase"] = rng.random(shape)
+        sizes = multiples[..., None] ** -recipe.falloff
+        values["numbers.mixing"] = rng.normal(0, recipe.mixing_start, (*shape, _CURVES)) * sizes
+        rates["numbers.mixing"] = recipe.mixing_rate * sizes
+    return Start(
+        *(
+            network.pack({name: np.broadcast_to(x[name], values[name].shape) for name in values})
+            for x in (values, rates, lasso)
+        )
+    )
 
 
 def scaled_slots(encoding: Encoding) -> Array:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,35 +22,27 @@ from catenary.fitting.fit import fit
 from catenary.graph.primitives import Array
 from catenary.models.model import Model
 from catenary.sklearn.table import network
+from catenary.sklearn.table.network import RECIPES, Recipe, Start
 from catenary.sklearn.table.targets import Task, mean_cost
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.loop import History
+from catenary.training.objective import Objective
 
-_RATE = 0.06
 _BATCH = 128
-_STEPS = 2500
-_FEWEST_STEPS = 60
-_FEWEST_EPOCHS = 16
+_FEWEST_STEPS = 100
+_FEWEST_PASSES = 4
 _FEWEST_TO_VALIDATE = 10  # held-out rows
 _CHECKS = 20
+_USUAL_ROWS = 3000  # for which a recipe gives its penalties; they fall with the root of the rows
+_TOLERANCE = 0.08
 
 # In shares of a member's steps:
-_AVERAGED = 1 / 12
+_AVERAGED = 1 / 20
 _PATIENCE = 1 / 3
 
 
-class Recipe(NamedTuple):
-    """The highest frequency of a number's embedding, and the weight decay."""
-
-    top_frequency: float
-    weight_decay: float
-
-
-RECIPES = {"smooth": Recipe(12, 0.6), "detailed": Recipe(400, 0.6), "exact": Recipe(400, 0.1)}
-
-
 class Member(NamedTuple):
-    """Trained parameters, their error on the held-out rows, and the share of the steps taken."""
+    """Trained parameters, the lowest held-out error on the way, and the share of steps taken."""
 
     params: Array
     error: float
@@ -65,45 +58,64 @@ class Trained(NamedTuple):
     outputs: Array
 
 
-class _Adam(Adam):
+class _SparseAdam(Adam):
+    """Adam with a rate for each parameter, and a lasso that is decoupled as its weight decay is."""
+
+    arrays: tuple[Array, ...] = ()  # the multipliers, and the lasso relative to the weight decay
+
     is_assessed: ClassVar[bool] = False  # `_EarlyStopping` picks the epoch
+
+    def per_parameter(self, objective: Objective) -> dict[str, Array]:
+        rates, lasso = self.arrays
+        return {**super().per_parameter(objective), "multiplier": rates, "lasso": rates * lasso}
+
+    @staticmethod
+    def update(values: dict[str, Any]) -> dict[str, Any]:
+        new, step = Adam.update(values), values["decay"] * values["lasso"]
+        return {**new, "params": new["params"] - np.clip(new["params"], -step, step)}
 
 
 @dataclass
 class _EarlyStopping:
-    """A fit's callback. It keeps a running average of the parameters, and the best such average."""
+    """A fit's callback. It keeps a running average of the parameters, and picks one of those.
 
-    training: Training
-    held: Examples
+    That is the latest that is nearly the best. Averaging the members removes much of the variance
+    that one gains by training on, above all where there is little noise.
+    """
+
+    error: Callable[[Array], float]
     epochs: int
     limit: float
     cancelled: threading.Event
     best: Member
-    average: Array
+
+    def __post_init__(self) -> None:
+        self.average, self.first_error = self.best.params, self.error(self.best.params)
 
     def __call__(self, epoch: int, params: Array, history: History) -> bool:
         share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch))
         self.average = params if epoch == 1 else self.average + share * (params - self.average)
-        progress, error = epoch / self.epochs, math.inf
-        if len(self.held) >= _FEWEST_TO_VALIDATE:
-            outputs = self.training.outputs(self.average, self.held.X)
-            error = mean_cost(
-                self.training.task.metric, outputs, self.held.Y, row_weights(self.held)
-            )
-        if error <= self.best.error:
-            self.best = Member(self.average, error, progress)
+        progress, error = epoch / self.epochs, self.error(self.average)
+        lowest = min(error, self.best.error)
+        explained = 1 - lowest / self.first_error if 0 < lowest < self.first_error else 0
+        if error <= lowest * (1 + _TOLERANCE * explained):
+            self.best = Member(self.average, lowest, progress)
         is_over = progress >= min(self.limit, self.best.progress + _PATIENCE)
         return is_over or self.cancelled.is_set()
 
 
 @dataclass(frozen=True)
 class Training:
-    """Member `k` starts from `seeds[k]`. Each has one thread, so no result depends on threads."""
+    """Member `k` starts from `seeds[k]`. Each has one thread, so no result depends on threads.
+
+    `repeated` is the share of new rows that are expected to be copies of a training row.
+    """
 
     network: Model
     task: Task
     rows: Examples
     seeds: list[int]
+    repeated: float
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
     def run(self, splits: list[Split], refit: bool, threads: int) -> Trained:
@@ -150,48 +162,66 @@ class Training:
 
     def _compile(self, pool: ThreadPoolExecutor) -> None:
         """Both kernels at once, and each only once, which the members would not ensure."""
-        start = network.start(self.network, self.task.bias, 1, np.random.default_rng(0))
+        recipe = RECIPES["smooth"]
+        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(0))
         rows = self.rows.take(np.arange(_BATCH) % len(self.rows))
-        forward = pool.submit(self.outputs, start.astype(FLOAT32), rows.X)
-        self._fit(rows, start, 1, 1, 0, None)
+        forward = pool.submit(self.outputs, start.params.astype(FLOAT32), rows.X)
+        self._fit(rows, start, recipe, 1, 1, 0, None)
         forward.result()
 
-    def _member(self, k: int, split: Split, recipe: str, limit: float = 1) -> Member:
-        top_frequency, weight_decay = RECIPES[recipe]
-        count, seed = len(split.train), self.seeds[k]
-        steps = min(max(2 * count, _FEWEST_STEPS), _STEPS)
-        passes = max(steps * _BATCH / count, _FEWEST_EPOCHS)
+    def _member(self, k: int, split: Split, name: str, limit: float = 1) -> Member:
+        count, seed, recipe = len(split.train), self.seeds[k], RECIPES[name]
+        steps = max(min(2 * count, 600 + 24 * math.sqrt(count)), _FEWEST_STEPS)
+        passes = max(steps * _BATCH / count, _FEWEST_PASSES)
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)
         rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
-        start = network.start(
-            self.network, self.task.bias, top_frequency, np.random.default_rng(seed)
+        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(seed))
+        untrained = Member(start.params.astype(FLOAT32), math.inf, 0)
+        stopping = _EarlyStopping(self._error_on(split), epochs, limit, self._cancelled, untrained)
+        self._fit(
+            rows, start, recipe, min(1.5, math.sqrt(_USUAL_ROWS / count)), epochs, seed, stopping
         )
-        untrained = Member(start.astype(FLOAT32), math.inf, 0)
-        stopping = _EarlyStopping(
-            self, self.rows.take(split.held), epochs, limit, self._cancelled, untrained, start
-        )
-        self._fit(rows, start, epochs, weight_decay, seed, stopping)
         return stopping.best
+
+    def _error_on(self, split: Split) -> Callable[[Array], float]:
+        """The error that parameters can expect on new rows, or infinity if too few can tell."""
+        if len(split.held) < _FEWEST_TO_VALIDATE:
+            return lambda params: math.inf
+        parts = [(1 - self.repeated, self.rows.take(split.held))]
+        if self.repeated:
+            parts.append(
+                (self.repeated, self.rows.take(self.rows.subset(split.train).evenly(1000)))
+            )
+        return lambda params: sum(
+            share * mean_cost(self.task.metric, self.outputs(params, x.X), x.Y, row_weights(x))
+            for share, x in parts
+        )
 
     def _fit(
         self,
         rows: Examples,
-        start: Array,
+        start: Start,
+        recipe: Recipe,
+        penalty: float,
         epochs: int,
-        decay: float,
         seed: int,
         callback: _EarlyStopping | None,
     ) -> None:
-        multipliers = network.rate_multipliers(self.network)
+        decay, arrays = (
+            penalty * recipe.weight_decay,
+            (start.rates, start.lasso / recipe.weight_decay),
+        )
         fit(
             self.network,
             rows.X,
             rows.Y,
             cost=self.task.cost,
             weights=row_weights(rows),
-            trainer=_Adam(_RATE, epochs, _BATCH, decay, betas=(0.9, 0.95), multipliers=multipliers),
-            start=start,
+            trainer=_SparseAdam(
+                recipe.rate, epochs, _BATCH, decay, betas=(0.9, 0.95), arrays=arrays
+            ),
+            start=start.params,
             seed=seed,
             threads=1,
             engine="native",  # the members together repay compiling, however few the rows

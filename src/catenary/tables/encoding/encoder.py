@@ -307,9 +307,8 @@ class Encoding:
             if isinstance(feature, Category):
                 sound = 0 < len(set(feature.levels)) == len(feature.levels) <= feature.count
                 sound &= feature.count > 2 or len(feature.levels) == 2
-                sound &= not feature.fill or (
-                    0 < feature.fill < 1 and feature.count == 2 and not feature.coded
-                )
+                sound &= not (feature.coded and feature.shares)
+                sound &= all(0 <= share <= 1 for share in feature.shares)
             elif isinstance(feature, Quantity):
                 sound = len(set(feature.cycles)) == len(feature.cycles)
                 sound &= feature.kind in ("date", "time") or not feature.cycles

@@ -174,16 +174,17 @@ class Category:
     remark: str = ""
     lookalikes: tuple[str, ...] = ()
     """The categories of training that only their spelling tells apart, such as Aa and AA."""
-    fill: float = 0.0
-    """With two levels, the flag of any other value: its mean in training."""
+    shares: tuple[float, ...] = ()
+    """The flags of a new category, if not all 0: their means in training."""
 
     def slots(self) -> list[Slot]:
         """Its columns of the matrix."""
         if self.coded:
             meaning = f"a code from 1 to {len(self.levels)}, or 0 for a rare or new category"
             return [Slot(self.name, "code", meaning, self.levels)]
-        other = f" (neither level: {self.fill})" if self.fill else ""
-        return [Slot(self.name, "flag", f"1 if {_show(level)}{other}") for level in self._flagged]
+        others = [f" (a new category: {x})" for x in self.shares] or [""] * len(self._flagged)
+        pairs = zip(self._flagged, others, strict=True)
+        return [Slot(self.name, "flag", f"1 if {_show(level)}{other}") for level, other in pairs]
 
     @property
     def _flagged(self) -> tuple[str, ...]:
@@ -224,7 +225,9 @@ class Category:
         rows = column.per_row(np.array(codes, np.int32))
         new = (rows == 0) & (self.count == len(self.levels))
         parts = [rows] if self.coded else [rows == self._codes[level] for level in self._flagged]
-        return [np.where(new, self.fill, parts[0])] if self.fill else parts, new
+        if self.shares and new.any():
+            parts = [np.where(new, *pair) for pair in zip(self.shares, parts, strict=True)]
+        return parts, new
 
     def _level(self, name: str, plain: str, candidates: Sequence[str]) -> tuple[str, str]:
         """The category of a value, and any doubt about it. `plain` has 1 for the `name` 1.0."""
@@ -356,5 +359,7 @@ def _learn_category(
     coded = len(levels) > max(max_one_hot, 2)
     remark = "; ".join(filter(None, [remark, typos]))
     alike = spellings.lookalikes(counts, levels)
-    fill = counts[levels[1]] / len(column) if len(counts) == 2 else 0.0
-    return Category(name, tuple(levels), coded, len(counts), remark, alike, fill)
+    # A new category is like the pooled ones if there are any, and else like the average row.
+    flagged = [] if coded or len(levels) < len(counts) else levels[len(levels) == 2 :]
+    shares = tuple(counts[level] / len(column) for level in flagged)
+    return Category(name, tuple(levels), coded, len(counts), remark, alike, shares)
