@@ -50,6 +50,10 @@ class Recipe(NamedTuple):
     scale_lasso: float
     weight_lasso: float
 
+    def towards(self, other: "Recipe", share: float) -> "Recipe":
+        """A geometric interpolation."""
+        return Recipe(*(a * (b / a) ** share for a, b in zip(self, other, strict=True)))
+
 
 RECIPES = {
     "smooth": Recipe(0.08, 16, 0.8, 0.27, 0.27, 10, 0.5, 0.1, 0.06),
@@ -174,12 +178,14 @@ def start(network: Model, bias: Array, recipe: Recipe, rng: np.random.Generator)
         rates[name], lasso[name] = recipe.scale_rate, recipe.scale_lasso
     if "numbers.mixing" in values:
         shape = values["numbers.phase"].shape
-        evenly = (np.arange(_WAVES) + rng.random(shape)) / _WAVES
+        evenly = (np.arange(shape[1]) + rng.random(shape)) / shape[1]
         multiples = (recipe.top_frequency / _LOWEST_FREQUENCY) ** evenly
         values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
         values["numbers.phase"] = rng.random(shape)
         sizes = multiples[..., None] ** -recipe.falloff
-        values["numbers.mixing"] = rng.normal(0, recipe.mixing_start, (*shape, _CURVES)) * sizes
+        values["numbers.mixing"] = (
+            rng.normal(0, recipe.mixing_start, values["numbers.mixing"].shape) * sizes
+        )
         rates["numbers.mixing"] = recipe.mixing_rate * sizes
     return Start(
         *(

@@ -34,19 +34,24 @@ _FEWEST_PASSES = 4
 _FEWEST_TO_VALIDATE = 10  # held-out rows
 _CHECKS = 20
 _USUAL_ROWS = 3000  # for which a recipe gives its penalties; they fall with the root of the rows
-_TOLERANCE = 0.08
+_TOLERANCE = 0.08  # of the lowest error, where the fit explains nearly everything
+_CLOSE = 1.12  # the ratio of errors within which the losing recipe is still of use
 
 # In shares of a member's steps:
 _AVERAGED = 1 / 20
 _PATIENCE = 1 / 3
 
 
-class Member(NamedTuple):
-    """Trained parameters, the lowest held-out error on the way, and the share of steps taken."""
+class Checkpoint(NamedTuple):
+    """A running average of the parameters, after the share `progress` of a member's steps."""
 
-    params: Array
-    error: float
     progress: float
+    error: float
+    params: Array
+
+
+# A member's checkpoints, from its start on.
+Run = list[Checkpoint]
 
 
 class Trained(NamedTuple):
@@ -75,33 +80,44 @@ class _SparseAdam(Adam):
         return {**new, "params": new["params"] - np.clip(new["params"], -step, step)}
 
 
+def _stopping_point(runs: list[Run]) -> float:
+    """The latest progress at which the runs' mean error is nearly its lowest.
+
+    Averaging the members removes much of the variance that each gains by training on, above all
+    where there is little noise.
+    """
+    grid = [x.progress for x in max(runs, key=lambda run: run[-1].progress)]
+    curves = [np.interp(grid, *np.array([x[:2] for x in run]).T) for run in runs]
+    if not (curves := [x for x in curves if np.isfinite(x[0])]):
+        return grid[-1]
+    errors = np.nan_to_num(np.mean(curves, axis=0), nan=np.inf)
+    first, lowest = errors[0], errors.min()
+    explained = 1 - lowest / first if lowest > 0 else 0
+    return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained))[-1]])
+
+
+def _params_at(run: Run, common: float) -> Array:
+    """Between the members' common stopping point, which is steadier, and the run's own."""
+    progress = math.sqrt(common * max(_stopping_point([run]), common / 4))
+    return min(run, key=lambda x: abs(x.progress - progress)).params
+
+
 @dataclass
 class _EarlyStopping:
-    """A fit's callback. It keeps a running average of the parameters, and picks one of those.
+    """A fit's callback. It adds a checkpoint to `run`, and ends a run that no longer improves."""
 
-    That is the latest that is nearly the best. Averaging the members removes much of the variance
-    that one gains by training on, above all where there is little noise.
-    """
-
+    run: Run
     error: Callable[[Array], float]
     epochs: int
     limit: float
     cancelled: threading.Event
-    best: Member
-
-    def __post_init__(self) -> None:
-        self.average, self.first_error = self.best.params, self.error(self.best.params)
 
     def __call__(self, epoch: int, params: Array, history: History) -> bool:
-        share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch))
-        self.average = params if epoch == 1 else self.average + share * (params - self.average)
-        progress, error = epoch / self.epochs, self.error(self.average)
-        lowest = min(error, self.best.error)
-        explained = 1 - lowest / self.first_error if 0 < lowest < self.first_error else 0
-        if error <= lowest * (1 + _TOLERANCE * explained):
-            self.best = Member(self.average, lowest, progress)
-        is_over = progress >= min(self.limit, self.best.progress + _PATIENCE)
-        return is_over or self.cancelled.is_set()
+        share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch - 3))
+        average = self.run[-1].params + share * (params - self.run[-1].params)
+        self.run.append(Checkpoint(epoch / self.epochs, self.error(average), average))
+        limit = min(self.limit, _stopping_point([self.run]) + _PATIENCE)
+        return epoch / self.epochs >= limit or self.cancelled.is_set()
 
 
 @dataclass(frozen=True)
@@ -119,36 +135,50 @@ class Training:
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
     def run(self, splits: list[Split], refit: bool, threads: int) -> Trained:
-        """Train a member on each split, under the recipe that serves the first one best.
+        """Try both recipes on the first split, and train a member on each of the others.
 
         With `refit`, those only show when to stop, and the members then train on all the rows.
         """
-        names = list(RECIPES)[: None if len(splits[0].held) >= _FEWEST_TO_VALIDATE else 1]
         with ThreadPoolExecutor(threads) as pool:
             try:
                 self._compile(pool)
-                trials = dict(pool.map(lambda x: (x, self._member(0, splits[0], x)), names))
-                recipe = min(trials, key=lambda name: trials[name].error)
-                others = pool.map(
-                    lambda k: self._member(k, splits[k], recipe), range(1, len(splits))
-                )
-                members = validated = [trials[recipe], *others]
+                name, recipes, runs, spare = self._trials(pool, splits[0])
+                runs += pool.map(self._member, self.seeds[1:], splits[1:], recipes[1:])
+                stop = _stopping_point(runs)
+                members = validated = [_params_at(run, stop) for run in runs + spare]
                 if refit:
-                    limit = float(np.mean([x.progress for x in validated]))
                     whole = Split(np.arange(len(self.rows)), np.arange(0))
-                    members = list(
+                    runs = list(
                         pool.map(
-                            lambda k: self._member(k, whole, recipe, limit), range(len(self.seeds))
+                            lambda seed, x: self._member(seed, whole, x, stop), self.seeds, recipes
                         )
                     )
+                    members = [run[-1].params for run in runs]
             finally:
                 self._cancelled.set()  # after Ctrl-C or an error, let the pool's threads end
         counts = np.bincount(np.concatenate([x.held for x in splits]), minlength=len(self.rows))
         sums = np.zeros((len(counts), self.network.output_size.dim))
-        for (_, held), member in zip(splits, validated, strict=True):
-            sums[held] += self.outputs(member.params, self.rows.X[held])
+        for (_, held), params in zip(splits, validated, strict=False):
+            sums[held] += self.outputs(params, self.rows.X[held])
         held = np.flatnonzero(counts)
-        return Trained(recipe, [x.params for x in members], held, sums[held] / counts[held, None])
+        return Trained(name, members, held, sums[held] / counts[held, None])
+
+    def _trials(
+        self, pool: ThreadPoolExecutor, split: Split
+    ) -> tuple[str, list[Recipe], list[Run], list[Run]]:
+        """The better recipe's name, each member's recipe, the winning run, and any close loser.
+
+        One split is a noisy judge, and unlike members average well, so every other member leans
+        towards the losing recipe.
+        """
+        names = list(RECIPES)[: None if len(split.held) >= _FEWEST_TO_VALIDATE else 1]
+        runs = dict(pool.map(lambda x: (x, self._member(self.seeds[0], split, RECIPES[x])), names))
+        errors = {name: min(x.error for x in run) for name, run in runs.items()}
+        best, worst = (sorted(names, key=errors.__getitem__)[k] for k in (0, -1))
+        is_close = errors[worst] < _CLOSE * errors[best]
+        between = RECIPES[best].towards(RECIPES[worst], 0.5 if is_close else 0.15)
+        recipes = [between if k % 2 else RECIPES[best] for k in range(len(self.seeds))]
+        return best, recipes, [runs[best]], [runs[worst]] * is_close
 
     def outputs(self, params: Array, X: Array) -> Array:
         """One member's, for scaled rows."""
@@ -169,20 +199,21 @@ class Training:
         self._fit(rows, start, recipe, 1, 1, 0, None)
         forward.result()
 
-    def _member(self, k: int, split: Split, name: str, limit: float = 1) -> Member:
-        count, seed, recipe = len(split.train), self.seeds[k], RECIPES[name]
+    def _member(self, seed: int, split: Split, recipe: Recipe, limit: float = 1) -> Run:
+        count = len(split.train)
         steps = max(min(2 * count, 600 + 24 * math.sqrt(count)), _FEWEST_STEPS)
         passes = max(steps * _BATCH / count, _FEWEST_PASSES)
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)
         rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
         start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(seed))
-        untrained = Member(start.params.astype(FLOAT32), math.inf, 0)
-        stopping = _EarlyStopping(self._error_on(split), epochs, limit, self._cancelled, untrained)
+        error, params = self._error_on(split), start.params.astype(FLOAT32)
+        run = [Checkpoint(0, error(params), params)]
+        stopping = _EarlyStopping(run, error, epochs, limit, self._cancelled)
         self._fit(
             rows, start, recipe, min(1.5, math.sqrt(_USUAL_ROWS / count)), epochs, seed, stopping
         )
-        return stopping.best
+        return run
 
     def _error_on(self, split: Split) -> Callable[[Array], float]:
         """The error that parameters can expect on new rows, or infinity if too few can tell."""
