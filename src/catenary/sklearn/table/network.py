@@ -30,6 +30,7 @@ _FAR = 1e9  # interquartile ranges from the median, where softening has reached 
 _SCALING_ROWS = 50_000
 _LOWEST_FREQUENCY = 0.11  # cycles per unit of rank
 _OTHER_RATE = 0.25
+_MANY_NUMBERS = 24  # from which they are screened
 
 
 class Recipe(NamedTuple):
@@ -162,11 +163,29 @@ class Start(NamedTuple):
     lasso: Array
 
 
-def start(network: Model, bias: Array, recipe: Recipe, rng: np.random.Generator) -> Start:
-    """A member begins at random, but predicting the same for every row."""
+def _related(ranks: Array, Y: Array) -> Array:
+    """Which columns the targets depend on, each taken alone, beyond what chance gives so many."""
+
+    def unit(x: Array) -> Array:
+        x = x - x.mean(axis=0)
+        return np.asarray(x / (np.linalg.norm(x, axis=0) + 1e-6), np.float32)
+
+    curves = (unit(np.cos(k * np.pi / 2 * (ranks + 1))) for k in range(1, 5))
+    correlations = np.max([abs(np.einsum("ij,ik->jk", unit(Y), x)) for x in curves], axis=(0, 1))
+    return np.asarray(len(Y) * correlations**2 > 1.6 * math.log(4 * ranks.shape[1] * Y.shape[1]))
+
+
+def start(
+    network: Model, rows: Examples, bias: Array, recipe: Recipe, rng: np.random.Generator
+) -> Start:
+    """A member begins at random, but predicting the same for every row.
+
+    Among many numbers, those that show no effect in its `rows` start at a scale of 0. They can
+    still enter, as a pure interaction must, but against a stronger lasso.
+    """
     values = network.unpack(network.init(rng))
     rates: dict[str, Any] = dict.fromkeys(values, _OTHER_RATE)
-    lasso = dict.fromkeys(values, 0.0)
+    lasso: dict[str, Any] = dict.fromkeys(values, 0.0)
     values["head.weight"][:], values["head.bias"] = 0, bias
     # Weights move in proportion to their starting size, which shrinks with their inputs.
     matrices = [x for x in fnmatch.filter(values, "[bh]*.weight") if values[x].ndim == 2]
@@ -183,10 +202,14 @@ def start(network: Model, bias: Array, recipe: Recipe, rng: np.random.Generator)
         values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
         values["numbers.phase"] = rng.random(shape)
         sizes = multiples[..., None] ** -recipe.falloff
-        values["numbers.mixing"] = (
-            rng.normal(0, recipe.mixing_start, values["numbers.mixing"].shape) * sizes
-        )
+        values["numbers.mixing"] = rng.normal(0, recipe.mixing_start, (*shape, _CURVES)) * sizes
         rates["numbers.mixing"] = recipe.mixing_rate * sizes
+    if (count := len(values.get("numbers.scale", ()))) >= _MANY_NUMBERS:
+        rows = rows.take(rows.evenly(2000))
+        Y = rows.Y if rows.Y.dtype.kind == "f" else np.unique(rows.Y) == rows.Y
+        related = _related(rows.X[:, count : 2 * count], Y)
+        values["numbers.scale"] = 3.0 * related
+        lasso["numbers.scale"] *= np.where(related, 1, 2)
     return Start(
         *(
             network.pack({name: np.broadcast_to(x[name], values[name].shape) for name in values})

@@ -178,7 +178,7 @@ class Training:
         is_close = errors[worst] < _CLOSE * errors[best]
         between = RECIPES[best].towards(RECIPES[worst], 0.5 if is_close else 0.15)
         recipes = [between if k % 2 else RECIPES[best] for k in range(len(self.seeds))]
-        return best, recipes, [runs[best]], [runs[worst]] * is_close
+        return best, recipes, [runs[best]], [runs[worst]] if is_close else []
 
     def outputs(self, params: Array, X: Array) -> Array:
         """One member's, for scaled rows."""
@@ -193,8 +193,8 @@ class Training:
     def _compile(self, pool: ThreadPoolExecutor) -> None:
         """Both kernels at once, and each only once, which the members would not ensure."""
         recipe = RECIPES["smooth"]
-        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(0))
         rows = self.rows.take(np.arange(_BATCH) % len(self.rows))
+        start = network.start(self.network, rows, self.task.bias, recipe, np.random.default_rng(0))
         forward = pool.submit(self.outputs, start.params.astype(FLOAT32), rows.X)
         self._fit(rows, start, recipe, 1, 1, 0, None)
         forward.result()
@@ -206,7 +206,13 @@ class Training:
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)
         rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
-        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(seed))
+        start = network.start(
+            self.network,
+            self.rows.subset(split.train),
+            self.task.bias,
+            recipe,
+            np.random.default_rng(seed),
+        )
         error, params = self._error_on(split), start.params.astype(FLOAT32)
         run = [Checkpoint(0, error(params), params)]
         stopping = _EarlyStopping(run, error, epochs, limit, self._cancelled)
