@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Module, Type
-from catenary.engines.native.runtime.jit import Library, assemble, current_target
+from catenary.engines.native.runtime.jit import LoadedCode, assemble, current_target
 from catenary.engines.native.runtime.pool import run_together
 
 _TURNS, _CHAINS = 10**7, 12
@@ -26,7 +26,7 @@ def peak_flops(itemsize):
     for place, total in zip(places, turn.carried, strict=False):
         place.store(total)
     code.finish("run")
-    library = Library(assemble(str(code.module), target), "run")
+    library = LoadedCode(assemble(str(code.module), target), "run")
     run, memory, times = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address), np.zeros(256), []
     for _ in range(5):
         start = time.perf_counter()
@@ -45,7 +45,7 @@ def core_to_core_seconds(turns=20_000):
         code.emit(VOID, f"store atomic {turn.index + 1}, {counter} release, align 8")
     code.finish("run")
     library, memory = (
-        Library(assemble(str(code.module), current_target()), "run"),
+        LoadedCode(assemble(str(code.module), current_target()), "run"),
         np.zeros(16, int),
     )
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address)

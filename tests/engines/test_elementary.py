@@ -10,8 +10,8 @@ import scipy.special
 
 from catenary.engines.native.codegen.elementary import ELEMENTARY
 from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Module, Type
-from catenary.engines.native.codegen.target import Target
-from catenary.engines.native.runtime.jit import Library, assemble, current_target
+from catenary.engines.native.codegen.target import Processor
+from catenary.engines.native.runtime.jit import LoadedCode, assemble, current_target
 
 ELEMENTS = {np.float32: "float", np.float64: "double"}
 BINARY = ("arctan2", "power")
@@ -50,7 +50,7 @@ def array_loop(name, dtype, lanes, flush=False):
 
 @functools.cache
 def compiled(name, dtype, target, lanes, flush=False):
-    return Library(assemble(array_loop(name, dtype, lanes, flush), target), "apply")
+    return LoadedCode(assemble(array_loop(name, dtype, lanes, flush), target), "apply")
 
 
 def apply(name, target, *arrays, lanes=None, flush=False):
@@ -196,7 +196,7 @@ def test_landmarks_are_exact(dtype, target):
 
 @every_function
 def test_compiles_for_aarch64(name):
-    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+    arm = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
     for dtype, lanes in zip(ELEMENTS, (4, 2), strict=True):
         code = assemble(array_loop(name, dtype, lanes), arm)
         assert int.from_bytes(code[18:20], "little") == 183  # ELF's number for AArch64

@@ -7,8 +7,8 @@ import pytest
 from random_graphs import random_case
 
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import Noise
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.kernel import NoiseKey
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.runtime import compiler, direct
 from catenary.engines.native.runtime.jit import current_target
 from catenary.graph import ops
@@ -32,7 +32,7 @@ def cpu(request, monkeypatch):
 
 def assert_engines_agree(graph, arguments, dtype, tile_for=None):
     arguments = [x.astype(dtype) for x in arguments]
-    rows, noise = len(arguments[-1]), Noise(seed=3, step=5)
+    rows, noise = len(arguments[-1]), NoiseKey(seed=3, step=5)
     expected = prepare(graph, dtype, rows, engine="numpy")(arguments, noise=noise)
     found = prepare(graph, dtype, tile_for or rows, engine="native")(arguments, noise=noise)
     for ours, theirs in zip(found, expected, strict=True):
@@ -141,7 +141,7 @@ def test_wide_products_with_packed_panels(inputs, outputs, rows, layout):
 
 @pytest.mark.parametrize("itemsize", [4, 8])
 def test_kernels_compile_for_aarch64(itemsize):
-    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+    arm = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
 
     def step(params, x):
         cost = sum(ops.entrywise(op, params.reshape(3, 5) @ x) for op in ELEMENTARY).sum()

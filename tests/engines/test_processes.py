@@ -50,12 +50,12 @@ import llvmlite.binding
 llvmlite.binding.ffi.register_lock_callback(linger, lambda: None)
 in_background(lambda: predict(2))""",
     "freeing code": """
-from catenary.engines.native.runtime.jit import Library, assemble, current_target, llvm
-loaded = [Library(assemble("define void @run() { ret void }", current_target()), "run")]
+from catenary.engines.native.runtime.jit import LoadedCode, assemble, current_target, llvm
+loaded = [LoadedCode(assemble("define void @run() { ret void }", current_target()), "run")]
 llvm.ffi.register_lock_callback(linger, lambda: None)
 in_background(loaded.clear)""",
     "tracing": """
-from catenary.algebra import model
+from catenary.models import model
 trace = model.trace
 model.trace = lambda *arguments, **options: linger() or trace(*arguments, **options)
 in_background(lambda: predict(2))""",
@@ -100,7 +100,7 @@ def test_predictions_are_still_made_in_the_last_exit_handler():
 
 def test_the_result_is_the_same_where_no_thread_can_be_started():
     script = """
-from catenary.engines.native import pool
+from catenary.engines.native.runtime import pool
 
 def refuse(thread):
     raise RuntimeError("can't start new thread")

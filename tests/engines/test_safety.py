@@ -10,7 +10,7 @@ import pytest
 
 import catenary as ct
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import Noise, Steps
+from catenary.engines.kernel import NoiseKey, Steps
 from catenary.engines.native.runtime.direct import direct_kernel
 from catenary.engines.shuffling import Shuffles
 from catenary.graph import ops
@@ -62,7 +62,7 @@ def test_arguments_of_the_wrong_shape_are_refused(kernel, shapes):
     ids="-".join,
 )
 def test_steps_outside_the_data_are_refused(kernel, fault):
-    steps = Steps(None, np.array([0]), np.array([4]), np.ones((1, 1)), Noise())
+    steps = Steps(None, np.array([0]), np.array([4]), np.ones((1, 1)), NoiseKey())
     data, params = [np.ones((4, 3)), np.ones(4)], np.ones(3)
     with pytest.raises((ct.SizeError, IndexError)):
         kernel.train(data, [params], [], steps._replace(**fault))
@@ -180,11 +180,11 @@ def test_a_dict_is_refused_with_a_remedy():
 SCATTERED = """
 import ctypes, mmap, os
 import numpy as np
-from catenary.engines.native.runtime.jit import Library, assemble, current_target
+from catenary.engines.native.runtime.jit import LoadedCode, assemble, current_target
 
 text = "define double @run(double %x) { %y = fmul double %x, 1.5  ret double %y }"
 code = assemble(text, current_target())
-libraries = [Library(code, "run")]
+libraries = [LoadedCode(code, "run")]
 
 apart, holes = 3 * 2**30, 400
 reserved = mmap.mmap(-1, apart * holes, mmap.MAP_PRIVATE, mmap.PROT_READ)
@@ -192,7 +192,7 @@ start = np.frombuffer(reserved, "u1").ctypes.data
 for k in range(1, holes):
     ctypes.CDLL(None).munmap(ctypes.c_void_p(start + k * apart), ctypes.c_size_t(mmap.PAGESIZE))
 for _ in range(1000):
-    libraries.append(Library(code, "run"))
+    libraries.append(LoadedCode(code, "run"))
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(libraries[-1].address)(2) == 3
 os._exit(0)  # closing `reserved` would unmap what now lies in its holes
 """

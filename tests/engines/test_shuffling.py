@@ -4,7 +4,7 @@ import pytest
 import catenary as ct
 from catenary.engines import cores
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import Noise, Steps
+from catenary.engines.kernel import NoiseKey, Steps
 from catenary.engines.native.runtime import kernel
 from catenary.engines.shuffling import MOST_ROWS, Shuffles
 from catenary.graph import ops
@@ -67,7 +67,7 @@ def test_native_steps_take_the_rows_that_numpy_lists(batch, threads, listed, mon
     # The second call begins at places that the first has just shuffled with other keys.
     for seed, some in enumerate([slice(None), slice(-1, None)]):
         shuffles = Shuffles.of(count, seed, range(2))
-        steps = Steps(order, starts[some], counts[some], table[some], Noise(), shuffles)
+        steps = Steps(order, starts[some], counts[some], table[some], NoiseKey(), shuffles)
         rows, firsts, *_ = steps.listed()
         sums = made.train([values], [np.ones(1)], [], steps)
         np.testing.assert_array_equal(sums, np.add.reduceat(values[rows], firsts))

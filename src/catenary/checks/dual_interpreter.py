@@ -13,15 +13,15 @@ from catenary.tensors.dual import Dual
 
 
 class Duals(NamedTuple):
-    """An array of dual numbers. `slopes` has one more axis, for the directions."""
+    """An array of dual numbers. `tangents` has one more axis, for the directions."""
 
     values: Array
-    slopes: Array
+    tangents: Array
 
 
 def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
-    directions = arguments[0].slopes.shape[-1]
+    directions = arguments[0].tangents.shape[-1]
 
     def rule(node: Node, *operands: Duals) -> Duals:
         if node.op == "constant":
@@ -48,7 +48,7 @@ _ON_DUALS: dict[str, Callable[..., Dual]] = {
     "abs": operator.abs,
     "hold": lambda x: x,
     "spread": lambda x: x,
-    "custom": lambda x, value, slope: value,
+    "custom": lambda x, value, derivative: value,
     "select": lambda condition, a, b: a if condition.value != 0 else b,
     "zero_safe_multiply": lambda a, b: _zero_safe_product(a, b),
 }
@@ -64,17 +64,19 @@ def _entrywise(node: Node, operands: Sequence[Duals], directions: int) -> Duals:
     spread = [_broadcast(node, x) for x in operands]
     result = Duals(np.empty(node.shape), np.empty((*node.shape, directions)))
     for index in np.ndindex(node.shape):
-        dual = rule(*[Dual(x.values.item(index), x.slopes[index]) for x in spread])
-        result.values[index], result.slopes[index] = dual.value, dual.gradient
+        dual = rule(*[Dual(x.values.item(index), x.tangents[index]) for x in spread])
+        result.values[index], result.tangents[index] = dual.value, dual.gradient
     return result
 
 
 def _linear(move: Callable[..., Any]) -> Callable[..., Duals]:
-    """A linear map acts on slopes as on values. `move` is also told the shape of the directions."""
+    """A linear map acts on tangents as on values. `move` is also told the directions' shape."""
 
     def rule(node: Node, *operands: Duals) -> Duals:
-        values, slopes = zip(*operands, strict=True)
-        return Duals(np.asarray(move(node, (), *values)), move(node, slopes[0].shape[-1:], *slopes))
+        values, tangents = zip(*operands, strict=True)
+        return Duals(
+            np.asarray(move(node, (), *values)), move(node, tangents[0].shape[-1:], *tangents)
+        )
 
     return rule
 
@@ -86,15 +88,15 @@ def _max(node: Node, x: Duals) -> Duals:
     (axes,) = node.attrs
     best = x.values.max(axes, keepdims=True)
     winners = (x.values == best)[..., None]
-    return Duals(best, x.slopes.mean(axes, keepdims=True, where=winners))
+    return Duals(best, x.tangents.mean(axes, keepdims=True, where=winners))
 
 
 def _contract(node: Node, a: Duals, b: Duals) -> Duals:
     left, right, out = map(list, node.attrs)
     k = max(left + right, default=0) + 1
-    slopes = _zero_safe_einsum(a.slopes, [*left, k], b.values, right, [*out, k])
-    slopes = slopes + _zero_safe_einsum(a.values, left, b.slopes, [*right, k], [*out, k])
-    return Duals(np.asarray(np.einsum(a.values, left, b.values, right, out)), slopes)
+    tangents = _zero_safe_einsum(a.tangents, [*left, k], b.values, right, [*out, k])
+    tangents = tangents + _zero_safe_einsum(a.values, left, b.tangents, [*right, k], [*out, k])
+    return Duals(np.asarray(np.einsum(a.values, left, b.values, right, out)), tangents)
 
 
 def _zero_safe_einsum(a: Array, left: list[int], b: Array, right: list[int], out: list[int]) -> Any:
@@ -107,11 +109,11 @@ def _zero_safe_einsum(a: Array, left: list[int], b: Array, right: list[int], out
 
 def _take(node: Node, table: Duals, index: Duals) -> Duals:
     rows = index.values.astype(int)
-    return Duals(np.asarray(table.values[rows]), table.slopes[rows])
+    return Duals(np.asarray(table.values[rows]), table.tangents[rows])
 
 
 def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
-    result = Duals(np.zeros(node.shape), np.zeros((*node.shape, values.slopes.shape[-1])))
+    result = Duals(np.zeros(node.shape), np.zeros((*node.shape, values.tangents.shape[-1])))
     for table, rows in zip(result, values, strict=True):
         np.add.at(table, index.values.astype(int), rows)
     return result

@@ -28,13 +28,13 @@ _LARGEST_JACOBIAN = 2**21  # entries; past this, a check mixes the outputs into 
 
 
 def _along(graph: Graph, arguments: list[Array], directions: Array) -> Array:
-    """The output's slopes along each column of `directions`, which span the first arguments."""
+    """The output's derivative along each column of `directions`, which span the first inputs."""
     duals, start = [], 0
     for x in arguments:
         own = directions[start : start + len(x)]
         duals.append(Duals(x, own) if len(own) == len(x) else constant(x, directions.shape[1]))
         start += len(x)
-    return run_duals(graph, duals).slopes.reshape(-1, directions.shape[1])
+    return run_duals(graph, duals).tangents.reshape(-1, directions.shape[1])
 
 
 def _dual_columns(graph: Graph, arguments: list[Array], spanned: int, columns: range) -> Array:
@@ -75,15 +75,18 @@ def numeric_jacobian(
     """`model.jacobian` by central differences, over `step` times each entry's size or 1."""
 
     def jacobian(flat: Array, row: Array, columns: range) -> Array:
-        point, slopes = np.concatenate([flat, row]), np.zeros((model.output_size.dim, len(columns)))
+        point, derivatives = (
+            np.concatenate([flat, row]),
+            np.zeros((model.output_size.dim, len(columns))),
+        )
         for k, column in enumerate(columns):
             if column - len(flat) in model.predictor.index_columns:
                 continue
             change = step * max(1, abs(point[column])) * np.eye(1, len(point), column)[0]
             ends = (np.split(point + sign * change, [len(flat)]) for sign in (1, -1))
             above, below = (model.predict(p, inputs[None], engine="numpy")[0] for p, inputs in ends)
-            slopes[:, k] = (above - below) / (2 * change[column])
-        return slopes
+            derivatives[:, k] = (above - below) / (2 * change[column])
+        return derivatives
 
     return _for_each_row(model, params, x, wrt, jacobian)
 
@@ -117,7 +120,7 @@ def _compare(
     rng: np.random.Generator,
     entry: Callable[[int, int], str],
 ) -> float:
-    """The largest difference from the dual numbers, relative to the size of each row of slopes."""
+    """The largest difference from the dual numbers, relative to each row of the Jacobian."""
     sizes = np.abs(np.nan_to_num(derived, posinf=0, neginf=0)).max(axis=1, keepdims=True, initial=0)
 
     def differences(ours: Array, theirs: Array) -> Array:

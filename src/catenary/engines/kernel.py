@@ -42,7 +42,7 @@ def row_slices(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-class Noise(NamedTuple):
+class NoiseKey(NamedTuple):
     """What random numbers are keyed by."""
 
     seed: int = 0
@@ -62,7 +62,7 @@ class Steps(NamedTuple):
     starts: Array
     counts: Array
     table: Array
-    noise: Noise
+    noise: NoiseKey
     shuffles: Shuffles | None = None
 
     def listed(self) -> Steps:
@@ -91,12 +91,12 @@ class Kernel(ABC):
         self.work = work_of(graph)
 
     def __call__(
-        self, arguments: Sequence[Rows], order: Array | None = None, noise: Noise | None = None
+        self, arguments: Sequence[Rows], order: Array | None = None, noise: NoiseKey | None = None
     ) -> list[Array]:
         """The outputs for all rows, or for the rows listed in `order`."""
         arguments, rows = self._checked(arguments, order)
         rows = rows if order is None else len(order)
-        seed, step, _ = noise or Noise()
+        seed, step, _ = noise or NoiseKey()
         outputs = [
             np.empty((rows, *node.shape), self.dtype) if node.varying else np.zeros(node.shape)
             for node in self.graph.results
@@ -107,7 +107,7 @@ class Kernel(ABC):
                 out[block] if node.varying else out
                 for node, out in zip(self.graph.results, outputs, strict=True)
             ]
-            self._run(inputs, places, block.stop - block.start, Noise(seed, step, block.start))
+            self._run(inputs, places, block.stop - block.start, NoiseKey(seed, step, block.start))
         with np.errstate(over="ignore"):
             return [out.astype(self.dtype, copy=False) for out in outputs]
 
@@ -140,7 +140,7 @@ class Kernel(ABC):
         context = Context(np, self.dtype, len(state[0]))
         for k, (start, count) in enumerate(zip(steps.starts, steps.counts, strict=True)):
             batch = slice(start, start + count)
-            noise = Noise(steps.noise.seed, steps.noise.step + k)
+            noise = NoiseKey(steps.noise.seed, steps.noise.step + k)
             if steps.order is not None:
                 gradient, costs[k] = self([state[0], *arguments], steps.order[batch], noise)
             else:
@@ -185,7 +185,7 @@ class Kernel(ABC):
         """How many rows to run at once."""
 
     @abstractmethod
-    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
+    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: NoiseKey) -> None:
         """Fill the per-example outputs, and add to the shared ones."""
 
 
@@ -206,7 +206,7 @@ class NumpyKernel(Kernel):
     def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
         return max(1, BLOCK_BYTES // (8 * self.work.entries + 8))
 
-    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
+    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: NoiseKey) -> None:
         results = evaluate(self.graph, inputs, Context(np, self.dtype, rows, None, *noise))
         with np.errstate(all="ignore"):
             for node, out, result in zip(self.graph.results, outputs, results, strict=True):

@@ -18,8 +18,8 @@ TRAINING_ONLY = ("random", *TOTALS)
 # These differ from a copy only in their derivatives.
 _MARKERS: dict[str, Callable[..., Value]] = {
     "hold": lambda x: x,
-    "custom": lambda x, value, slope: ops.broadcast(
-        ops.spread(value), np.broadcast_shapes(x.shape, value.shape, slope.shape)
+    "custom": lambda x, value, derivative: ops.broadcast(
+        ops.spread(value), np.broadcast_shapes(x.shape, value.shape, derivative.shape)
     ),
 }
 REMOVED = (*TRAINING_ONLY, *_MARKERS)

@@ -12,7 +12,7 @@ from catenary.graph.builder import Value
 from catenary.graph.primitives import ENTRYWISE, Graph, Node
 
 
-class Operand(NamedTuple):
+class MaybeBatched(NamedTuple):
     value: Value
     batched: bool
 
@@ -28,33 +28,33 @@ def call_batched(graph: Graph, fixed: Sequence[Value], batched: Sequence[Value])
     """Apply `graph` to `fixed` and each leading slice of `batched`, and stack the results."""
     count, builder = len(batched[0]), batched[0].builder
 
-    def rule(node: Node, *operands: Operand) -> Operand:
+    def rule(node: Node, *operands: MaybeBatched) -> MaybeBatched:
         if any(x.batched for x in operands):
-            return Operand(RULES[node.op](node, count, *operands), True)
-        return Operand(builder.repeat(node, *[x.value for x in operands]), False)
+            return MaybeBatched(RULES[node.op](node, count, *operands), True)
+        return MaybeBatched(builder.repeat(node, *[x.value for x in operands]), False)
 
-    arguments = [Operand(x, False) for x in fixed] + [Operand(x, True) for x in batched]
+    arguments = [MaybeBatched(x, False) for x in fixed] + [MaybeBatched(x, True) for x in batched]
     return [x.spread(count) for x in graph.interpret(rule, arguments)]
 
 
-def _entrywise(node: Node, count: int, *operands: Operand) -> Value:
+def _entrywise(node: Node, count: int, *operands: MaybeBatched) -> Value:
     return ops.entrywise(node.op, *[x.value for x in operands])
 
 
-def _reduce(node: Node, count: int, x: Operand) -> Value:
+def _reduce(node: Node, count: int, x: MaybeBatched) -> Value:
     return ops.reduce(node.op, x.value, [axis + 1 for axis in node.attrs[0]])
 
 
-def _slice(node: Node, count: int, x: Operand) -> Value:
+def _slice(node: Node, count: int, x: MaybeBatched) -> Value:
     axis, start, stop = node.attrs
     return ops.cut(x.value, start, stop, axis + 1)
 
 
-def _concatenate(node: Node, count: int, *parts: Operand) -> Value:
+def _concatenate(node: Node, count: int, *parts: MaybeBatched) -> Value:
     return ops.concatenate([part.spread(count) for part in parts], node.attrs[0] + 1)
 
 
-def _contract(node: Node, count: int, a: Operand, b: Operand) -> Value:
+def _contract(node: Node, count: int, a: MaybeBatched, b: MaybeBatched) -> Value:
     left, right, out = node.attrs
     new = (max(left + right, default=0) + 1,)
     return ops.contract(
@@ -68,7 +68,7 @@ def _into_stacked_tables(index: Value, rows: int) -> Value:
     return ops.select((index >= 0) & (index < rows), index + starts, -1)
 
 
-def _take(node: Node, count: int, table: Operand, index: Operand) -> Value:
+def _take(node: Node, count: int, table: MaybeBatched, index: MaybeBatched) -> Value:
     if not table.batched:
         return ops.take(table.value, index.value)
     if not index.batched:
@@ -79,7 +79,7 @@ def _take(node: Node, count: int, table: Operand, index: Operand) -> Value:
     return ops.take(stacked, _into_stacked_tables(index.value, rows))
 
 
-def _scatter(node: Node, count: int, values: Operand, index: Operand) -> Value:
+def _scatter(node: Node, count: int, values: MaybeBatched, index: MaybeBatched) -> Value:
     (rows,) = node.attrs
     if not index.batched:
         inner = ops.move_axis(values.value, 0, index.value.ndim)

@@ -44,7 +44,7 @@ def _divmod(a: Any, b: Any) -> tuple[Value, Value]:
 
 def _extremum(op: str) -> Callable[[Any, Any], Value]:
     def apply(a: Any, b: Any) -> Value:
-        # A constant goes second, where it wins ties: a relu has slope 0 at 0 however it is written.
+        # A constant goes second, where it wins ties, so that any relu has derivative 0 at 0.
         return entrywise(op, a, b) if isinstance(a, Value) else entrywise(op, b, a)
 
     return apply
@@ -63,7 +63,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 def _sinc(x: Any) -> Value:
     angle = np.pi * x
-    # Near 0 the quotient's slope cancels badly, so use the series there.
+    # Near 0 the quotient's derivative cancels badly, so use the series there.
     series = np.polyval([(-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1)], angle**2)
     return select(abs(angle) < 0.5, series, np.sin(angle) / angle)
 

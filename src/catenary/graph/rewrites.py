@@ -47,7 +47,7 @@ def _add(builder: Builder, node: Node, a: Value, b: Value) -> Value | None:
     if a.node.number == 0 or b.node.number == 0:
         return b if a.node.number == 0 else a
     if a.position == b.position and a.node.op == "multiply" and a.operands[0].node.number == 0.5:
-        return a.operands[1]  # the slope of half a square
+        return a.operands[1]  # the derivative of half a square
     if b.node.op == "negative":
         return ops.entrywise("subtract", a, b.operands[0])
     return None
@@ -131,7 +131,7 @@ def _log1p_of(x: Value) -> Value | None:
 
 
 def _divide(builder: Builder, node: Node, a: Value, b: Value) -> Value | None:
-    """1 / (1 + exp(x)) has a NaN slope once exp overflows; the logistic does not."""
+    """1 / (1 + exp(x)) has a NaN derivative once exp overflows; the logistic does not."""
     if b.node.op == "add":
         for one, power in (b.operands, b.operands[::-1]):
             if one.node.number == 1 and power.node.op == "exp":

@@ -52,7 +52,7 @@ class Fusion:
             for operand, direct in self.operands(position):
                 self._readers[self.source[operand]].add(position if direct else None)
                 self._users[self.source[operand]].add(position)
-        # A cost's terms share much with their slopes, so they are best computed in the same nest.
+        # A cost's terms share much with their derivatives, so one nest should compute both.
         # Their sum must then come `late`, after the other work, unless nothing is shared after all.
         self.late = self._closing_sums()
         self.ending_at = self._group()

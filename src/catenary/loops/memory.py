@@ -22,7 +22,7 @@ def in_whole_lines(floats: int) -> int:
     return round_up(floats, 32)
 
 
-class Layout(NamedTuple):
+class TileLayout(NamedTuple):
     """How a tile of `rows` examples is stored, for vectors of `lanes` floats.
 
     With `examples_fastest`, a vector holds one entry of many examples, so that any code for one
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
         )
 
 
-def place_parts(graph: Graph, layout: Layout, places: dict[int, View]) -> None:
+def place_parts(graph: Graph, layout: TileLayout, places: dict[int, View]) -> None:
     """Extend `places` so that the parts of a concatenation are computed straight into it."""
     for position in reversed(range(len(graph.nodes))):
         node = graph.nodes[position]

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 from catenary.graph.primitives import TOTALS, Graph, Node, Shape
 from catenary.loops.fusion import POINTWISE, REDUCTIONS, Fusion, Group
-from catenary.loops.memory import Layout, assign_scratch, buffers_of, operand_places, place_parts
+from catenary.loops.memory import (
+    TileLayout,
+    assign_scratch,
+    buffers_of,
+    operand_places,
+    place_parts,
+)
 from catenary.loops.nests import Buffer, Lookup, Nest, Step, View, copy_nest, dense_strides
 
 
@@ -19,7 +25,7 @@ class Schedule:
     `outputs`. All outputs are dense for one example, and lie in the `scratch` floats.
     """
 
-    layout: Layout
+    layout: TileLayout
     inputs: dict[int, View]
     outputs: list[View]
     scratch: int
@@ -32,7 +38,7 @@ class Schedule:
         return [*self.before, *self.each_tile, *self.after]
 
 
-def schedule(graph: Graph, layout: Layout) -> Schedule:
+def schedule(graph: Graph, layout: TileLayout) -> Schedule:
     return _Lowering(graph, layout).run()
 
 
@@ -55,7 +61,7 @@ def _long_axes(shape: Shape, axes: Sequence[int]) -> list[int]:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, layout: Layout) -> None:
+    def __init__(self, graph: Graph, layout: TileLayout) -> None:
         self.graph, self.nodes, self.layout = graph, graph.nodes, layout
         self.fusion = Fusion(graph)
         self.views: dict[int, View] = {}

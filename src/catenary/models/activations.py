@@ -89,7 +89,7 @@ def tanh(x: Any) -> Any:
 
 @define(_RECTIFIER)
 def relu(x: Any) -> Any:
-    """`max(x, 0)`, with slope 0 at 0."""
+    """`max(x, 0)`, with derivative 0 at 0."""
     return np.maximum(x, 0)
 
 

@@ -63,8 +63,8 @@ def pointwise(fn: Callable[[Any], Any], derivative: Callable[[Any], Any] | None 
         results = [result_of(f, x, {}) for f in (fn, derivative) if f is not None]
         if any(result.size != 1 for result in results):
             raise SizeError("A pointwise function gives one number. For several, use ct.formula.")
-        value, *slope = (result.reshape(()) for result in results)
-        return ops.entrywise("custom", x, value, *slope) if slope else value
+        value, *given = (result.reshape(()) for result in results)
+        return ops.entrywise("custom", x, value, *given) if given else value
 
     return Pointwise(None, name_of(fn), trace_user_code(entry, per_example()))
 

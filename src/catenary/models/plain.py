@@ -33,7 +33,7 @@ identity: Model = Identity(None)
 
 class Softmax(Atom):
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        powers = np.exp(x - ops.hold(x.max()))  # the shift cancels, so it needs no slope
+        powers = np.exp(x - ops.hold(x.max()))  # the shift cancels, so it needs no derivative
         return powers / powers.sum()
 
     def split_link(self) -> tuple[Model | None, Link | None]:

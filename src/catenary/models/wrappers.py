@@ -179,10 +179,10 @@ class WithDerivative(Wrapper):
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         graph = self.inner.traced(mode)
-        slopes = derivatives.jacobian(graph, [params, x], 1)
+        jacobian = derivatives.jacobian(graph, [params, x], 1)
         value, *taps = call(graph, params, x)
         mode.taps += taps
-        return np.concatenate([value, slopes.ravel()])
+        return np.concatenate([value, jacobian.ravel()])
 
     def expression(self, implied: bool) -> str:
         return f"with_derivative({self.inner.expression(implied)})"

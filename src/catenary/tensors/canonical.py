@@ -11,7 +11,7 @@ MAX_EXPANSION = 1_000_000
 """The most numbers in a size once it is multiplied out. A product of n sums has 2**n terms."""
 
 
-class Expression(Protocol):
+class SizeExpression(Protocol):
     """What the normal forms need of a `Size`."""
 
     @property
@@ -25,7 +25,7 @@ class Expression(Protocol):
     def parts(self) -> Iterator[Any]: ...
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """A product of numbers, whose entry `(i, j, ...)` is at `offset + (i, j, ...) · strides`."""
 
     factors: tuple[int, ...]
@@ -33,17 +33,17 @@ class Term(NamedTuple):
     strides: tuple[int, ...]
 
 
-def same_layout(a: Expression, b: Expression) -> bool:
+def same_layout(a: SizeExpression, b: SizeExpression) -> bool:
     """Whether the sizes differ at most by brackets, 0 and 1."""
     return a.dim == b.dim and (a.dim == 0 or a == b or _outline(a) == _outline(b))
 
 
-def equivalent(a: Expression, b: Expression) -> bool:
+def equivalent(a: SizeExpression, b: SizeExpression) -> bool:
     """Whether the sizes have the same canonical form."""
     return same_layout(a, b) or matching_terms(a, b) is not None
 
 
-def matching_terms(a: Expression, b: Expression) -> list[tuple[Term, Term]] | None:
+def matching_terms(a: SizeExpression, b: SizeExpression) -> list[tuple[Summand, Summand]] | None:
     """Pair each term of `a` with an equal one of `b`, or give `None` if that cannot be done.
 
     Repeated terms pair up in storage order, so the way back undoes the way there.
@@ -56,7 +56,7 @@ def matching_terms(a: Expression, b: Expression) -> list[tuple[Term, Term]] | No
     return list(zip(ours, theirs, strict=True))
 
 
-def _without_units(size: Expression) -> Any:
+def _without_units(size: SizeExpression) -> Any:
     """Drop empty summands and factors of one entry. Given any entries, no 0 is left."""
     built: list[Any] = []
     for part in size.parts():
@@ -74,10 +74,10 @@ def _without_units(size: Expression) -> Any:
     return built[0]
 
 
-def _outline(size: Expression) -> list[int | str]:
+def _outline(size: SizeExpression) -> list[int | str]:
     """Spell a size that has entries without its units, and without brackets that only associate."""
     tokens: list[int | str] = []
-    pending: list[tuple[Expression | None, str | None]] = [(_without_units(size), None)]
+    pending: list[tuple[SizeExpression | None, str | None]] = [(_without_units(size), None)]
     while pending:
         part, enclosing = pending.pop()
         if part is None:
@@ -92,7 +92,7 @@ def _outline(size: Expression) -> list[int | str]:
     return tokens
 
 
-def _check_expansion(size: Expression) -> None:
+def _check_expansion(size: SizeExpression) -> None:
     """Count the numbers that multiplying out would write, without writing them."""
     counts: list[tuple[int, int]] = []
     for part in size.parts():
@@ -112,7 +112,7 @@ def _check_expansion(size: Expression) -> None:
         counts.append((terms, numbers))
 
 
-def _terms(size: Expression) -> Iterator[Term]:
+def _terms(size: SizeExpression) -> Iterator[Summand]:
     """Multiply out, by following every choice of summands."""
     if size.dim == 0:
         return
@@ -139,4 +139,4 @@ def _terms(size: Expression) -> Iterator[Term]:
             factor, stride, chosen = chosen
             factors.append(factor)
             strides.append(stride)
-        yield Term(tuple(reversed(factors)), offset, tuple(reversed(strides)))
+        yield Summand(tuple(reversed(factors)), offset, tuple(reversed(strides)))

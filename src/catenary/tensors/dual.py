@@ -17,16 +17,16 @@ Operand: TypeAlias = "Dual | float"
 _Rule: TypeAlias = Callable[..., Any]
 
 _ZERO = np.float64(0)
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_ERF_SCALE = 2 / math.sqrt(math.pi)
 
 
-def _times(slope: float, gradient: Any) -> Any:
+def _times(derivative: float, gradient: Any) -> Any:
     """The chain rule's product, in which zero times anything is zero."""
-    if slope == 0:
+    if derivative == 0:
         return np.zeros_like(gradient)
-    if math.isfinite(slope):
-        return slope * gradient
-    return np.where(gradient == 0, 0.0, slope * gradient)
+    if math.isfinite(derivative):
+        return derivative * gradient
+    return np.where(gradient == 0, 0.0, derivative * gradient)
 
 
 def _logistic(x: float) -> Any:
@@ -46,8 +46,8 @@ def _clear_flags() -> None:
     operator.add(_ZERO, _ZERO)
 
 
-def _apply(function: _Rule, slopes: tuple[_Rule, ...], *operands: Any) -> Dual:
-    """Evaluate `function` and apply the chain rule, given its slope along each operand."""
+def _apply(function: _Rule, derivatives: tuple[_Rule, ...], *operands: Any) -> Dual:
+    """Evaluate `function` and apply the chain rule, given its derivative along each operand."""
     duals = [_lift(x) for x in operands]
     shapes = {x.gradient.shape for x in duals if x.gradient.ndim or x.gradient != 0}
     if len(shapes) > 1:
@@ -57,24 +57,27 @@ def _apply(function: _Rule, slopes: tuple[_Rule, ...], *operands: Any) -> Dual:
         )
     values = [np.float64(x.value) for x in duals]
     with np.errstate(all="ignore"):
-        terms = (_times(slope(*values), x.gradient) for slope, x in zip(slopes, duals, strict=True))
+        terms = (
+            _times(derivative(*values), x.gradient)
+            for derivative, x in zip(derivatives, duals, strict=True)
+        )
         result = Dual(function(*values), sum(terms))
     _clear_flags()
     return result
 
 
-def _unary(function: _Rule, slope: _Rule) -> Callable[[Dual], Dual]:
+def _unary(function: _Rule, derivative: _Rule) -> Callable[[Dual], Dual]:
     def method(self: Dual) -> Dual:
         """The function of this name, with its gradient."""
-        return _apply(function, (slope,), self)
+        return _apply(function, (derivative,), self)
 
     return method
 
 
-def _binary(function: _Rule, *slopes: _Rule) -> Callable[[Dual, Operand], Dual]:
+def _binary(function: _Rule, *derivatives: _Rule) -> Callable[[Dual, Operand], Dual]:
     def method(self: Dual, other: Operand) -> Dual:
         """The function of this name, of this number and `other`, with its gradient."""
-        return _apply(function, slopes, self, other)
+        return _apply(function, derivatives, self, other)
 
     return method
 
@@ -159,8 +162,8 @@ class Dual:
     arcsinh = _unary(np.arcsinh, lambda x: 1 / np.hypot(1, x))
     arccosh = _unary(np.arccosh, lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)))
     arctanh = _unary(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
-    erf = _unary(math.erf, lambda x: _ERF_SLOPE * np.exp(-x * x))
-    erfc = _unary(math.erfc, lambda x: -_ERF_SLOPE * np.exp(-x * x))
+    erf = _unary(math.erf, lambda x: _ERF_SCALE * np.exp(-x * x))
+    erfc = _unary(math.erfc, lambda x: -_ERF_SCALE * np.exp(-x * x))
     logistic = _unary(_logistic, lambda x: _logistic(x) * _logistic(-x))
     softplus = _unary(lambda x: np.logaddexp(0, x), _logistic)
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catenary.errors import SizeError
-from catenary.tensors.canonical import Term, matching_terms, same_layout
+from catenary.tensors.canonical import Summand, matching_terms, same_layout
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -34,7 +34,7 @@ def isomorphism(a: SizeLike, b: SizeLike) -> NDArray[np.intp]:
     return positions
 
 
-def _positions(term: Term) -> NDArray[np.intp]:
+def _positions(term: Summand) -> NDArray[np.intp]:
     positions = np.array([term.offset], dtype=np.intp)
     for factor, stride in zip(term.factors, term.strides, strict=True):
         positions = np.add.outer(stride * np.arange(factor), positions).ravel()

@@ -53,12 +53,12 @@ def descend(
     scale, change = max(np.abs(params).max(initial=0), 1), 0.0
     for step in range(limit):
         with np.errstate(over="ignore", invalid="ignore"):
-            slopes = as_numbers(gradient(params.copy()), "The gradient")
-            if slopes.shape != params.shape:
+            direction = as_numbers(gradient(params.copy()), "The gradient")
+            if direction.shape != params.shape:
                 raise SizeError(
-                    f"The gradient has shape {slopes.shape}, but start has {params.shape}."
+                    f"The gradient has shape {direction.shape}, but start has {params.shape}."
                 )
-            following = params - real("rate", rate(step) if callable(rate) else rate, 0) * slopes
+            following = params - real("rate", rate(step) if callable(rate) else rate, 0) * direction
             change = np.abs(following - params).max(initial=0)
         if not np.isfinite(change):
             raise _diverged(step + 1)

@@ -34,7 +34,7 @@ class Spectrum(NamedTuple):
 
     directions: Array
     curvatures: Array
-    slopes: Array
+    derivatives: Array
     resolved: Array
 
     @property
@@ -78,7 +78,7 @@ class Quadratic(ABC):
     def _decompose(self, free: Array | slice, scale: Array) -> Spectrum: ...
 
     def _eigen(self, free: Array | slice, scale: Array) -> tuple[Array, Array, Array]:
-        """A spectrum's directions, its curvatures in rising order, and its slopes."""
+        """A spectrum's directions, its curvatures in rising order, and its derivatives."""
         scale = scale[free]
         values, vectors = np.linalg.eigh(self.matrix[free][:, free] / scale / scale[:, None])
         return vectors.T, values, (self.gradient[free] / scale).dot(vectors)
@@ -103,7 +103,7 @@ class NormalEquations(Quadratic):
         if objective.penalty is not None:
             self.gradient += objective.penalty * params
             self.matrix.flat[:: len(params) + 1] += objective.penalty
-        if limits is not None:  # a fixed parameter's slope may not even exist
+        if limits is not None:  # a fixed parameter's derivative may not even exist
             self.gradient[limits.fixed] = 0
             self.matrix[limits.fixed] = self.matrix[:, limits.fixed] = 0
         self.norms = np.sqrt(abs(self.matrix.diagonal()))
@@ -112,13 +112,15 @@ class NormalEquations(Quadratic):
         return float(step.dot(self.matrix).dot(step))
 
     def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
-        directions, values, slopes = self._eigen(free, scale)
-        implied = slopes.dot(slopes) / abs(self.cost) if self.cost else 0  # by the slopes alone
+        directions, values, derivatives = self._eigen(free, scale)
+        implied = (
+            derivatives.dot(derivatives) / abs(self.cost) if self.cost else 0
+        )  # by the derivatives alone
         noise = _NORMAL_NOISE * (max(abs(values).max(initial=0), implied) or 1)
         resolved = values > noise
-        # A slope without curvature is real where the cost is straight, as Huber's is far out.
-        slopes *= resolved | (slopes * slopes > 10 * noise * abs(self.cost))
-        return Spectrum(directions, np.maximum(abs(values), noise), slopes, resolved)
+        # A derivative without curvature is real where the cost is straight, as Huber's is far out.
+        derivatives *= resolved | (derivatives * derivatives > 10 * noise * abs(self.cost))
+        return Spectrum(directions, np.maximum(abs(values), noise), derivatives, resolved)
 
 
 class Factored(Quadratic):
@@ -153,15 +155,15 @@ class Factored(Quadratic):
     def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
         # The matrix is quicker to decompose than the root, and the next step mends what it loses.
         if not structure_of(self._model).is_linear:  # whose first step is its last
-            directions, curvatures, slopes = self._eigen(free, scale)
-            if len(slopes) and curvatures[0] > _WELL_POSED * curvatures[-1]:
-                return Spectrum(directions, curvatures, slopes, curvatures.astype(bool))
+            directions, curvatures, derivatives = self._eigen(free, scale)
+            if len(derivatives) and curvatures[0] > _WELL_POSED * curvatures[-1]:
+                return Spectrum(directions, curvatures, derivatives, curvatures.astype(bool))
         left, singular, right = np.linalg.svd(self.root[:, free] / scale[free], full_matrices=False)
         curvatures = singular * singular
         noise = _FACTORED_NOISE * (curvatures[0] if len(singular) and curvatures[0] else 1)
         resolved = curvatures > noise
-        slopes = self.residuals.dot(left) * singular * resolved
-        return Spectrum(right, np.maximum(curvatures, noise), slopes, resolved)
+        derivatives = self.residuals.dot(left) * singular * resolved
+        return Spectrum(right, np.maximum(curvatures, noise), derivatives, resolved)
 
 
 def triangle(*blocks: Array) -> Array:

@@ -82,7 +82,9 @@ def _with_covariance(
     else:
         minimum = Minimum.at(replace(objective, calls=1), params, exact)
     if minimum is None:
-        return found._replace(reason="The model has no finite slopes at the fitted parameters.")
+        return found._replace(
+            reason="The model has no finite derivatives at the fitted parameters."
+        )
     if outcome.obstacle:
         return found._replace(reason=outcome.obstacle, covariance=minimum.unknown())
     return _at_minimum(found._replace(bands=not network), minimum, outcome, targets)

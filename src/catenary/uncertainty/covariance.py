@@ -80,9 +80,9 @@ class Minimum:
         """Whether Newton's step is within half a standard error, or else in the sixth digit."""
         gradient, limits = self.quadratic.gradient, self.objective.limits
         free = free_positions(self.params, -gradient, limits)
-        directions, curvatures, slopes, _ = self.quadratic.spectrum(free, self.scale)
-        step = abs(slopes / curvatures @ directions) / self.scale[free]
-        near = slopes @ (slopes / curvatures) <= self._variance(root) / 4
+        directions, curvatures, derivatives, _ = self.quadratic.spectrum(free, self.scale)
+        step = abs(derivatives / curvatures @ directions) / self.scale[free]
+        near = derivatives @ (derivatives / curvatures) <= self._variance(root) / 4
         return bool(near or (step <= 1e-6 * abs(self.params[free])).all())
 
     def in_own_params(self, changes: Array) -> Array:

@@ -24,7 +24,7 @@ _BLOCK_ENTRIES = 2**20
 _CALIBRATE = "For prediction intervals, call calibrate(X, y) with rows that the fit has not seen."
 
 
-class Fitted(Protocol):
+class Assessed(Protocol):
     """What intervals need of a fit."""
 
     @property
@@ -37,7 +37,7 @@ class Fitted(Protocol):
     def uncertainty(self) -> Uncertainty: ...
 
 
-def covariance_of(fit: Fitted) -> Covariance:
+def covariance_of(fit: Assessed) -> Covariance:
     if fit.uncertainty.covariance is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
         raise UncertaintyError(f"This fit has no standard errors. {fit.uncertainty.reason}{remedy}")
@@ -53,7 +53,7 @@ def critical_value(level: float, freedom: Array | float) -> Any:
 
 
 def interval(
-    fit: Fitted, rows: Rows, level: float, kind: str, weights: Any = None, sigma: Any = None
+    fit: Assessed, rows: Rows, level: float, kind: str, weights: Any = None, sigma: Any = None
 ) -> list[Array]:
     """The two ends, each with a column for each output."""
     level, found = real("level", level, 0, 1, "()"), fit.uncertainty
@@ -79,7 +79,7 @@ def interval(
     return [np.maximum(centre - half, least), centre + half]
 
 
-def _of_the_mean(fit: Fitted, rows: Rows, level: float) -> list[Array]:
+def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
     if not found.bands or found.covering is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
@@ -107,7 +107,7 @@ def _log_odds(logits: Any) -> Any:
     return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
-def _errors(model: Model, fit: Fitted, covariance: Covariance, rows: Rows) -> Array:
+def _errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> Array:
     """The outputs' standard errors: infinite where they depend on what the data never showed."""
     errors = np.empty((rows.shape[0], model.output_size.dim))
     size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
@@ -156,11 +156,11 @@ def _quantiles(scores: tuple[Array, ...], level: float) -> Array:
     return np.array([x[rank - 1] for rank, x in zip(ranks, scores, strict=True)])
 
 
-def _is_classifier(fit: Fitted) -> bool:
+def _is_classifier(fit: Assessed) -> bool:
     return fit.cost.unpenalized.link in ("logistic", "softmax")
 
 
-def calibrated(fit: Fitted, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
     examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)

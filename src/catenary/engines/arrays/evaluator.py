@@ -19,11 +19,11 @@ from catenary.engines import noise
 from catenary.engines.arrays.program import (
     CONTEXT,
     ROWS,
+    ArrayPlace,
+    CallList,
     Operand,
-    Plan,
     Program,
     Rule,
-    Slot,
     with_rows,
 )
 from catenary.graph.primitives import COMPARISONS, Graph, Node, Shape
@@ -69,16 +69,16 @@ def _shape(node: Node, axes: Sequence[int]) -> Shape:
     return with_rows(node, [node.shape[axis] for axis in axes if node.shape])
 
 
-def _along(p: Plan, x: Operand, axes: Sequence[int]) -> Slot:
+def _along(p: CallList, x: Operand, axes: Sequence[int]) -> ArrayPlace:
     return p.shaped(x.slot, _shape(x.node, axes))
 
 
-def _aligned(p: Plan, x: Operand, axes: Sequence[int]) -> Slot:
+def _aligned(p: CallList, x: Operand, axes: Sequence[int]) -> ArrayPlace:
     """As `_along`, for broadcasting, which a lone shared number needs no axes for."""
     return _along(p, x, axes if x.node.varying or x.node.size != 1 else ())
 
 
-def _spread(p: Plan, x: Slot) -> Slot:
+def _spread(p: CallList, x: ArrayPlace) -> ArrayPlace:
     """With an axis of rows, even if it is the same for all."""
     shape = (ROWS, *x.shape)
     return x if ROWS in x.shape else p.call(shape, Context.broadcast, CONTEXT, x, shape)
@@ -93,7 +93,7 @@ def _library(name: str) -> Rule:
     return lambda p, node, *operands: _on_entries(p, node, operands, getattr(p.xp, name))
 
 
-def _on_entries(p: Plan, node: Node, operands: Sequence[Operand], *function: Any) -> Slot:
+def _on_entries(p: CallList, node: Node, operands: Sequence[Operand], *function: Any) -> ArrayPlace:
     axes = _long_axes(node)
     return p.call(_shape(node, axes), *function, *[_aligned(p, x, axes) for x in operands])
 
@@ -119,30 +119,30 @@ def _zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
     return product
 
 
-def _constant(p: Plan, node: Node) -> Slot:
+def _constant(p: CallList, node: Node) -> ArrayPlace:
     array = node.array.squeeze()
     return p.call(array.shape, lambda c: c.array(array.copy()), CONTEXT)
 
 
-def _broadcast(p: Plan, node: Node, x: Operand) -> Slot:
+def _broadcast(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axes = _long_axes(node)
     shape = _shape(node, axes)
     return p.call(shape, Context.broadcast, CONTEXT, _aligned(p, x, axes), shape)
 
 
-def _permuted(p: Plan, x: Slot, order: Sequence[int]) -> Slot:
+def _permuted(p: CallList, x: ArrayPlace, order: Sequence[int]) -> ArrayPlace:
     if list(order) == sorted(order):
         return x
     return p.call(tuple(x.shape[axis] for axis in order), p.xp.permute_dims, x, tuple(order))
 
 
-def _transpose(p: Plan, node: Node, x: Operand) -> Slot:
+def _transpose(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axes = _long_axes(x.node)
     order = [node.varying + axes.index(axis) for axis in node.attrs[0] if axis in axes]
     return _permuted(p, _along(p, x, axes), [0] * node.varying + order)
 
 
-def _slice(p: Plan, node: Node, x: Operand) -> Slot:
+def _slice(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axis, start, stop = node.attrs
     axes = _long_axes(x.node, axis)
     before = [slice(None)] * (node.varying + axes.index(axis))
@@ -150,26 +150,26 @@ def _slice(p: Plan, node: Node, x: Operand) -> Slot:
     return p.call(_shape(node, _long_axes(node)), operator.getitem, _along(p, x, axes), key)
 
 
-def _concatenate(p: Plan, node: Node, *parts: Operand) -> Slot:
+def _concatenate(p: CallList, node: Node, *parts: Operand) -> ArrayPlace:
     axes = _long_axes(node, *node.attrs)
     slots = [_spread(p, _along(p, x, axes)) if node.varying else _along(p, x, axes) for x in parts]
     concat, axis = p.xp.concat, node.varying + axes.index(*node.attrs)
     return p.call(_shape(node, axes), lambda *arrays: concat(arrays, axis=axis), *slots)
 
 
-def _reduce(p: Plan, node: Node, x: Operand) -> Slot:
+def _reduce(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axes = _long_axes(x.node, *node.attrs[0])
     reduced = tuple(node.varying + axes.index(axis) for axis in node.attrs[0])
     function = functools.partial(getattr(p.xp, node.op), axis=reduced)
     return p.call(_shape(node, _long_axes(node)), function, _along(p, x, axes))
 
 
-def _total(p: Plan, node: Node, x: Operand) -> Slot:
+def _total(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     rows = _spread(p, x.slot)
     return p.call(rows.shape[1:], functools.partial(p.xp.sum, axis=0), rows)
 
 
-def _contract(p: Plan, node: Node, a: Operand, b: Operand) -> Slot:
+def _contract(p: CallList, node: Node, a: Operand, b: Operand) -> ArrayPlace:
     """One `matmul`, in which the examples are just another label."""
     lengths, slots, labels = {ROWS: ROWS}, [], []
     for x, given in zip((a, b), node.attrs, strict=False):
@@ -185,7 +185,7 @@ def _contract(p: Plan, node: Node, a: Operand, b: Operand) -> Slot:
     def shape(groups: list[list[int]]) -> Shape:
         return tuple(max(math.prod(lengths[label] for label in group), ROWS) for group in groups)
 
-    def grouped(k: int, groups: list[list[int]]) -> Slot:
+    def grouped(k: int, groups: list[list[int]]) -> ArrayPlace:
         order = [labels[k].index(label) for group in groups for label in group]
         return p.shaped(_permuted(p, slots[k], order), shape(groups))
 
@@ -212,7 +212,7 @@ def on_whole_arrays(function: Callable[..., Any]) -> Rule:
     def whole(node: Node) -> Shape:
         return (ROWS if node.varying else 1, *node.shape)
 
-    def rule(p: Plan, node: Node, *operands: Operand) -> Slot:
+    def rule(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
         arrays = [p.shaped(x.slot, whole(x.node)) for x in operands]
         return p.shaped(p.call(whole(node), function, CONTEXT, node, *arrays), with_rows(node))
 
@@ -280,7 +280,9 @@ RULES: dict[str, Rule] = {
     "softplus": entrywise(lambda c, x: np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))),
     "zero_safe_multiply": entrywise(_zero_safe_multiply),
     "select": entrywise(lambda c, condition, a, b: c.xp.where(condition != 0, a, b)),
-    "custom": entrywise(lambda c, x, value, slope: np.broadcast_arrays(x, value, slope)[1]),
+    "custom": entrywise(
+        lambda c, x, value, derivative: np.broadcast_arrays(x, value, derivative)[1]
+    ),
     **dict.fromkeys(("hold", "reshape"), lambda p, node, x: x.slot),
     "spread": lambda p, node, x: _spread(p, x.slot),
     "constant": _constant,

@@ -39,7 +39,7 @@ def _rules(library: Library) -> dict[str, Rule]:
     xp = library.xp
 
     def zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
-        product = a * b  # kept wherever it is a number, since it has a slope even at 0
+        product = a * b  # kept wherever it is a number, since it has a derivative even at 0
         return xp.where(xp.isnan(product) & ((a == 0) | (b == 0)), c.array(0), product)
 
     # These two are smooth at 0, so their parts must all take the same side of it.
@@ -64,7 +64,7 @@ def _rules(library: Library) -> dict[str, Rule]:
         "cbrt": lambda c, x: library.cbrt(x),
         "exp2": lambda c, x: 2.0**x,
         "abs": lambda c, x: xp.where(x == 0, c.array(0), xp.abs(x)),
-        # On a tie the slope follows the second operand, so that a relu's is 0 at 0.
+        # On a tie the derivative follows the second operand, so that a relu's is 0 at 0.
         "maximum": lambda c, a, b: xp.where((a <= b) | xp.isnan(b), b, a),
         "minimum": lambda c, a, b: xp.where((a >= b) | xp.isnan(b), b, a),
         "logistic": logistic,
@@ -93,8 +93,8 @@ def _may_be_unselected(graph: Graph) -> set[Node]:
 
 
 def _guarded(graph: Graph) -> Graph:
-    """The same values, but work that may be unselected passes nothing back through a slope that
-    is not finite. The libraries would multiply that slope by 0, and get NaN.
+    """The same values, but work that may be unselected passes nothing back through a derivative
+    that is not finite. The libraries would multiply it by 0, and get NaN.
     """
     exposed = _may_be_unselected(graph)
 
@@ -114,7 +114,7 @@ def _held_where_singular(y: Value, operands: list[Value]) -> list[Value]:
     held = []
     for x, rule in zip(operands, derivative_rules.RULES[op], strict=True):
         if rule is not None and x.node.op != "constant":
-            slope = y if op == "max" else rule(one, y, *operands)
-            x = ops.select((abs(slope) < np.inf) * (abs(y) < np.inf), x, ops.hold(x))
+            derivative = y if op == "max" else rule(one, y, *operands)
+            x = ops.select((abs(derivative) < np.inf) * (abs(y) < np.inf), x, ops.hold(x))
         held.append(x)
     return held

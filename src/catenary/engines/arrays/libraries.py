@@ -49,7 +49,7 @@ def _torch() -> Library:
         generate_vmap_rule = True
 
         @staticmethod
-        def forward(x: Any, value: Any, slope: Any) -> Any:
+        def forward(x: Any, value: Any, derivative: Any) -> Any:
             return value.clone()
 
         @staticmethod
@@ -71,7 +71,7 @@ def _torch() -> Library:
         cbrt=lambda x: torch.copysign(x.abs() ** (1 / 3), x),
         added_at=lambda table, rows, values: table.index_add(0, rows, values),
         hold=lambda x: x.detach(),
-        custom=lambda x, value, slope: Custom.apply(x, value.detach(), slope),
+        custom=lambda x, value, derivative: Custom.apply(x, value.detach(), derivative),
         widest=lambda: torch.float64,
         device_of=lambda x: x.device,
         to_numpy=lambda x: (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True),
@@ -81,7 +81,7 @@ def _torch() -> Library:
 @functools.cache
 def _jax() -> Library:
     jax, xp, special = map(importlib.import_module, ("jax", "jax.numpy", "jax.scipy.special"))
-    custom = jax.custom_jvp(lambda x, value, slope: value)
+    custom = jax.custom_jvp(lambda x, value, derivative: value)
     custom.defjvp(lambda given, tangents: (custom(*given), tangents[0] * given[2]))
     return Library(
         xp,
@@ -111,7 +111,7 @@ def _cupy() -> Library:
         cbrt=cupy.cbrt,
         added_at=added_at,
         hold=lambda x: x,
-        custom=lambda x, value, slope: value,
+        custom=lambda x, value, derivative: value,
         widest=lambda: cupy.float64,
         device_of=lambda x: x.device,
         to_numpy=cupy.asnumpy,

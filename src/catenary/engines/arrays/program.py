@@ -15,7 +15,7 @@ from catenary.graph.primitives import Graph, Node, Shape
 ROWS = -1  # in a shape, the number of examples, or a multiple of it
 
 
-class Slot(NamedTuple):
+class ArrayPlace(NamedTuple):
     """The place of an array among a run's values, and the shape that it has there."""
 
     place: int
@@ -26,12 +26,12 @@ class Operand(NamedTuple):
     """A node, and the array that has its entries in C order, example by example."""
 
     node: Node
-    slot: Slot
+    slot: ArrayPlace
 
 
-CONTEXT = Slot(0)  # what a run is given beside its arguments
+CONTEXT = ArrayPlace(0)  # what a run is given beside its arguments
 
-Rule: TypeAlias = Callable[..., Slot]
+Rule: TypeAlias = Callable[..., ArrayPlace]
 # A function, what fetches its arguments, the place of its result, and the places to let go of.
 _Call: TypeAlias = tuple[Callable[..., Any], Callable[[list[Any]], Any], int, tuple[int, ...]]
 
@@ -45,26 +45,26 @@ def _reshape(x: Any, shape: Shape) -> Any:
     return x.reshape(shape)  # every library has the method, and NumPy's function is slow
 
 
-class Plan:
+class CallList:
     """Collects the calls to the library `xp` that rules ask for."""
 
     def __init__(self, xp: Any, inputs: int) -> None:
         self.xp = xp
         self.values: list[Any] = [None] * (1 + inputs)
         self.calls: list[tuple[Callable[..., Any], list[int], int]] = []
-        self._reshaped: dict[tuple[int, Shape], Slot] = {}
+        self._reshaped: dict[tuple[int, Shape], ArrayPlace] = {}
 
     def _place(self, value: Any = None) -> int:
         self.values.append(value)
         return len(self.values) - 1
 
-    def call(self, shape: Shape, function: Callable[..., Any], *arguments: Any) -> Slot:
+    def call(self, shape: Shape, function: Callable[..., Any], *arguments: Any) -> ArrayPlace:
         """The result, of `shape`. Arguments that are not slots are passed as they are."""
-        places = [x.place if isinstance(x, Slot) else self._place(x) for x in arguments]
+        places = [x.place if isinstance(x, ArrayPlace) else self._place(x) for x in arguments]
         self.calls.append((function, places, result := self._place()))
-        return Slot(result, shape)
+        return ArrayPlace(result, shape)
 
-    def shaped(self, x: Slot, shape: Shape) -> Slot:
+    def shaped(self, x: ArrayPlace, shape: Shape) -> ArrayPlace:
         if x.shape != shape and (x.place, shape) not in self._reshaped:
             self._reshaped[x.place, shape] = self.call(shape, _reshape, x, shape)
         return x if x.shape == shape else self._reshaped[x.place, shape]
@@ -74,8 +74,8 @@ class Program:
     """`rules[op](plan, node, *operands)` plans one node, and returns the slot of its value."""
 
     def __init__(self, graph: Graph, xp: Any, rules: Mapping[str, Rule]) -> None:
-        plan = Plan(xp, len(graph.inputs))
-        inputs = [Operand(x, Slot(k, with_rows(x))) for k, x in enumerate(graph.inputs, 1)]
+        plan = CallList(xp, len(graph.inputs))
+        inputs = [Operand(x, ArrayPlace(k, with_rows(x))) for k, x in enumerate(graph.inputs, 1)]
         results = graph.interpret(
             lambda node, *operands: Operand(node, rules[node.op](plan, node, *operands)), inputs
         )

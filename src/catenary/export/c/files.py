@@ -52,7 +52,7 @@ def write_c(
     purpose = f"Computes y[{outputs}] from one example, x[{inputs}]."
     functions = [_function(unit, unit.name, bind(graph, params), "y", purpose)]
     if with_jacobian is not None:
-        purpose = f"Computes y, and the slope of y[i] in x[j] as J[i * {inputs} + j]."
+        purpose = f"Computes y, and the derivative of y[i] in x[j] as J[i * {inputs} + j]."
         bound = bind(with_jacobian, params)
         functions.append(_function(unit, f"{unit.name}_jacobian", bound, "yJ", purpose))
     about = comment(

@@ -11,7 +11,7 @@ import numpy as np
 
 from catenary.export.c.expressions import CHOICE, Expression, Unit
 from catenary.graph.primitives import Graph
-from catenary.loops.memory import Layout
+from catenary.loops.memory import TileLayout
 from catenary.loops.nests import Access, Buffer, Nest, Step, dense_strides
 from catenary.loops.schedule import schedule
 
@@ -23,7 +23,7 @@ class Body:
     """The statements that compute a bound graph's outputs, into the arrays named `outputs`."""
 
     def __init__(self, unit: Unit, graph: Graph, outputs: Sequence[str]) -> None:
-        plan = schedule(graph, Layout())
+        plan = schedule(graph, TileLayout())
         self.unit, self.lines, self.depth = unit, list[str](), 1
         self.arguments = {view.buffer: "x" for view in plan.inputs.values()}
         self.arguments |= {v.buffer: name for v, name in zip(plan.outputs, outputs, strict=True)}

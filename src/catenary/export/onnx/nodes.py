@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from catenary.graph.primitives import Array, Graph, Node, Shape
 
 
-class Tensor(NamedTuple):
+class Batch(NamedTuple):
     """A per-example value, and its shape for one example. A comparison stays a mask if it can."""
 
     name: str
@@ -20,7 +20,7 @@ class Tensor(NamedTuple):
     is_mask: bool = False
 
 
-Operand: TypeAlias = Tensor | Array
+Operand: TypeAlias = Batch | Array
 
 
 class Writer:
@@ -31,7 +31,7 @@ class Writer:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self._names: dict[Any, str] = {}
-        inputs: list[Operand] = [Tensor("x", graph.inputs[0].shape)]
+        inputs: list[Operand] = [Batch("x", graph.inputs[0].shape)]
         (output,) = graph.interpret(lambda node, *xs: RULES[node.op](self, node, *xs), inputs)
         result = self.number(self.spread(output))
         self.nodes.append(helper.make_node("Identity", [result], ["y"]))
@@ -54,94 +54,94 @@ class Writer:
         return self.constant(np.array(numbers, np.int64))
 
     def number(self, x: Operand) -> str:
-        if not isinstance(x, Tensor):
+        if not isinstance(x, Batch):
             return self.constant(x.astype(self.dtype))
         return self.emit("Cast", x.name, to=self.element) if x.is_mask else x.name
 
     def mask(self, x: Operand) -> str:
-        if not isinstance(x, Tensor):
+        if not isinstance(x, Batch):
             return self.constant(np.asarray(x != 0))
         return x.name if x.is_mask else self.emit("Cast", x.name, to=TensorProto.BOOL)
 
     def indices(self, x: Operand) -> str:
         return self.emit("Cast", self.number(x), to=TensorProto.INT64)
 
-    def expanded(self, name: str, shape: Shape) -> Tensor:
+    def expanded(self, name: str, shape: Shape) -> Batch:
         """Broadcast to `shape` for every example."""
         batch = self.emit("Shape", "x", end=1)
         whole = self.emit("Concat", batch, self.integers(*shape), axis=0) if shape else batch
-        return Tensor(self.emit("Expand", name, whole), shape)
+        return Batch(self.emit("Expand", name, whole), shape)
 
-    def spread(self, x: Operand) -> Tensor:
-        return x if isinstance(x, Tensor) else self.expanded(self.number(x), x.shape)
+    def spread(self, x: Operand) -> Batch:
+        return x if isinstance(x, Batch) else self.expanded(self.number(x), x.shape)
 
-    def reshaped(self, x: Tensor, shape: Shape) -> Tensor:
+    def reshaped(self, x: Batch, shape: Shape) -> Batch:
         if x.shape == shape:
             return x
-        return Tensor(self.emit("Reshape", x.name, self.integers(-1, *shape)), shape, x.is_mask)
+        return Batch(self.emit("Reshape", x.name, self.integers(-1, *shape)), shape, x.is_mask)
 
-    def transposed(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+    def transposed(self, x: Batch, axes: Sequence[int]) -> Batch:
         if list(axes) == sorted(axes):
             return x
         name = self.emit("Transpose", self.number(x), perm=[0, *(axis + 1 for axis in axes)])
-        return Tensor(name, tuple(x.shape[axis] for axis in axes))
+        return Batch(name, tuple(x.shape[axis] for axis in axes))
 
 
-def _operator(name: str, is_mask: bool = False) -> Callable[..., Tensor]:
-    return lambda w, node, *xs: Tensor(w.emit(name, *map(w.number, xs)), node.shape, is_mask)
+def _operator(name: str, is_mask: bool = False) -> Callable[..., Batch]:
+    return lambda w, node, *xs: Batch(w.emit(name, *map(w.number, xs)), node.shape, is_mask)
 
 
-def _arithmetic(name: str, neutral: int) -> Callable[..., Tensor]:
+def _arithmetic(name: str, neutral: int) -> Callable[..., Batch]:
     """ONNX Runtime drops an operator whose constant is `neutral` after rounding to float32.
 
     Such a one gets a form with negated operands, which has the same value to the last bit.
     """
 
     def seems_neutral(x: Operand) -> bool:
-        return not isinstance(x, Tensor) and x.size == 1 and bool(x.astype(np.float32) == neutral)
+        return not isinstance(x, Batch) and x.size == 1 and bool(x.astype(np.float32) == neutral)
 
-    def rule(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
+    def rule(w: Writer, node: Node, a: Operand, b: Operand) -> Batch:
         if name in ("Add", "Mul") and seems_neutral(a):
             a, b = b, a
-        if isinstance(b, Tensor) or not seems_neutral(b):
+        if isinstance(b, Batch) or not seems_neutral(b):
             return _operator(name)(w, node, a, b)
         negated, constant = w.emit("Neg", w.number(a)), w.number(b if name == "Add" else -b)
         operands = (name, negated, constant) if neutral else ("Sub", constant, negated)
-        return Tensor(w.emit(*operands), node.shape)
+        return Batch(w.emit(*operands), node.shape)
 
     return rule
 
 
-def _not_equal(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
-    return Tensor(w.emit("Not", w.emit("Equal", w.number(a), w.number(b))), node.shape, True)
+def _not_equal(w: Writer, node: Node, a: Operand, b: Operand) -> Batch:
+    return Batch(w.emit("Not", w.emit("Equal", w.number(a), w.number(b))), node.shape, True)
 
 
-def _select(w: Writer, node: Node, condition: Operand, a: Operand, b: Operand) -> Tensor:
-    return Tensor(w.emit("Where", w.mask(condition), w.number(a), w.number(b)), node.shape)
+def _select(w: Writer, node: Node, condition: Operand, a: Operand, b: Operand) -> Batch:
+    return Batch(w.emit("Where", w.mask(condition), w.number(a), w.number(b)), node.shape)
 
 
-def _slice(w: Writer, node: Node, x: Tensor) -> Tensor:
+def _slice(w: Writer, node: Node, x: Batch) -> Batch:
     axis, start, stop = node.attrs
-    return Tensor(
+    return Batch(
         w.emit("Slice", w.number(x), *map(w.integers, (start, stop, axis + 1))), node.shape
     )
 
 
-def _concatenate(w: Writer, node: Node, *parts: Operand) -> Tensor:
+def _concatenate(w: Writer, node: Node, *parts: Operand) -> Batch:
     names = [w.number(w.spread(part)) for part in parts]
-    return Tensor(w.emit("Concat", *names, axis=node.attrs[0] + 1), node.shape)
+    return Batch(w.emit("Concat", *names, axis=node.attrs[0] + 1), node.shape)
 
 
-def _reduction(name: str) -> Callable[..., Tensor]:
-    return lambda w, node, x: Tensor(
+def _reduction(name: str) -> Callable[..., Batch]:
+    return lambda w, node, x: Batch(
         w.emit(name, w.number(x), w.integers(*(axis + 1 for axis in node.attrs[0]))), node.shape
     )
 
 
-def _contract(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
+def _contract(w: Writer, node: Node, a: Operand, b: Operand) -> Batch:
     """One MatMul. Einsum would be shorter, but on an empty batch it can crash ONNX Runtime."""
     left, right, out = node.attrs
-    if not isinstance(a, Tensor):
+    if not isinstance(a, Batch):
         a, b, left, right = b, a, right, left
     lengths = dict(zip(left + right, a.shape + b.shape, strict=True))
     stack = [k for k in out if k in left and k in right]
@@ -153,43 +153,43 @@ def _contract(w: Writer, node: Node, a: Operand, b: Operand) -> Tensor:
 
     def grouped(x: Operand, labels: Shape, *groups: list[int]) -> str:
         axes = [labels.index(k) for group in groups for k in group]
-        if isinstance(x, Tensor):
+        if isinstance(x, Batch):
             return w.number(w.reshaped(w.transposed(x, axes), joined(*groups)))
         return w.number(x.transpose(axes).reshape(joined(*groups)))
 
     of_a, of_b = [stack, rows], [stack]
-    if not stack and not isinstance(b, Tensor):  # one matrix of weights serves the whole batch
+    if not stack and not isinstance(b, Batch):  # one matrix of weights serves the whole batch
         of_a, of_b = [rows] if rows else [], []
     name = w.emit(
         "MatMul", grouped(a, left, *of_a, inner), grouped(b, right, *of_b, inner, columns)
     )
     order = stack + rows + columns
-    product = w.reshaped(Tensor(name, joined(*of_a, columns)), tuple(lengths[k] for k in order))
+    product = w.reshaped(Batch(name, joined(*of_a, columns)), tuple(lengths[k] for k in order))
     return w.transposed(product, [order.index(k) for k in out])
 
 
-def _row_for_each_entry(w: Writer, index: Operand, width: int) -> Tensor:
+def _row_for_each_entry(w: Writer, index: Operand, width: int) -> Batch:
     """Indices as GatherElements and ScatterElements take them."""
     picks = math.prod(index.shape)
     return w.expanded(w.indices(w.reshaped(w.spread(index), (picks, 1))), (picks, width))
 
 
-def _take(w: Writer, node: Node, table: Operand, index: Operand) -> Tensor:
-    if not (isinstance(table, Tensor) and isinstance(index, Tensor)):
-        axis = int(isinstance(table, Tensor))
-        return Tensor(w.emit("Gather", w.number(table), w.indices(index), axis=axis), node.shape)
+def _take(w: Writer, node: Node, table: Operand, index: Operand) -> Batch:
+    if not (isinstance(table, Batch) and isinstance(index, Batch)):
+        axis = int(isinstance(table, Batch))
+        return Batch(w.emit("Gather", w.number(table), w.indices(index), axis=axis), node.shape)
     table = w.reshaped(table, (table.shape[0], math.prod(table.shape[1:])))
     rows = _row_for_each_entry(w, index, table.shape[1])
     name = w.emit("GatherElements", w.number(table), rows.name, axis=1)
-    return w.reshaped(Tensor(name, rows.shape), node.shape)
+    return w.reshaped(Batch(name, rows.shape), node.shape)
 
 
-def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Tensor:
+def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Batch:
     zeros = w.expanded(w.number(np.zeros(())), (node.shape[0], math.prod(node.shape[1:])))
     rows = _row_for_each_entry(w, index, zeros.shape[1])
     updates = w.number(w.reshaped(w.spread(values), rows.shape))
     name = w.emit("ScatterElements", zeros.name, rows.name, updates, axis=1, reduction="add")
-    return w.reshaped(Tensor(name, zeros.shape), node.shape)
+    return w.reshaped(Batch(name, zeros.shape), node.shape)
 
 
 _SAME_NAME = ("abs", "sign", "sqrt", "floor", "exp", "log", "erf")
@@ -203,7 +203,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     "subtract": _arithmetic("Sub", 0),
     "multiply": _arithmetic("Mul", 1),
     "divide": _arithmetic("Div", 1),
-    "fmod": lambda w, node, *xs: Tensor(w.emit("Mod", *map(w.number, xs), fmod=1), node.shape),
+    "fmod": lambda w, node, *xs: Batch(w.emit("Mod", *map(w.number, xs), fmod=1), node.shape),
     "power": _operator("Pow"),
     "maximum": _operator("Max"),
     "minimum": _operator("Min"),

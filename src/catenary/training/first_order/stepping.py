@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import Noise, Steps
+from catenary.engines.kernel import NoiseKey, Steps
 from catenary.engines.shuffling import Shuffles
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import per_example, shared, trace
@@ -109,7 +109,7 @@ class Stepper(Trainer):
                 (offsets[:, None] + starts).ravel(),
                 np.tile(counts, now),
                 table.reshape(len(numbers), -1),
-                Noise(state.seed, state.step),
+                NoiseKey(state.seed, state.step),
                 shuffles,
             )
             before = state.params.copy() if self.seeks_tolerance else state.params
@@ -154,7 +154,7 @@ def _update_graph(
         values["gradient"] = values["gradient"] * values["per_row"]
         if "penalty" in values:
             values["gradient"] = values["gradient"] + values["penalty"] * values["params"]
-        if "low" in values:  # a fixed parameter's slope may be NaN, as an exponent's often is
+        if "low" in values:  # a fixed parameter's derivative may be NaN, as an exponent's often is
             values["gradient"] = np.where(values["low"] == values["high"], 0, values["gradient"])
         if "size" in values:  # the rule works on each parameter in its own unit
             before = values["params"] / values["size"]

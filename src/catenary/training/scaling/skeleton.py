@@ -106,18 +106,20 @@ class Skeleton:
         for site, scaling, node in zip(self.sites, scalings, self.graph.results[1:], strict=True):
             factor = scaling.factor * site.varies if scaling and site.stage.scales_inputs else 0
             probes.append(rng.choice([-1.0, 1.0], (len(X), *node.shape)) * factor)
-        (slopes,) = evaluate(self._pulled, [constants, X, *probes], Context(np, FLOAT64, len(X)))
-        return np.asarray(np.sqrt(np.mean(slopes**2, axis=0)))
+        (derivatives,) = evaluate(
+            self._pulled, [constants, X, *probes], Context(np, FLOAT64, len(X))
+        )
+        return np.asarray(np.sqrt(np.mean(derivatives**2, axis=0)))
 
     @functools.cached_property
     def _pulled(self) -> Graph:
-        def slopes(constants: Value, x: Value, *probes: Value) -> Value:
+        def derivatives(constants: Value, x: Value, *probes: Value) -> Value:
             arrivals = call(self.graph, constants, x)[1:]
             total: Any = sum((a * b).sum() for a, b in zip(arrivals, probes, strict=True))
             return ops.spread(pull_back(total, x.builder.lift(1), [constants])[0])
 
         probes = [per_example(*node.shape) for node in self.graph.results[1:]]
-        return trace(slopes, *inputs_of(self.graph), *probes)
+        return trace(derivatives, *inputs_of(self.graph), *probes)
 
 
 skeleton_of = functools.lru_cache(maxsize=64)(Skeleton)

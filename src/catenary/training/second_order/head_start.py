@@ -57,11 +57,11 @@ def improved(objective: Objective, start: Array) -> Array:
         cost, gradient = whole.value_and_gradient(params)
         if not cost < lowest:
             return best
-        slopes = root @ gradient
-        decrement = float(slopes @ slopes) / 2
+        derivatives = root @ gradient
+        decrement = float(derivatives @ derivatives) / 2
         if not decrement < earlier / 10:
             return params
-        best, lowest, params, earlier = params, cost, params - slopes @ root, decrement
+        best, lowest, params, earlier = params, cost, params - derivatives @ root, decrement
         if decrement <= _NEAR * abs(cost):
             return params
 

@@ -74,10 +74,10 @@ def _bfgs(function: Callable[[Array], tuple[float, Array]], x: Array) -> Array:
         x, gradient = x + step, after
         values.append(value)
         level = len(values) > window and values[-window] - value <= _LITTLE * abs(value)
-        if level or not (bend := step @ change) > 0:
+        if level or not (curvature := step @ change) > 0:
             break
-        turned = inverse @ change / bend
-        inverse += np.outer(step, step * (1 + change @ turned) / bend - turned)
+        turned = inverse @ change / curvature
+        inverse += np.outer(step, step * (1 + change @ turned) / curvature - turned)
         inverse -= np.outer(turned, step)
     return x
 

@@ -104,11 +104,11 @@ class LBFGS(Trainer):
                 return STUCK
             if not self.tolerance:
                 return ""
-            slope = _steepest(objective, params, objective.value_and_gradient(params)[1])
-        if slope <= self.tolerance:
+            largest = _steepest(objective, params, objective.value_and_gradient(params)[1])
+        if largest <= self.tolerance:
             return ""
         return (
-            f"No step lowers the cost, but the gradient has an entry of {slope:.3g}, past the "
+            f"No step lowers the cost, but the gradient has an entry of {largest:.3g}, past the "
             f"tolerance of {self.tolerance:g}. Raise the tolerance, or leave it out."
         )
 
@@ -184,7 +184,7 @@ def _finished(objective: Objective, params: Array, start: Array) -> tuple[Array,
 
 
 def _steepest(objective: Objective, params: Array, gradient: Array) -> float:
-    """The largest slope that no bound stands against."""
+    """The largest entry of the gradient that no bound stands against."""
     free = free_positions(params, -gradient, objective.limits)
     return float(abs(gradient[free]).max(initial=0))
 

@@ -62,9 +62,9 @@ def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
     linear, region = _linear_positions(objective, start), _region(objective, start)
     if region is None or not linear.any():
         return start
-    directions, curvatures, slopes, _ = region.quadratic.spectrum(linear, region.scale)
+    directions, curvatures, derivatives, _ = region.quadratic.spectrum(linear, region.scale)
     params = start.copy()
-    params[linear] -= (slopes / curvatures) @ directions / region.scale[linear]
+    params[linear] -= (derivatives / curvatures) @ directions / region.scale[linear]
     return _bounded(objective, params)
 
 

@@ -13,7 +13,7 @@ from catenary.models.structure import is_of_residuals
 from catenary.training.objective import Objective
 from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
 from catenary.training.second_order.damping import UniformScale
-from catenary.training.second_order.trust_region import Region, Step
+from catenary.training.second_order.trust_region import Region, TrialStep
 
 _SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations
 EPSILON = 2.0**-53
@@ -103,7 +103,7 @@ class Search:
         self.rounding = EPSILON * math.sqrt(terms.dot(terms))  # about the error in each residual
         self.converged = self._has_converged()
 
-    def _take(self, step: Step, trial: Quadratic) -> bool:
+    def _take(self, step: TrialStep, trial: Quadratic) -> bool:
         """Adapt the radius to how well the step was foreseen, and move if it was good."""
         now, size = self.region, abs(self.quadratic.cost)
         noise = _COST_NOISE * size + 10 * self.rounding * math.sqrt(size)
@@ -129,7 +129,7 @@ class Search:
             return False
         return all((abs(region.move()[0]) <= 1e-8 * abs(region.params)).tolist())
 
-    def _is_negligible(self, step: Step) -> bool:
+    def _is_negligible(self, step: TrialStep) -> bool:
         params = self.region.params
         if not step.decrease > _SETTLED * abs(self.quadratic.cost) / 100 and step.damped:
             return True

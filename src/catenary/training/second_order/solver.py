@@ -68,7 +68,7 @@ class Solver:
         first, layout = self.search.first, self.objective.model.param_layout
         if math.isfinite(first.cost):
             raise DataError(
-                f"At the start, the slope in "
+                f"At the start, the derivative in "
                 f"{layout.names_where(~np.isfinite(first.gradient * first.norms))} is not finite. "
                 "Start from parameters at which the model is smooth."
             )
@@ -110,8 +110,10 @@ def has_curvature(objective: Objective, params: Array) -> bool:
         return objective.cost.curved or objective.cost.partly_curved
     sample = replace(objective, examples=sample_of(objective.examples, 256), dtype=FLOAT64)
     with np.errstate(all="ignore"):
-        ((size, _, product, slopes),) = sample.run(curvature.curvature_moments, params)
-    return bool(0 < size < math.inf and slopes <= 1e9 * product)  # or else it is rounding noise
+        ((size, _, product, squared_gradient),) = sample.run(curvature.curvature_moments, params)
+    return bool(
+        0 < size < math.inf and squared_gradient <= 1e9 * product
+    )  # or else it is rounding noise
 
 
 def searched(

@@ -12,7 +12,7 @@ from catenary.models.parameters import Limits
 from catenary.training.quadratic import Quadratic, Spectrum
 
 
-class Step(NamedTuple):
+class TrialStep(NamedTuple):
     """Where it ends, its scaled length, and the decrease in cost that is expected of it."""
 
     params: Array
@@ -38,14 +38,14 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
     The damping comes from Newton's method on the reciprocal of the length, which is nearly linear
     in it (Moré, 1978).
     """
-    move = spectrum.slopes / spectrum.curvatures
+    move = spectrum.derivatives / spectrum.curvatures
     if not math.sqrt(move.dot(move)) > radius:
         return -move.dot(spectrum.directions), False
     # Begin where no one direction is too long, so that nothing overflows.
-    damping = max(0.0, *(abs(spectrum.slopes) / radius - spectrum.curvatures).tolist())
+    damping = max(0.0, *(abs(spectrum.derivatives) / radius - spectrum.curvatures).tolist())
     for _ in range(30):
         curvatures = spectrum.curvatures + damping
-        move = spectrum.slopes / curvatures
+        move = spectrum.derivatives / curvatures
         length = math.sqrt(move.dot(move))
         if not length > 1.1 * radius:
             break
@@ -64,9 +64,9 @@ class Region:
     ) -> None:
         self.quadratic, self.params, self.scale, self.limits = quadratic, params, scale, limits
         self.free = free_positions(params, -quadratic.gradient, limits)
-        self.spectrum = _, curvatures, slopes, _ = quadratic.spectrum(self.free, scale)
+        self.spectrum = _, curvatures, derivatives, _ = quadratic.spectrum(self.free, scale)
         # How much the undamped step is expected to lower the cost.
-        self.decrement = float(slopes.dot(slopes / curvatures)) / 2
+        self.decrement = float(derivatives.dot(derivatives / curvatures)) / 2
 
     def move(self, radius: float = math.inf) -> tuple[Array, bool]:
         """As `damped_move`, in the parameters, and without those that would leave their bound."""
@@ -82,14 +82,14 @@ class Region:
                 return move / self.scale, damped
             free, spectrum = still_free, self.quadratic.spectrum(still_free, self.scale)
 
-    def step(self, radius: float) -> Step:
+    def step(self, radius: float) -> TrialStep:
         move, damped = self.move(radius)
         end = self.params + move
         if self.limits is not None:
             end = self._within_bounds(move, self.limits)
             move = end - self.params
         scaled = move * self.scale
-        return Step(end, math.sqrt(scaled.dot(scaled)), self.quadratic.decrease(move), damped)
+        return TrialStep(end, math.sqrt(scaled.dot(scaled)), self.quadratic.decrease(move), damped)
 
     def _within_bounds(self, move: Array, limits: Limits) -> Array:
         """The better of clipping the move, and of following it as far as the first bound."""

@@ -6,25 +6,25 @@ import operator
 from collections.abc import Callable
 
 from catenary.engines.native.codegen.elementary import ELEMENTARY, floats
-from catenary.engines.native.codegen.ir import Type, Value
+from catenary.engines.native.codegen.ir import Register, Type
 
 
-def as_number(value: Value, element: Type) -> Value:
+def as_number(value: Register, element: Type) -> Register:
     """A comparison stays a mask until its 0 or 1 is really needed."""
     if value.type.is_float:
         return value
     return value.select(value.code.constant(value.type.of(element.element), 1), 0)
 
 
-def _is_constant(value: Value) -> bool:
+def _is_constant(value: Register) -> bool:
     return not value.name.startswith("%")
 
 
-def _keep_nan(result: Value, b: Value) -> Value:
+def _keep_nan(result: Register, b: Register) -> Register:
     return result if _is_constant(b) and "0x7ff8" not in b.name else b.differs(b).select(b, result)
 
 
-RULES: dict[str, Callable[..., Value]] = {
+RULES: dict[str, Callable[..., Register]] = {
     **ELEMENTARY,
     "negative": operator.neg,
     "abs": operator.abs,
@@ -39,16 +39,16 @@ RULES: dict[str, Callable[..., Value]] = {
     "minimum": lambda a, b: _keep_nan(a.at_most(b), b),
     "less": operator.lt,
     "less_equal": operator.le,
-    "equal": Value.equals,
-    "not_equal": Value.differs,
+    "equal": Register.equals,
+    "not_equal": Register.differs,
     "zero_safe_multiply": lambda a, b: (a.differs(0) & b.differs(0)).select(a * b, 0),
-    "select": Value.select,
+    "select": Register.select,
     **dict.fromkeys(("hold", "spread"), lambda x: x),
-    "custom": lambda x, value, slope: value,
+    "custom": lambda x, value, derivative: value,
 }
 
 
-def apply(op: str, operands: list[Value], element: Type) -> Value:
+def apply(op: str, operands: list[Register], element: Type) -> Register:
     """Operands may be scalars, vectors or masks. The result is as wide as the widest."""
     lanes = max(x.type.lanes for x in operands)
     numbers = [as_number(x, element).splat(lanes) for x in operands[op == "select" :]]

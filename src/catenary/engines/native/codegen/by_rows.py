@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from catenary.engines.native.codegen.driver import new_phase
-from catenary.engines.native.codegen.frame import Frame, inputs_in, outputs_in
-from catenary.engines.native.codegen.ir import Module, Value
+from catenary.engines.native.codegen.frame import CallFrame, inputs_in, outputs_in
+from catenary.engines.native.codegen.ir import Module, Register
 from catenary.engines.native.codegen.nest_writer import element_type
 from catenary.engines.native.codegen.tiles import Span, Tiles, scratch_size
 from catenary.engines.native.codegen.updates import Sums, Updater
@@ -24,20 +24,20 @@ class ByRows:
     def phases(self) -> list[str]:
         return [self._rows_phase()] + ([self._update_phase(self.update)] if self.update else [])
 
-    def _rows_per_part(self, frame: Frame, step: Value) -> Value:
+    def _rows_per_part(self, frame: CallFrame, step: Register) -> Register:
         """A whole number of tiles."""
         height = self.schedule.layout.rows
-        stride: Value = frame.parts * height
+        stride: Register = frame.parts * height
         return (frame.rows(step) + stride - 1) / stride * height
 
-    def _span(self, frame: Frame, step: Value, part: Value) -> Span:
+    def _span(self, frame: CallFrame, step: Register, part: Register) -> Span:
         each = self._rows_per_part(frame, step)
         return Span(frame.start(step), part * each, (part * each + each).at_most(frame.rows(step)))
 
     def _rows_phase(self) -> str:
         code = new_phase(self.module)
         words, step, part = code.arguments
-        frame = Frame.read(words)
+        frame = CallFrame.read(words)
         scratch = frame.scratch.offset(self.element, part * self.own_scratch)
         arrays = inputs_in(words, self.graph), outputs_in(words, self.graph)
         tiles = Tiles(self.schedule, self.machine, scratch, *arrays)
@@ -50,7 +50,7 @@ class ByRows:
     def _update_phase(self, update: Graph) -> str:
         code = new_phase(self.module)
         words, step, part = code.arguments
-        frame, stride, lanes = Frame.read(words), self.own_scratch, self.machine.lanes
+        frame, stride, lanes = CallFrame.read(words), self.own_scratch, self.machine.lanes
         each = self._rows_per_part(frame, step)
         end_of_busy = (frame.rows(step) + each - 1) / each * stride
         gradient, cost = (

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from catenary.engines.native.codegen.driver import new_phase
-from catenary.engines.native.codegen.frame import Frame, inputs_in
-from catenary.engines.native.codegen.ir import VOID, Module, Value
+from catenary.engines.native.codegen.frame import CallFrame, inputs_in
+from catenary.engines.native.codegen.ir import VOID, Module, Register
 from catenary.engines.native.codegen.nest_writer import call_nest, element_type
 from catenary.engines.native.codegen.shards import PIECE, Cut, Gradient, shard
 from catenary.engines.native.codegen.tiles import Tiles, panel_place, panel_room
@@ -57,7 +57,7 @@ class _Phase:
     def __init__(self, team: ByShards) -> None:
         self.team, self.code = team, new_phase(team.module)
         self.words, self.step, self.part = self.code.arguments
-        self.frame = Frame.read(self.words)
+        self.frame = CallFrame.read(self.words)
         self.batch, scratch = self.frame.batch(self.step), self.frame.scratch
         inputs = inputs_in(self.words, team.graph)
         self.tiles = Tiles(team.shards.schedule, team.machine, scratch, inputs)
@@ -79,10 +79,10 @@ class _Phase:
         with self.code.when(self.part.equals(0)):
             self.tiles.run(work, self.batch, self.panel)
 
-    def run_piece(self, cut: Cut, index: Value) -> None:
-        def locate(stand_in: Buffer, offset: int) -> Value:
+    def run_piece(self, cut: Cut, index: Register) -> None:
+        def locate(stand_in: Buffer, offset: int) -> Register:
             buffer, move = cut.moves[stand_in]
-            first: Value = self.piece if buffer is PIECE else self.tiles.locate(buffer, offset)
+            first: Register = self.piece if buffer is PIECE else self.tiles.locate(buffer, offset)
             return first.offset(self.team.element, index * move)
 
         for nest, is_mine in zip(
@@ -110,7 +110,7 @@ class _Phase:
                 self._update(gradient, *map(code.integer, bounds))
             self.frame.costs.offset(team.element, self.step).store(cost.load(team.element))
 
-    def _update(self, gradient: Value, begin: Value, end: Value) -> None:
+    def _update(self, gradient: Register, begin: Register, end: Register) -> None:
         lanes, sums = self.team.machine.lanes, Sums(gradient, 1, self.code.integer(0))
         middle = end - (end - begin).at_least(0) % lanes
         self.team.updater.call(self.words, self.step, sums, begin, middle, lanes)

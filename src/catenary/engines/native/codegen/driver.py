@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from catenary.engines.native.codegen.frame import Frame
-from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Module, Value
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.native.codegen.frame import CallFrame
+from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Module, Register
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.codegen.teamwork import share, staying_near
 
 
@@ -16,10 +16,10 @@ def new_phase(module: Module) -> Function:
     return Function(module, VOID, [POINTER, I64, I64])
 
 
-def write_entry(module: Module, phases: Sequence[str], target: Target, training: bool) -> None:
+def write_entry(module: Module, phases: Sequence[str], target: Processor, training: bool) -> None:
     code = Function(module, VOID, [POINTER, I64])
     words, me = code.arguments
-    frame, sharer = Frame.read(words), _sharer(module, target)
+    frame, sharer = CallFrame.read(words), _sharer(module, target)
     with (
         staying_near(frame.bell, frame.rings, me, target),
         _flushing_subnormals(code, target, training),
@@ -27,15 +27,17 @@ def write_entry(module: Module, phases: Sequence[str], target: Target, training:
     ):
         for k, name in enumerate(phases):
             number = step.index * len(phases) + (k + 1)
-            code.call(VOID, sharer, words, me, step.index, number, Value(code, POINTER, f"@{name}"))
+            code.call(
+                VOID, sharer, words, me, step.index, number, Register(code, POINTER, f"@{name}")
+            )
     code.finish("run")
 
 
-def _sharer(module: Module, target: Target) -> str:
+def _sharer(module: Module, target: Processor) -> str:
     """One function for all phases, of which a deep model in shards has hundreds."""
     code = Function(module, VOID, [POINTER, I64, I64, I64, POINTER])
     words, me, step, number, phase = code.arguments
-    frame = Frame.read(words)
+    frame = CallFrame.read(words)
     share(
         frame.counters,
         frame.parts,
@@ -48,14 +50,14 @@ def _sharer(module: Module, target: Target) -> str:
 
 
 @contextmanager
-def _flushing_subnormals(code: Function, target: Target, training: bool) -> Iterator[None]:
+def _flushing_subnormals(code: Function, target: Processor, training: bool) -> Iterator[None]:
     """In training only: a dead unit's moments decay into subnormals, which are very slow."""
     if training and target.is_x86:
         place = code.emit(POINTER, "alloca i32")
         code.call(VOID, "llvm.x86.sse.stmxcsr", place)
         saved = place.load(I32)
 
-        def set_mode(mode: Value) -> None:
+        def set_mode(mode: Register) -> None:
             place.store(mode)
             code.call(VOID, "llvm.x86.sse.ldmxcsr", place)
 

@@ -46,10 +46,10 @@ class Type(NamedTuple):
 VOID, BOOL, BYTE = Type("void"), Type("i1"), Type("i8")
 I32, I64, POINTER = Type("i32"), Type("i64"), Type("ptr")
 
-Operand: TypeAlias = "Value | float"
+Operand: TypeAlias = "Register | float"
 
 
-class Value:
+class Register:
     """A register or a constant. Integers are signed, except that `>>` shifts in zeros."""
 
     __slots__ = ("code", "name", "type")
@@ -60,154 +60,154 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, other: Operand) -> Value:
+    def like(self, other: Operand) -> Register:
         """`other` as a value of this type."""
-        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+        return other if isinstance(other, Register) else self.code.constant(self.type, other)
 
-    def _binary(self, on_floats: str, on_integers: str, other: Operand) -> Value:
+    def _binary(self, on_floats: str, on_integers: str, other: Operand) -> Register:
         opcode = on_floats if self.type.is_float else on_integers
         return self.code.pure(self.type, f"{opcode} {self}, {self.like(other).name}")
 
-    def _compare(self, on_floats: str, on_integers: str, other: Operand) -> Value:
+    def _compare(self, on_floats: str, on_integers: str, other: Operand) -> Register:
         opcode = f"fcmp {on_floats}" if self.type.is_float else f"icmp {on_integers}"
         return self.code.pure(self.type.of("i1"), f"{opcode} {self}, {self.like(other).name}")
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: Operand) -> Register:
         return self._binary("fadd", "add", other)
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: Operand) -> Register:
         return self._binary("fsub", "sub", other)
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: Operand) -> Register:
         return self._binary("fmul", "mul", other)
 
-    def __truediv__(self, other: Operand) -> Value:
+    def __truediv__(self, other: Operand) -> Register:
         return self._binary("fdiv", "sdiv", other)
 
-    def __mod__(self, other: Operand) -> Value:
+    def __mod__(self, other: Operand) -> Register:
         return self._binary("frem", "srem", other)
 
-    def __and__(self, other: Operand) -> Value:
+    def __and__(self, other: Operand) -> Register:
         return self._binary("", "and", other)
 
-    def __or__(self, other: Operand) -> Value:
+    def __or__(self, other: Operand) -> Register:
         return self._binary("", "or", other)
 
-    def __xor__(self, other: Operand) -> Value:
+    def __xor__(self, other: Operand) -> Register:
         return self._binary("", "xor", other)
 
-    def __lshift__(self, other: Operand) -> Value:
+    def __lshift__(self, other: Operand) -> Register:
         return self._binary("", "shl", other)
 
-    def __rshift__(self, other: Operand) -> Value:
+    def __rshift__(self, other: Operand) -> Register:
         return self._binary("", "lshr", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> Register:
         return self.like(other) - self
 
-    def __rlshift__(self, other: float) -> Value:
+    def __rlshift__(self, other: float) -> Register:
         return self.like(other) << self
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> Register:
         return self.like(other) / self
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self.code.pure(self.type, f"fneg {self}") if self.type.is_float else 0 - self
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Register:
         return self ^ -1
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Register:
         return self.code.intrinsic("fabs", self)
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: Operand) -> Register:
         return self._compare("olt", "slt", other)
 
-    def __le__(self, other: Operand) -> Value:
+    def __le__(self, other: Operand) -> Register:
         return self._compare("ole", "sle", other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: Operand) -> Register:
         return self._compare("ogt", "sgt", other)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: Operand) -> Register:
         return self._compare("oge", "sge", other)
 
-    def equals(self, other: Operand) -> Value:
+    def equals(self, other: Operand) -> Register:
         return self._compare("oeq", "eq", other)
 
-    def differs(self, other: Operand) -> Value:
+    def differs(self, other: Operand) -> Register:
         """True also where either side is NaN, as `!=` is."""
         return self._compare("une", "ne", other)
 
-    def select(self, if_true: Operand, if_false: Operand) -> Value:
-        """Choose by this mask. At least one side must be a `Value`."""
-        typed = if_true if isinstance(if_true, Value) else if_false
-        assert isinstance(typed, Value)
+    def select(self, if_true: Operand, if_false: Operand) -> Register:
+        """Choose by this mask. At least one side must be a `Register`."""
+        typed = if_true if isinstance(if_true, Register) else if_false
+        assert isinstance(typed, Register)
         text = f"select {self}, {typed.like(if_true)}, {typed.like(if_false)}"
         return self.code.pure(typed.type, text)
 
-    def at_most(self, limit: Operand) -> Value:
+    def at_most(self, limit: Operand) -> Register:
         """The smaller of the two; this value where either is NaN."""
         return (self > limit).select(limit, self)
 
-    def at_least(self, limit: Operand) -> Value:
+    def at_least(self, limit: Operand) -> Register:
         """The larger of the two; this value where either is NaN."""
         return (self < limit).select(limit, self)
 
-    def multiply_add(self, factor: Operand, addend: Operand) -> Value:
+    def multiply_add(self, factor: Operand, addend: Operand) -> Register:
         """`self * factor + addend`, rounded once where the CPU can."""
         return self.code.intrinsic("fmuladd", self, self.like(factor), self.like(addend))
 
-    def cast(self, opcode: str, element: str) -> Value:
+    def cast(self, opcode: str, element: str) -> Register:
         """Convert lane by lane with one of LLVM's casts, such as `bitcast` or `sitofp`."""
         target = self.type.of(element)
         return (
             self if target == self.type else self.code.pure(target, f"{opcode} {self} to {target}")
         )
 
-    def exists(self) -> Value:
+    def exists(self) -> Register:
         """Whether this pointer is not null."""
         return self.cast("ptrtoint", "i64").differs(0)
 
-    def any(self) -> Value:
+    def any(self) -> Register:
         """Whether any lane of this mask is set."""
         if self.type.lanes == 1:
             return self
         return self.code.call(BOOL, f"llvm.vector.reduce.or.{self.type.suffix}", self)
 
-    def lane(self, index: Value | int) -> Value:
+    def lane(self, index: Register | int) -> Register:
         if self.type.lanes == 1:
             return self
         text = f"extractelement {self}, {self.code.integer(index)}"
         return self.code.pure(self.type.times(1), text)
 
-    def with_lane(self, index: Value | int, scalar: Value) -> Value:
+    def with_lane(self, index: Register | int, scalar: Register) -> Register:
         if self.type.lanes == 1:
             return scalar
         text = f"insertelement {self}, {scalar}, {self.code.integer(index)}"
         return self.code.pure(self.type, text)
 
-    def shuffle(self, other: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, other: Register, picks: Sequence[int]) -> Register:
         """The lanes `picks` of this vector followed by `other`."""
         order = self.code.vector(I32, picks)
         return self.code.pure(
             self.type.times(len(picks)), f"shufflevector {self}, {other}, {order}"
         )
 
-    def splat(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Register:
         """This scalar in every lane. A vector is left as it is."""
         if self.type.lanes == lanes:
             return self
         kind = self.type.times(lanes)
-        empty = Value(self.code, kind, "poison")
+        empty = Register(self.code, kind, "poison")
         text = (
             f"shufflevector {empty.with_lane(0, self)}, {empty}, {kind.of('i32')} zeroinitializer"
         )
         return self.code.pure(kind, text)
 
-    def offset(self, element: Type, count: Value | int) -> Value:
+    def offset(self, element: Type, count: Register | int) -> Register:
         """This pointer, `count` elements on. A vector of counts gives a vector of pointers."""
         if isinstance(count, int) and count == 0:
             return self
@@ -215,7 +215,7 @@ class Value:
         text = f"getelementptr {element.element}, {self}, {count}"
         return self.code.pure(count.type.of("ptr"), text)
 
-    def load(self, kind: Type, lanes: int | None = None) -> Value:
+    def load(self, kind: Type, lanes: int | None = None) -> Register:
         """Read from this pointer. With `lanes`, touch only that many; the rest are 0."""
         alignment = kind.bits // 8
         if lanes is None or lanes == kind.lanes:
@@ -227,7 +227,7 @@ class Value:
         mask, rest = code.first_lanes(lanes, kind.lanes), code.constant(kind, 0)
         return code.call(kind, name, self, code.constant(I32, alignment), mask, rest)
 
-    def store(self, value: Value, lanes: int | None = None) -> None:
+    def store(self, value: Register, lanes: int | None = None) -> None:
         """Write to this pointer. With `lanes`, touch only that many."""
         code, alignment = self.code, value.type.bits // 8
         if lanes is None or lanes == value.type.lanes:
@@ -244,8 +244,8 @@ class Value:
 class Loop:
     """The body of a loop sets `carried` for the next turn. Afterwards it holds the last values."""
 
-    index: Value
-    carried: list[Value]
+    index: Register
+    carried: list[Register]
 
 
 class Function:
@@ -253,11 +253,11 @@ class Function:
 
     def __init__(self, module: Module, result: Type, parameters: Sequence[Type]) -> None:
         self.module, self.result = module, result
-        self.arguments = [Value(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
+        self.arguments = [Register(self, kind, f"%a{i}") for i, kind in enumerate(parameters)]
         self._lines = ["b0:"]
         self._block = "b0"
         self._names = 0
-        self._known: dict[str, Value] = {}  # pure instructions that dominate the next one
+        self._known: dict[str, Register] = {}  # pure instructions that dominate the next one
 
     def _fresh(self, prefix: str) -> str:
         self._names += 1
@@ -267,56 +267,56 @@ class Function:
         self._lines.append(f"{block}:")
         self._block = block
 
-    def constant(self, kind: Type, number: float) -> Value:
+    def constant(self, kind: Type, number: float) -> Register:
         text = _spell(kind, number)
-        return Value(self, kind, text if kind.lanes == 1 else f"splat ({kind.element} {text})")
+        return Register(self, kind, text if kind.lanes == 1 else f"splat ({kind.element} {text})")
 
-    def vector(self, element: Type, numbers: Sequence[float]) -> Value:
+    def vector(self, element: Type, numbers: Sequence[float]) -> Register:
         if len(numbers) == 1:
             return self.constant(element.times(1), numbers[0])
         entries = ", ".join(f"{element.element} {_spell(element, n)}" for n in numbers)
-        return Value(self, element.times(len(numbers)), f"<{entries}>")
+        return Register(self, element.times(len(numbers)), f"<{entries}>")
 
-    def integer(self, number: Value | int) -> Value:
-        return number if isinstance(number, Value) else Value(self, I64, str(number))
+    def integer(self, number: Register | int) -> Register:
+        return number if isinstance(number, Register) else Register(self, I64, str(number))
 
-    def first_lanes(self, count: int, lanes: int) -> Value:
+    def first_lanes(self, count: int, lanes: int) -> Register:
         return self.vector(BOOL, [lane < count for lane in range(lanes)])
 
-    def emit(self, kind: Type, text: str) -> Value:
+    def emit(self, kind: Type, text: str) -> Register:
         name = self._fresh("%v")
         self._lines.append(text if kind == VOID else f"{name} = {text}")
-        return Value(self, kind, name)
+        return Register(self, kind, name)
 
-    def pure(self, kind: Type, text: str) -> Value:
+    def pure(self, kind: Type, text: str) -> Register:
         """Emit an instruction without effects, unless its value is already at hand."""
         if text not in self._known:
             self._known[text] = self.emit(kind, text)
         return self._known[text]
 
-    def call(self, result: Type, name: str, *arguments: Value) -> Value:
+    def call(self, result: Type, name: str, *arguments: Register) -> Register:
         """Call a function of this module, an intrinsic, or a function of the C library."""
         return self.emit(result, self._call_text(result, name, arguments))
 
-    def call_at(self, function: Value, *arguments: Value) -> None:
+    def call_at(self, function: Register, *arguments: Register) -> None:
         """Call a function without a result through a pointer."""
         self.emit(VOID, f"call void {function.name}({', '.join(map(str, arguments))})")
 
-    def _call_text(self, result: Type, name: str, arguments: Sequence[Value]) -> str:
+    def _call_text(self, result: Type, name: str, arguments: Sequence[Register]) -> str:
         self.module.declare(name, result, [argument.type for argument in arguments])
         return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
-    def intrinsic(self, name: str, *arguments: Value) -> Value:
+    def intrinsic(self, name: str, *arguments: Register) -> Register:
         """Call an intrinsic that is overloaded on one type, such as `sqrt` or `copysign`."""
         kind = arguments[0].type
         return self.pure(kind, self._call_text(kind, f"llvm.{name}.{kind.suffix}", arguments))
 
-    def _phi(self, *sources: tuple[Value, str]) -> str:
+    def _phi(self, *sources: tuple[Register, str]) -> str:
         edges = ", ".join(f"[{value.name}, %{block}]" for value, block in sources)
         return f"phi {sources[0][0].type} {edges}"
 
     @contextmanager
-    def repeat(self, carried: Sequence[Value] = ()) -> Iterator[Loop]:
+    def repeat(self, carried: Sequence[Register] = ()) -> Iterator[Loop]:
         """Run the body at least once, and again while it leaves a true flag in `index`."""
         before, body, after = self._block, self._fresh("b"), self._fresh("b")
         self._lines.append(f"br label %{body}")
@@ -335,7 +335,11 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: Value | int, stop: Value | int, step: int = 1, carried: Sequence[Value] = ()
+        self,
+        start: Register | int,
+        stop: Register | int,
+        step: int = 1,
+        carried: Sequence[Register] = (),
     ) -> Iterator[Loop]:
         """Count from `start` while below `stop`. The body runs at least once."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
@@ -348,7 +352,9 @@ class Function:
             turn.carried, turn.index = [following, *loop.carried], following < stop
 
     @contextmanager
-    def when(self, condition: Value, otherwise: Sequence[Value] = ()) -> Iterator[list[Value]]:
+    def when(
+        self, condition: Register, otherwise: Sequence[Register] = ()
+    ) -> Iterator[list[Register]]:
         """Run the body if `condition` holds.
 
         The body may replace entries of the yielded list, which starts as `otherwise`. Afterwards
@@ -370,7 +376,7 @@ class Function:
             for old, new in zip(otherwise, results, strict=True)
         ]
 
-    def finish(self, name: str | None = None, result: Value | None = None) -> str:
+    def finish(self, name: str | None = None, result: Register | None = None) -> str:
         """Add the function to its module and return its name. Only named ones are exported."""
         self._lines.append(f"ret {result or VOID}")
         signature = ", ".join(map(str, self.arguments))

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from catenary.engines.native.codegen.arithmetic import RULES, as_number
-from catenary.engines.native.codegen.ir import I32, VOID, Function, Type, Value
+from catenary.engines.native.codegen.ir import I32, VOID, Function, Register, Type
 from catenary.engines.native.codegen.points import Evaluator, Point, Tile
 from catenary.engines.native.codegen.transposition import transpose_block
 from catenary.engines.native.codegen.vectorize import Machine, Plan, plan, transposed_axes
@@ -32,9 +32,9 @@ def call_nest(
     code: Function,
     nest: Nest,
     machine: Machine,
-    locate: Callable[[Buffer, int], Value],
+    locate: Callable[[Buffer, int], Register],
     tile: Tile,
-    panel: Value,
+    panel: Register,
 ) -> None:
     """Run `nest` from `code`.
 
@@ -57,8 +57,8 @@ class _Loops:
         code: Function,
         nest: Nest,
         machine: Machine,
-        bases: dict[tuple[Buffer, int], Value],
-        panel: Value,
+        bases: dict[tuple[Buffer, int], Register],
+        panel: Register,
         tile: Tile,
     ) -> None:
         self.code, self.nest, self.machine, self.panel, self.tile = code, nest, machine, panel, tile
@@ -106,7 +106,7 @@ class _Loops:
             )
             return
         points = self._points(corner, lengths)
-        results: Sequence[Value | None] = (
+        results: Sequence[Register | None] = (
             self._reduce(points) if self.term else [None] * len(points)
         )
         evaluator = self.scalars if self.axis in self.nest.reduced else self.vectors
@@ -150,7 +150,7 @@ class _Loops:
         term[operand] = term[operand]._replace(access=packed)
         self.term = tuple(term)
 
-    def _reduce(self, points: list[Point]) -> list[Value]:
+    def _reduce(self, points: list[Point]) -> list[Register]:
         start = self.code.constant(self.vectors.vector, self._neutral)
         axes = sorted(self.nest.reduced, key=lambda axis: (axis == self.axis, axis))
         results = self._accumulate(axes, points, [start] * len(points), None)
@@ -161,8 +161,8 @@ class _Loops:
         return 0 if self.nest.combine == "add" else -math.inf
 
     def _accumulate(
-        self, axes: Sequence[int], points: list[Point], sums: list[Value], mask: Value | None
-    ) -> list[Value]:
+        self, axes: Sequence[int], points: list[Point], sums: list[Register], mask: Register | None
+    ) -> list[Register]:
         if not axes:
             self.vectors.loaded.clear()
             return [self._combine(point, x, mask) for point, x in zip(points, sums, strict=True)]
@@ -171,7 +171,7 @@ class _Loops:
         step = self.lanes if axis == self.axis else 1
         whole = extent - extent % step
 
-        def at(counter: Value | None, shift: int, valid: int) -> list[Point]:
+        def at(counter: Register | None, shift: int, valid: int) -> list[Point]:
             moved = [point.moved(axis, counter, shift) for point in points]
             return [point._replace(valid=valid) for point in moved] if step > 1 else moved
 
@@ -189,8 +189,8 @@ class _Loops:
             sums = self._accumulate(axes[1:], at(None, whole, extent - whole), sums, mask)
         return sums
 
-    def _combine(self, point: Point, total: Value, mask: Value | None) -> Value:
-        def masked(value: Value) -> Value:
+    def _combine(self, point: Point, total: Register, mask: Register | None) -> Register:
+        def masked(value: Register) -> Register:
             value = as_number(value, self.element).splat(self.lanes)
             return mask.select(value, self._neutral) if mask else value
 
@@ -199,7 +199,7 @@ class _Loops:
             return masked(a).multiply_add(masked(b), total)
         return RULES[self.nest.combine](total, masked(self.vectors.run(self.term, point)[-1]))
 
-    def _across_lanes(self, value: Value) -> Value:
+    def _across_lanes(self, value: Register) -> Register:
         combine = RULES[self.nest.combine]
         while (half := value.type.lanes // 2) > 1:
             low, high = (value.shuffle(value, range(k, k + half)) for k in (0, half))

@@ -7,34 +7,34 @@ from typing import NamedTuple
 
 from catenary.engines import noise
 from catenary.engines.native.codegen.arithmetic import apply, as_number
-from catenary.engines.native.codegen.ir import I32, I64, VOID, Function, Type, Value
+from catenary.engines.native.codegen.ir import I32, I64, VOID, Function, Register, Type
 from catenary.loops.nests import Access, Buffer, Lookup, Step
 
 
 class Tile(NamedTuple):
     """What a nest may need to know of the tile: its rows, and where it lies in the batch."""
 
-    rows: Value
-    is_first: Value
-    first_row: Value
-    key: Value
+    rows: Register
+    is_first: Register
+    first_row: Register
+    key: Register
 
 
 class Point(NamedTuple):
     """On each axis, a loop's counter (if any) plus a constant. Only `valid` lanes exist."""
 
-    counters: tuple[Value | None, ...]
+    counters: tuple[Register | None, ...]
     shifts: tuple[int, ...]
     valid: int = 1
 
-    def moved(self, axis: int, counter: Value | None, shift: int = 0) -> Point:
+    def moved(self, axis: int, counter: Register | None, shift: int = 0) -> Point:
         counters = (*self.counters[:axis], counter, *self.counters[axis + 1 :])
         return Point(counters, (*self.shifts[:axis], shift, *self.shifts[axis + 1 :]), self.valid)
 
     def shift(self, access: Access) -> int:
         return sum(n * stride for n, stride in zip(self.shifts, access.strides, strict=True))
 
-    def terms(self, access: Access) -> list[Value]:
+    def terms(self, access: Access) -> list[Register]:
         pairs = zip(self.counters, access.strides, strict=True)
         return [n if stride == 1 else n * stride for n, stride in pairs if n and stride]
 
@@ -46,23 +46,25 @@ class Evaluator:
         self,
         code: Function,
         element: Type,
-        bases: dict[tuple[Buffer, int], Value],
+        bases: dict[tuple[Buffer, int], Register],
         tile: Tile,
         axis: int | None,
         lanes: int,
     ) -> None:
         self.code, self.element, self.bases, self.tile = code, element, bases, tile
         self.axis, self.lanes, self.vector = axis, lanes, element.times(lanes)
-        self.loaded: dict[tuple[Access, int, int], Value] = {}  # to clear when a loop begins
+        self.loaded: dict[tuple[Access, int, int], Register] = {}  # to clear when a loop begins
 
-    def address(self, access: Access, point: Point) -> Value:
+    def address(self, access: Access, point: Point) -> Register:
         pointer = self.bases[access.buffer, access.offset]
         for term in point.terms(access):
             pointer = pointer.offset(self.element, term)
         return pointer.offset(self.element, point.shift(access))
 
-    def run(self, steps: Sequence[Step], point: Point, reduced: Value | None = None) -> list[Value]:
-        values: list[Value] = []
+    def run(
+        self, steps: Sequence[Step], point: Point, reduced: Register | None = None
+    ) -> list[Register]:
+        values: list[Register] = []
         for step in steps:
             operands = [values[position] for position in step.args]
             if step.access:
@@ -77,7 +79,7 @@ class Evaluator:
                 values.append(apply(step.op, operands, self.element))
         return values
 
-    def load(self, access: Access, point: Point) -> Value:
+    def load(self, access: Access, point: Point) -> Register:
         key = (access, point.shift(access), point.valid if self._stride(access) else 1)
         if key not in self.loaded:
             self.loaded[key] = self._read(self.address(access, point), self._stride(access), point)
@@ -86,7 +88,7 @@ class Evaluator:
     def _stride(self, access: Access) -> int:
         return 0 if self.axis is None else access.strides[self.axis]
 
-    def _touch(self, step: Step, access: Access, point: Point, *operands: Value) -> Value:
+    def _touch(self, step: Step, access: Access, point: Point, *operands: Register) -> Register:
         if step.op == "load":
             return self.load(access, point)
         if step.op == "random":
@@ -107,14 +109,18 @@ class Evaluator:
             self._write(pointer, stride, point, operands[0])
         return operands[0]
 
-    def _look_up(self, table: Value, lookup: Lookup, index: Value) -> tuple[Value, Value]:
+    def _look_up(
+        self, table: Register, lookup: Lookup, index: Register
+    ) -> tuple[Register, Register]:
         """Whether `index` names a row, and a pointer to that row or else to the first."""
         within = (index >= 0) & (index < lookup.rows)
         row = within.select(index, 0).cast("fptosi", "i32")
         valid = within & row.cast("sitofp", self.element.element).equals(index)
         return valid, table.offset(self.element, row.cast("sext", "i64") * lookup.stride)
 
-    def _spread(self, pointer: Value, stride: int, point: Point) -> tuple[Value, Value, Value]:
+    def _spread(
+        self, pointer: Register, stride: int, point: Point
+    ) -> tuple[Register, Register, Register]:
         """The arguments that a gather and a scatter share: pointers, alignment and mask."""
         code = self.code
         offsets = code.vector(I64, [lane * stride for lane in range(self.lanes)])
@@ -125,14 +131,14 @@ class Evaluator:
             code.first_lanes(point.valid, self.lanes),
         )
 
-    def _read(self, pointer: Value, stride: int, point: Point) -> Value:
+    def _read(self, pointer: Register, stride: int, point: Point) -> Register:
         if pointer.type.lanes == 1 and stride <= 1:
             return pointer.load(self.vector, point.valid) if stride else pointer.load(self.element)
         name = f"llvm.masked.gather.{self.vector.suffix}.v{self.lanes}p0"
         rest = self.code.constant(self.vector, 0)
         return self.code.call(self.vector, name, *self._spread(pointer, stride, point), rest)
 
-    def _write(self, pointer: Value, stride: int, point: Point, value: Value) -> None:
+    def _write(self, pointer: Register, stride: int, point: Point, value: Register) -> None:
         if not stride:
             pointer.store(value)
         elif stride == 1:
@@ -143,10 +149,10 @@ class Evaluator:
                 VOID, name, value.splat(self.lanes), *self._spread(pointer, stride, point)
             )
 
-    def _random(self, access: Access, point: Point, stream: int, size: int) -> Value:
+    def _random(self, access: Access, point: Point, stream: int, size: int) -> Register:
         first = sum(point.terms(access), self.tile.first_row * size + point.shift(access))
         lanes = self.lanes if self._stride(access) else 1
         steps = self.code.vector(I32, [lane * self._stride(access) for lane in range(lanes)])
         counter = first.cast("trunc", "i32").splat(lanes) + steps
-        bits: Value = noise.draw(self.tile.key.splat(lanes), stream, counter)
+        bits: Register = noise.draw(self.tile.key.splat(lanes), stream, counter)
         return bits.cast("sitofp", self.element.element) * noise.UNIT

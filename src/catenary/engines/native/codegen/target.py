@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Target:
+class Processor:
     """An instruction set, in LLVM's terms."""
 
     triple: str

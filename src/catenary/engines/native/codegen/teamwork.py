@@ -20,10 +20,10 @@ from catenary.engines.native.codegen.ir import (
     VOID,
     Function,
     Module,
+    Register,
     Type,
-    Value,
 )
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.native.codegen.target import Processor
 
 WORDS_PER_PART = 16  # two counters, on cache lines that no other part shares
 _SPINS = 400  # then give the core to whoever else wants it
@@ -33,11 +33,11 @@ _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _ARM_YIELD_HINT = 1
 
 
-def _read(counter: Value) -> Value:
+def _read(counter: Register) -> Register:
     return counter.code.emit(I64, f"load atomic i64, {counter} acquire, align 8")
 
 
-def _claim(counter: Value, phase: Value) -> Value:
+def _claim(counter: Register, phase: Register) -> Register:
     code = counter.code
     with code.when(_read(counter) < phase, [code.constant(BOOL, 0)]) as won:
         swap = f"cmpxchg {counter}, {phase - 1}, {phase} acq_rel acquire"
@@ -45,7 +45,7 @@ def _claim(counter: Value, phase: Value) -> Value:
     return won[0]
 
 
-def _waiter(module: Module, target: Target) -> str:
+def _waiter(module: Module, target: Processor) -> str:
     """`wait(counter, value, patience)`: until the counter reaches it, or for that many spins."""
     code = Function(module, VOID, [POINTER, I64, I64])
     counter, value, patience = code.arguments
@@ -64,12 +64,12 @@ def _waiter(module: Module, target: Target) -> str:
 
 
 def share(
-    counters: Value,
-    parts: Value,
-    me: Value,
-    phase: Value,
-    target: Target,
-    run: Callable[[Value], object],
+    counters: Register,
+    parts: Register,
+    me: Register,
+    phase: Register,
+    target: Processor,
+    run: Callable[[Register], object],
 ) -> None:
     """Have `run` called once for each part. Phases count from 1, and `counters` start at 0."""
     code = counters.code
@@ -89,7 +89,9 @@ def share(
 
 
 @contextmanager
-def staying_near(bell: Value, rings: Value, me: Value, target: Target) -> Iterator[None]:
+def staying_near(
+    bell: Register, rings: Register, me: Register, target: Processor
+) -> Iterator[None]:
     """Keep a helper awake for a moment after a call, since calls tend to come in runs.
 
     Waking a thread can take longer than its share of the work. The caller rings `bell` from native

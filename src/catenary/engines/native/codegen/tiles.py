@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catenary.engines.native.codegen.frame import Frame
+from catenary.engines.native.codegen.frame import CallFrame
 from catenary.engines.native.codegen.ir import (
     I32,
     I64,
     POINTER,
     VOID,
     Function,
-    Value,
+    Register,
 )
 from catenary.engines.native.codegen.nest_writer import call_nest, element_type, panel_size
 from catenary.engines.native.codegen.ordering import Order, window_bytes
@@ -33,9 +33,9 @@ _LINE_BYTES = 64
 class Span(NamedTuple):
     """The places from `begin` to `end` of a batch that starts at place `first`."""
 
-    first: Value
-    begin: Value
-    end: Value
+    first: Register
+    begin: Register
+    end: Register
 
 
 def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
@@ -61,9 +61,9 @@ class Tiles:
         self,
         schedule: Schedule,
         machine: Machine,
-        scratch: Value,
-        inputs: Sequence[Value],
-        outputs: Sequence[Value] = (),
+        scratch: Register,
+        inputs: Sequence[Register],
+        outputs: Sequence[Register] = (),
     ) -> None:
         self.schedule, self.machine, self.scratch = schedule, machine, scratch
         self.inputs, self.outputs = inputs, outputs
@@ -89,24 +89,24 @@ class Tiles:
                     self._copy_run(pointer, view, turn.index, rows, inward=False)
         self.run(schedule.after, batch)
 
-    def order(self, frame: Frame, step: Value) -> Order:
+    def order(self, frame: CallFrame, step: Register) -> Order:
         """To be made in every step, even by a part without rows."""
         window = self.scratch.offset(self.element, self.schedule.scratch)
         lanes = self.machine.lanes * self.machine.itemsize // 4
         return Order(frame, step, window, self.schedule.layout, lanes)
 
-    def locate(self, buffer: Buffer, offset: int = 0) -> Value:
+    def locate(self, buffer: Buffer, offset: int = 0) -> Register:
         if buffer.values is not None:
             with np.errstate(over="ignore"):
                 content = buffer.values.astype(f"f{self.machine.itemsize}").tobytes()
-            return Value(self.code, POINTER, self.code.module.data(content)).offset(
+            return Register(self.code, POINTER, self.code.module.data(content)).offset(
                 self.element, offset
             )
         if buffer.kind == "argument":
             return self.inputs[buffer.place].offset(self.element, offset)
         return self.scratch.offset(self.element, buffer.place + offset)
 
-    def run(self, nests: Sequence[Nest], tile: Tile, panel: Value | None = None) -> None:
+    def run(self, nests: Sequence[Nest], tile: Tile, panel: Register | None = None) -> None:
         panel = panel or self.scratch.offset(self.element, panel_place(self.schedule, self.machine))
         if len(nests) <= _CALLS_PER_FUNCTION:
             for nest in nests:
@@ -120,7 +120,7 @@ class Tiles:
             some.run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]), panel)
             self.code.call(VOID, code.finish(), *arguments)
 
-    def read(self, order: Order | None, first: Value, rows: Value) -> None:
+    def read(self, order: Order | None, first: Register, rows: Register) -> None:
         """Rows past the tile's last keep stale numbers, which no sum and no output reads."""
         listed = order.listed(first, first + rows) if order else None
         for place, view in self.schedule.inputs.items():
@@ -129,14 +129,16 @@ class Tiles:
             else:
                 self._gather(self.inputs[place], view, listed, first, rows)
 
-    def _gather(self, data: Value, view: View, order: Value, first: Value, rows: Value) -> None:
+    def _gather(
+        self, data: Register, view: View, order: Register, first: Register, rows: Register
+    ) -> None:
         code, size = self.code, math.prod(view.shape)
         shuffled = order.exists()
         with code.when(~shuffled):
             self._copy_run(data, view, first, rows, inward=True)
         with code.when(shuffled), code.loop(0, rows) as turn:
 
-            def row(k: Value) -> Value:
+            def row(k: Register) -> Register:
                 return data.offset(self.element, order.offset(I64, first + k).load(I64) * size)
 
             if size > self.machine.lanes:
@@ -146,7 +148,9 @@ class Tiles:
             target = self.locate(view.buffer).offset(self.element, turn.index * view.pitch)
             self._copy_row(row(turn.index), target, size)
 
-    def _copy_run(self, data: Value, view: View, first: Value, rows: Value, inward: bool) -> None:
+    def _copy_run(
+        self, data: Register, view: View, first: Register, rows: Register, inward: bool
+    ) -> None:
         """Copy consecutive rows between the caller's array and the tile."""
         code, size = self.code, math.prod(view.shape)
         outside, inside = data.offset(self.element, first * size), self.locate(view.buffer)
@@ -160,10 +164,10 @@ class Tiles:
             inside = inside.offset(self.element, turn.index * view.pitch)
             self._copy_row(*((outside, inside) if inward else (inside, outside)), size)
 
-    def _copy_row(self, source: Value, target: Value, size: int) -> None:
+    def _copy_row(self, source: Register, target: Register, size: int) -> None:
         vector = self.element.times(min(self.machine.lanes, 1 << size.bit_length() - 1))
 
-        def copy(start: Value | int) -> None:
+        def copy(start: Register | int) -> None:
             target.offset(vector, start).store(source.offset(vector, start).load(vector))
 
         with self.code.loop(0, size - size % vector.lanes, vector.lanes) as turn:
@@ -172,6 +176,6 @@ class Tiles:
             copy(size - vector.lanes)  # overlapping the last whole vector needs no mask
 
 
-def _prefetch(address: Value) -> None:
+def _prefetch(address: Register) -> None:
     read, second_cache, data = (address.code.constant(I32, n) for n in (0, 2, 1))
     address.code.call(VOID, "llvm.prefetch.p0", address, read, second_cache, data)

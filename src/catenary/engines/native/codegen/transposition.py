@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Type, Value
+from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Register, Type
 
 
 def transpose_block(
-    vector: Type, pointers: Sequence[Value], strides: Sequence[int], rows: int, columns: int
+    vector: Type, pointers: Sequence[Register], strides: Sequence[int], rows: int, columns: int
 ) -> None:
     """Copy `rows` runs of `columns` entries to `columns` runs of `rows` entries.
 
@@ -20,7 +20,7 @@ def transpose_block(
     source, target, source_stride, target_stride = code.arguments
     lanes, half = vector.lanes, vector.lanes // 2
     vectors = [source.offset(vector, source_stride * k).load(vector, columns) for k in range(rows)]
-    vectors += [Value(code, vector, "poison")] * (lanes - rows)
+    vectors += [Register(code, vector, "poison")] * (lanes - rows)
     # Interleaving the two halves of the list rotates the bits of (row, lane) by one place.
     interleaved = [k // 2 + k % 2 * lanes for k in range(lanes)]
     for _ in range(lanes.bit_length() - 1):

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from catenary.engines.native.codegen.arithmetic import apply, as_number
-from catenary.engines.native.codegen.frame import Frame, state_in
-from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Module, Type, Value
+from catenary.engines.native.codegen.frame import CallFrame, state_in
+from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Module, Register, Type
 from catenary.graph.primitives import Graph, Node
 
 
 class Sums(NamedTuple):
     """Copies of an array that are to be added up: `stride` floats apart, and up to `end`."""
 
-    first: Value
+    first: Register
     stride: int
-    end: Value
+    end: Register
 
-    def load(self, at: Value | int, kind: Type, lanes: int) -> Value:
+    def load(self, at: Register | int, kind: Type, lanes: int) -> Register:
         """Always in the same order, whichever threads wrote them."""
         code, pointer = self.first.code, self.first.offset(kind, at)
         total = pointer.load(kind, lanes)
@@ -34,7 +34,13 @@ class Updater:
         self._functions: dict[tuple[int, int], str] = {}
 
     def call(
-        self, words: Value, step: Value, gradient: Sums, begin: Value, end: Value, lanes: int
+        self,
+        words: Register,
+        step: Register,
+        gradient: Sums,
+        begin: Register,
+        end: Register,
+        lanes: int,
     ) -> None:
         """Update the parameters from `begin` to `end`, which are a multiple of `lanes` apart."""
         key, code = (lanes, gradient.stride), words.code
@@ -51,10 +57,10 @@ class Updater:
         vector = element if lanes == 1 else self.vector
         arrays = state_in(words, self.graph, update)
         columns = len(update.inputs) - len(arrays) - 1
-        row = Frame.read(words).table.offset(element, step * columns)
+        row = CallFrame.read(words).table.offset(element, step * columns)
         settings = [row.offset(element, k).load(element) for k in range(columns)]
 
-        def rule(node: Node, *operands: Value) -> Value:
+        def rule(node: Node, *operands: Register) -> Register:
             if node.number is not None:
                 return code.constant(element, node.number)
             return apply(node.op, [*operands], element)

@@ -12,13 +12,13 @@ from catenary.engines.cores import FEWEST_SHARED_ROWS
 from catenary.engines.native.codegen.by_rows import ByRows
 from catenary.engines.native.codegen.by_shards import ByShards
 from catenary.engines.native.codegen.driver import write_entry
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.codegen.vectorize import Machine, plan
 from catenary.engines.native.runtime import cache
-from catenary.engines.native.runtime.jit import Library, assemble
+from catenary.engines.native.runtime.jit import LoadedCode, assemble
 from catenary.engines.work import Work
 from catenary.graph.primitives import Graph
-from catenary.loops.memory import Layout, round_up
+from catenary.loops.memory import TileLayout, round_up
 from catenary.loops.schedule import Schedule, schedule
 
 _NEAR_BYTES = 2**16  # of values per tile, to stay about within the first cache
@@ -32,14 +32,14 @@ class Compiled(NamedTuple):
     """
 
     run: Callable[[int, int], None]
-    library: Library
+    library: LoadedCode
     tile: int
     shared_scratch: int
     own_scratch: int
     places: list[int]
 
 
-def machine_of(target: Target, itemsize: int) -> Machine:
+def machine_of(target: Processor, itemsize: int) -> Machine:
     return Machine(target.vector_bytes // itemsize, target.registers, itemsize)
 
 
@@ -64,12 +64,12 @@ def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:
 
     orders = (True, False) if tile > 1 else (False,)
     return min(
-        (schedule(graph, Layout(tile, machine.lanes, order)) for order in orders), key=cycles
+        (schedule(graph, TileLayout(tile, machine.lanes, order)) for order in orders), key=cycles
     )
 
 
 def build(
-    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Target, shards: int = 0
+    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Processor, shards: int = 0
 ) -> bytes:
     """A line of JSON with the scratch sizes and the outputs' places, and then the object code."""
     machine = machine_of(target, itemsize)
@@ -86,10 +86,10 @@ def build(
 
 @functools.lru_cache(maxsize=128)
 def compiled(
-    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Target, shards: int = 0
+    graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Processor, shards: int = 0
 ) -> Compiled:
     recipe = (graph, update, itemsize, tile, target, shards)
     memory, code = cache.remembered(repr(recipe), lambda: build(*recipe)).split(b"\n", 1)
-    library = Library(code, "run")
+    library = LoadedCode(code, "run")
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address)
     return Compiled(run, library, tile, *json.loads(memory))

@@ -27,17 +27,17 @@ from catenary.engines.native.codegen.ir import (
     VOID,
     Function,
     Module,
+    Register,
     Type,
-    Value,
 )
 from catenary.engines.native.codegen.nest_writer import element_type
 from catenary.engines.native.codegen.points import Tile
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.codegen.tiles import Span, Tiles, scratch_size
 from catenary.engines.native.runtime import cache
 from catenary.engines.native.runtime.arrays import DATA, DTYPE, FLAGS, HEADER, RANK, SHAPE
 from catenary.engines.native.runtime.compiler import best_schedule, machine_of
-from catenary.engines.native.runtime.jit import Library, assemble, current_target
+from catenary.engines.native.runtime.jit import LoadedCode, assemble, current_target
 from catenary.engines.native.runtime.pool import aligned_bytes
 from catenary.graph.primitives import Array, Graph
 
@@ -58,7 +58,7 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _field(array: Value, offset: int, kind: Type) -> Value:
+def _field(array: Register, offset: int, kind: Type) -> Register:
     return array.offset(BYTE, offset).load(kind)
 
 
@@ -91,7 +91,7 @@ def _finite_test(module: Module, vector: Type) -> str:
     return code.finish(result=finite)
 
 
-def build(graph: Graph, itemsize: int, tile: int, target: Target) -> bytes:
+def build(graph: Graph, itemsize: int, tile: int, target: Processor) -> bytes:
     """The bytes of scratch, a line break, and code for a graph from two inputs to one output."""
     machine = machine_of(target, itemsize)
     schedule = best_schedule(graph, machine, tile)
@@ -140,12 +140,14 @@ _new_function = ctypes.PYFUNCTYPE(
 
 
 @functools.lru_cache(maxsize=128)
-def _loaded(graph: Graph, dtype: np.dtype[Any], tile: int, target: Target) -> DirectKernel | None:
+def _loaded(
+    graph: Graph, dtype: np.dtype[Any], tile: int, target: Processor
+) -> DirectKernel | None:
     recipe = (graph, dtype.itemsize, tile, target)
     needed, code = cache.remembered(f"direct {recipe!r}", lambda: build(*recipe)).split(b"\n", 1)
     if not code:
         return None
-    library, memory = Library(code, "run"), aligned_bytes(_FLAG_BYTES + int(needed))
+    library, memory = LoadedCode(code, "run"), aligned_bytes(_FLAG_BYTES + int(needed))
     definition = _MethodDefinition(b"kernel", library.address, _METH_FASTCALL, None)
     # The function's `self`: what it compares with and works in, and what must live as long.
     owner = (np.ndarray, np.dtype(dtype.type), memory, library, definition)

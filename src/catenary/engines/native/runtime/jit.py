@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from catenary.engines.guard import NativeCodeError, using_llvm
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.runtime.preflight import (
     check_executable_memory,
     check_llvmlite_release,
@@ -32,10 +32,10 @@ _LEVELS = {"avx2": "+avx,+avx2,+fma", "baseline": ""}
 
 
 @functools.cache
-def _host() -> Target:
+def _host() -> Processor:
     with using_llvm():
         features = llvm.get_host_cpu_features().flatten()
-        host = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        host = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
         if not (host.is_x86 or host.is_arm):
             raise NativeCodeError(f"it is made for x86-64 and AArch64, and this is {host.triple}")
         check_executable_memory()
@@ -43,13 +43,13 @@ def _host() -> Target:
     return host
 
 
-def current_target() -> Target:
+def current_target() -> Processor:
     """This machine's CPU, or the older x86-64 level that `CATENARY_CPU` names."""
     return _target_for(os.environ.get("CATENARY_CPU", ""))
 
 
 @functools.cache
-def _target_for(level: str) -> Target:
+def _target_for(level: str) -> Processor:
     host = _host()
     if not level:
         return host
@@ -58,21 +58,21 @@ def _target_for(level: str) -> Target:
     features = _LEVELS[level]
     if not host.is_x86 or not all(host.has(name[1:]) for name in features.split(",") if name):
         raise ValueError(f"This CPU cannot run CATENARY_CPU={level}. Unset that variable.")
-    return Target(host.triple, "x86-64", features)
+    return Processor(host.triple, "x86-64", features)
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Processor) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     near = target.links_in_one_block
     reloc, model = ("pic", "small") if near else ("static", "jitdefault")  # large, and ELF
-    return llvm.Target.from_triple(target.triple).create_target_machine(
+    return llvm.Processor.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model
     )
 
 
-def assemble(text: str, target: Target) -> bytes:
+def assemble(text: str, target: Processor) -> bytes:
     """Object code for a module. The vectors are explicit, so no optimization pass is run."""
     with (
         using_llvm(),
@@ -94,7 +94,7 @@ def _linker() -> Any:
 _library_numbers = itertools.count()
 
 
-class Library:
+class LoadedCode:
     """Object code from `assemble`, loaded into this process for as long as this object lives."""
 
     def __init__(self, code: bytes, symbol: str) -> None:

@@ -10,8 +10,16 @@ import numpy as np
 
 from catenary.engines.cores import Team, permitted_cores, team_for_steps, threads_for_rows
 from catenary.engines.guard import natively
-from catenary.engines.kernel import BLOCK_BYTES, Kernel, Noise, NumpyKernel, Rows, Steps, is_ready
-from catenary.engines.native.codegen.frame import Frame
+from catenary.engines.kernel import (
+    BLOCK_BYTES,
+    Kernel,
+    NoiseKey,
+    NumpyKernel,
+    Rows,
+    Steps,
+    is_ready,
+)
+from catenary.engines.native.codegen.frame import CallFrame
 from catenary.engines.native.codegen.teamwork import WORDS_PER_PART
 from catenary.engines.native.runtime.arrays import address_of
 from catenary.engines.native.runtime.compiler import Compiled, compiled, tile_rows
@@ -56,7 +64,7 @@ class NativeKernel(Kernel):
         self._row_bytes = dtype.itemsize * sum(x.size for x in graph.inputs if x.varying) + 1
 
     def __call__(
-        self, arguments: Sequence[Rows], order: Array | None = None, noise: Noise | None = None
+        self, arguments: Sequence[Rows], order: Array | None = None, noise: NoiseKey | None = None
     ) -> list[Array]:
         outputs = natively(super().__call__, arguments, order, noise)
         if outputs is None:
@@ -88,7 +96,7 @@ class NativeKernel(Kernel):
         round_of_tiles = self._tile * self.threads
         return max(rows - rows % round_of_tiles, round_of_tiles)
 
-    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: Noise) -> None:
+    def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: NoiseKey) -> None:
         code = self._code(None)
         small = self.threads > 1 and code.own_scratch * self.dtype.itemsize <= _SMALL_PART_BYTES
         each = (
@@ -126,7 +134,7 @@ class NativeKernel(Kernel):
         while first < len(costs):
             threads, count = pacer.next_call(min(per_call, len(costs) - first))
             these = slice(first, first + count)
-            noise = Noise(steps.noise.seed, steps.noise.step + first)
+            noise = NoiseKey(steps.noise.seed, steps.noise.step + first)
             starts, counts = steps.starts[these], steps.counts[these]
             some = steps._replace(starts=starts, counts=counts, table=table[these], noise=noise)
             inputs, some = (arguments, some) if ready else self._converted(arguments, some)
@@ -193,7 +201,7 @@ def _launch(
     listed, keys = steps.shuffles or (0, None)
     numbers = parts, len(steps.starts), *steps.noise, listed, int(BELL[0])
     lists = steps.starts, steps.counts, steps.order, keys, steps.table
-    held = [*Frame(*numbers, BELL, counters, scratch, *lists, costs), *arrays]
+    held = [*CallFrame(*numbers, BELL, counters, scratch, *lists, costs), *arrays]
     frame = np.array(
         [address_of(x) if isinstance(x, np.ndarray) else x or 0 for x in held], np.int64
     )

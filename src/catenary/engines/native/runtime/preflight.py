@@ -19,9 +19,9 @@ _TRIAL_SECONDS = 60
 _TRIAL = f"""
 import sys
 sys.path[:] = sys.argv[1:]
-from {__package__} import target
-target.check_llvmlite_release = lambda: None
-target.Library(target.assemble("define void @run() {{ ret void }}", target._host()), "run")
+from {__package__} import jit
+jit.check_llvmlite_release = lambda: None
+jit.LoadedCode(jit.assemble("define void @run() {{ ret void }}", jit._host()), "run")
 """
 
 

@@ -14,9 +14,9 @@ from catenary.engines.native.codegen.elementary import (
     logarithmic,
     trigonometric,
 )
-from catenary.engines.native.codegen.ir import Value
+from catenary.engines.native.codegen.ir import Register
 
-ELEMENTARY: dict[str, Callable[..., Value]] = {
+ELEMENTARY: dict[str, Callable[..., Register]] = {
     "floor": floats.floor,
     "exp": exponential.exp,
     "exp2": exponential.exp2,

@@ -7,45 +7,45 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from catenary.engines.native.codegen.elementary.libm import unless_rare
-from catenary.engines.native.codegen.ir import Value
+from catenary.engines.native.codegen.ir import Register
 
 Table: TypeAlias = Mapping[str, Sequence[float]]
 
 
-def by_precision(x: Value, single: float, double: float) -> float:
+def by_precision(x: Register, single: float, double: float) -> float:
     return single if x.type.element == "float" else double
 
 
-def fraction_bits(x: Value) -> int:
+def fraction_bits(x: Register) -> int:
     return int(by_precision(x, 23, 52))
 
 
-def exponent_bias(x: Value) -> int:
+def exponent_bias(x: Register) -> int:
     return int(by_precision(x, 127, 1023))
 
 
-def to_bits(x: Value) -> Value:
+def to_bits(x: Register) -> Register:
     return x.cast("bitcast", f"i{x.type.bits}")
 
 
-def from_bits(bits: Value) -> Value:
+def from_bits(bits: Register) -> Register:
     return bits.cast("bitcast", "float" if bits.type.bits == 32 else "double")
 
 
-def copysign(magnitude: Value, sign: Value) -> Value:
+def copysign(magnitude: Register, sign: Register) -> Register:
     return magnitude.code.intrinsic("copysign", magnitude, sign)
 
 
-def sqrt(x: Value) -> Value:
+def sqrt(x: Register) -> Register:
     return x.code.intrinsic("sqrt", x)
 
 
-def head(x: Value) -> Value:
+def head(x: Register) -> Register:
     """The leading half of the digits of `x`. The product of two heads is exact."""
     return from_bits(to_bits(x) & -(1 << fraction_bits(x) // 2 + 1))
 
 
-def nearest_whole(x: Value, factor: float, offset: int = 0) -> tuple[Value, Value]:
+def nearest_whole(x: Register, factor: float, offset: int = 0) -> tuple[Register, Register]:
     """The whole number n nearest `x * factor`, and an integer whose low bits are `n + offset`.
 
     Adding a number whose last digit is worth 1 rounds on any CPU, with no call and no conversion.
@@ -55,14 +55,14 @@ def nearest_whole(x: Value, factor: float, offset: int = 0) -> tuple[Value, Valu
     return shifted - shifter, to_bits(shifted)
 
 
-def subtract_multiple(x: Value, count: Value, parts: Table) -> Value:
+def subtract_multiple(x: Register, count: Register, parts: Table) -> Register:
     """`x` less `count` times a constant that is given as a sum of parts."""
     for part in parts[x.type.element]:
         x = count.multiply_add(-part, x)
     return x
 
 
-def power_series(x: Value, coefficients: Sequence[float]) -> Value:
+def power_series(x: Register, coefficients: Sequence[float]) -> Register:
     """A polynomial, lowest power first.
 
     The terms that decide the rounding go by Horner's rule. A long tail goes by Estrin's scheme,
@@ -79,18 +79,18 @@ def power_series(x: Value, coefficients: Sequence[float]) -> Value:
     return functools.reduce(lambda total, term: total.multiply_add(x, term), reversed(terms))
 
 
-def polynomial(x: Value, table: Table) -> Value:
+def polynomial(x: Register, table: Table) -> Register:
     return power_series(x, table[x.type.element])
 
 
-def floor(x: Value) -> Value:
+def floor(x: Register) -> Register:
     all_whole = 2.0 ** fraction_bits(x)
     size = abs(x)
     nearest = (size < all_whole).select(copysign(size + all_whole - all_whole, x), x)
     return (nearest > x).select(nearest - 1, nearest)
 
 
-def fmod(a: Value, b: Value) -> Value:
+def fmod(a: Register, b: Register) -> Register:
     """Exact: a quotient of half the digits times either half of the divisor needs no rounding."""
     dividend, divisor = abs(a), abs(b)
     quotient, leading = floor(dividend / divisor), head(divisor)

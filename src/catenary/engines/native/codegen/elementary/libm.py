@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from catenary.engines.native.codegen.ir import Function, Value
+from catenary.engines.native.codegen.ir import Function, Register
 
 
-def unless_rare(usual: Value, rare: Value, name: str, *arguments: Value) -> Value:
+def unless_rare(usual: Register, rare: Register, name: str, *arguments: Register) -> Register:
     """`usual`, except that the lanes of the mask `rare` come from the C function `name`."""
     code, kind = usual.code, usual.type
     with code.when(rare.any(), [usual]) as result:
@@ -15,7 +15,7 @@ def unless_rare(usual: Value, rare: Value, name: str, *arguments: Value) -> Valu
     return result[0]
 
 
-def _lane_by_lane(name: str, *arguments: Value) -> str:
+def _lane_by_lane(name: str, *arguments: Register) -> str:
     """The name of a private function that applies the C function `name` to every lane."""
     kind = arguments[0].type
     code = Function(arguments[0].code.module, kind, [kind] * len(arguments))
