@@ -67,7 +67,7 @@ def _machine(target: Processor) -> Any:
     llvm.initialize_all_asmprinters()
     near = target.links_in_one_block
     reloc, model = ("pic", "small") if near else ("static", "jitdefault")  # large, and ELF
-    return llvm.Processor.from_triple(target.triple).create_target_machine(
+    return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model
     )
 
