@@ -154,6 +154,7 @@ STAGES = {
     "branch": _pair(_F & _G, 3, S(2) + 2, lambda p, x: np.r_[_f(p, x), _g(p, x)]),
     "sum": _pair(_F + _G, 3, 2, lambda p, x: _f(p, x) + _g(p, x)),
     "difference": _pair(_F - _G, 3, 2, lambda p, x: _f(p, x) - _g(p, x)),
+    "product": _pair(_F * _G, 3, 2, lambda p, x: _f(p, x) * _g(p, x)),
     "scaled": Stage(2.5 * _F, (_PF, 3, 2), _W, lambda p, x: 2.5 * _f(p, x)),
     "named": Stage(_F.named("first"), (_PF, 3, 2), _W, _f),
     "residual": Stage(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from catenary.display.outline import Stage, abridged, outline
 from catenary.display.text import counted, number_text, shortened, width_of
-from catenary.models.combinators import Branch, Chain, Parallel, Scaled, Sum
+from catenary.models.combinators import Branch, Chain, Parallel, Product, Scaled, Sum
 from catenary.models.model import Model, brief
 from catenary.models.wrappers import Each, Residual, WithDerivative
 
@@ -23,6 +23,7 @@ _TRAINED, _PLAIN, _NOTE, _WRAPPER = "#bcd9f7", "#e6e9ed", "#ffffff", "#f9e2ae"
 
 _FONT, _SMALL_FONT = 12, 10
 _ADVANCE = 0.61  # a character's width in the usual fixed fonts, as a share of their size
+_SIGNS: dict[type | None, str] = {Sum: "+", Product: "×"}
 _GAP = 12
 
 
@@ -64,7 +65,7 @@ def _drawn(stage: Stage) -> Block:
     if stage.kind is Residual:
         skip = Block(0, 0, 0, "")
         return _fan(_dot(), [_stacked([_arrow(), _drawn(first)]), skip], _tag("+"), centred=False)
-    if stage.kind in (Parallel, Branch, Sum):
+    if stage.kind in (Parallel, Branch, *_SIGNS):
         return _side_by_side(stage)
     inside = [_arrow(), _drawn(first), _line(_GAP)]
     if stage.kind in (Each, WithDerivative):  # their sizes differ from those outside
@@ -78,11 +79,11 @@ def _side_by_side(stage: Stage) -> Block:
         column = [_wire(part.inputs) if stage.kind is Parallel else _arrow(), _drawn(part)]
         if part.subtracted:
             column += [_line(8), _tag("−")]
-        elif stage.kind is not Sum:
+        elif stage.kind not in _SIGNS:
             column += [_line(8), _size(part.outputs)]
         columns.append(_stacked(column))
     top = _tag("split") if stage.kind is Parallel else _dot()
-    return _fan(top, columns, _tag("+" if stage.kind is Sum else "join"))
+    return _fan(top, columns, _tag(_SIGNS.get(stage.kind, "join")))
 
 
 # Layout.

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from catenary.display.text import shortened
 from catenary.errors import SizeError
-from catenary.models.combinators import Branch, Chain, Parallel, Scaled, Sum
+from catenary.models.combinators import Branch, Chain, Entrywise, Parallel, Scaled, Sum
 from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.parameters import PlacedArray
@@ -88,7 +88,7 @@ def _while_open(model: Model, parts: Sequence[Stage]) -> tuple[int | None, int |
     outputs, params = None, _total([part.params for part in parts])
     if isinstance(model, Branch):
         outputs = _total([part.outputs for part in parts])
-    elif isinstance(model, Chain | Sum | Scaled | Named | Residual):
+    elif isinstance(model, Chain | Entrywise | Scaled | Named | Residual):
         outputs = parts[-1].outputs
     return outputs, params
 

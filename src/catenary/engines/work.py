@@ -44,11 +44,15 @@ class Work(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def work_of(graph: Graph) -> Work:
-    products = other = entries = 0
+    products = other = entries = operations = 0
     for node in graph.nodes:
+        operands = [graph.nodes[position] for position in node.args]
+        if node.op == "loop":
+            step, count = work_of(node.attrs[0].body_for(operands)), node.attrs[0].usual_count
+            products, other = products + count * step.products, other + count * step.other
+            entries, operations = entries + step.entries, operations + count * step.operations
         if not node.varying and node.op not in TOTALS:
             continue
-        operands = [graph.nodes[position] for position in node.args]
         weight = node.primitive.cost
         if node.op.endswith("contract"):
             labels = node.attrs[0] + node.attrs[1]
@@ -66,4 +70,5 @@ def work_of(graph: Graph) -> Work:
         for position, node in enumerate(graph.nodes)
         if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
     )
-    return Work(products, other, entries, len(graph.nodes), sums, matrices)
+    shardable = () if operations else matrices  # shards cut plain nests, and not loops of them
+    return Work(products, other, entries, operations + len(graph.nodes), sums, shardable)

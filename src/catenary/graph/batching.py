@@ -9,7 +9,7 @@ import numpy as np
 
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import ENTRYWISE, Graph, Node
+from catenary.graph.primitives import ENTRYWISE, TOTALS, Graph, Node
 
 
 class MaybeBatched(NamedTuple):
@@ -26,15 +26,42 @@ Rule: TypeAlias = Callable[..., Value]
 
 def call_batched(graph: Graph, fixed: Sequence[Value], batched: Sequence[Value]) -> list[Value]:
     """Apply `graph` to `fixed` and each leading slice of `batched`, and stack the results."""
-    count, builder = len(batched[0]), batched[0].builder
+    arguments = [MaybeBatched(x, False) for x in fixed] + [MaybeBatched(x, True) for x in batched]
+    return [x.spread(len(batched[0])) for x in _batched(graph, arguments, len(batched[0]))]
+
+
+def call_on_rows(graph: Graph, arguments: Sequence[Value], count: int) -> list[Value]:
+    """Do within one example what an engine does with `count` examples.
+
+    The graph's per-example inputs and outputs get a leading axis, and its totals sum over that.
+    """
+    given = [MaybeBatched(x, node.varying) for x, node in zip(arguments, graph.inputs, strict=True)]
+    results = zip(_batched(graph, given, count), graph.results, strict=True)
+    return [x.spread(count) if node.varying else x.value for x, node in results]
+
+
+def _batched(graph: Graph, arguments: list[MaybeBatched], count: int) -> list[MaybeBatched]:
+    builder = arguments[0].value.builder
 
     def rule(node: Node, *operands: MaybeBatched) -> MaybeBatched:
+        if node.op in TOTALS:
+            return MaybeBatched(_total(node, count, *operands), False)
         if any(x.batched for x in operands):
             return MaybeBatched(RULES[node.op](node, count, *operands), True)
         return MaybeBatched(builder.repeat(node, *[x.value for x in operands]), False)
 
-    arguments = [MaybeBatched(x, False) for x in fixed] + [MaybeBatched(x, True) for x in batched]
-    return [x.spread(count) for x in graph.interpret(rule, arguments)]
+    return graph.interpret(rule, arguments)
+
+
+def _total(node: Node, count: int, *operands: MaybeBatched) -> Value:
+    rows = [x.spread(count) for x in operands]
+    if node.op == "total_contract":
+        left, right, out = node.attrs
+        new = (max(left + right, default=0) + 1,)
+        return ops.contract(rows[0], rows[1], new + left, new + right, out)
+    if node.op == "total_scatter":
+        return ops.scatter(rows[0], rows[1], *node.attrs)
+    return ops.reshape(ops.reduce("sum", rows[0], [0]), node.shape)
 
 
 def _entrywise(node: Node, count: int, *operands: MaybeBatched) -> Value:

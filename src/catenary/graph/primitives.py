@@ -20,6 +20,7 @@ take            table, index                          `table[index]`; NaN where 
 scatter         values, index   count                 adds values to those rows of a table of zeros
 total           x                                     the sum over the examples: a shared value
 total_contract, total_scatter                         `total` fused with `contract` or `scatter`
+loop            x...            a `Loop`              all its results, end to end in one vector
 ==============  ==============  ====================  ==============================================
 """
 
@@ -125,10 +126,52 @@ class Graph:
         moved: dict[int, int] = {}
         nodes: list[Node] = []
         for position, (op, args, attrs, shape, varying) in enumerate(self.nodes):
-            if position in needed or op == "input":
+            if position in needed or (op == "input" and attrs[0] >= 0):  # see `control.loop`
                 moved[position] = len(nodes)
                 nodes.append(Node(op, tuple([moved[a] for a in args]), attrs, shape, varying))
         return Graph(tuple(nodes), tuple(moved[position] for position in outputs))
+
+
+class Loop(NamedTuple):
+    """Runs `body` `count` times. Its operands are `states`, then `sequences`, then constants.
+
+    The body takes the states, one item along the first axis of each sequence, and the constants.
+    It gives the next states, and then outputs. The loop's results are the last states, and then
+    each output stacked. A `reverse` loop takes the items, and stacks its outputs, from the end.
+
+    In a `conditional` loop the first state is 0 or 1. Once it is 0, the body keeps the states and
+    outputs zeros, so a back end may stop when it is 0 for every example at hand.
+
+    The body's values are all marked as shared. `body_for` says which vary in a given use.
+    """
+
+    body: Graph
+    count: int  # type: ignore[assignment]
+    states: int
+    sequences: int = 0
+    conditional: bool = False
+    reverse: bool = False
+
+    @property
+    def result_shapes(self) -> list[Shape]:
+        shapes = [node.shape for node in self.body.results]
+        return shapes[: self.states] + [(self.count, *shape) for shape in shapes[self.states :]]
+
+    @property
+    def usual_count(self) -> int:
+        """For estimates of the work."""
+        return min(self.count, 8) if self.conditional else self.count
+
+    def body_for(self, operands: Sequence[Node]) -> Graph:
+        """If any operand varies with the example, all the states do."""
+        varying = [x.varying for x in operands]
+        varying[: self.states] = [any(varying)] * self.states
+        nodes: list[Node] = []
+        for op, args, attrs, shape, _ in self.body.nodes:
+            varies = varying[attrs[0]] if op == "input" else any(nodes[x].varying for x in args)
+            attrs = (*attrs[:2], varies) if op == "input" else attrs
+            nodes.append(Node(op, args, attrs, shape, varies))
+        return Graph(tuple(nodes), self.body.outputs)
 
 
 def make_node(
@@ -272,6 +315,25 @@ def _total(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
     return x
 
 
+def _loop(*operands: Shape, attrs: tuple[Any, ...]) -> Shape:
+    (loop,) = attrs
+    body, (count, states, sequences) = loop.body, _naturals(loop[1:4])
+    taken, given = ([node.shape for node in nodes] for nodes in (body.inputs, body.results))
+    wanted = [(count, *x) if states <= k < states + sequences else x for k, x in enumerate(taken)]
+    _require(0 < count <= MAX_TABLE_ROWS, f"A loop has from 1 to {MAX_TABLE_ROWS:,} steps.")
+    _require(wanted == list(operands) and states + sequences <= len(taken), "a loop's operands")
+    _require(
+        taken[:states] == given[:states],
+        f"A loop's states have shapes {taken[:states]}, but a step gives {given[:states]}.",
+    )
+    _require(not loop.conditional or taken[:states][:1] == [()], "a loop's condition is a scalar")
+    _require(
+        not any(node.varying or node.op in TOTALS for node in body.nodes),
+        "A loop's body cannot draw noise or sum over the examples.",
+    )
+    return (sum(map(math.prod, loop.result_shapes)),)
+
+
 class Primitive(NamedTuple):
     """What is true of a primitive on every back end.
 
@@ -337,6 +399,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "concatenate": _move(_concatenate, cost=2),
     "sum": Primitive(_reduce, cost=2, linear="all", finite=True),
     "max": Primitive(_reduce, cost=2, finite=True, kinked=True),
+    "loop": Primitive(_loop, cost=2),
     "take": Primitive(_take, cost=6, linear="first", finite=True),
     "total": Primitive(_total, cost=2, linear="all", finite=True),
     **dict.fromkeys(

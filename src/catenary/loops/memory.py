@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from catenary.graph.primitives import Graph, Node, Shape
-from catenary.loops.nests import Buffer, Nest, View, dense_strides
+from catenary.loops.nests import Buffer, Nest, Repeat, View, dense_strides
 
 
 def round_up(n: int, multiple: int) -> int:
@@ -117,4 +117,14 @@ def assign_scratch(uses: Sequence[Sequence[Buffer]], alignment: int) -> int:
 
 def buffers_of(nest: Nest) -> list[Buffer]:
     steps = (*nest.term, *nest.body)
-    return [step.access.buffer for step in steps if step.access and step.op != "random"]
+    return [step.access.buffer.root for step in steps if step.access and step.op != "random"]
+
+
+def uses_of(items: Sequence[Nest | Repeat]) -> Iterator[list[Buffer]]:
+    """The buffers in use at each moment."""
+    for item in items:
+        yield from (
+            [buffers_of(item)]
+            if isinstance(item, Nest)
+            else [item.held, *uses_of(item.body), item.held]
+        )

@@ -16,12 +16,19 @@ class Buffer:
     """A run of floats: the graph's input number `place`, constant `values`, or scratch memory.
 
     Scratch begins at `place`, and is either `shared` by a tile's examples or holds the `tile`.
+    A `window` begins `stride` floats further into its `parent` at each step of a loop.
     """
 
-    kind: Literal["argument", "constant", "shared", "tile"]
+    kind: Literal["argument", "constant", "shared", "tile", "window"]
     size: int
     place: int = 0
     values: Array | None = None
+    parent: Buffer | None = None
+    stride: int = 0
+
+    @property
+    def root(self) -> Buffer:
+        return self if self.parent is None else self.parent.root
 
 
 class Access(NamedTuple):
@@ -181,6 +188,31 @@ class Nest:
             same_kind = (outer in self.reduced) == (inner in self.reduced)
             if same_kind and self.counted not in (outer, inner):
                 yield outer, inner
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs `body` `count` times, moving its `windows` along.
+
+    It ends early, even before the first step, if the one float of `running` is 0. The buffers that
+    are `held` keep their contents throughout.
+    """
+
+    count: int
+    usual_count: int
+    body: list[Nest | Repeat]
+    windows: list[Buffer]
+    running: Buffer | None
+    held: list[Buffer]
+
+
+def nests_in(items: Sequence[Nest | Repeat], times: int = 1) -> Iterator[tuple[Nest, int]]:
+    """Each nest, and about how many times it runs."""
+    for item in items:
+        if isinstance(item, Nest):
+            yield item, times
+        else:
+            yield from nests_in(item.body, times * item.usual_count)
 
 
 def copy_nest(extents: Shape, source: Access, target: Access) -> Nest:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,11 +12,21 @@ from catenary.loops.fusion import POINTWISE, REDUCTIONS, Fusion, Group
 from catenary.loops.memory import (
     TileLayout,
     assign_scratch,
-    buffers_of,
     operand_places,
     place_parts,
+    uses_of,
 )
-from catenary.loops.nests import Buffer, Lookup, Nest, Step, View, copy_nest, dense_strides
+from catenary.loops.nests import (
+    Buffer,
+    Lookup,
+    Nest,
+    Repeat,
+    Step,
+    View,
+    copy_nest,
+    dense_strides,
+    nests_in,
+)
 
 
 @dataclass(frozen=True)
@@ -29,13 +41,13 @@ class Schedule:
     inputs: dict[int, View]
     outputs: list[View]
     scratch: int
-    before: list[Nest]
-    each_tile: list[Nest]
-    after: list[Nest]
+    before: list[Nest | Repeat]
+    each_tile: list[Nest | Repeat]
+    after: list[Nest | Repeat]
 
     @property
     def nests(self) -> list[Nest]:
-        return [*self.before, *self.each_tile, *self.after]
+        return [nest for nest, _ in nests_in([*self.before, *self.each_tile, *self.after])]
 
 
 def schedule(graph: Graph, layout: TileLayout) -> Schedule:
@@ -60,6 +72,23 @@ def _long_axes(shape: Shape, axes: Sequence[int]) -> list[int]:
     return [next(remaining) if n != 1 else 0 for n in shape]
 
 
+def _parts(flat: View, shapes: Sequence[Shape]) -> list[View]:
+    """Arrays of these shapes, end to end in a vector."""
+    starts, (unit,) = itertools.accumulate(map(math.prod, shapes), initial=0), flat.strides
+    return [
+        flat._replace(offset=flat.offset + at * unit, shape=x, strides=dense_strides(x, unit))
+        for x, at in zip(shapes, starts, strict=False)
+    ]
+
+
+def _window(stack: View, reverse: bool) -> View:
+    """The item of `stack` that a loop's step is at."""
+    (count, *shape), (stride, *strides) = stack.shape, stack.strides
+    buffer = Buffer("window", 0, parent=stack.buffer, stride=-stride if reverse else stride)
+    offset = stack.offset + (count - 1) * stride * reverse
+    return View(buffer, offset, tuple(shape), tuple(strides), stack.pitch)
+
+
 class _Lowering:
     def __init__(self, graph: Graph, layout: TileLayout) -> None:
         self.graph, self.nodes, self.layout = graph, graph.nodes, layout
@@ -67,7 +96,7 @@ class _Lowering:
         self.views: dict[int, View] = {}
         self.places: dict[int, View] = {}  # where a value is wanted, if it gets computed
         self.inputs: dict[int, View] = {}
-        self.phases: list[list[Nest]] = [[], [], []]
+        self.phases: list[list[Nest | Repeat]] = [[], [], []]
         self.nests = self.phases[0]
 
     def run(self) -> Schedule:
@@ -87,10 +116,24 @@ class _Lowering:
             self.nests = self.phases[1 if node.varying else 2]
             if node.size:
                 self._copy(self._view(position), view)
-        before, each_tile, after = ([*map(buffers_of, nests)] for nests in self.phases)
+        before, each_tile, after = map(uses_of, self.phases)
         first, last = ([x.buffer for x in views] for views in (self.inputs.values(), outputs))
         scratch = assign_scratch([*before, first, *each_tile, last, *after], layout.lanes)
         return Schedule(layout, self.inputs, outputs, scratch, *self.phases)
+
+    def as_body(self, inputs: Sequence[View], outputs: Sequence[View]) -> list[Nest | Repeat]:
+        """One step of a loop, between views that are given."""
+        graph = self.graph
+        self.views.update(enumerate(inputs))
+        for position, node, view in zip(graph.outputs, graph.results, outputs, strict=True):
+            if node.varying == (view.pitch > 0):
+                self.places.setdefault(position, view)
+        place_parts(graph, self.layout, self.places)
+        self._lower(list(range(len(inputs), len(self.nodes))))
+        for position, node, view in zip(graph.outputs, graph.results, outputs, strict=True):
+            if node.size:
+                self._copy(self._view(position), view)
+        return self.nests
 
     def _lower(self, positions: list[int]) -> None:
         """Emit one phase. A group stays open while the groups after it can join its nest."""
@@ -153,6 +196,8 @@ class _Lowering:
                 assert part is not None
                 self._copy(self._view(operand), part)
             return view
+        if node.op == "loop":
+            return self._loop(position, node)
         if node.op.endswith("scatter"):
             return self._scatter(position, node)
         return self._rearranged(node, self._view(node.args[0]))
@@ -169,13 +214,49 @@ class _Lowering:
             return self._rearranged(node, dense)
         return reshaped
 
+    def _clearing(self, view: View) -> Nest:
+        everywhere = view.along(range(1, len(view.shape) + 1), len(view.shape) + 1)
+        zero = (Step("number", detail=0.0), Step("store", (0,), everywhere))
+        return Nest((self._rows(view.pitch > 0), *view.shape), zero).simplified()
+
+    def _loop(self, position: int, node: Node) -> View:
+        """The states lie in the loop's result. A step writes the next ones beside it."""
+        (loop,), whole = node.attrs, self._storage(position)
+        operands, results = [*map(self._view, node.args)], _parts(whole, loop.result_shapes)
+        states, stacks = results[: loop.states], results[loop.states :]
+        size = sum(math.prod(x.shape) for x in states)
+        following, scanned = self.layout.allocate(node._replace(shape=(size,))), loop.sequences
+        for first, state in zip(operands, states, strict=False):
+            self._copy(first, state)
+        windows = [_window(x, loop.reverse) for x in (*operands[len(states) :][:scanned], *stacks)]
+        inner = _Lowering(loop.body_for([self.nodes[x] for x in node.args]), self.layout)
+        body = inner.as_body(
+            [*states, *windows[:scanned], *operands[len(states) + scanned :]],
+            [*_parts(following, [x.shape for x in states]), *windows[scanned:]],
+        )
+        if size:
+            inner._copy(following, whole.sliced(0, 0, size))
+        running = Buffer("shared", 1) if loop.conditional else None
+        if running:
+            self.nests += [*map(self._clearing, stacks), tally := self._tally(states[0], running)]
+            body.append(tally)
+        held = [x.buffer.root for x in (whole, *operands)]
+        moving = [x.buffer for x in windows]
+        self.nests.append(Repeat(loop.count, loop.usual_count, body, moving, running, held))
+        return whole
+
+    def _tally(self, flags: View, total: Buffer) -> Nest:
+        """Adds up a flag over the rows that the tile really has."""
+        term = (Step("load", (), flags.along((), 1)),)
+        body = (Step("reduced"), Step("store", (0,), View(total, 0, (), (), 0).along((), 1)))
+        return Nest(
+            (self._rows(flags.pitch > 0),), body, term, frozenset([0]), "add", 0
+        ).simplified()
+
     def _scatter(self, position: int, node: Node) -> View:
         values, index = map(self._view, node.args)
         table, summed = self._storage(position), node.op in TOTALS
-        everywhere = table.along(range(1, len(node.shape) + 1), len(node.shape) + 1)
-        zero = (Step("number", detail=0.0), Step("store", (0,), everywhere))
-        clearing = Nest((self._rows(node.varying), *node.shape), zero).simplified()
-        (self.phases[0] if summed else self.nests).append(clearing)
+        (self.phases[0] if summed else self.nests).append(self._clearing(table))
         rank, picked = len(values.shape) + 1, len(index.shape)
         row = table.sliced(0, 0, 1).along([0, *range(picked + 1, rank)], rank)
         body = (

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -18,7 +19,9 @@ from catenary.graph.primitives import Array
 from catenary.models.activations import relu
 from catenary.models.layers import affine, dense
 from catenary.models.model import Link, Mode, Model, as_model, brief
+from catenary.models.parameters import Param, ParameterArray
 from catenary.models.plain import Identity, identity
+from catenary.models.stages import stages_of, with_stages
 from catenary.models.term import real
 from catenary.models.wrappers import Named
 from catenary.tensors.sizes import Size, SizeLike
@@ -221,24 +224,45 @@ def branch(*models: Model) -> Model:
     return Branch(parts) if len(parts) > 1 else parts[0]
 
 
-class Sum(SharedInput):
+class Entrywise(SharedInput):
+    """Operands whose outputs are combined entry by entry."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        first, sign = self.parts[0], self.symbol
+        for part in () if self.is_open else self.parts[1:]:
+            if not first.output_size.joins(part.output_size):
+                verb, participle = (
+                    ("add to", "added") if sign == "+" else ("multiply", "multiplied")
+                )
+                raise SizeError(
+                    f"{brief(first)} gives size {first.output_size}, but {brief(part)} gives size "
+                    f"{part.output_size}, so they cannot be {participle}. Python binds `{sign}` "
+                    f"before `>>`: write (f >> g) {sign} h to {verb} a chain."
+                )
+
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return _sum(part.param_size for part in self.parts), *self.parts[0].sizes[1:]  # type: ignore[return-value]
+
+
+class Product(Entrywise):
+    symbol: ClassVar[str] = "*"
+
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        factors = (part.apply(own, x, mode) for part, own in self._with_params(params))
+        return functools.reduce(operator.mul, factors)
+
+    def expression(self, implied: bool) -> str:
+        return " * ".join(self._operand_texts(implied))
+
+
+class Sum(Entrywise):
     subtracted: tuple[bool, ...]  # for each operand after the first
     symbol: ClassVar[str] = "+"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(len(self.parts) == len(self.subtracted) + 1)
-        first = self.parts[0]
-        for part in () if self.is_open else self.parts[1:]:
-            if not first.output_size.joins(part.output_size):
-                raise SizeError(
-                    f"{brief(first)} gives size {first.output_size}, but {brief(part)} gives size "
-                    f"{part.output_size}, so they cannot be added. Python binds `+` before `>>`: "
-                    "write (f >> g) + h to add to a chain."
-                )
-
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return _sum(part.param_size for part in self.parts), *self.parts[0].sizes[1:]  # type: ignore[return-value]
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         total, *terms = (part.apply(own, x, mode) for part, own in self._with_params(params))
@@ -282,8 +306,37 @@ class Scaled(SharedInput):
         return f"{self.factor} * {self._operand_text(self.parts[0], implied)}"
 
 
-def scale(f: Model, factor: float) -> Model:
+def multiply(f: Model, factor: Model | float) -> Model:
+    if isinstance(factor, Model):
+        return Product(_on_one_input(_spliced(Product, [f, factor])))
     return Scaled((f,), factor)
+
+
+def with_params(model: Model, described: Mapping[str, Any]) -> Model:
+    """A name may leave out its prefix, as `center` for `left.center`, and then means all such."""
+    arrays, chosen = model.param_layout.arrays, {}
+    for name, given in sorted(described.items(), key=lambda item: item[0].count(".")):
+        found = [x for key, x in arrays.items() if name == key or key.endswith(f".{name}")]
+        if not found:
+            raise ValueError(f"The model has no {name!r}. Use its names: {list(arrays)}.")
+        for array, positions in found:
+            if not array.start and array.size:
+                raise ValueError(f"{name!r} is a layer's. Only a formula's can be described anew.")
+            param = given if isinstance(given, Param) else Param(given)
+            new = ParameterArray.of(array.name, replace(param, shape=array.shape))
+            if new.shape != array.shape:
+                raise SizeError(f"{name!r} must have shape {array.shape}, not {new.shape}.")
+            chosen[positions.start, array.name] = new
+
+    def swap(number: int, stage: Any) -> Any:
+        if not (owners := stage.owners()) or not hasattr(stage, "arrays"):
+            return stage
+        own = owners[0].arrays
+        starts = itertools.accumulate((x.size for x in own), initial=stages_of(model)[number][1])
+        pairs = zip(starts, own, strict=False)
+        return stage.with_fields(arrays=tuple(chosen.get((at, x.name), x) for at, x in pairs))
+
+    return with_stages(model, swap)
 
 
 def named(f: Model, name: str) -> Model:

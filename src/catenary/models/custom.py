@@ -108,16 +108,37 @@ class Formula(Model):
         return f"formula({', '.join([self.name, *(array.name for array in self.arrays)])})"
 
 
+def _with_required(fn: Callable[..., Any], params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`params`, with None for each argument after the first that `fn` cannot do without."""
+    if isinstance(fn, np.ufunc) or inspect.isbuiltin(fn):
+        return params
+    signature = inspect.signature(fn)
+    try:
+        given = signature.bind_partial(None, **params).arguments
+        named = list(signature.parameters.values())[1:]
+        named = [x for x in named if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        if absent := {x.name for x in named if x.default is x.empty and x.name not in given}:
+            params = {x.name: None for x in named if x.name in absent | params.keys()} | {**params}
+        signature.bind(None, **params)
+    except TypeError as error:
+        raise TypeError(
+            f"{name_of(fn)} must take the input and then the parameters {list(params)} by name: "
+            f"{error}."
+        ) from None
+    return params
+
+
 def formula(
     fn: Callable[..., Any],
-    params: Mapping[str, Param | ArrayLike] | None = None,
+    params: Mapping[str, Param | ArrayLike | None] | None = None,
     inputs: SizeLike = 1,
 ) -> Model:
     """A model from `fn(x, **params)`, ordinary NumPy code for one example.
 
-    `x` is a scalar when `inputs` is 1, and otherwise has shape `(inputs,)`. `params` gives each
-    parameter's start, a number or an array, or a `Param` with bounds; they are stored in that
-    order. `fn` returns a scalar, a vector or a list.
+    `x` is a scalar when `inputs` is 1, and otherwise has shape `(inputs,)`. `fn` returns a scalar,
+    a vector or a list. The parameters are its other arguments that have no default, and any that
+    `params` names. That gives a start, a number or an array, or a `Param` with bounds. They are
+    stored in the order of `params` if it names them all, and otherwise in that of the arguments.
 
     >>> decay = formula(lambda t, a, k: a * np.exp(-k * t), {"a": 2.0, "k": Param(0.0, low=0)})
     >>> decay.predict(decay.init(), [0.0, 1.0])
@@ -127,14 +148,7 @@ def formula(
     name, size, params = name_of(fn), Size(inputs), {} if params is None else params
     if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
         raise TypeError("params gives each parameter's start by name, as in {'a': 1.0, 'k': 0.1}.")
-    if inspect.isfunction(fn):
-        try:
-            inspect.signature(fn).bind(None, **params)
-        except TypeError as error:
-            raise TypeError(
-                f"{name} must take the input and then the parameters {list(params)} by name: "
-                f"{error}."
-            ) from None
+    params = _with_required(fn, params)
     arrays = tuple(ParameterArray.of(key, given) for key, given in params.items())
 
     def example(flat: Value, x: Value) -> Value:

@@ -276,8 +276,8 @@ class Model(Term):
     def __sub__(self, other: Model) -> Model:
         return _combined("subtract", self, other)
 
-    def __mul__(self, factor: float) -> Model:
-        return _combined("scale", self, factor)
+    def __mul__(self, factor: Model | float) -> Model:
+        return _combined("multiply", self, factor)
 
     __rmul__ = __mul__
 
@@ -287,6 +287,14 @@ class Model(Term):
     def named(self, name: str) -> Model:
         """The same model, whose parameters go by `name` in place of their number."""
         return _combined("named", self, name)
+
+    def with_params(self, described: Mapping[str, Any] | None = None, /, **named: Any) -> Model:
+        """The same model, with some of its formulas' parameters described anew.
+
+        Each gets a start or a `Param`, in place of its old start and bounds. A name with a dot,
+        such as "left.center", goes in a dict. Without its prefix, it means each of that name.
+        """
+        return _combined("with_params", self, {**(described or {}), **named})
 
     def leaves(self) -> Iterator[Model]:
         """The atoms, along the data's way."""

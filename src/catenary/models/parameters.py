@@ -24,19 +24,24 @@ from catenary.models.term import Term
 class Param:
     """A formula's parameter: where it starts, its bounds, and how training treats it.
 
-    `start` may be an array, and then `low` and `high` may be too. A `fixed` parameter keeps its
-    start. `regularize` and weight decay act on a `penalized` one.
+    Without a `start`, `fit` searches for one. An array takes its shape from `start`, or else from
+    `shape` or its bounds, which may be arrays too. A `fixed` parameter keeps its start.
+    `regularize` and weight decay act on a `penalized` one.
     """
 
-    start: ArrayLike
+    start: ArrayLike | None = None
     low: ArrayLike = -math.inf
     high: ArrayLike = math.inf
     fixed: bool = False
     penalized: bool = False
+    shape: int | Sequence[int] = ()
 
 
 class ParameterArray(Term):
-    """One array of a stage. It is stored first axis fastest, and so are its start and bounds."""
+    """One array of a stage. It is stored first axis fastest, and so are its start and bounds.
+
+    An `unknown` one was given no start, and has a stand-in near 1.
+    """
 
     name: str
     shape: Shape
@@ -45,9 +50,10 @@ class ParameterArray(Term):
     start: tuple[float, ...] = ()
     low: tuple[float, ...] = (-math.inf,)
     high: tuple[float, ...] = (math.inf,)
+    unknown: bool = False
 
     @staticmethod
-    def of(name: str, given: Param | ArrayLike) -> ParameterArray:
+    def of(name: str, given: Param | ArrayLike | None) -> ParameterArray:
         param = given if isinstance(given, Param) else Param(given)
         if np.ndim(param.fixed) or np.ndim(param.penalized):
             raise ValueError(
@@ -56,19 +62,24 @@ class ParameterArray(Term):
             )
         if param.low is None or param.high is None:
             raise ValueError(f"A bound of {name!r} is None. Leave it out, or give an infinity.")
+        if (unknown := param.start is None) and param.fixed:
+            raise ValueError(f"{name!r} is fixed, so it needs a value: Param(1.0, fixed=True).")
         try:
-            shape = np.shape(param.start)
+            shaping: Any = (param.low, param.high) if unknown else (param.start,)
+            shape = np.broadcast_shapes(param.shape, *map(np.shape, shaping))
             start, low, high = (
                 np.broadcast_to(np.asarray(x, float), shape).ravel("F")
-                for x in (param.start, param.low, param.high)
+                for x in (1.0 if unknown else param.start, param.low, param.high)
             )
         except (TypeError, ValueError):
             raise ValueError(
                 f"The parameter {name!r} needs numbers for its start, and bounds of the same "
                 f"shape, but got {given!r}."
             ) from None
-        numbers = (tuple(x.tolist()) for x in (start, low, high))
-        array = ParameterArray(name, shape, bool(param.penalized), bool(param.fixed), *numbers)
+        start = within(start, low, high) if unknown else start
+        starts, lows, highs = (tuple(x.tolist()) for x in (start, low, high))
+        flags = bool(param.penalized), bool(param.fixed)
+        array = ParameterArray(name, shape, *flags, starts, lows, highs, unknown)
         if not array.has_valid_start:
             raise ValueError(f"Give {name!r} a finite start within its bounds, not {given!r}.")
         return array
@@ -85,6 +96,15 @@ class ParameterArray(Term):
             return False
         entries = zip(self.low, self.start, self.high, strict=True)
         return all(low <= start <= high and math.isfinite(start) for low, start, high in entries)
+
+
+@np.errstate(all="ignore")
+def within(guess: Array, low: Array, high: Array) -> Array:
+    """`guess` where the bounds allow it, and elsewhere a number within them that varies with it."""
+    size = abs(guess)
+    beside = np.where(np.isfinite(low), low + size, high - size)
+    inside = np.where(np.isfinite(high - low), low + (high - low) / (1 + size), beside)
+    return np.where((low < guess) & (guess < high), guess, inside)
 
 
 def split(flat: Value, arrays: Sequence[ParameterArray]) -> list[Any]:
@@ -152,9 +172,17 @@ class ParameterLayout:
 
     @cached_property
     def penalized(self) -> Array:
+        return self._mask("penalized")
+
+    @cached_property
+    def unknown(self) -> Array:
+        """Which positions were given no start."""
+        return self._mask("unknown")
+
+    def _mask(self, flag: str) -> Array:
         mask = np.zeros(self.count, bool)
         for array, positions in self.arrays.values():
-            mask[positions] = array.penalized
+            mask[positions] = getattr(array, flag)
         return mask
 
     @cached_property

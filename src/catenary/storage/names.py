@@ -46,10 +46,11 @@ MODELS = {
     "Named": Stored("models.wrappers.Named", "inner name"),
     "Parallel": Stored("models.combinators.Parallel", "parts"),
     "ParameterArray": Stored(
-        "models.parameters.ParameterArray", "name shape penalized fixed start low high"
+        "models.parameters.ParameterArray", "name shape penalized fixed start low high unknown"
     ),
     "Periodic": Stored("models.layers.Periodic", "size width"),
     "Pointwise": Stored("models.custom.Pointwise", "size name graph=function"),
+    "Product": Stored("models.combinators.Product", "parts"),
     "Rearrange": Stored("models.plain.Rearrange", "source target"),
     "Residual": Stored("models.wrappers.Residual", "inner"),
     "Scaled": Stored("models.combinators.Scaled", "parts factor"),

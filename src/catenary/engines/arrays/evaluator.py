@@ -203,6 +203,32 @@ def _contract(p: CallList, node: Node, a: Operand, b: Operand) -> ArrayPlace:
     return _permuted(p, product, [order.index(label) for label in out])
 
 
+def _loop(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
+    (loop,) = node.attrs
+    body = loop.body_for([x.node for x in operands])
+    run = functools.partial(_run_loop, node, body, Program(body, p.xp, p.rules))
+    arrays = [p.shaped(x.slot, with_rows(x.node)) for x in operands]
+    return p.call(with_rows(node), run, CONTEXT, *arrays)
+
+
+def _run_loop(node: Node, body: Graph, program: Program, c: Context, *arrays: Any) -> Any:
+    (loop,), xp, lead = node.attrs, c.xp, (c.rows,) * node.varying
+    shapes, scanned = [(*lead, *x.shape) for x in body.results], loop.states + loop.sequences
+    states = list(map(c.broadcast, arrays[: loop.states], shapes))
+    sequences = list(zip(arrays, body.inputs, strict=True))[loop.states : scanned]
+    zeros = [c.broadcast(c.array(0), shape) for shape in shapes[loop.states :]]
+    outputs = [zeros] * loop.count
+    for k in range(loop.count)[:: -1 if loop.reverse else 1]:
+        if loop.conditional and not xp.any(states[0] != 0):
+            break
+        items = [x[:, k] if item.varying else x[k] for x, item in sequences]
+        results = list(map(c.broadcast, program(c, [*states, *items, *arrays[scanned:]]), shapes))
+        states, outputs[k] = results[: loop.states], results[loop.states :]
+    stacks = [xp.stack([step[k] for step in outputs], axis=len(lead)) for k in range(len(zeros))]
+    pairs = zip([*states, *stacks], loop.result_shapes, strict=True)
+    return xp.concat([xp.reshape(x, (*lead, math.prod(shape))) for x, shape in pairs], axis=-1)
+
+
 def on_whole_arrays(function: Callable[..., Any]) -> Rule:
     """The rule for `function(context, node, *arrays)`, whose arrays have all their axes.
 
@@ -292,6 +318,7 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     **dict.fromkeys(("sum", "max"), _reduce),
     "total": _total,
+    "loop": _loop,
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
     "take": on_whole_arrays(_take),

@@ -48,8 +48,8 @@ def _reshape(x: Any, shape: Shape) -> Any:
 class CallList:
     """Collects the calls to the library `xp` that rules ask for."""
 
-    def __init__(self, xp: Any, inputs: int) -> None:
-        self.xp = xp
+    def __init__(self, xp: Any, rules: Mapping[str, Rule], inputs: int) -> None:
+        self.xp, self.rules = xp, rules
         self.values: list[Any] = [None] * (1 + inputs)
         self.calls: list[tuple[Callable[..., Any], list[int], int]] = []
         self._reshaped: dict[tuple[int, Shape], ArrayPlace] = {}
@@ -74,7 +74,7 @@ class Program:
     """`rules[op](plan, node, *operands)` plans one node, and returns the slot of its value."""
 
     def __init__(self, graph: Graph, xp: Any, rules: Mapping[str, Rule]) -> None:
-        plan = CallList(xp, len(graph.inputs))
+        plan = CallList(xp, rules, len(graph.inputs))
         inputs = [Operand(x, ArrayPlace(k, with_rows(x))) for k, x in enumerate(graph.inputs, 1)]
         results = graph.interpret(
             lambda node, *operands: Operand(node, rules[node.op](plan, node, *operands)), inputs

@@ -34,6 +34,7 @@ class Body:
         self.names = 0
         for nest in (*plan.before, *plan.each_tile):
             self.lines.append("")
+            assert isinstance(nest, Nest)
             self._nest(nest)
 
     @property

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from catenary.engines.work import is_large_matrix
 from catenary.loops.memory import assign_scratch, buffers_of
@@ -68,11 +68,14 @@ class Shards:
 
 
 def shard(schedule: Schedule, parts: int) -> Shards:
-    """For a schedule whose outputs are the gradient and the cost. Its buffers are placed anew."""
+    """For a schedule without loops, of the gradient and the cost. Its buffers are placed anew."""
     sums = schedule.outputs[0].buffer
     steps = [step for nest in schedule.nests for step in (*nest.term, *nest.body)]
     is_read = any(x.op in ("load", "take") and x.access and x.access.buffer is sums for x in steps)
-    phases: list[Cut | list[Nest]] = [list(schedule.before)]
+    before, each_tile, after = (
+        cast(list[Nest], x) for x in (schedule.before, schedule.each_tile, schedule.after)
+    )
+    phases: list[Cut | list[Nest]] = [list(before)]
     gradients = []
 
     def alone(*nests: Nest) -> None:
@@ -81,7 +84,7 @@ def shard(schedule: Schedule, parts: int) -> Shards:
         assert isinstance(phases[-1], list)
         phases[-1] += nests
 
-    for nest in schedule.each_tile:
+    for nest in each_tile:
         if not is_read and (gradient := _as_gradient(nest, sums, parts)):
             gradients.append(gradient)
         elif (matrix := _large_operand(nest)) is None:
@@ -92,8 +95,8 @@ def shard(schedule: Schedule, parts: int) -> Shards:
             alone(finish)
         else:
             phases.append(_cut(nest, axis, _pieces(nest, matrix, parts)[1]))
-    if schedule.after:
-        alone(*schedule.after)
+    if after:
+        alone(*after)
 
     uses = [[view.buffer for view in schedule.inputs.values()]]
     for phase in [*phases, *(gradient.cut for gradient in gradients)]:

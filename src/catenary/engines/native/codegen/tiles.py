@@ -22,7 +22,7 @@ from catenary.engines.native.codegen.ordering import Order, window_bytes
 from catenary.engines.native.codegen.points import Tile
 from catenary.engines.native.codegen.vectorize import Machine, plan
 from catenary.loops.memory import in_whole_lines
-from catenary.loops.nests import Buffer, Nest, View
+from catenary.loops.nests import Buffer, Nest, Repeat, View
 from catenary.loops.schedule import Schedule
 
 _CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
@@ -69,6 +69,7 @@ class Tiles:
         self.inputs, self.outputs = inputs, outputs
         self.code: Function = scratch.code
         self.element = element_type(machine)
+        self.windows: dict[Buffer, Register] = {}  # where those of the open loops begin
 
     def emit(self, span: Span, batch: Tile, order: Order | None = None) -> None:
         """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
@@ -102,23 +103,49 @@ class Tiles:
             return Register(self.code, POINTER, self.code.module.data(content)).offset(
                 self.element, offset
             )
+        if buffer.kind == "window":
+            return self.windows[buffer].offset(self.element, offset)
         if buffer.kind == "argument":
             return self.inputs[buffer.place].offset(self.element, offset)
         return self.scratch.offset(self.element, buffer.place + offset)
 
-    def run(self, nests: Sequence[Nest], tile: Tile, panel: Register | None = None) -> None:
+    def run(
+        self, nests: Sequence[Nest | Repeat], tile: Tile, panel: Register | None = None
+    ) -> None:
         panel = panel or self.scratch.offset(self.element, panel_place(self.schedule, self.machine))
         if len(nests) <= _CALLS_PER_FUNCTION:
             for nest in nests:
-                call_nest(self.code, nest, self.machine, self.locate, tile, panel)
+                if isinstance(nest, Repeat):
+                    self._repeat(nest, tile, panel)
+                else:
+                    call_nest(self.code, nest, self.machine, self.locate, tile, panel)
             return
-        arguments = [*tile, panel, self.scratch, *self.inputs]
+        arguments = [*tile, panel, self.scratch, *self.inputs, *self.windows.values()]
         for start in range(0, len(nests), _CALLS_PER_FUNCTION):
             code = Function(self.code.module, VOID, [argument.type for argument in arguments])
-            panel, scratch, *inputs = code.arguments[len(tile) :]
-            some = Tiles(self.schedule, self.machine, scratch, inputs)
+            panel, scratch, *pointers = code.arguments[len(tile) :]
+            some = Tiles(self.schedule, self.machine, scratch, pointers[: len(self.inputs)])
+            some.windows = dict(zip(self.windows, pointers[len(self.inputs) :], strict=True))
             some.run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]), panel)
             self.code.call(VOID, code.finish(), *arguments)
+
+    def _repeat(self, loop: Repeat, tile: Tile, panel: Register) -> None:
+        code, outer = self.code, self.windows
+
+        def goes_on(steps: Register) -> Register:
+            more = steps < loop.count
+            return (
+                more & (self.locate(loop.running).load(self.element) > 0) if loop.running else more
+            )
+
+        with code.when(goes_on(code.integer(0))), code.repeat([code.integer(0)]) as turn:
+            (step,), self.windows = turn.carried, dict(outer)
+            for window in loop.windows:
+                start = self.locate(window.parent or window)
+                self.windows[window] = start.offset(self.element, step * window.stride)
+            self.run(loop.body, tile, panel)
+            turn.carried, turn.index = [step + 1], goes_on(step + 1)
+        self.windows = outer
 
     def read(self, order: Order | None, first: Register, rows: Register) -> None:
         """Rows past the tile's last keep stale numbers, which no sum and no output reads."""

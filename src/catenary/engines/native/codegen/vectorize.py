@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from catenary.graph.primitives import PRIMITIVES
 from catenary.loops.nests import Nest, Step
@@ -103,6 +103,8 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
         moving = [k for k in (0, 1) if nest.accesses[k].strides[axis]]
         if axis not in nest.reduced and len(moving) == 1:
             return _plan_product(nest, machine, axis, lanes, moving[0])
+        if axis not in nest.reduced and all(x.strides[axis] == 1 for x in nest.accesses[:2]):
+            return _plan_stacked_products(nest, machine, axis, lanes)
     blocks = [lanes if k == axis else 1 for k in range(len(nest.extents))]
     order = _by_stride(nest)
     across = axis in nest.reduced
@@ -144,6 +146,39 @@ def _register_tile(rows: int, vectors: int, registers: int) -> tuple[float, int,
         for width in range(1, min(vectors, 8) + 1)
         for height in range(1, min(rows, 12) + 1)
         if height * width + (width if height > 1 else 1) + 2 <= registers
+    )
+
+
+def _plan_stacked_products(nest: Nest, machine: Machine, axis: int, lanes: int) -> Plan:
+    """Each lane has a product of its own, so both operands are vectors."""
+    extents, order = nest.extents, _by_stride(nest)
+    # For each operand, the longest axis along which it is reused.
+    reusing = [
+        max((k for k in order if not x.strides[k]), key=extents.__getitem__, default=None)
+        for x in nest.accesses[:2]
+    ]
+    lengths = [1 if k is None else extents[k] for k in reusing] + [-(-extents[axis] // lanes)]
+    per_depth, *sizes = _stacked_tile(*lengths, machine.registers)
+    chosen = dict(zip(reusing, sizes, strict=False)) | {axis: sizes[2] * lanes}
+    depth = math.prod(extents[k] for k in nest.reduced)
+    cycles = depth * per_depth + math.prod(lengths) * (_cycles(nest.body, axis, lanes) + 0.5)
+    cycles *= math.prod(extents[k] for k in order if k not in chosen)
+    blocks = tuple(chosen.get(k, 1) for k in range(len(extents)))
+    return Plan(cycles, axis, lanes, blocks, tuple(order))
+
+
+@functools.lru_cache(maxsize=4096)
+def _stacked_tile(rows: int, columns: int, vectors: int, registers: int) -> tuple[Any, ...]:
+    """The cycles per unit of depth, and the three sides, of the best box of accumulators."""
+    return min(
+        (
+            _turns((rows, columns, vectors), (h, w, v)) * max(h * w * v / 2, (h + w) * v / 1.5, 4),
+            *(h, w, v),
+        )
+        for h in range(1, min(rows, 8) + 1)
+        for w in range(1, min(columns, 8) + 1)
+        for v in range(1, min(vectors, 4) + 1)
+        if (h * w + min(h, w)) * v + 2 <= registers
     )
 
 

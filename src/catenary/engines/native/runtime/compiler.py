@@ -19,6 +19,7 @@ from catenary.engines.native.runtime.jit import LoadedCode, assemble
 from catenary.engines.work import Work
 from catenary.graph.primitives import Graph
 from catenary.loops.memory import TileLayout, round_up
+from catenary.loops.nests import nests_in
 from catenary.loops.schedule import Schedule, schedule
 
 _NEAR_BYTES = 2**16  # of values per tile, to stay about within the first cache
@@ -60,7 +61,9 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
 
 def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:
     def cycles(candidate: Schedule) -> float:
-        return sum(plan(nest, machine).cycles for nest in candidate.each_tile)
+        return sum(
+            plan(nest, machine).cycles * times for nest, times in nests_in(candidate.each_tile)
+        )
 
     orders = (True, False) if tile > 1 else (False,)
     return min(
