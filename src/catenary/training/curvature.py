@@ -116,6 +116,16 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     return ops.total(cost), gradient, *strips
 
 
+def symmetric(strips: list[Any]) -> Any:
+    """The matrix, or stack of them, whose rows from the diagonal on are in these strips."""
+    *earlier, corner = strips
+    for strip in reversed(earlier):
+        beside = strip[..., strip.shape[-2] :]
+        axes = (*range(beside.ndim - 2), -1, -2)
+        corner = np.concatenate([strip, np.concatenate([beside.transpose(axes), corner], -1)], -2)
+    return corner
+
+
 def _affine_sums(
     stage: Affine, form: Form, row: Row, dz: Value, hessian: Value
 ) -> tuple[Value, Value]:

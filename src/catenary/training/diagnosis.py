@@ -19,19 +19,16 @@ from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.structure import structure_of
-from catenary.training import baseline, curvature
+from catenary.training import baseline, curvature, symptoms
 from catenary.training.loop import Outcome, Status
 from catenary.training.objective import Objective
 from catenary.training.quadratic import output_axes
 from catenary.training.second_order.solver import ended, has_curvature
+from catenary.training.symptoms import MUCH_SIGNAL, NOTHING, WORSE
 
 _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
 _NEAR = 1e-4  # in R²
 _FEW_STEPS, _FAR_WORSE = 100, -100
-_WORSE = -0.05  # an R² below this is not the luck of a sample
-_MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residuals
-_NOTHING = 0.1  # as a share of the signal that is there to explain
-_SIGNIFICANT = 3.5  # standard errors of a correlation
 _FAR_FROM_ZERO = 30  # in deviations of an input
 _MOST_PARAMETERS = 300  # for which the Jacobian's rank is looked at
 _START = "Give a better start, on the scale of the data, or bound the parameters with ct.Param."
@@ -71,8 +68,8 @@ def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float)
         cause = (
             f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved."
         )
-        return Diagnosis(cause, _START, "degenerate", wrong=point.explained < _NOTHING)
-    if (explained := point.explained) < _WORSE:
+        return Diagnosis(cause, _START, "degenerate", wrong=point.explained < NOTHING)
+    if (explained := point.explained) < WORSE:
         remedy = _START if curve else "Train for longer, change the rate, or leave out `start`."
         cause = f"The fit is worse than a constant (R² = {explained:.3g})."
         return Diagnosis(cause, remedy, "degenerate", wrong=True)
@@ -83,12 +80,12 @@ def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float)
         column = point.column_that_hides_a_parameter()
         remedy = _START if column is None else _offset_message(point.sample.examples, column)
         return Diagnosis(cause, remedy, "degenerate")
-    if (converged or explained < _NOTHING) and (left := point.signal_left()):
+    if (converged or explained < NOTHING) and (left := point.signal_left()):
         cause = (
             f"The fit leaves {min(left, 1):.0%} of the targets' variance as a pattern in its "
             "residuals, so it is a local minimum or the formula does not suit the data."
         )
-        useless = explained < _NOTHING * (explained + left)
+        useless = bool(symptoms.is_useless(explained, left))
         return Diagnosis(cause, _START, "degenerate" if useless else None, wrong=useless)
     return Diagnosis()
 
@@ -134,7 +131,7 @@ class _FinalPoint:
     def explained(self) -> float:
         """R², or its like for another cost: 0 for the best constant, and 1 for a perfect fit."""
         found = baseline.of(self.sample)
-        if found is None or (share := found.explained(self.cost)) >= 1 - _MUCH_SIGNAL:
+        if found is None or (share := found.explained(self.cost)) >= 1 - MUCH_SIGNAL:
             return 1.0 if found is None else share
         if self.objective.structure.is_network and share >= 0:
             return share
@@ -168,8 +165,8 @@ class _FinalPoint:
         """The parameters that could go much further to no effect, or are at a domain's edge."""
         params, quadratic = self.params, self.quadratic
         if quadratic is not None:
-            influences = (abs(params) * quadratic.norms)[self.free]
-            if influences.min(initial=math.inf) > 1e-4 * math.sqrt(abs(quadratic.cost)):
+            size = math.sqrt(abs(quadratic.cost))
+            if not symptoms.seems_faint(params, quadratic.norms, size)[self.free].any():
                 return np.zeros(len(params), bool)
         outputs, norms = self._outputs(params), curvature.sensitivities(self.sample, params)
         size = _length(outputs if self._residuals is None else self._residuals)
@@ -177,10 +174,10 @@ class _FinalPoint:
         lost = self.free & (norms == 0)
         if lost.any() and self.sample is not self.objective:
             lost &= curvature.sensitivities(self.objective, params) == 0
-        for k in np.flatnonzero(self.free & (norms > 0) & (abs(params) * norms < 1e-4 * size))[:50]:
+        for k in np.flatnonzero(self.free & (norms > 0) & symptoms.seems_faint(params, norms, size))[:50]:
             step = np.where(np.arange(len(params)) == k, size / norms[k], 0)
             changes = [self._outputs(params + x) - outputs for x in (step, -step)]
-            lost[k] = any(np.isnan(x).any() or _length(x) < 1e-3 * size for x in changes)
+            lost[k] = any(np.isnan(x).any() or symptoms.is_unmoved(_length(x), size) for x in changes)
         return np.asarray(lost)
 
     @cached_property
@@ -243,17 +240,14 @@ class _FinalPoint:
         It is measured along each input, for each output, and the greatest counts.
         """
         examples = self.sample.examples
-        if self.explained > 1 - _MUCH_SIGNAL or self._residuals is None:
+        if self.explained > 1 - MUCH_SIGNAL or self._residuals is None:
             return 0.0
-        X, shares = read_rows(examples.X, slice(None), FLOAT64), [0.0]
-        for x in X.T[:20]:
+        alike = 0.0
+        for x in read_rows(examples.X, slice(None), FLOAT64).T[:20]:
             for residuals in self._residuals[np.argsort(x, kind="stable")].T[:20]:
-                r = residuals[residuals == residuals]
-                r = r - r.mean()
-                # A wave of four rows shows at the second lag alone.
-                alike = max(abs(r[1:] @ r[:-1]), abs(r[2:] @ r[:-2])) / (r @ r)
-                shares += [alike * (1 - self.explained)] * int(alike**2 * len(r) > _SIGNIFICANT**2)
-        return max(shares) * (max(shares) >= _MUCH_SIGNAL)
+                present = residuals[residuals == residuals]
+                alike = max(alike, symptoms.autocorrelation(np.ones(len(present)), present))
+        return float(symptoms.signal_left(alike, self.explained))
 
 
 def _length(rows: Array) -> float:

@@ -94,11 +94,7 @@ class NormalEquations(Quadratic):
     ) -> None:
         count, limits = len(objective.examples), objective.limits
         cost, self.gradient, *strips = (x / count for x in objective.run(recipe, params))
-        self.matrix = np.empty((len(params), len(params)))
-        for strip in strips:
-            k = len(params) - strip.shape[1]
-            self.matrix[k : k + len(strip), k:] = strip
-            self.matrix[k:, k : k + len(strip)] = strip.T
+        self.matrix = curvature.symmetric(strips)
         self.cost = float(cost) + objective.penalty_at(params)
         if objective.penalty is not None:
             self.gradient += objective.penalty * params

@@ -10,8 +10,9 @@ import numpy as np
 from catenary.data.moments import spread_of
 from catenary.models.costs import SquaredError
 from catenary.training.objective import Objective
+from catenary.training.second_order import rules
 
-_SHARE_OF_COST, _SHARE_OF_BASELINE = 1e-3, 1e-6
+PLATEAU_STEPS = 10
 STUCK = (
     "No step lowers the cost, but this is not a minimum: here the model is flat, not smooth, or at "
     "the edge of its domain. Bound the parameters with ct.Param, or give a better start."
@@ -24,7 +25,7 @@ class Plateau:
     The baseline is the cost of a model that has learnt nothing. It ends fits to data without noise.
     """
 
-    def __init__(self, objective: Objective, window: int = 10) -> None:
+    def __init__(self, objective: Objective, window: int = PLATEAU_STEPS) -> None:
         self._costs: deque[float] = deque(maxlen=window + 1)
         self._baseline = math.inf
         if isinstance(objective.cost, SquaredError):
@@ -35,8 +36,8 @@ class Plateau:
     def reached(self, cost: float) -> bool:
         self._costs.append(cost)
         self._baseline = min(self._baseline, abs(cost)) if len(self._costs) == 1 else self._baseline
-        little = _SHARE_OF_COST * abs(cost) + _SHARE_OF_BASELINE * self._baseline
-        return len(self._costs) == self._costs.maxlen and self._costs[0] - cost <= little
+        full = len(self._costs) == self._costs.maxlen
+        return full and bool(rules.is_a_plateau(self._costs[0], cost, self._baseline))
 
 
 def is_perfect(objective: Objective, cost: float) -> bool:

@@ -10,9 +10,9 @@ from catenary.graph.primitives import Array
 from catenary.training import curvature
 from catenary.training.objective import Objective
 from catenary.training.quadratic import Quadratic
+from catenary.training.second_order import rules
 from catenary.training.second_order.trust_region import Region
 
-_FADE = 0.9  # the fastest that the scale of a parameter may fall in an iteration
 
 
 class UniformScale:
@@ -45,19 +45,14 @@ class CurvatureScale(UniformScale):
         if earlier is None:
             scale = quadratic.unit_scale
         else:
-            # A parameter whose influence fades must not be let loose at once.
-            fade = _FADE ** np.sign(quadratic.norms) if fades else 1
-            scale = np.maximum(quadratic.norms, fade * earlier)
+            scale = (rules.faded_scale if fades else np.maximum)(quadratic.norms, earlier)
         return scale if self.frozen is None else np.where(self.frozen > 0, self.frozen, scale)
 
     def first_radius(self, region: Region) -> float:
-        # A first step no longer than the start itself seldom throws a rate off to infinity.
-        length = float(np.linalg.norm(region.params * region.scale))
+        size = float(rules.length(region.params * region.scale))
         if self.frozen is not None:
-            return max(length, 1.0)
-        # A step too short to change the cost's digits could not be judged.
-        least = 1e-6 * math.sqrt(region.decrement)
-        return max(length, least) if length and not self.is_linear else math.inf
+            return max(size, 1.0)
+        return math.inf if self.is_linear else float(rules.first_radius(size, region.decrement))
 
     def freeze_if_straight(self, objective: Objective, region: Region) -> bool:
         if straight := not region.decrement < 10 * (abs(region.quadratic.cost) + 1):

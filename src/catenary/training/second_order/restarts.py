@@ -8,13 +8,12 @@ import numpy as np
 
 from catenary.data.samples import sample_of
 from catenary.graph.primitives import Array
-from catenary.training import curvature
+from catenary.models.linearity import linear_positions
 from catenary.training.objective import Objective
 from catenary.training.quadratic import first_form
 from catenary.training.second_order.trust_region import Region
 
 _SIZES = 10.0 ** np.arange(-15, 16)  # tried for a parameter whose unit nothing reveals
-_MOST_PROBED = 50  # parameters
 
 
 def _bounded(objective: Objective, params: Array) -> Array:
@@ -59,25 +58,13 @@ def off_the_saddle(objective: Objective, region: Region) -> list[Array]:
 
 def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
     """`start`, after Newton's step in its amplitudes and offsets alone."""
-    linear, region = _linear_positions(objective, start), _region(objective, start)
+    linear, region = linear_positions(objective.model), _region(objective, start)
     if region is None or not linear.any():
         return start
+    linear = linear & (region.quadratic.norms > 0)
     directions, curvatures, derivatives, _ = region.quadratic.spectrum(linear, region.scale)
     params = start.copy()
     params[linear] -= (derivatives / curvatures) @ directions / region.scale[linear]
     return _bounded(objective, params)
 
 
-def _linear_positions(objective: Objective, params: Array) -> Array:
-    """Parameters that can all change without changing any of their own columns of the Jacobian."""
-    linear, limits = np.zeros(len(params), bool), objective.limits
-    if len(params) > _MOST_PROBED or objective.structure.link:
-        return linear
-    sample = replace(objective, examples=sample_of(objective.examples, 256), engine="numpy")
-    norms = curvature.sensitivities(sample, params)
-    for k in np.flatnonzero((norms > 0) & (True if limits is None else ~limits.fixed)):
-        tried = linear | (np.arange(len(params)) == k)
-        moved = np.where(tried, 1.5 * params + 0.25 * (params == 0), params)
-        if (curvature.sensitivities(sample, moved) == norms)[tried].all():
-            linear = tried
-    return linear

@@ -12,13 +12,10 @@ from catenary.graph.primitives import Array
 from catenary.models.structure import is_of_residuals
 from catenary.training.objective import Objective
 from catenary.training.quadratic import Factored, NormalEquations, Quadratic, can_factor, first_form
+from catenary.training.second_order import rules
 from catenary.training.second_order.damping import UniformScale
 from catenary.training.second_order.trust_region import Region, TrialStep
 
-_SETTLED = 1e-18  # a decrement, as a share of the cost, that leaves errors of 1e-9 deviations
-EPSILON = 2.0**-53
-_COST_NOISE = 1e-13  # a change in the cost, as a share of it, that rounding might explain
-_GAIN = 1e-9  # as a share of the cost, the least that is worth beginning again for
 
 
 class Search:
@@ -57,19 +54,18 @@ class Search:
             trial = self.form(self.objective, step.params)
             self.cornered = not trial.is_finite
             if self.cornered:
-                self.radius = step.length / 4
+                self.radius = rules.next_radius(self.radius, step.length, -math.inf)
             elif self._take(step, trial):
                 return True
-            elif self.region.decrement < 100 * self.rounding**2:
+            elif rules.is_only_rounding(self.region.decrement, self.rounding):
                 break
         return False
 
     def gains(self, before: float, after: float) -> bool:
-        size = abs(before)
-        if not before - after > _GAIN * size:
-            return False
-        rounding = math.hypot(self.rounding, self._rounding_of_targets)
-        return before - after > _GAIN * size + 10 * rounding * (math.sqrt(size) + rounding)
+        # The targets are looked at only if they can matter.
+        return bool(rules.gains(before, after, 0.0)) and bool(
+            rules.gains(before, after, math.hypot(self.rounding, self._rounding_of_targets))
+        )
 
     @functools.cached_property
     def _rounding_of_targets(self) -> float:
@@ -79,7 +75,7 @@ class Search:
             return 0.0
         squares = sample_of(objective.examples, 256).Y ** 2.0
         weighted = squares * objective.arguments.get("target_weights", 1)
-        return EPSILON * math.sqrt(np.nansum(weighted) / len(squares))
+        return rules.DOUBLE.epsilon * math.sqrt(np.nansum(weighted) / len(squares))
 
     def is_at_a_minimum(self) -> bool:
         """Whether the Gauss-Newton step promises nothing, in a region that has no history."""
@@ -99,38 +95,28 @@ class Search:
             self.form = Factored
             region = self._around(Factored(self.objective, region.params), region.params, None)
         self.region, self.quadratic = region, region.quadratic
-        terms = region.params * region.quadratic.norms
-        self.rounding = EPSILON * math.sqrt(terms.dot(terms))  # about the error in each residual
+        self.rounding = float(rules.rounding(region.params, region.quadratic.norms))
         self.converged = self._has_converged()
 
     def _take(self, step: TrialStep, trial: Quadratic) -> bool:
         """Adapt the radius to how well the step was foreseen, and move if it was good."""
-        now, size = self.region, abs(self.quadratic.cost)
-        noise = _COST_NOISE * size + 10 * self.rounding * math.sqrt(size)
-        gain = self.quadratic.cost - trial.cost
-        ratio, after = gain / step.decrease, None
-        if max(step.decrease, abs(gain)) < noise:
-            # The cost is too flat to judge by, but its gradient still has digits to give.
+        now, cost = self.region, self.quadratic.cost
+        ratio, after = (cost - trial.cost) / step.decrease, None
+        if rules.is_too_flat(cost - trial.cost, step.decrease, cost, self.rounding):
             after = self._around(trial, step.params, now.scale)
             ratio = 0.5 if after.decrement < now.decrement else 0.0
-        if ratio < 0.25:
-            self.radius = step.length / (2 if ratio > -1 else 4)
-        elif ratio > 0.75:
-            self.radius = max(self.radius, 2 * step.length)
-        if ratio > 1e-4:
+        self.radius = rules.next_radius(self.radius, step.length, ratio)
+        if accepted := bool(rules.is_accepted(ratio)):
             self._enter(after or self._around(trial, step.params, now.scale))
-        return ratio > 1e-4
+        return accepted
 
     def _has_converged(self) -> bool:
-        region, cost = self.region, abs(self.quadratic.cost)
-        if region.decrement <= _SETTLED * cost + self.rounding**2 / len(self.objective.examples):
+        region, cost = self.region, self.quadratic.cost
+        if rules.is_settled(region.decrement, cost, self.rounding, len(self.objective.examples)):
             return True
-        if region.decrement > 1e-10 * cost:
-            return False
-        return all((abs(region.move()[0]) <= 1e-8 * abs(region.params)).tolist())
+        near = rules.is_near(region.decrement, cost)
+        return bool(near and rules.keeps_digits(region.params, region.move()[0]))
 
     def _is_negligible(self, step: TrialStep) -> bool:
-        params = self.region.params
-        if not step.decrease > _SETTLED * abs(self.quadratic.cost) / 100 and step.damped:
-            return True
-        return not np.count_nonzero(abs(step.params - params) > 1e-15 * abs(params))
+        params, cost = self.region.params, self.quadratic.cost
+        return bool(rules.is_negligible(params, step.params, step.decrease, step.damped, cost))

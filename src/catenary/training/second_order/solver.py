@@ -17,7 +17,7 @@ from catenary.models.structure import has_kinks, is_of_residuals
 from catenary.training import curvature
 from catenary.training.objective import Objective
 from catenary.training.quadratic import can_factor
-from catenary.training.second_order import kinks, restarts
+from catenary.training.second_order import kinks, restarts, rules
 from catenary.training.second_order.damping import CurvatureScale, UniformScale
 from catenary.training.second_order.search import Search
 from catenary.training.second_order.stopping import AtMinimum, AtPlateau
@@ -56,8 +56,7 @@ class Solver:
         search.begin(search.first, params, state.memory.get("scale"))
         search.radius = float(state.memory.get("radius", [search.radius])[0])
         self._stopping = AtPlateau(search) if network else AtMinimum(search, self._alternatives)
-        # Climbing to a far greater height in short steps would drag rates and widths along.
-        low = 10 * search.radius**2 < search.region.decrement or scaling.frozen is not None
+        low = rules.is_far_too_low(search.radius, search.region.decrement) or scaling.frozen is not None
         if low and structure.is_curve(objective.cost):
             if can_factor(objective):
                 search.move_to(restarts.with_linear_parameters_solved(objective, params))

@@ -10,6 +10,7 @@ import numpy as np
 from catenary.graph.primitives import Array
 from catenary.models.parameters import Limits
 from catenary.training.quadratic import Quadratic, Spectrum
+from catenary.training.second_order import rules
 
 
 class TrialStep(NamedTuple):
@@ -27,8 +28,7 @@ def free_positions(params: Array, downhill: Array, limits: Limits | None) -> Arr
 
 
 def _held(params: Array, downhill: Array, limits: Limits) -> Array:
-    pressed = ((params <= limits.low) & (downhill < 0)) | ((params >= limits.high) & (downhill > 0))
-    held: Array = limits.fixed | pressed
+    held: Array = limits.fixed | rules.is_pressed(params, downhill, limits.low, limits.high)
     return held
 
 
@@ -47,7 +47,7 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
         curvatures = spectrum.curvatures + damping
         move = spectrum.derivatives / curvatures
         length = math.sqrt(move.dot(move))
-        if not length > 1.1 * radius:
+        if not length > rules.RADIUS_SLACK * radius:
             break
         unit = move / length  # the move's own square may overflow
         damping += (length / radius - 1) / float(unit.dot(unit / curvatures))
@@ -93,13 +93,5 @@ class Region:
 
     def _within_bounds(self, move: Array, limits: Limits) -> Array:
         """The better of clipping the move, and of following it as far as the first bound."""
-        reached = self.params + move
-        clipped: Array = np.minimum(np.maximum(reached, limits.low), limits.high)
-        crossing = clipped != reached
-        if not np.count_nonzero(crossing):
-            return clipped
-        shares = np.where(crossing, (clipped - self.params) / move, 1)
-        shortened = np.clip(self.params + shares.min() * move, limits.low, limits.high)
-        shortened[shares.argmin()] = clipped[shares.argmin()]
-        ends: list[Array] = [clipped, shortened]
+        ends: tuple[Array, Array] = rules.ends_within(self.params, move, limits.low, limits.high)
         return max(ends, key=lambda end: self.quadratic.decrease(end - self.params))

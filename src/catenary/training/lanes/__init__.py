@@ -1,0 +1,1 @@
+"""Many small fits at once, with one series in each lane of a vector."""

@@ -1,0 +1,125 @@
+"""Many series of one length, as an `Objective` is for one. Each series is one example."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.choice import Engine, prepare
+from catenary.engines.kernel import Kernel
+from catenary.graph import ops
+from catenary.graph.batching import call_on_rows
+from catenary.graph.builder import Value
+from catenary.graph.control import loop
+from catenary.graph.primitives import Array, Graph
+from catenary.graph.tracing import Input, per_example, trace
+from catenary.models.costs import Cost
+from catenary.models.model import Model
+from catenary.training.objective import Form, Recipe, graph_of
+from catenary.training.units import ScaledStages
+
+_PER_POINT = ("x", "y", "weights")
+CHUNK_POINTS = 64  # the Jacobians of so many points of a tile stay in the first cache
+_TILE_BYTES = 128  # a tile waits for its slowest fit, so it is narrow
+
+Data = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`arguments` are an objective's. One with a further leading axis differs between the series.
+
+    That is always so for "y". Weights are as they were given, and "rows" has the series' own
+    lengths if they are padded. A "penalty" is as in `Objective.penalty`.
+    """
+
+    model: Model
+    cost: Cost
+    arguments: dict[str, Array]
+    missing: bool
+    dtype: np.dtype[Any]
+    engine: Engine = "auto"
+    threads: int | None = None
+    layout: ScaledStages = ()
+
+    def __len__(self) -> int:
+        return len(self.arguments["y"])
+
+    def is_own(self, name: str) -> bool:
+        return self.arguments[name].ndim == 2 + (name in _PER_POINT)
+
+    def take(self, series: Array | slice) -> Batch:
+        taken = {name: x[series] if self.is_own(name) else x for name, x in self.arguments.items()}
+        return replace(self, arguments=taken)
+
+    def given(self, **arguments: Array) -> Batch:
+        return replace(self, arguments=self.arguments | arguments)
+
+    def kernel(self, function: Callable[..., Any], *options: Any, once: bool = False) -> Kernel:
+        """For `function(form, params, data, *options)`, which is written for one series.
+
+        It is compiled even for few series, so that no series' last bits depend on the others,
+        unless it is needed only `once` and for a verdict.
+        """
+        inputs = tuple(
+            (name, Input(x.shape[(own := self.is_own(name)) :], own))
+            for name, x in self.arguments.items()
+        )
+        form = Form(self.model, self.cost, inputs, self.missing, self.layout)
+        return prepare(
+            _graph(form, function, options),
+            self.dtype,
+            len(self),
+            engine=self.engine if once or self.engine == "numpy" else "native",
+            threads=self.threads,
+            tile_for=_TILE_BYTES // self.dtype.itemsize,
+        )
+
+    def run(self, recipe: Recipe, params: Array, once: bool = False) -> list[Array]:
+        """As `Objective.run`, with a leading axis of series on `params` and on the outputs."""
+        return self.kernel(_spread_outputs, recipe, once=once)([params, *self.arguments.values()])
+
+
+@functools.lru_cache(maxsize=64)
+def _graph(form: Form, function: Callable[..., Any], options: tuple[Any, ...]) -> Graph:
+    names, inputs = zip(*form.inputs, strict=True)
+    return trace(
+        lambda params, *rest: function(form, params, dict(zip(names, rest, strict=True)), *options),
+        per_example(form.model.param_size.dim),
+        *inputs,
+    )
+
+
+def _spread_outputs(form: Form, params: Value, data: Data, recipe: Recipe) -> tuple[Value, ...]:
+    return tuple(map(ops.spread, on_points(form, recipe, params, data)))
+
+
+def on_points(form: Form, recipe: Recipe, params: Value, data: Data) -> list[Any]:
+    """The outputs of a recipe on all the points of one traced series."""
+    inputs = ((x, Input(data[x].shape[x in _PER_POINT :], x in _PER_POINT)) for x in data)
+    graph, count = graph_of(form._replace(inputs=tuple(inputs)), recipe), len(data["y"])
+    names = [name for name in _PER_POINT if name in data]
+
+    def on(points: list[Value]) -> list[Value]:
+        arguments = (data | dict(zip(names, points, strict=True))).values()
+        return call_on_rows(graph, [params, *arguments], len(points[0]))
+
+    if count < 1.5 * CHUNK_POINTS or any(node.varying for node in graph.results):
+        return on([data[name] for name in names])
+    # A length that divides the count saves the code for a remainder.
+    lengths = range(CHUNK_POINTS, CHUNK_POINTS // 3, -1)
+    length = next((n for n in lengths if count % n == 0), CHUNK_POINTS)
+    end, zero = count - count % length, params.builder.lift(0)
+    sums, _ = loop(
+        lambda sums, points: ([a + b for a, b in zip(sums, on(points), strict=True)], ()),
+        on([data[name][end:] for name in names])
+        if end < count
+        else [ops.broadcast(zero, node.shape) for node in graph.results],
+        [data[name][:end].reshape(-1, length, math.prod(data[name].shape[1:])) for name in names],
+    )
+    return sums

@@ -1,0 +1,192 @@
+"""Runs the iterations on a batch, and records where each series ended."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.inputs import FLOAT32, FLOAT64
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array
+from catenary.models.costs import SquaredError, squared_error
+from catenary.models.linearity import linear_positions
+from catenary.models.model import Model
+from catenary.models.structure import is_of_residuals, structure_of
+from catenary.training import curvature, symptoms
+from catenary.training.lanes import iteration
+from catenary.training.lanes.batch import Batch, Data, on_points
+from catenary.training.lanes.cholesky import diagonal, inverse_root
+from catenary.training.lanes.iteration import AT_MINIMUM, UNDEFINED, UNFINISHED, Point, Setting
+from catenary.training.objective import Form
+from catenary.training.second_order.rules import DOUBLE, SINGLE, Tolerances
+
+# The trials in each round. Series that finish are dropped, so that no tile waits long for one.
+_ROUNDS = (30, 170, iteration.MOST_TRIALS - 200)
+
+
+@functools.cache
+def record_type(count: int, outputs: int, dtype: np.dtype[Any] = FLOAT64, kept: int = 0) -> Any:
+    """What is known of one series with `count` parameters.
+
+    root        times its transpose, the inverse of the summed curvature; 0 for what is not free
+    errors      the lengths of its rows
+    cost        the mean cost, and `weight` the sum that it is divided by
+    counts      how many targets of each output count
+    explained   R², or its like for another cost
+    pattern     the residuals' autocorrelation, if it is significant
+    condition   about the condition number of the scaled curvature
+    faint       whether some free parameter seems to have no influence
+    ending      how the iterations ended, after so many `steps`
+    """
+    shapes = {"params": (count,), "root": (count, count), "errors": (count,), "counts": (outputs,)}
+    scalars = "cost weight explained pattern condition faint ending steps".split()
+    shapes |= dict.fromkeys(scalars, ()) | {"history": (kept,)}
+    return np.dtype([(name, dtype, shape) for name, shape in shapes.items()])
+
+
+def tolerances(dtype: np.dtype[Any]) -> Tolerances:
+    return SINGLE if dtype == FLOAT32 else DOUBLE
+
+
+def controls(batch: Batch, trials: int, held: Array | None = None, eager: bool = False) -> Array:
+    """What may change from call to call without compiling again."""
+    rows = _fixed_controls(batch.model, isinstance(batch.cost, SquaredError)).copy()
+    if held is not None:
+        rows[2, held] = 1
+    return np.append(rows, [trials, eager])
+
+
+@functools.lru_cache(maxsize=128)
+def _fixed_controls(model: Model, is_squared: bool) -> Array:
+    ones, solves = np.ones(model.param_size.dim), is_squared and not structure_of(model).is_network
+    low, high, fixed = model.param_layout.limits or (-np.inf * ones, np.inf * ones, 0 * ones)
+    return np.array([low, high, fixed, linear_positions(model) if solves else 0 * ones], float)
+
+
+def iterated(
+    batch: Batch, start: Array, trials: int, held: Array | None = None, eager: bool = False
+) -> Array:
+    """A record for each series, after so many trials at most. `held` parameters keep their start.
+
+    With `eager`, the first trial solves for the linear parameters.
+    """
+    batch = batch.given(controls=controls(batch, trials, held, eager))
+    (table,) = batch.kernel(solver, tolerances(batch.dtype))([start, *batch.arguments.values()])
+    kind = record_type(start.shape[1], batch.model.output_size.dim)
+    return np.asarray(table.astype(FLOAT64, copy=False).view(kind)[:, 0])
+
+
+def minimized(batch: Batch, start: Array, held: Array | None = None) -> Array:
+    """As `iterated`, to the end, and by the way of least squares too where `fit` would take it."""
+    found = _in_rounds(batch, start, held)
+    if not isinstance(batch.cost, SquaredError) and structure_of(batch.model).is_curve(batch.cost):
+        again = np.flatnonzero(is_of_residuals(batch.cost) | ~is_sound(found, batch.dtype))
+        if len(again):
+            some = batch.take(again)
+            plain = _in_rounds(replace(some, cost=squared_error), start[again], held)
+            keep_better(found, again, _in_rounds(some, plain["params"], held))
+    if batch.dtype == FLOAT32 and len(again := np.flatnonzero(~is_sound(found, FLOAT32))):
+        found[again] = minimized(replace(batch.take(again), dtype=FLOAT64), start[again], held)
+    return found
+
+
+def _in_rounds(batch: Batch, start: Array, held: Array | None) -> Array:
+    found = iterated(batch, start, _ROUNDS[0], held)
+    for trials in _ROUNDS[1:]:
+        if not len(left := np.flatnonzero(found["ending"] == UNFINISHED)):
+            break
+        later = iterated(batch.take(left), found["params"][left], trials, held)
+        later["steps"] += found["steps"][left]
+        found[left] = later
+    return found
+
+
+def is_sound(found: Array, dtype: np.dtype[Any] = FLOAT64) -> Array:
+    """Which series are at a minimum that pins every parameter."""
+    pinned = (found["condition"] < tolerances(dtype).condition) & (found["faint"] == 0)
+    return np.asarray((found["ending"] == AT_MINIMUM) & pinned)
+
+
+def keep_better(found: Array, series: Array, other: Array) -> None:
+    """Take the `other` records of these series, where they are lower or only they are sound."""
+    ours = found[series]
+    with np.errstate(invalid="ignore"):
+        margin = DOUBLE.gain * abs(other["cost"]) * np.where(is_sound(other) > is_sound(ours), -1, 1)
+        better = (other["cost"] < ours["cost"] - margin) & (other["ending"] != UNDEFINED)
+    found[series[better]] = other[better]
+
+
+def solver(form: Form, start: Value, data: Data, within: Tolerances, kept: int = 0) -> Value:
+    """From one series and its start to its record. See `controls` and `record_type`."""
+    count, structure, given = len(start), structure_of(form.model), data.pop("controls")
+    low, high, held, linear = given[:-2].reshape(4, count)
+    weights, sums, counts = on_points(form, _target_sums, start, data)
+    rows = data["rows"][0] if "rows" in data else len(data["y"])
+    weight = data["weights"].mean(axis=1).sum() if "weights" in data else start.builder.lift(rows)
+    mean = sums / np.where(weights > 0, weights, 1)
+    constant, perfect = on_points(form, _plain_costs, start, data | {"mean": mean})
+
+    def at(params: Any) -> Point:
+        cost, gradient, *strips = on_points(form, curvature.normal_equations, params, data)
+        share = 1 / weight
+        cost, gradient, matrix = cost * share, gradient * share, curvature.symmetric(strips) * share
+        if "penalty" in data:
+            pull = data["penalty"] * params
+            cost, gradient = cost + 0.5 * (pull @ params), gradient + pull
+            matrix = matrix + np.eye(count) * data["penalty"]
+        # A fixed parameter's derivative may not even exist.
+        matrix = np.where(held[:, None] + held, 0, matrix)
+        return Point(params, cost, np.where(held, 0, gradient), matrix)
+
+    limits = form.model.param_layout.limits
+    setting = Setting(
+        at=at,
+        rows=rows,
+        within=within,
+        bounds=(low, high) if limits and np.isfinite([limits.low, limits.high]).any() else None,
+        linear=linear,
+        eager=given[-1],
+        trials=given[-2],
+        baseline=(constant - perfect) / weight if structure.is_network else None,
+        is_linear=structure.is_linear,
+    )
+    (params, cost, _, matrix), ending, steps, history = iteration.minimized(setting, start, kept)
+    squares, inside = diagonal(matrix), (held == 0) & (low < params) & (params < high)
+    root = inverse_root(matrix, inside & (squares > 0), within.epsilon)
+    variances = (root * root).sum(axis=0)
+    unpenalized = cost - 0.5 * (data["penalty"] * params) @ params if "penalty" in data else cost
+    pattern = 0
+    if len(data["y"]) > symptoms.SIGNIFICANT**2:
+        pattern = symptoms.autocorrelation(*on_points(form, curvature.residuals, params, data))
+    fields = {
+        "params": params,
+        "root": root.T / np.sqrt(weight),
+        "errors": np.sqrt(variances / weight),
+        "counts": counts,
+        "cost": cost,
+        "weight": weight,
+        "explained": 1 - (unpenalized * weight - perfect) / (constant - perfect),
+        "pattern": pattern,
+        "condition": (variances * squares).max(),
+        "faint": (inside & symptoms.seems_faint(params, np.sqrt(squares), abs(cost) ** 0.5)).any(),
+        "ending": ending,
+        "steps": steps,
+        "history": history,
+    }
+    names = record_type(count, len(counts)).names
+    return ops.spread(np.concatenate([start.builder.lift(fields[x]).ravel() for x in names]))
+
+
+def _target_sums(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
+    weights = form.weighted(np.ones_like(row["y"]), row)
+    return tuple(ops.total(ops.spread(x)) for x in (weights, weights * form.target(row), weights > 0))
+
+
+def _plain_costs(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
+    """The costs of predicting the mean, and of predicting the targets themselves."""
+    y = form.target(row)
+    return tuple(ops.total(form.weighted(form.cost.terms(f, y), row).sum()) for f in (row["mean"], y))

@@ -1,0 +1,43 @@
+"""The signs that a fit is useless, and the verdict on them, for one fit or an array of fits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+WORSE = -0.05  # an R² below this is not the luck of a sample
+MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residuals
+NOTHING = 0.1  # as a share of the signal that is there to explain
+SIGNIFICANT = 3.5  # standard errors of a correlation
+
+
+def seems_faint(params: Any, norms: Any, size: Any) -> Any:
+    """Which parameters could double with next to no effect on residuals of this size."""
+    return abs(params) * norms <= 1e-4 * size
+
+
+def is_unmoved(change: Any, size: Any) -> Any:
+    """Whether a step that should have moved the outputs by `size` did not, or left the domain."""
+    return np.logical_not(change >= 1e-3 * size)
+
+
+def autocorrelation(weights: Any, residuals: Any) -> Any:
+    """The most that neighbouring rows have in common in any column, or 0 if chance explains it."""
+    present = weights > 0
+    r, counts = np.where(present, residuals * np.sqrt(weights), 0), present.sum(axis=0)
+    r = np.where(present, r - r.sum(axis=0) / counts, 0)
+    # A wave of four rows shows at the second lag alone.
+    first, second = (abs((r[lag:] * r[:-lag]).sum(axis=0)) for lag in (1, 2))
+    alike = np.maximum(first, second) / (r * r).sum(axis=0)
+    return np.where(alike * alike * counts > SIGNIFICANT**2, alike, 0).max()
+
+
+def signal_left(autocorrelation: Any, explained: Any) -> Any:
+    """The share of the targets' variance that is left as a pattern, or 0 if it is not much."""
+    share = autocorrelation * (1 - explained)
+    return share * (share >= MUCH_SIGNAL)
+
+
+def is_useless(explained: Any, left: Any) -> Any:
+    return explained < NOTHING * (explained + left)
