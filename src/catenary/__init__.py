@@ -13,6 +13,8 @@ from catenary.errors import (
     UncertaintyError,
 )
 from catenary.fitting.fit import fit
+from catenary.fitting.many.fit_each import fit_each
+from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
 from catenary.models.activations import (
     elu,
@@ -67,6 +69,7 @@ __all__ = [
     "DivergenceError",
     "Dual",
     "Fit",
+    "Fits",
     "GradientDescent",
     "GradientError",
     "L",
@@ -99,6 +102,7 @@ __all__ = [
     "embedding",
     "exp",
     "fit",
+    "fit_each",
     "formula",
     "frozen",
     "gelu",

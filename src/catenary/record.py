@@ -1,11 +1,12 @@
-"""What a fit holds. `Fit` adds the methods, and so stands above the folders that they call."""
+"""What `Fit` and `Fits` hold. Those add the methods, and so stand above the folders they call."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from catenary.data.columns import numbered
+from catenary.data.labelled import Labels
 from catenary.data.pairing import Headers
 from catenary.data.plot_sample import PlotSample
 from catenary.graph.primitives import Array
@@ -40,9 +41,43 @@ class FitRecord:
     message: str = ""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "plot_sample": None}
+        return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
 
     @property
     def headers(self) -> Headers:
         inputs = numbered(self.model.input_size.dim) if self.numbered_columns else self.columns
         return Headers(inputs, self.target_columns, self.weight_columns)
+
+
+# The arrays of many fits, each with a first axis of series. See `solving.record_type`.
+FITS_ARRAYS = (
+    *("params", "errors", "root", "factor", "cost", "weight", "explained", "used", "verdict"),
+    *("steps", "counts", "usual", "variance", "freedom"),
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitsRecord:
+    """The `shared` parameters, by name, have the same value and error for every series."""
+
+    model: Model
+    cost_function: Cost
+    labels: Labels
+    arrays: dict[str, Array]
+    shared: dict[str, tuple[Array, Array]]
+    known_noise: bool
+    columns: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.arrays["params"])
+
+    def named(self, field: str) -> dict[str, Array]:
+        """The "params" or the "errors" by name, with an axis of series before their own shape."""
+        flat = self.arrays[field]
+        return {
+            name: flat[:, positions]
+            .reshape(len(flat), *array.shape[::-1])
+            .T.transpose(-1, *range(len(array.shape)))
+            .copy()
+            for name, (array, positions) in self.model.param_layout.arrays.items()
+        }

@@ -35,7 +35,7 @@ def plot(fit: FitRecord, X: Any = None, y: Any = None) -> Any:
     rows = [] if examples is None else _rows(fit, examples)
     shown = rows[:MOST_TARGETS]
     shape = max(len(shown), 1), 1 + max((len(row) for _, row in shown), default=0)
-    figure = _figure(_PANEL_INCHES[0] * max(shape[1], 1.5), _PANEL_INCHES[1] * shape[0] + 0.5)
+    figure = new_figure(_PANEL_INCHES[0] * max(shape[1], 1.5), _PANEL_INCHES[1] * shape[0] + 0.5)
     grid = figure.add_gridspec(*shape)
     plots.learning_curve(figure.add_subplot(grid[0, 0]), fit)
     for place, (sample, row) in enumerate(shown):
@@ -103,7 +103,7 @@ def _rows(fit: FitRecord, examples: PlotSample) -> list[tuple[Sample, list[Panel
     ]
 
 
-def _figure(*inches: float) -> Any:
+def new_figure(*inches: float) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError:

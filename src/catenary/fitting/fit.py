@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from catenary.data.pairing import headers_of, paired
 from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
+from catenary.fitting import repeated, searching
 from catenary.fitting.result import Fit
-from catenary.fitting.run import as_trainer, monitor_for, reader_for, trained
+from catenary.fitting.run import Attempt, as_trainer, attempted, concluded, monitor_for, reader_for
 from catenary.graph.primitives import Array
-from catenary.models.costs import LINKED_COSTS, Cost, as_cost, regularize, squared_error
+from catenary.models.costs import LINKED_COSTS, Cost, regularize, squared_error
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
@@ -26,10 +28,11 @@ from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.first_order.stepping import Stepper
-from catenary.training.loop import Callback, own_params
+from catenary.training.loop import Callback, Monitor, own_params
 from catenary.training.objective import Objective
 from catenary.training.scaling.skeleton import skeleton_of
 from catenary.training.scaling.standardizing import standardized, target_weights, with_step_sizes
+from catenary.training.search.policy import can_search, is_naive
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.second_order.solver import has_curvature
@@ -70,14 +73,15 @@ def fit(
             rows for its parameters and no `start` or `validation`, short trials on held-out rows
             choose that Adam's weight decay, which `fit.trainer` then shows.
         start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
-            Without it, training works in standardized units.
+            Without it, training works in standardized units, and a search finds a formula's
+            starts if it has none, or if those that it has lead to a doubtful fit.
         weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
         sigma: Known standard deviations of the targets, in place of `weights`.
         validation: A share of the rows to hold out, a pair `(X, y)`, or `(X, y, weights)`. The
             parameters with the lowest cost on it, without the penalty, are returned.
         patience: Stop after this many epochs without a lower validation cost, or training cost if
             there is no validation.
-        seed: Decides the start, the split, the shuffling and dropout. None draws a fresh one.
+        seed: Decides the start, the search, the split, the shuffling and dropout. None draws a fresh one.
         dtype: float32 or float64. By default, gradient descent and Adam follow a float32 `X`.
         threads: The most to use. By default, as many as the work repays and the process may use.
         engine: "native", "numpy", or "auto", which compiles when the work repays it.
@@ -86,19 +90,19 @@ def fit(
             returns true to stop.
     """
     check_options(engine, threads)
-    seed, headers = _as_seed(seed), headers_of(X, y, weights, sigma)
+    seed, unusual = as_seed(seed), (trainer, validation, patience, dtype, progress, callback)
+    if engine == "auto" and all(x is None for x in unusual) and cost in (None, squared_error):
+        quick = repeated.fitted(model, X, y, start, weights, sigma, seed)
+        if quick is not None:
+            return quick
+    headers = headers_of(X, y, weights, sigma)
     numbered = headers.inputs is not None and is_numbered(X)
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
     model = _closed(as_model(model), X)
     outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
-    base, strength = as_cost(cost or (suited if sigma is None else squared_error)).split_penalty()
-    if base.link and sigma is not None:
-        raise ValueError(
-            f"sigma gives the noise of squared error, but {base} implies a noise of its own. "
-            "Leave out one of them, or give weights."
-        )
+    base, strength = defaults.cost_for(model, cost, sigma is not None).split_penalty()
     usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
     trainer = as_trainer(usual if trainer is None else trainer, X)
 
@@ -121,14 +125,17 @@ def fit(
     if start is None:
         objective = standardized(objective, dtype is not None)
         params = _chosen_start(objective, trainer, seed)
-        objective = (
-            with_step_sizes(objective, params) if isinstance(trainer, Stepper) else objective
-        )
     else:
         params = starts.given_start(model, start, seed)
-    check_outputs(base, model, own_params(objective, params), examples.X)
-
     monitor = monitor_for(objective, held, patience, callback, progress)
+    # A limit, a callback or validation says that the user wants this very run.
+    reconsiders = trainer in (LevenbergMarquardt(), LBFGS()) and monitor == Monitor(
+        progress=progress
+    )
+    lacks_starts = model.param_layout.unknown.any()
+    searches = start is None and (reconsiders or lacks_starts) and can_search(model, base)
+    if not (searches and lacks_starts):
+        check_outputs(base, model, own_params(objective, params), examples.X)
     if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
         trainer = decay_search.with_decay(usual, objective, params, classes is not None, seed)
     if trainer is usual and isinstance(usual, LevenbergMarquardt) and not base.curved:
@@ -151,10 +158,23 @@ def fit(
         target_weights=scales,
         state=State(params.astype(objective.dtype), seed),
     )
-    return trained(untrained, objective, None, monitor, sigma is not None, stacklevel=3)
+
+    def attempt(objective: Objective, params: Array) -> Attempt:
+        if start is None and isinstance(untrained.trainer, Stepper):
+            objective = with_step_sizes(objective, params)
+        state = State(params.astype(objective.dtype), seed)
+        before = replace(untrained, units=objective.units, state=state)
+        return attempted(before, objective, None, monitor, is_naive(model) if searches else None)
+
+    if searches:
+        last = searching.attempted(objective, params, attempt, seed, reconsiders)
+    else:
+        last = attempt(objective, params)
+    result: Fit = concluded(last, monitor, sigma is not None, stacklevel=3)
+    return result
 
 
-def _as_seed(seed: int | None) -> int:
+def as_seed(seed: int | None) -> int:
     if seed is None:
         return int(np.random.default_rng().integers(2**32))
     return whole("seed", seed, 0) % 2**63

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -25,6 +26,7 @@ from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.storage.files import save
 from catenary.uncertainty import intervals
+from catenary.uncertainty.record import Uncertainty
 
 
 class Fit(FitRecord):
@@ -49,6 +51,12 @@ class Fit(FitRecord):
         costs = self.history["cost"]
         last = f", cost {costs[-1]:.6g}" if costs else ""
         return f"<Fit of {brief(self.model)}: {self.status} after {len(costs)} epochs{last}>"
+
+    @functools.cached_property
+    def uncertainty(self) -> Uncertainty:
+        """Most fits have this from the start. One of `repeated` works it out when it is asked."""
+        found: Uncertainty = vars(self)["_assess"]()
+        return found
 
     @property
     def values(self) -> dict[str, Any]:
@@ -114,7 +122,8 @@ class Fit(FitRecord):
     @property
     def standard_errors(self) -> Array:
         """The roots of the diagonal of `covariance`."""
-        return intervals.covariance_of(self).errors()
+        known: Array | None = vars(self).get("_errors")
+        return intervals.covariance_of(self).errors() if known is None else known.copy()
 
     @property
     def errors(self) -> dict[str, Any]:

@@ -8,14 +8,24 @@ from dataclasses import replace
 import numpy as np
 
 from catenary.engines.inputs import FLOAT64
+from catenary.graph.primitives import Array
 from catenary.training.loop import Monitor, Outcome
 from catenary.training.objective import Objective
 from catenary.uncertainty.covariance import Minimum, of_squared_error
 from catenary.uncertainty.targets import Targets
 
-_ROUNDS = 30
-_LEAST_NOISE = 1e-16  # as a share of a target's variance, below which a fit is as good as exact
+ROUNDS = 30
 _NOTE = "Each output is weighted by its own noise, as the residuals show it."
+
+
+def least_noise(variances: Array) -> Array:
+    """For targets of these variances, the noise below which a fit is as good as exact."""
+    return 1e-16 * variances
+
+
+def is_settled(ratios: Array) -> Array:
+    """From each output's new weight over its last."""
+    return np.asarray(ratios.max(axis=-1) < ratios.min(axis=-1) * (1 + 1e-6))
 
 
 def applies(objective: Objective, outcome: Outcome, monitor: Monitor) -> bool:
@@ -31,8 +41,8 @@ def by_noise(
 ) -> tuple[Objective, Outcome, tuple[str, ...]]:
     """Estimate the noise and `train` again, until the weights settle. Last comes a note on that."""
     targets = Targets(objective.examples)
-    least = _LEAST_NOISE * targets.squares_about_the_mean() / np.maximum(targets.counts, 1)
-    for _ in range(_ROUNDS):
+    least = least_noise(targets.squares_about_the_mean() / np.maximum(targets.counts, 1))
+    for _ in range(ROUNDS):
         if outcome.status != "converged" or outcome.quadratic is None:
             break
         exact = replace(objective, dtype=FLOAT64)
@@ -43,7 +53,7 @@ def by_noise(
         before = np.asarray(objective.target_weights)
         weights = np.where(np.isfinite(weights), weights, before)
         ratios = weights / before
-        if ratios.max() < ratios.min() * (1 + 1e-6):
+        if is_settled(ratios):
             break
         # The cost keeps its size, so that the history reads on.
         objective = replace(objective, target_weights=weights * np.mean(1 / ratios))

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -76,65 +76,80 @@ def resume(
     objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
     monitor = monitor_for(objective, held, patience, callback, progress)
     before = replace(previous, trainer=trainer, state=state)
-    return trained(before, objective, epochs, monitor, sigma is not None, stacklevel=4)
+    attempt = attempted(before, objective, epochs, monitor)
+    resumed: Record = concluded(attempt, monitor, sigma is not None, stacklevel=4)
+    return resumed
 
 
-def trained(
-    before: Record,
+class Attempt(NamedTuple):
+    """One run of a trainer from the state of `before`, and what the user must be told of it."""
+
+    before: Any
+    objective: Objective
+    outcome: Outcome
+    history: History
+    diagnosis: Diagnosis
+    message: str = ""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def params(self) -> Array:
+        return own_params(self.objective, self.outcome.params)
+
+
+def attempted(
+    before: FitRecord,
     objective: Objective,
     epochs: int | None,
     monitor: Monitor,
-    known_noise: bool,
-    stacklevel: int,
-) -> Record:
-    """Train on from `before`, whose state is advanced in place."""
-    trainer = before.trainer
+    naive: bool | None = None,
+) -> Attempt:
+    """Train on from `before`, whose state is advanced in place. `naive` is as for `diagnose`."""
+    trainer, found, notes = before.trainer, Diagnosis(), tuple[str, ...]()
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
     start = before.state.params.copy()
     outcome = train(objective, trainer, before.state, epochs, history, monitor)
     if not trainer.is_assessed:
-        params = own_params(objective, outcome.params)
-        return replace(before, params=params, history=history, status=outcome.status)
-    notes: tuple[str, ...] = ()
+        return Attempt(before, objective, outcome, history, found)
     if reweighting.applies(objective, outcome, monitor):
         objective, outcome, notes = reweighting.by_noise(
             objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
         )
-    outcome, message = _judged(objective, before, outcome, start, epochs)
+    if outcome.status != "stopped":
+        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+        found = diagnose(objective, outcome, start, steps, naive)
+    if outcome.status == "limit" and trainer.seeks_tolerance:
+        failure = outcome.obstacle or (
+            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
+            "limit, call resume, or give a better start."
+        )
+        message = f"{failure} {found.cause}".rstrip()
+    else:
+        message, status = found.message, found.status or outcome.status
+        outcome = outcome._replace(status=status, obstacle=message * found.wrong)
+    return Attempt(before, objective, outcome, history, found, message, notes)
+
+
+def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
+    """The fit that an attempt has made, with its warning and its error bars."""
+    before, objective, outcome, history, _, message, notes = attempt
+    changes = {"params": attempt.params, "history": history, "status": outcome.status}
+    if not before.trainer.is_assessed:
+        return replace(before, **changes)
     if message:
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
     found = assess(objective, outcome, monitor.validation, known_noise)
     held = None if monitor.validation is None else monitor.validation.examples
     return replace(
         before,
-        params=own_params(objective, outcome.params),
-        history=history,
-        status=outcome.status,
+        **changes,
         missing=count_missing(objective.examples),
         message=message,
         target_weights=objective.target_weights,
         uncertainty=found._replace(notes=notes + found.notes),
         plot_sample=kept_rows(objective.examples, held, before.classes is not None),
     )
-
-
-def _judged(
-    objective: Objective, before: FitRecord, outcome: Outcome, start: Array, epochs: int
-) -> tuple[Outcome, str]:
-    """The outcome with its final status, and what the user must be told of it."""
-    trainer, found = before.trainer, Diagnosis()
-    if outcome.status != "stopped":
-        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
-        found = diagnose(objective, outcome, start, steps)
-    if outcome.status == "limit" and trainer.seeks_tolerance:
-        failure = outcome.obstacle or (
-            f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
-            "limit, call resume, or give a better start."
-        )
-        return outcome, f"{failure} {found.cause}".rstrip()
-    obstacle = found.message if found.wrong else ""
-    return outcome._replace(status=found.status or outcome.status, obstacle=obstacle), found.message
 
 
 def as_trainer(thing: object, X: Any) -> Trainer:

@@ -46,7 +46,7 @@ def save(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open what `save` wrote: a `Fit`, or an estimator of the kind that was saved.
+    """Open what `save` wrote: a `Fit`, `Fits`, or an estimator of the kind that was saved.
 
     The user's source is not needed, and no code from the file is run. A file that is cut short,
     altered, past a limit or from a newer release raises `ModelFileError`.
@@ -65,7 +65,7 @@ def _read(file: BinaryIO) -> Any:
     try:
         kind, content = document.content
         container.require(
-            kind == "Fit" or kind in names.ESTIMATORS,
+            kind in ("Fit", "Fits") or kind in names.ESTIMATORS,
             f"It holds no fit or estimator, but a {reprlib.repr(kind)}. If a newer release saved "
             "it, upgrade Catenary.",
         )

@@ -10,11 +10,15 @@ import numpy as np
 from catenary.engines.inputs import FLOAT32, FLOAT64
 from catenary.graph.primitives import Array, Shape
 from catenary.graph.tracing import per_example, trace
+from catenary.models.costs import Cost
+from catenary.models.model import Model
 from catenary.models.plain import Dropout
 from catenary.models.stages import stages_of
-from catenary.record import FitRecord
+from catenary.record import FITS_ARRAYS, FitRecord, FitsRecord
 from catenary.storage.container import require
 from catenary.storage.model_validation import Auditor
+from catenary.training.lanes.solving import record_type
+from catenary.training.lanes.verdicts import Verdict
 from catenary.uncertainty.record import UNIDENTIFIED
 
 _MAX_COUNT = 2**62  # of epochs or steps, with room to go on
@@ -26,17 +30,41 @@ class FitAuditor(Auditor):
         if isinstance(record, FitRecord):
             require(record.model.param_size.dim, "The model has no parameters.")
             _check_floats("params", record.params, (record.model.param_size.dim,))
-            targets = _targets(record)
+            targets = _targets(record.model, record.cost)
             _check_labels(record, targets)
             _check_units(record, targets)
             _check_state(record)
             _check_uncertainty(record, targets)
+        if isinstance(record, FitsRecord):
+            _check_many(record, _targets(record.model, record.cost_function))
 
 
-def _targets(fit: FitRecord) -> int:
+def _check_many(fits: FitsRecord, targets: int) -> None:
+    layout, (shape, names, keys, coordinates) = fits.model.param_layout, fits.labels
+    require(layout.count and min(shape, default=0) >= 0, "The fits have no parameters or no shape.")
+    require(fits.arrays.keys() == set(FITS_ARRAYS), "The fits' arrays are not all there.")
+    for name, array in fits.arrays.items():
+        own = record_type(layout.count, targets)[name].shape
+        _check_floats(name, array, (math.prod(shape), *own), finite=False)
+    require(np.isin(fits.arrays["verdict"], list(Verdict)).all(), "A fit has an unknown status.")
+    fitted = fits.arrays["verdict"] < Verdict.EMPTY
+    whole = all(np.isfinite(fits.arrays[name][fitted]).all() for name in ("params", "steps"))
+    require(whole, "The parameters must be finite.")
+    for name, pair in fits.shared.items():
+        for array in pair:
+            _check_floats("A shared value", array, layout.arrays[name].array.shape, finite=False)
+    require(keys is None or keys.shape == shape, "There must be a key for each fit.")
+    lengths = dict(zip(names, shape, strict=True)) if coordinates is not None else {}
+    for axes, values in (coordinates or {}).values():
+        require(
+            values.shape == tuple(lengths[x] for x in axes), "A coordinate has the wrong shape."
+        )
+    require(len(fits.columns or ()) in (0, fits.model.input_size.dim), "The columns do not fit.")
+
+
+def _targets(model: Model, cost: Cost) -> int:
     """Check that the cost suits the model, and say how many targets a row has."""
-    model, cost = fit.model, fit.cost.unpenalized
-    outputs = model.output_size.dim
+    cost, outputs = cost.unpenalized, model.output_size.dim
     targets = cost.target_count(outputs) or 0
     graph = getattr(cost, "graph", None)
     require(not graph or graph.inputs[0].size == outputs, "The cost is for another model.")

@@ -93,6 +93,10 @@ RESULTS = {
         "model params cost trainer history status classes columns missing flat_target units "
         "target_weights state uncertainty numbered_columns target_columns weight_columns message",
     ),
+    "Fits": Stored(
+        "fitting.many.result.Fits", "model cost_function labels arrays shared known_noise columns"
+    ),
+    "Labels": Stored("data.labelled.Labels", "shape names keys coordinates"),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),
     "Scaling": Stored("training.units.Scaling", "centre factor"),
     "StageUnits": Stored("training.units.StageUnits", "number inputs outputs"),

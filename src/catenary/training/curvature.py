@@ -198,11 +198,11 @@ def curvature_moments(form: Form, params: Value, row: Row) -> Value:
 
 def sensitivities(objective: Objective, params: Array) -> Array:
     """The root mean square of the outputs' derivative in each parameter."""
-    (squares,) = replace(objective, calls=1).run(_squared_derivatives, params)
+    (squares,) = replace(objective, calls=1).run(squared_derivatives, params)
     return np.sqrt(squares / len(objective.examples))
 
 
-def _squared_derivatives(form: Form, params: Value, row: Row) -> Value:
+def squared_derivatives(form: Form, params: Value, row: Row) -> Value:
     jacobian = jacobian_rows(form, params, row)
     return ops.total((jacobian * jacobian).sum(axis=0))
 

@@ -1,4 +1,4 @@
-"""The trainer and the precision that `fit` takes when it is not told."""
+"""The cost, the trainer and the precision that `fit` takes when it is not told."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from catenary.engines.inputs import FLOAT32, FLOAT64, is_float32
-from catenary.models.costs import Cost, OpenCost
+from catenary.models.costs import LINKED_COSTS, Cost, OpenCost, as_cost, squared_error
 from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.structure import as_affine, structure_of
@@ -16,6 +16,19 @@ from catenary.training.first_order.optimizers import Adam
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import Trainer
+
+
+def cost_for(model: Model, given: Cost | None, has_sigma: bool) -> Cost:
+    suited = (
+        squared_error if has_sigma else LINKED_COSTS.get(structure_of(model).link, squared_error)
+    )
+    cost = as_cost(given or suited)
+    if cost.unpenalized.link and has_sigma:
+        raise ValueError(
+            f"sigma gives the noise of squared error, but {cost.unpenalized} implies a noise of "
+            "its own. Leave out one of them, or give weights."
+        )
+    return cost
 
 
 def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:

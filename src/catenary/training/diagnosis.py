@@ -18,6 +18,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
+from catenary.models.linearity import stepped_positions
 from catenary.models.structure import structure_of
 from catenary.training import baseline, curvature, symptoms
 from catenary.training.loop import Outcome, Status
@@ -35,12 +36,17 @@ _START = "Give a better start, on the scale of the data, or bound the parameters
 
 
 class Diagnosis(NamedTuple):
-    """A `status` replaces the trainer's. A fit that is `wrong` gets no error bars."""
+    """A `status` replaces the trainer's. A fit that is `wrong` gets no error bars.
+
+    Another start may do better for one that is `doubtful`, even if this one `is_minimum`.
+    """
 
     cause: str = ""
     remedy: str = ""
     status: Status | None = None
     wrong: bool = False
+    doubtful: bool = False
+    is_minimum: bool = False
 
     @property
     def message(self) -> str:
@@ -48,10 +54,30 @@ class Diagnosis(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
-    """`start` is in the objective's coordinates. `steps` counts small steps."""
+def diagnose(
+    objective: Objective, outcome: Outcome, start: Array, steps: float, naive: bool | None = None
+) -> Diagnosis:
+    """`start` is in the objective's coordinates. `steps` counts small steps.
+
+    `naive` is None unless other starts may be searched for, and then says whether this one was.
+    """
+    point = _FinalPoint(objective, outcome)
+    if naive is None:
+        return _diagnosis(point, outcome, start, steps)
+    point.free &= ~(stepped := stepped_positions(objective.model))  # the search moves these
+    found = _diagnosis(point, outcome, start, steps)
+    doubtful = bool(found.cause or outcome.status != "converged" or stepped.any())
+    if not doubtful and (naive or point.explained < 0.98):
+        count = len(objective.examples) * objective.examples.Y.shape[1]
+        doubtful = bool(symptoms.is_doubtful(point.explained, point.autocorrelation, count, naive))
+    is_minimum = doubtful and outcome.status == "converged" and point.pins_every_parameter()
+    return found._replace(doubtful=doubtful, is_minimum=is_minimum)
+
+
+def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
+    objective = point.whole
     model, converged = objective.model, outcome.status == "converged" and not outcome.picked
-    point, curve = _FinalPoint(objective, outcome), structure_of(model).is_curve(objective.cost)
+    curve = structure_of(model).is_curve(objective.cost)
     if converged and not structure_of(model).is_network and point.is_short_of_a_minimum():
         cause = "The steps met the tolerance, but this is not a minimum."
         return Diagnosis(cause, "Lower the tolerance, or use ct.LevenbergMarquardt().", "limit")
@@ -174,10 +200,14 @@ class _FinalPoint:
         lost = self.free & (norms == 0)
         if lost.any() and self.sample is not self.objective:
             lost &= curvature.sensitivities(self.objective, params) == 0
-        for k in np.flatnonzero(self.free & (norms > 0) & symptoms.seems_faint(params, norms, size))[:50]:
+        for k in np.flatnonzero(
+            self.free & (norms > 0) & symptoms.seems_faint(params, norms, size)
+        )[:50]:
             step = np.where(np.arange(len(params)) == k, size / norms[k], 0)
             changes = [self._outputs(params + x) - outputs for x in (step, -step)]
-            lost[k] = any(np.isnan(x).any() or symptoms.is_unmoved(_length(x), size) for x in changes)
+            lost[k] = any(
+                np.isnan(x).any() or symptoms.is_unmoved(_length(x), size) for x in changes
+            )
         return np.asarray(lost)
 
     @cached_property
@@ -234,20 +264,24 @@ class _FinalPoint:
             merged = self.free & (((seen / np.linalg.norm(seen, axis=0)) ** 2).sum(1) < 1 - 1e-6)
         return merged
 
-    def signal_left(self) -> float:
-        """The share of the targets' variance that neighbouring residuals have in common, if large.
+    def pins_every_parameter(self) -> bool:
+        return self._rank == np.count_nonzero(self.free) and not self.without_influence().any()
 
-        It is measured along each input, for each output, and the greatest counts.
-        """
-        examples = self.sample.examples
-        if self.explained > 1 - MUCH_SIGNAL or self._residuals is None:
+    def signal_left(self) -> float:
+        """The share of the targets' variance that neighbouring residuals share, if it is large."""
+        if self.explained > 1 - MUCH_SIGNAL:
             return 0.0
-        alike = 0.0
-        for x in read_rows(examples.X, slice(None), FLOAT64).T[:20]:
-            for residuals in self._residuals[np.argsort(x, kind="stable")].T[:20]:
+        return float(symptoms.signal_left(self.autocorrelation, self.explained))
+
+    @cached_property
+    def autocorrelation(self) -> float:
+        """It is measured along each input, for each output, and the greatest counts."""
+        alike, X = 0.0, read_rows(self.sample.examples.X, slice(None), FLOAT64)
+        for x in () if self._residuals is None else X.T[:20]:
+            for residuals in np.asarray(self._residuals)[np.argsort(x, kind="stable")].T[:20]:
                 present = residuals[residuals == residuals]
                 alike = max(alike, symptoms.autocorrelation(np.ones(len(present)), present))
-        return float(symptoms.signal_left(alike, self.explained))
+        return alike
 
 
 def _length(rows: Array) -> float:

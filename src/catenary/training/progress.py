@@ -12,11 +12,12 @@ _DELAY_SECONDS = 1.0
 class ProgressBar:
     """`wanted` is None to show it only on a terminal or in a notebook."""
 
-    def __init__(self, epochs: int, wanted: bool | None) -> None:
+    def __init__(self, epochs: int, wanted: bool | None, unit: str = "epoch") -> None:
         on_screen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         delay = 0 if wanted else _DELAY_SECONDS if wanted is None and on_screen else float("inf")
         self._epochs, self._due = epochs, time.monotonic() + delay
         self._bar: Any = None
+        self._unit = unit
 
     def show(self, done: int, history: dict[str, list[float]]) -> None:
         if time.monotonic() < self._due:
@@ -34,7 +35,7 @@ class ProgressBar:
         from rich.console import Console
 
         self._bar = progress.Progress(
-            progress.TextColumn("epoch"),
+            progress.TextColumn(self._unit),
             progress.MofNCompleteColumn(),
             progress.BarColumn(),
             progress.TimeRemainingColumn(),

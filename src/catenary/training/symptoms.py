@@ -1,4 +1,4 @@
-"""The signs that a fit is useless, and the verdict on them, for one fit or an array of fits."""
+"""The signs that a fit is useless or in doubt, for one fit or for an array of fits."""
 
 from __future__ import annotations
 
@@ -37,6 +37,15 @@ def signal_left(autocorrelation: Any, explained: Any) -> Any:
     """The share of the targets' variance that is left as a pattern, or 0 if it is not much."""
     share = autocorrelation * (1 - explained)
     return share * (share >= MUCH_SIGNAL)
+
+
+def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: bool) -> Any:
+    """Whether a minimum may well be only a local one. A `naive` start gets less credit.
+
+    Among few targets a pattern cannot be told from noise, so then any poor fit is in doubt.
+    """
+    poor = (count < 60) & np.logical_not(explained > (0.95 if naive else 0.5))
+    return poor | (autocorrelation * (1 - explained) > (1e-12 if naive else 0.02))
 
 
 def is_useless(explained: Any, left: Any) -> Any:

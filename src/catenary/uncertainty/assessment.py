@@ -148,9 +148,8 @@ def _rests_on_few_rows(minimum: Minimum) -> bool:
     if not is_of_residuals(minimum.objective.cost):
         return not minimum.inverse.size
     ((total, squares, *_),) = minimum.objective.run(curvature.curvature_moments, minimum.params)
-    rows, used = len(minimum.objective.examples), minimum.used
-    needed = min(used * ROWS_PER_PARAMETER / 2, (rows + used) / 2)
-    return not total * total >= squares * needed * (1 - 1e-9) > 0
+    rows = len(minimum.objective.examples)
+    return bool(dispersion.rests_on_few_rows(total, squares, rows, minimum.used))
 
 
 def _goodness(
@@ -161,24 +160,31 @@ def _goodness(
     total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
     lines = {"targets": float(targets.counts.sum()), "degrees of freedom": freedom}
     if noise is not None and known:
-        lines["chi-square"] = 2 * total
-        lines["reduced chi-square"] = 2 * total / freedom if freedom > 0 else math.nan
+        lines |= chi_square_lines(2 * total, freedom)
     elif noise is not None:
         squares = np.where(noise.freedom > 0, noise.variance, 0)
-        several = len(squares) > 1
-        explained = 1 - squares * np.minimum(noise.freedom, targets.counts) / (
-            targets.squares_about_the_mean()
-        )
-        for k in range(len(squares) if len(squares) <= 10 else 0):
-            suffix = f" of output {k}" if several else ""
-            lines[f"residual deviation{suffix}"] = math.sqrt(squares[k])
-            lines[f"R²{suffix}"] = float(explained[k])
+        left = squares * np.minimum(noise.freedom, targets.counts)
+        lines |= residual_lines(squares, 1 - left / targets.squares_about_the_mean())
     elif objective.cost.link == "exp":
         perfect = targets.summed(lambda w, y: w * (y - y * np.log(np.where(y > 0, y, 1)))).sum()
         lines["deviance"] = 2 * (total - float(perfect))
     elif objective.cost.link:
         lines["log-likelihood"] = -total
     return tuple((name, x) for name, x in lines.items() if math.isfinite(x))
+
+
+def chi_square_lines(chi_square: float, freedom: float) -> dict[str, float]:
+    reduced = chi_square / freedom if freedom > 0 else math.nan
+    return {"chi-square": chi_square, "reduced chi-square": reduced}
+
+
+def residual_lines(variances: Array, explained: Array) -> dict[str, float]:
+    lines = {}
+    for k in range(len(variances) if len(variances) <= 10 else 0):
+        suffix = f" of output {k}" if len(variances) > 1 else ""
+        lines[f"residual deviation{suffix}"] = math.sqrt(variances[k])
+        lines[f"R²{suffix}"] = float(explained[k])
+    return lines
 
 
 def _scores(

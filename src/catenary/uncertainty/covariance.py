@@ -24,7 +24,7 @@ from catenary.training.second_order.trust_region import free_positions
 from catenary.uncertainty.record import AT_BOUND, ESTIMATED, FIXED, UNIDENTIFIED, Covariance, Noise
 from catenary.uncertainty.targets import Targets
 
-_LEAST_FREEDOM = 3  # for an output to have a noise level of its own
+LEAST_FREEDOM = 3  # for an output to have a noise level of its own
 _WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
 
 
@@ -147,12 +147,7 @@ def _of_several(
                 objective, curvature.whitened_rows, params, leverages, operator.add
             )
         )
-        # An output with too few targets of its own borrows the noise of all.
-        starved = freedom < (1e-6 if apart else _LEAST_FREEDOM)
-        pooled = np.diag(starved * np.trace(noise))
-        noise = np.where(starved | starved[:, None], pooled, noise)
-        freedom = np.where(starved, freedom.sum(), freedom)
-        noise = noise / np.sqrt(np.outer(freedom, freedom))
+        noise, freedom = noise_of_outputs(noise, freedom, 1e-6 if apart else LEAST_FREEDOM)
     deviations = np.sqrt(noise.diagonal())
     if apart:
         root = inverse * np.resize(deviations, len(params))[:, None] / math.sqrt(rows)
@@ -168,6 +163,20 @@ def _of_several(
         prior = np.sqrt(objective.penalty * noise.diagonal().mean() / rows)
         middle = triangle(middle, prior[:, None] * inverse)
     return inverse @ middle.T, deviations**2, freedom
+
+
+def noise_of_outputs(products: Array, freedom: Array, least: float) -> tuple[Array, Array]:
+    """The outputs' noise covariance and each one's freedom, with any leading axes.
+
+    `products` sums those of the residuals. An output with under the `least` freedom of its own
+    borrows the noise of all.
+    """
+    starved = freedom < least
+    pooled = starved * np.trace(products, axis1=-2, axis2=-1)[..., None]
+    alone = pooled[..., None] * np.eye(freedom.shape[-1])
+    noise = np.where(starved[..., None] | starved[..., None, :], alone, products)
+    freedom = np.where(starved, freedom.sum(axis=-1, keepdims=True), freedom)
+    return noise / np.sqrt(freedom[..., None] * freedom[..., None, :]), freedom
 
 
 def of_likelihood(minimum: Minimum, targets: Targets, trials: bool) -> Array:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,10 +17,10 @@ _SIGNIFICANT = 2.7  # standard deviations: by chance, about once in 300 fits
 _SAMPLE_ENTRIES, _FEWEST_ROWS = 2**13, 200
 
 
-def _is_significant(chi_square: float, freedom: float) -> bool:
+def _is_significant(chi_square: Any, freedom: Any) -> Any:
     """By the cube root, which is nearly normal (Wilson and Hilferty, 1931)."""
     variance = 2 / (9 * freedom)
-    return math.cbrt(chi_square / freedom) > 1 - variance + _SIGNIFICANT * math.sqrt(variance)
+    return np.cbrt(chi_square / freedom) > 1 - variance + _SIGNIFICANT * np.sqrt(variance)
 
 
 def is_unequal(minimum: Minimum) -> bool:
@@ -50,7 +49,7 @@ def is_unequal(minimum: Minimum) -> bool:
     explained = trends.dot(trends) / len(sample) + (
         sizes.dot(leverage) ** 2 / spread if spread else 0
     )
-    return _is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1)
+    return bool(_is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1))
 
 
 def _centred(x: Array) -> Array:
@@ -76,13 +75,26 @@ def counting(minimum: Minimum, targets: Targets) -> Literal["rows", "trials"] | 
     tested = replace(objective, extras=extras, calls=1)
     ((chi_square, sparseness),) = tested.run(curvature.pearson_sums, minimum.params)
     freedom = targets.counts.sum() - targets.counts.max() * (link == "softmax") - minimum.used
-    # Small counts make the sum vary more than a chi-square does.
-    excess = 1 + sparseness / (2 * targets.counts.sum())
-    if freedom > 0.5 and _is_significant(chi_square / excess, freedom / excess):
+    if is_overdispersed(chi_square, sparseness, targets.counts.sum(), freedom):
         return None
     return "rows" if whole else "trials"
 
 
+def is_overdispersed(chi_square: Any, sparseness: Any, count: Any, freedom: Any) -> Any:
+    """From `curvature.pearson_sums`. Small counts make the sum vary more than a chi-square does."""
+    excess = 1 + sparseness / (2 * count)
+    return (freedom > 0.5) & _is_significant(chi_square / excess, np.maximum(freedom, 0.5) / excess)
+
+
+def is_fraction(values: Any) -> Any:
+    return abs(values - np.floor(values + 0.5)) > 1e-6 * np.minimum(abs(values), 1e3)
+
+
 def _is_whole(values: Array) -> bool:
-    fractions = abs(values - np.round(values))
-    return not np.count_nonzero(fractions > 1e-6 * np.minimum(abs(values), 1e3))
+    return not np.count_nonzero(is_fraction(values))
+
+
+def rests_on_few_rows(total: Any, squares: Any, rows: Any, used: Any) -> Any:
+    """From the sums of each row's curvature and of its square, as Huber's cost may."""
+    needed = np.minimum(used * 5, (rows + used) / 2)
+    return np.logical_not((total * total >= squares * needed * (1 - 1e-9)) & (squares * needed > 0))

@@ -20,12 +20,14 @@ from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import Input, per_example, trace
 from catenary.models.costs import Cost
 from catenary.models.model import Model
+from catenary.models.structure import is_of_residuals
 from catenary.training.objective import Form, Recipe, graph_of
 from catenary.training.units import ScaledStages
 
 _PER_POINT = ("x", "y", "weights")
 CHUNK_POINTS = 64  # the Jacobians of so many points of a tile stay in the first cache
-_TILE_BYTES = 128  # a tile waits for its slowest fit, so it is narrow
+# A tile waits for its slowest fit, so it is one vector wide, or two where the series are short.
+_VECTOR_BYTES, _LONG = 64, 256
 
 Data = dict[str, Any]
 
@@ -49,6 +51,20 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.arguments["y"])
+
+    @property
+    def points(self) -> int:
+        return int(self.arguments["y"].shape[1])
+
+    @property
+    def predicts_targets(self) -> bool:
+        """Whether each output should match a target."""
+        matches = self.cost.link or is_of_residuals(self.cost)
+        return bool(matches and self.arguments["y"].shape[2] == self.model.output_size.dim)
+
+    def at_points(self, picks: Array) -> Batch:
+        given = (name for name in _PER_POINT if name in self.arguments)
+        return self.given(**{name: self.arguments[name][..., picks, :] for name in given})
 
     def is_own(self, name: str) -> bool:
         return self.arguments[name].ndim == 2 + (name in _PER_POINT)
@@ -77,7 +93,7 @@ class Batch:
             len(self),
             engine=self.engine if once or self.engine == "numpy" else "native",
             threads=self.threads,
-            tile_for=_TILE_BYTES // self.dtype.itemsize,
+            tile_for=_VECTOR_BYTES * (1 + (self.points < _LONG)) // self.dtype.itemsize,
         )
 
     def run(self, recipe: Recipe, params: Array, once: bool = False) -> list[Array]:

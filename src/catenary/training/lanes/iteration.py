@@ -2,6 +2,7 @@
 
 It takes the steps of `second_order.search`, by the same `rules`. It differs in solving by
 Cholesky's factorization, where that has the spectrum, and in having no second thoughts at a halt.
+It also runs on NumPy's arrays, for the shared parameters of a global fit.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from catenary.graph.builder import find_builder
 from catenary.graph.control import loop, while_loop
 from catenary.training.lanes.cholesky import diagonal, inverse_root
 from catenary.training.second_order import rules
@@ -46,6 +48,7 @@ class Setting(NamedTuple):
         trials: The most steps to try.
         baseline: For a network, the cost of a constant. It is None for a formula.
         is_linear: Whether the first step can be trusted all the way.
+        least_rounding: The residuals' rounding error, where these parameters do not show all of it.
     """
 
     at: Callable[[Any], Point]
@@ -57,6 +60,7 @@ class Setting(NamedTuple):
     trials: Any
     baseline: Any
     is_linear: bool
+    least_rounding: float = 0.0
 
 
 class _State(NamedTuple):
@@ -93,7 +97,7 @@ class _Move(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`history` has the cost after each trial that became a step, and 0 or NaN for the others."""
+    """`history` has, for each trial, whether it became a step and the cost after it."""
 
     point: Point
     ending: Any
@@ -105,15 +109,32 @@ def minimized(setting: Setting, start: Any, kept: int = 0) -> Result:
     """If a history of `kept` trials is wanted, there are no more trials than that."""
     count, zero = len(start), np.zeros(len(start))
     recent = 0 if setting.baseline is None else np.full(PLATEAU_STEPS, math.inf)
-    first = _State(1, start, math.inf, zero, np.zeros((count, count)), zero, 0, 0, 0, start, 0, 0, 1, UNFINISHED, 0, 0, recent)  # fmt: skip
+    first = _State(
+        np.True_,
+        *Point(start, np.inf, zero, np.zeros((count, count))),
+        *(zero, np.float64(0), 0, 0),
+        *(start, 0, np.float64(0), np.True_),
+        *(UNFINISHED, np.int64(0), 0, recent),
+    )
 
     def step(states: list[Any], _: object) -> tuple[_State, list[Any]]:
         after = _iterate(setting, before := _State(*states))
-        return after, [np.where(after.steps > before.steps, after.cost, np.nan)] * bool(kept)
+        return after, [(after.steps > before.steps) * 1.0, after.cost]
 
-    states, history = loop(step, first, count=kept or MOST_TRIALS + 1, conditional=True)
-    last = _State(*states)
-    return Result(Point(*last[1:5]), last.ending, last.steps, history[0] if kept else np.zeros(0))
+    if kept:
+        states, history = loop(step, first, count=kept, conditional=True)
+        last = _State(*states)
+    else:
+        last, history = _while(lambda x: _iterate(setting, x), first, MOST_TRIALS + 1), []
+    return Result(Point(*last[1:5]), last.ending, last.steps, history)
+
+
+def _while(step: Callable[[Any], Any], state: Any, limit: int) -> Any:
+    if find_builder(state):
+        return while_loop(step, state, limit)
+    for _ in range(limit):
+        state = step(state) if state.running else state
+    return state
 
 
 def _iterate(setting: Setting, last: _State) -> _State:
@@ -127,7 +148,8 @@ def _iterate(setting: Setting, last: _State) -> _State:
     here = Point(*(np.where(moved, new, old) for new, old in zip(there, last[1:5], strict=True)))
 
     norms = np.sqrt(abs(diagonal(here.matrix)))
-    rounding, scale = rules.rounding(here.params, norms, within), np.ones_like(norms)
+    rounding = rules.rounding(here.params, norms, within) + setting.least_rounding
+    scale = np.ones_like(norms)
     if setting.baseline is None:
         scale = np.where(moved, rules.faded_scale(norms, last.scale), last.scale)
         scale = np.where(last.fresh, np.where(norms > 0, norms, 1), scale)
@@ -157,7 +179,9 @@ def _iterate(setting: Setting, last: _State) -> _State:
     trial, damped = _step(setting, here, scale, newton, allowed, reach, last.running & ~converged)
     expected = here.decrease(trial - here.params)
     halted = rules.is_negligible(here.params, trial, expected, damped, here.cost, within) & ~lifts
-    futile = np.where(moved, is_flat & (decrement >= last.decrement), rules.is_only_rounding(decrement, rounding))  # fmt: skip
+    futile = np.where(
+        moved, is_flat & (decrement >= last.decrement), rules.is_only_rounding(decrement, rounding)
+    )
     halted = halted | (futile & ~last.fresh)
     is_short = rules.gains(here.cost, here.cost - decrement, rounding, within) | np.isnan(decrement)
     ending = np.select(
@@ -193,8 +217,8 @@ def _step(
 
     def staying(last: _Move) -> Any:
         """The parameters that may still move, which are not those that would leave a bound."""
-        leaving = bounds and rules.is_pressed(here.params, last.move, *bounds)
-        return last.free & free & ~leaving if bounds else last.free & free
+        left = last.free & free
+        return left & ~rules.is_pressed(here.params, last.move, *bounds) if bounds else left
 
     def is_too_long(last: _Move) -> Any:
         return last.length > rules.RADIUS_SLACK * radius
@@ -210,7 +234,7 @@ def _step(
         remaining = np.where(damps, last.free, staying(last))
         return judged(_solved(setting, here, scale, remaining, np.where(damps, damping, 0)))
 
-    last = while_loop(improved, judged(newton), _MOST_DAMPINGS)
+    last = _while(improved, judged(newton), _MOST_DAMPINGS)
     move = last.move * np.where(is_too_long(last), radius / last.length, 1)
     if not bounds:
         return here.params + move, last.damping > 0

@@ -11,9 +11,9 @@ import numpy as np
 from catenary.engines.inputs import FLOAT32, FLOAT64
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Array
-from catenary.models.costs import SquaredError, squared_error
-from catenary.models.linearity import linear_positions
+from catenary.graph.primitives import Array, Shape
+from catenary.models.costs import Cost, SquaredError, squared_error
+from catenary.models.linearity import free_positions, linear_positions
 from catenary.models.model import Model
 from catenary.models.structure import is_of_residuals, structure_of
 from catenary.training import curvature, symptoms
@@ -29,11 +29,12 @@ _ROUNDS = (30, 170, iteration.MOST_TRIALS - 200)
 
 
 @functools.cache
-def record_type(count: int, outputs: int, dtype: np.dtype[Any] = FLOAT64, kept: int = 0) -> Any:
+def record_type(count: int, outputs: int) -> Any:
     """What is known of one series with `count` parameters.
 
     root        times its transpose, the inverse of the summed curvature; 0 for what is not free
-    errors      the lengths of its rows
+    errors      the lengths of its rows; NaN for what is on a bound or cannot be identified
+    used        the degrees of freedom that the parameters take
     cost        the mean cost, and `weight` the sum that it is divided by
     counts      how many targets of each output count
     explained   R², or its like for another cost
@@ -41,20 +42,27 @@ def record_type(count: int, outputs: int, dtype: np.dtype[Any] = FLOAT64, kept: 
     condition   about the condition number of the scaled curvature
     faint       whether some free parameter seems to have no influence
     ending      how the iterations ended, after so many `steps`
+    usual       the mean weight of those targets
+
+    The rest is filled in later: the `verdict`, the `factor` that makes a covariance of the inverse
+    curvature, and each output's noise `variance` at a weight of 1, with its degrees of `freedom`.
     """
-    shapes = {"params": (count,), "root": (count, count), "errors": (count,), "counts": (outputs,)}
-    scalars = "cost weight explained pattern condition faint ending steps".split()
-    shapes |= dict.fromkeys(scalars, ()) | {"history": (kept,)}
-    return np.dtype([(name, dtype, shape) for name, shape in shapes.items()])
+    shapes: dict[str, Shape] = {"params": (count,), "root": (count, count), "errors": (count,)}
+    shapes |= dict.fromkeys(("counts", "usual", "variance", "freedom"), (outputs,))
+    shapes |= dict.fromkeys(("cost", "weight", "explained", "pattern", "condition", "faint"), ())
+    shapes |= dict.fromkeys(("ending", "steps", "used", "verdict", "factor"), ())
+    return np.dtype([(name, FLOAT64, shape) for name, shape in shapes.items()])
 
 
 def tolerances(dtype: np.dtype[Any]) -> Tolerances:
     return SINGLE if dtype == FLOAT32 else DOUBLE
 
 
-def controls(batch: Batch, trials: int, held: Array | None = None, eager: bool = False) -> Array:
+def controls(
+    model: Model, cost: Cost, trials: int, held: Array | None = None, eager: bool = False
+) -> Array:
     """What may change from call to call without compiling again."""
-    rows = _fixed_controls(batch.model, isinstance(batch.cost, SquaredError)).copy()
+    rows = _fixed_controls(model, isinstance(cost, SquaredError)).copy()
     if held is not None:
         rows[2, held] = 1
     return np.append(rows, [trials, eager])
@@ -63,8 +71,10 @@ def controls(batch: Batch, trials: int, held: Array | None = None, eager: bool =
 @functools.lru_cache(maxsize=128)
 def _fixed_controls(model: Model, is_squared: bool) -> Array:
     ones, solves = np.ones(model.param_size.dim), is_squared and not structure_of(model).is_network
-    low, high, fixed = model.param_layout.limits or (-np.inf * ones, np.inf * ones, 0 * ones)
-    return np.array([low, high, fixed, linear_positions(model) if solves else 0 * ones], float)
+    low, high, _ = model.param_layout.limits or (-np.inf * ones, np.inf * ones, None)
+    return np.array(
+        [low, high, ~free_positions(model), linear_positions(model) if solves else 0 * ones], float
+    )
 
 
 def iterated(
@@ -74,16 +84,17 @@ def iterated(
 
     With `eager`, the first trial solves for the linear parameters.
     """
-    batch = batch.given(controls=controls(batch, trials, held, eager))
-    (table,) = batch.kernel(solver, tolerances(batch.dtype))([start, *batch.arguments.values()])
-    kind = record_type(start.shape[1], batch.model.output_size.dim)
+    batch = batch.given(controls=controls(batch.model, batch.cost, trials, held, eager))
+    (table,) = batch.kernel(_record, tolerances(batch.dtype))([start, *batch.arguments.values()])
+    kind = record_type(start.shape[1], batch.arguments["y"].shape[2])
     return np.asarray(table.astype(FLOAT64, copy=False).view(kind)[:, 0])
 
 
 def minimized(batch: Batch, start: Array, held: Array | None = None) -> Array:
     """As `iterated`, to the end, and by the way of least squares too where `fit` would take it."""
     found = _in_rounds(batch, start, held)
-    if not isinstance(batch.cost, SquaredError) and structure_of(batch.model).is_curve(batch.cost):
+    is_curve = structure_of(batch.model).is_curve(batch.cost)
+    if not isinstance(batch.cost, SquaredError) and is_curve and batch.predicts_targets:
         again = np.flatnonzero(is_of_residuals(batch.cost) | ~is_sound(found, batch.dtype))
         if len(again):
             some = batch.take(again)
@@ -115,20 +126,31 @@ def keep_better(found: Array, series: Array, other: Array) -> None:
     """Take the `other` records of these series, where they are lower or only they are sound."""
     ours = found[series]
     with np.errstate(invalid="ignore"):
-        margin = DOUBLE.gain * abs(other["cost"]) * np.where(is_sound(other) > is_sound(ours), -1, 1)
+        margin = (
+            DOUBLE.gain * abs(other["cost"]) * np.where(is_sound(other) > is_sound(ours), -1, 1)
+        )
         better = (other["cost"] < ours["cost"] - margin) & (other["ending"] != UNDEFINED)
     found[series[better]] = other[better]
 
 
-def solver(form: Form, start: Value, data: Data, within: Tolerances, kept: int = 0) -> Value:
-    """From one series and its start to its record. See `controls` and `record_type`."""
+def _record(form: Form, start: Value, data: Data, within: Tolerances) -> Value:
+    fields, lift = solved(form, start, data, within), start.builder.lift
+    kind = record_type(len(start), len(fields["counts"]))
+    entries = [lift(fields.get(x, np.zeros(kind[x].shape))).ravel() for x in kind.names]
+    return ops.spread(ops.concatenate(entries))
+
+
+def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int = 0) -> Data:
+    """From one traced series to the fields of its record, and a "history" of `kept` trials."""
     count, structure, given = len(start), structure_of(form.model), data.pop("controls")
     low, high, held, linear = given[:-2].reshape(4, count)
     weights, sums, counts = on_points(form, _target_sums, start, data)
     rows = data["rows"][0] if "rows" in data else len(data["y"])
     weight = data["weights"].mean(axis=1).sum() if "weights" in data else start.builder.lift(rows)
     mean = sums / np.where(weights > 0, weights, 1)
-    constant, perfect = on_points(form, _plain_costs, start, data | {"mean": mean})
+    constant = perfect = start.builder.lift(np.nan)
+    if matched := len(mean) == form.model.output_size.dim:
+        constant, perfect = on_points(form, _plain_costs, start, data | {"mean": mean})
 
     def at(params: Any) -> Point:
         cost, gradient, *strips = on_points(form, curvature.normal_equations, params, data)
@@ -158,15 +180,18 @@ def solver(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
     squares, inside = diagonal(matrix), (held == 0) & (low < params) & (params < high)
     root = inverse_root(matrix, inside & (squares > 0), within.epsilon)
     variances = (root * root).sum(axis=0)
+    is_known = (variances > 0) & (variances * squares < within.condition)
     unpenalized = cost - 0.5 * (data["penalty"] * params) @ params if "penalty" in data else cost
     pattern = 0
-    if len(data["y"]) > symptoms.SIGNIFICANT**2:
+    if matched and len(data["y"]) > symptoms.SIGNIFICANT**2:
         pattern = symptoms.autocorrelation(*on_points(form, curvature.residuals, params, data))
-    fields = {
+    return {
         "params": params,
         "root": root.T / np.sqrt(weight),
-        "errors": np.sqrt(variances / weight),
+        "errors": np.where(held + is_known, np.sqrt(variances / weight), np.nan),
+        "used": (variances > 0).sum() - (variances * data.get("penalty", 0)).sum(),
         "counts": counts,
+        "usual": weights / counts / data.get("target_weights", 1),
         "cost": cost,
         "weight": weight,
         "explained": 1 - (unpenalized * weight - perfect) / (constant - perfect),
@@ -177,16 +202,18 @@ def solver(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         "steps": steps,
         "history": history,
     }
-    names = record_type(count, len(counts)).names
-    return ops.spread(np.concatenate([start.builder.lift(fields[x]).ravel() for x in names]))
 
 
 def _target_sums(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
     weights = form.weighted(np.ones_like(row["y"]), row)
-    return tuple(ops.total(ops.spread(x)) for x in (weights, weights * form.target(row), weights > 0))
+    return tuple(
+        ops.total(ops.spread(x)) for x in (weights, weights * form.target(row), weights > 0)
+    )
 
 
 def _plain_costs(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
     """The costs of predicting the mean, and of predicting the targets themselves."""
     y = form.target(row)
-    return tuple(ops.total(form.weighted(form.cost.terms(f, y), row).sum()) for f in (row["mean"], y))
+    return tuple(
+        ops.total(form.weighted(form.cost.terms(f, y), row).sum()) for f in (row["mean"], y)
+    )

@@ -1,0 +1,1 @@
+"""`fit_each` and `Fits`."""

@@ -1,0 +1,323 @@
+"""`fit_each`: settles the defaults, and takes the blocks of series through the threads."""
+
+from __future__ import annotations
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from catenary.data.columns import column_names, is_numbered
+from catenary.data.groups import Grouped, grouped
+from catenary.data.indexes import aligned_rows, pandas_index
+from catenary.data.labelled import Labels, is_labelled, unlabelled
+from catenary.data.series import Block, Series, Stacked, series_per_block
+from catenary.engines.choice import Engine, check_options
+from catenary.engines.cores import permitted_cores
+from catenary.errors import ConvergenceWarning
+from catenary.fitting.fit import as_seed
+from catenary.fitting.many import independent, one_by_one
+from catenary.fitting.many.job import Job
+from catenary.fitting.many.learned_starts import learned_starts
+from catenary.fitting.many.result import Fits
+from catenary.fitting.many.shared import GlobalFit
+from catenary.graph.primitives import Array
+from catenary.models.costs import Cost, regularize
+from catenary.models.model import Model, as_model, brief
+from catenary.models.structure import is_of_residuals, structure_of
+from catenary.record import FITS_ARRAYS
+from catenary.training import defaults
+from catenary.training.lanes.batch import Batch
+from catenary.training.lanes.solving import record_type
+from catenary.training.lanes.verdicts import MEANINGS, Verdict
+from catenary.training.progress import ProgressBar
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+
+Result = TypeVar("Result")
+
+_BLOCK_WORK = 2**20  # points times parameters, which take some milliseconds
+_IN_DOUBT = [*range(Verdict.PATTERN, Verdict.EMPTY), Verdict.UNDEFINED]
+
+
+def fit_each(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    by: Any = None,
+    shared: Sequence[str] = (),
+    dim: str | None = None,
+    cost: Cost | None = None,
+    start: Any = None,
+    weights: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    seed: int | None = 0,
+    dtype: DTypeLike | None = None,
+    threads: int | None = None,
+    engine: Engine = "auto",
+    progress: bool | None = None,
+) -> Fits:
+    """Fit `model` to each of many series, by Levenberg-Marquardt, with one in each vector lane.
+
+    A series that cannot be fitted gets NaN and a status, and one warning counts such series.
+
+    Args:
+        model: A formula, or any other small model.
+        X: The inputs of the points: `(n,)` or `(n, A)` for all series, or with the leading axes.
+        y: `(..., n)`, or `(..., n, B)` for several outputs, with NaN for missing points. It may be
+            a memory map, a Dask array or an xarray `DataArray`. With `by`, a target for each row.
+        by: For data in long format, each row's group. A frame of several columns will do too.
+        shared: The names of parameters that have one value for all series: a global fit.
+        dim: For a `DataArray`, the points' dimension. `X` may then be None, for its coordinate.
+        cost: As in `fit`. It needs curvature, as squared error, Poisson and Huber's have.
+        start: Flat or by name, for all series or with the leading axes, or an earlier `Fits`. Each
+            fit then begins exactly there, and no other start is searched for.
+        weights: Relative weights, for each point, each target or each series.
+        sigma: Known standard deviations, in place of `weights`.
+        seed: Decides the search for starts, and a network's start.
+        dtype: float64, or float32 for about five digits at twice the speed. A series that loses
+            them is fitted again in float64.
+        threads: The most to use. No result depends on it.
+        engine: "numpy" does without native code.
+        progress: Whether to show a bar. By default, on a screen and after a second.
+
+    >>> import catenary as ct
+    >>> decay = ct.formula(lambda t, a, k: a * np.exp(-k * t), {"a": 1.0, "k": 0.5})
+    >>> fit_each(decay, [0, 1, 2], [[8, 4, 2], [9, 3, 1]]).values["k"].round(4)
+    array([0.6931, 1.0986])
+    """
+    check_options(engine, threads)
+    if weights is not None and sigma is not None:
+        raise ValueError(
+            "Give either weights, which are relative, or sigma, which is known; not both."
+        )
+    model = _closed(as_model(model), X, y, by)
+    outputs, link = model.output_size.dim, structure_of(model).link
+    base, strength = defaults.cost_for(model, cost, sigma is not None).split_penalty()
+    base = base.bound_to(outputs, targets := base.target_count(outputs) or outputs)
+    if not (base.curved or base.partly_curved):
+        raise ValueError(
+            f"fit_each needs a cost with curvature, and {base} has none. Use ct.huber(delta)."
+        )
+    spreads, name = (weights, "weights") if sigma is None else (sigma, "sigma")
+    series, labels = _series(X, y, spreads, by, dim, (model.input_size.dim, targets, name))
+    per_target = getattr(series, "spreads", None) is not None and series.spreads.shape[-1] > 1  # type: ignore[attr-defined]
+    relative = cost is None and not link and sigma is None and targets > 1 and not per_target
+    job = Job(
+        *(model, base, strength, sigma is not None, relative, start is not None),
+        *(
+            defaults.precision_for(dtype, LevenbergMarquardt(), None),
+            engine,
+            threads,
+            as_seed(seed),
+        ),
+    )
+    entries, common = _BLOCK_WORK // ((model.param_size.dim + 2) * targets), _shared(job, shared)
+    bar = ProgressBar(len(series), progress, "series")
+    try:
+        starts = _starts(job, series, labels, start, entries)
+        if common.any() and len(series):
+            found, values = _global_fit(job, series, starts, entries, common, bar)
+        else:
+            found, values = _independent_fits(job, series, starts, entries, targets, bar), {}
+    finally:
+        bar.close(len(series), {})
+    _warn(found["verdict"])
+    columns = column_names(X) if by is not None and not is_numbered(X) else None
+    arrays, whole = (
+        {x: found[x] for x in FITS_ARRAYS},
+        regularize(base, strength) if strength else base,
+    )
+    return Fits(model, whole, labels, arrays, values, sigma is not None, columns)
+
+
+def _closed(model: Model, X: Any, y: Any, by: Any) -> Model:
+    if model.is_open:
+        shape, targets = np.shape(X), np.shape(y)
+        is_scalar = len(shape) < 2 or (by is None and shape == targets[: len(shape)])
+        model = model(1 if is_scalar else shape[-1])
+    if not model.param_size.dim:
+        raise ValueError(f"{brief(model)} has no parameters to fit. Add a stage such as dense(1).")
+    return model
+
+
+def _series(
+    X: Any, y: Any, spreads: Any, by: Any, dim: str | None, sizes: tuple[int, int, str]
+) -> tuple[Series, Labels]:
+    if by is not None:
+        X, y, spreads, by = aligned_rows(X=X, y=y, **{sizes[2]: spreads}, by=by)
+        keys, codes = grouped(by)
+        names = column_names(by) or ([] if getattr(by, "name", None) is None else [str(by.name)])
+        return Grouped(X, y, spreads, *sizes, codes), Labels(keys.shape, tuple(names), keys)
+    if is_labelled(y):
+        X, y, spreads, labels = unlabelled(X, y, spreads, dim, sizes[1])
+        return Stacked(X, y, spreads, *sizes), labels
+    if dim is not None:
+        raise ValueError("dim names a dimension of an xarray DataArray, and y is not one.")
+    if (index := pandas_index(y)) is None or y.ndim != 2 or sizes[1] > 1:
+        series = Stacked(X, y, spreads, *sizes)
+        return series, Labels(series.shape)
+    if pandas_index(spreads) is not None and len(spreads) == len(y):
+        y, spreads = aligned_rows(y=y, **{sizes[2]: spreads})
+    names = [str(x) for x in index.names] if any(index.names) or index.nlevels > 1 else []
+    return Stacked(X, y, spreads, *sizes), Labels((len(y),), tuple(names), np.asarray(index))
+
+
+def _shared(job: Job, names: Sequence[str]) -> Array:
+    layout, mask = job.model.param_layout, np.zeros(job.model.param_size.dim, bool)
+    for name in [names] if isinstance(names, str) else names:
+        if name not in layout.arrays:
+            raise ValueError(
+                f"The model has no {name!r} to share. Use its names: {list(layout.arrays)}."
+            )
+        mask[layout.arrays[name].positions] = True
+    if mask.any() and (
+        job.penalty is not None or not _suits_lanes(job) or structure_of(job.model).is_network
+    ):
+        raise ValueError(
+            "A global fit takes a traced formula or a linear model of up to 100 parameters, with "
+            "an output for each target and no penalty. Leave out `shared`, or change the model."
+        )
+    return mask
+
+
+def _suits_lanes(job: Job) -> bool:
+    cost = job.cost
+    return job.in_lanes and (cost.link in ("exp", "logistic") or is_of_residuals(cost))
+
+
+def _starts(job: Job, series: Series, labels: Labels, start: Any, entries: int) -> Array:
+    """A row for each series, or for each series several to choose among."""
+    model, layout = job.model, job.model.param_layout
+    if start is None:
+        learns = job.lacks_starts and _suits_lanes(job)
+        rows = learned_starts(job, series, entries) if learns else model.init(job.seed)
+        return np.broadcast_to(rows, (len(series), *rows.shape))
+    start = start.params if isinstance(start, Fits) else start
+    if not (isinstance(start, Mapping) or column_names(start)):
+        rows = labels.for_each(start, (layout.count,), "start")
+    else:
+        rows = np.tile(model.init(job.seed), (len(series), 1))
+        for name in start:
+            if name not in layout.arrays:
+                raise ValueError(
+                    f"The model has no {name!r}. Use its names: {list(layout.arrays)}."
+                )
+            array, positions = layout.arrays[name]
+            given = labels.for_each(start[name], array.shape, f"The start of {name!r}")
+            rows[:, positions] = given.reshape(len(rows), array.size, order="F")
+    if (limits := layout.limits) is not None:
+        outside: Any = ((rows < limits.low) | (rows > limits.high)).any(axis=0)
+        if names := layout.names_where(outside):
+            raise ValueError(f"start puts {names} out of bounds. Start within them.")
+    return rows
+
+
+def _independent_fits(
+    job: Job, series: Series, starts: Array, entries: int, targets: int, bar: ProgressBar
+) -> Array:
+    """Threads take whole blocks. Work on single series stays here, where Ctrl-C is heard."""
+    found, done = np.empty(len(series), record_type(job.model.param_size.dim, targets)), 0
+    in_lanes, scales = _suits_lanes(job), structure_of(job.model).is_network and not job.exact_start
+    several = in_lanes and not scales and len(series) > series_per_block(entries, series.points)
+    threads = (job.threads or permitted_cores()) if several else 1
+    job = replace(job, threads=1) if threads > 1 else job
+
+    def solved(block: Block) -> tuple[Block, Batch, Array, Any]:
+        (batch, invalid), careful = job.batch(block), np.empty(0, int)
+        if not in_lanes:
+            return block, batch, invalid, np.arange(len(batch))
+        if scales:
+            records = one_by_one.solved_networks(job, batch)
+        else:
+            records, careful = independent.solved(job, batch, starts[block.positions])
+        found[block.positions] = records
+        return block, batch, invalid, careful
+
+    for block, batch, invalid, careful in _in_threads(solved, series.blocks(entries), threads):
+        if len(invalid) or len(careful):
+            positions, firsts = np.r_[block.positions], starts[block.positions]
+            records, firsts = found[positions], firsts[:, 0] if firsts.ndim == 3 else firsts
+            for count, k in enumerate(careful.tolist()):
+                if in_lanes:
+                    one_by_one.improve(job, batch, records, k, firsts[k])
+                else:
+                    records[k] = one_by_one.solved(job, batch, firsts, k)[0]
+                bar.show(done + len(batch) - len(careful) + count, {})
+            records["verdict"][invalid] = Verdict.INVALID
+            found[positions] = records
+        bar.show(done := done + len(batch), {})
+    independent.blank_what_failed(job, found)
+    return found
+
+
+def _in_threads(
+    work: Callable[[Any], Result], items: Iterable[Any], threads: int
+) -> Iterator[Result]:
+    """As `map`, a few items ahead. The first is done here, so that its code is compiled once."""
+    waiting, items = deque[Future[Result]](), iter(items)
+    for item in items:
+        yield work(item)
+        if threads > 1:
+            break
+    else:
+        return
+    pool = ThreadPoolExecutor(threads, "catenary")
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _global_fit(
+    job: Job, series: Series, starts: Array, entries: int, shared: Array, bar: ProgressBar
+) -> tuple[Array, dict[str, tuple[Array, Array]]]:
+    """From the given start, and from separate fits if there is none or it ends in doubt."""
+
+    def attempt(rows: Array) -> tuple[Array, Array, float]:
+        fit = GlobalFit(job, series, entries, shared)
+        found = fit.solved(rows, lambda: bar.show(0, {}))
+        return found, fit.errors, float(np.sum((found["cost"] * found["weight"])[fit.active]))
+
+    best = None if starts.ndim == 3 else attempt(starts)
+    if best is None or (job.searches and np.isin(best[0]["verdict"], _IN_DOUBT).any()):
+        apart = _independent_fits(job, series, starts, entries, job.model.output_size.dim, bar)
+        good = apart["verdict"] <= max(Verdict.PATTERN, apart["verdict"].min())
+        rows = apart["params"].copy()
+        usual = np.median(rows[good], axis=0)
+        rows[~good] = usual
+        rows = np.where(np.isnan(rows), job.model.init(job.seed), rows)
+        other = attempt(rows)
+        failed = [
+            np.count_nonzero(x[0]["verdict"] >= Verdict.EMPTY) for x in (best or other, other)
+        ]
+        if best is None or (failed[1], other[2] + 1e-9 * abs(other[2])) < (failed[0], best[2]):
+            best = other
+    found, errors, _ = best
+    params, spread = np.full((2, len(shared)), np.nan)
+    if (fitted := found["verdict"] < Verdict.EMPTY).any():
+        params, spread[shared] = found["params"][fitted.argmax()].copy(), errors
+    independent.blank_what_failed(job, found)
+    layout = job.model.param_layout
+    values, errors_by_name = layout.unpack(params), layout.unpack(spread)
+    names = layout.names_where(shared)
+    return found, {x: (np.asarray(values[x]), np.asarray(errors_by_name[x])) for x in names}
+
+
+def _warn(verdicts: Array) -> None:
+    if not verdicts.any():
+        return
+    counts = enumerate(np.bincount(verdicts.astype(int)))
+    faults = [f"{count:,} {MEANINGS[Verdict(k)][1]}" for k, count in counts if k and count]
+    message = f"Of {len(verdicts):,} series, {'; '.join(faults)}. `status` says which."
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)

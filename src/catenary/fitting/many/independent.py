@@ -1,0 +1,134 @@
+"""Takes a block of series from their starts to their records, each as `fit` would take it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.inputs import FLOAT64
+from catenary.fitting.many.job import Job
+from catenary.fitting.reweighting import ROUNDS, is_settled, least_noise
+from catenary.graph.primitives import Array
+from catenary.models.linearity import linear_positions
+from catenary.models.structure import structure_of
+from catenary.training import symptoms
+from catenary.training.lanes import solving, verdicts
+from catenary.training.lanes.batch import Batch
+from catenary.training.lanes.verdicts import Verdict
+from catenary.training.objective import Recipe
+from catenary.training.search import equivalents, evolution, policy
+from catenary.uncertainty.series import Minima
+
+
+def solved(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
+    """The records, and which series need the careful solver. See `located` for `start`."""
+    if job.relative:
+        batch = batch.given(target_weights=target_weights(*target_moments(batch)))
+    found, start = located(job, batch, start)
+    if job.relative and structure_of(job.model).has_formula:
+        batch = _weighted_by_noise(job, batch, found)
+    verdicts.judge(batch, found)
+    pull = batch.arguments.get("penalty")
+    penalty = 0.0 if pull is None else (pull * found["params"] ** 2).sum(axis=1) / 2
+    minima(batch, found).assess(
+        job.known_noise, batch.arguments.get("target_weights", 1.0), penalty
+    )
+    return found, verdicts.needs_care(batch, found, start)
+
+
+def located(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
+    """The records of the minima, and the start that each series took.
+
+    `start` has a row for each series, or for each series several to choose among.
+    """
+    if start.ndim == 3:
+        first = evolution.tried(batch, start, 0)
+        picks = evolution.costs_of(first).argmin(axis=1)
+        start = start[np.arange(len(start)), picks]
+        found = solving.minimized(batch, first["params"][np.arange(len(start)), picks], job.scanned)
+    else:
+        found = solving.minimized(batch, start, job.scanned)
+    verdicts.confirm_faint(batch, found, job.scanned)
+    if job.searches:
+        _search_where_doubtful(job, batch, found, start)
+    return found, start
+
+
+def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -> None:
+    doubtful = verdicts.is_doubtful(found, job.is_naive) | job.scanned.any()
+    series = np.flatnonzero(doubtful & ~verdicts.is_too_short(batch, found))
+    series = series[~verdicts.is_constant(batch.take(series))] if len(series) else series
+    changed = np.zeros(len(found), bool)
+    if len(series):
+        some, ours = batch.take(series), found[series]
+        other = evolution.lowest_minima(some, start[series], evolution.BRISK, job.seed)[:, 0]
+        verdicts.confirm_faint(some, other, job.scanned)
+        wanted = np.ones(len(series), bool)
+        if not job.lacks_starts:
+            wanted = ~policy.is_another_feature(some, ours["params"], other["params"])
+            wanted |= ~solving.is_sound(ours)
+        solving.keep_better(found, series[wanted], other[wanted])
+        changed[series] = found["cost"][series] != ours["cost"]
+    if job.lacks_starts:  # a learned start is natural, but the steps may lead to its mirror image
+        changed |= ((found["params"] * start < 0) & ~linear_positions(job.model)).any(axis=1)
+    if len(series := np.flatnonzero(changed & solving.is_sound(found))):
+        some, known = batch.take(series), ~job.model.param_layout.unknown
+        plain = equivalents.natural(some, found["params"][series], start[series], known)
+        found[series] = solving.minimized(some, plain, job.scanned)
+        verdicts.confirm_faint(batch, found, job.scanned)
+
+
+def minima(batch: Batch, found: Array) -> Minima:
+    def run(recipe: Recipe, series: Any, extras: dict[str, Array]) -> list[Array]:
+        return batch.given(**extras).take(series).run(recipe, found["params"][series])
+
+    return Minima(found, batch.cost, "weights" in batch.arguments, run)
+
+
+@np.errstate(all="ignore")
+def target_moments(batch: Batch) -> list[Array]:
+    """The mean and the variance of each series' targets, for each output."""
+    Y = batch.arguments["y"].astype(FLOAT64)
+    weights, Y = (Y == Y) * batch.arguments.get("weights", 1.0), np.nan_to_num(Y)
+    mean = (weights * Y).sum(axis=1) / weights.sum(axis=1)
+    return [mean, (weights * (Y - mean[:, None]) ** 2).sum(axis=1) / weights.sum(axis=1)]
+
+
+def target_weights(mean: Array, variance: Array) -> Array:
+    """As `standardizing.target_weights`."""
+    sizes = np.where(variance > (1e-15 * mean) ** 2, variance, mean * mean)
+    return np.asarray(1 / np.where(sizes > 0, sizes, 1))
+
+
+@np.errstate(all="ignore")
+def _weighted_by_noise(job: Job, batch: Batch, found: Array) -> Batch:
+    """As `reweighting.by_noise`. Each series drops out once its weights have settled."""
+    weights, least = batch.arguments["target_weights"].copy(), least_noise(target_moments(batch)[1])
+    batch = replace(batch.given(target_weights=weights), dtype=FLOAT64)
+    left = np.flatnonzero(
+        solving.is_sound(found) & (found["counts"].sum(axis=1) - found["used"] >= 1)
+    )
+    for _ in range(ROUNDS if len(left) else 0):
+        noise = minima(batch.take(left), found[left]).output_noise()[0]
+        ratios = 1 / np.maximum(noise.diagonal(axis1=1, axis2=2), least[left] * weights[left])
+        moving = ~is_settled(ratios) & np.isfinite(ratios).all(axis=1)
+        if not len(left := left[moving]):
+            break
+        weights[left] *= ratios[moving] * np.mean(1 / ratios[moving], axis=1, keepdims=True)
+        found[left] = solving.minimized(batch.take(left), found["params"][left], job.scanned)
+    verdicts.confirm_faint(batch, found, job.scanned)
+    return batch
+
+
+def blank_what_failed(job: Job, found: Array) -> None:
+    """NaN for the values of a series that has none, and for errors that would not hold."""
+    if job.scanned.any():
+        found["errors"][:, job.scanned] = np.nan
+    if len(series := np.flatnonzero(found["verdict"] >= Verdict.LIMIT)):
+        verdict, explained = found["verdict"][series], found["explained"][series]
+        unsure = series[(verdict != Verdict.UNDETERMINED) | (explained < symptoms.NOTHING)]
+        failed = series[verdict >= Verdict.EMPTY]
+        found["errors"][unsure] = found["factor"][unsure] = np.nan
+        found["params"][failed] = found["cost"][failed] = np.nan

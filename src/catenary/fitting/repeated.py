@@ -1,0 +1,198 @@
+"""One small formula, fitted again and again: the whole fit becomes one call of native code.
+
+That code gives only the answers that `fit` would have nothing to say about, and declines the rest.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catenary.data.examples import Examples
+from catenary.data.plot_sample import PlotSample
+from catenary.engines.choice import permitted, prepare_direct
+from catenary.engines.inputs import FLOAT64
+from catenary.fitting.result import Fit
+from catenary.graph import ops
+from catenary.graph.primitives import Array, Graph
+from catenary.graph.tracing import per_example, shared, trace
+from catenary.models.costs import squared_error
+from catenary.models.custom import Formula
+from catenary.models.linearity import free_positions, stepped_positions
+from catenary.models.model import Model
+from catenary.models.structure import structure_of
+from catenary.training import starts, symptoms
+from catenary.training.lanes import solving
+from catenary.training.lanes.iteration import AT_MINIMUM
+from catenary.training.loop import Outcome
+from catenary.training.objective import Form, Objective
+from catenary.training.quadratic import first_form
+from catenary.training.search.policy import is_naive
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+from catenary.training.second_order.rules import DOUBLE
+from catenary.training.trainer import State
+from catenary.training.units import Units
+from catenary.uncertainty.assessment import assess
+from catenary.uncertainty.record import Uncertainty
+
+CALLS_BEFORE_COMPILING = 64
+_MOST_ROWS, _MOST_PARAMETERS, _TRIALS = 1024, 16, 40
+_HUGE = 1e300  # stands for no bound, since native code declines what is not finite
+_PLAIN = {np.ndarray, list, tuple}
+_FIELDS = {
+    "cost": squared_error,
+    "trainer": LevenbergMarquardt(),
+    "status": "converged",
+    "units": Units(),
+    "missing": 0,
+    "flat_target": True,
+    **dict.fromkeys(("classes", "columns", "target_weights")),
+}
+
+
+class _Code:
+    """For one graph and one padded length. It is compiled once it has been asked for often."""
+
+    calls = 0
+    run: Callable[..., bool] | None = None
+
+
+class _Prepared(NamedTuple):
+    """The start, the controls of `solving`, and last whether the start is naive and sigma known."""
+
+    given: Array
+    key: tuple[Graph, bool]
+
+
+@functools.lru_cache(maxsize=64)
+def _code(key: tuple[Graph, bool], length: int) -> _Code:
+    return _Code()
+
+
+@functools.lru_cache(maxsize=256)
+def _prepared(model: Model) -> _Prepared | None:
+    structure, layout = structure_of(model), model.param_layout
+    formulas = structure.is_formula and all(type(x) is Formula for x in model.leaves())
+    if (
+        not formulas
+        or structure.link
+        or model.output_size.dim != 1
+        or stepped_positions(model).any()
+    ):
+        return None
+    if not free_positions(model).any() or layout.count > _MOST_PARAMETERS:
+        return None
+    controls = np.clip(solving.controls(model, squared_error, _TRIALS - 1), -_HUGE, _HUGE)
+    bounded = bool(layout.limits and np.isfinite(layout.limits[:2]).any())
+    return _Prepared(np.r_[model.init(), controls, is_naive(model), 0], (model.graph, bounded))
+
+
+def fitted(
+    model: Any, X: Any, y: Any, start: Any, weights: Any, sigma: Any, seed: int
+) -> Fit | None:
+    """None unless the fit is such a one, its code is there, and all went well."""
+    spread = weights if sigma is None else sigma
+    if not isinstance(model, Model) or model.is_open or not {type(X), type(y)} <= _PLAIN:
+        return None
+    if (rows := len(y) if type(y) is not np.ndarray or y.ndim == 1 else 0) > _MOST_ROWS:
+        return None
+    code = _code((model.graph, False), length := 1 << max(rows - 1, 15).bit_length())
+    code.calls += 1
+    if code.calls <= CALLS_BEFORE_COMPILING or (prepared := _prepared(model)) is None:
+        return None
+    code, width, count = _code(prepared.key, length), model.input_size.dim, model.param_size.dim
+    if rows <= count or permitted("auto") != "auto" or (sigma is not None and weights is not None):
+        return None
+    given, table = prepared.given.copy(), _table(X, y, spread, width, length, sigma is not None)
+    if table is None or (start is None and model.param_layout.unknown.any()):
+        return None
+    if start is not None:
+        given[:count], given[-2] = starts.given_start(model, start, seed), 0
+    code.run = code.run or prepare_direct(_graph(model, length), FLOAT64, 1)
+    given[-1], out = sigma is not None, np.empty(2 * count + 2 * _TRIALS)
+    if code.run is None or not code.run(given, table.ravel(), out):
+        return None
+    params, costs = out[:count].copy(), out[2 * count :].reshape(2, -1)
+    history = costs[1, costs[0] > 0].tolist() or [float(costs[1, 0])]
+    examples = Examples(table[:width, :rows].T, table[width, :rows, None])
+    row_weights = None if spread is None else table[-1, :rows, None]
+    result = object.__new__(Fit)
+    vars(result).update(
+        _FIELDS,
+        model=model,
+        params=params,
+        history={"cost": history, "validation": []},
+        state=State(params.copy(), seed, len(history)),
+        plot_sample=PlotSample(examples.X, examples.Y, rows),
+        _errors=np.where(out[count : 2 * count] < 0, np.nan, out[count : 2 * count]),
+        _assess=functools.partial(
+            _assessed, model, params.copy(), examples, row_weights, sigma is not None
+        ),
+    )
+    return result
+
+
+def _table(X: Any, y: Any, spread: Any, width: int, length: int, is_sigma: bool) -> Array | None:
+    """A row for each input, for the targets and for the weights. The padding has weight 0."""
+    try:
+        X, y, spread = (
+            np.asarray(X),
+            np.asarray(y),
+            spread if spread is None else np.asanyarray(spread),
+        )
+    except ValueError:
+        return None
+    rows, table = len(y), np.zeros((width + 2, length))
+    shaped = y.ndim == 1 and (X.shape == (rows, width) or (width == 1 and X.shape == y.shape))
+    if not shaped or X.dtype.kind not in "fiu" or y.dtype.kind not in "fiu":
+        return None
+    table[:width, :rows], table[width, :rows], table[-1, :rows] = X.T, y, 1
+    if spread is not None:
+        plain = type(spread) is np.ndarray and spread.dtype.kind in "fiu"
+        if not plain or spread.shape not in ((), (rows,)) or not spread.min() > 1e-150:
+            return None
+        table[-1, :rows] = spread**-2.0 if is_sigma else spread
+    table[:, :rows] = table[:, table[0, :rows].argsort()]
+    table[:width, rows:] = table[:width, :1]
+    return table
+
+
+def _graph(model: Model, length: int) -> Graph:
+    count, width = model.param_size.dim, model.input_size.dim
+
+    def outputs(given: Any, flat: Any) -> Any:
+        table, (naive, known) = flat.reshape(width + 2, length).T, given[-2:]
+        data = {"x": table[:, :width], "y": table[:, width, None], "weights": table[:, -1:]}
+        data |= {"rows": (table[:, -1:] > 0).sum(axis=0), "controls": given[count:-2]}
+        form = Form(model, squared_error, (), False, ())
+        found = solving.solved(form, given[:count], data, DOUBLE, _TRIALS)
+        explained, rows = found["explained"], data["rows"][0]
+        # With several inputs the points are in order along the first alone.
+        pattern = found["pattern"] if width == 1 else np.maximum(found["pattern"], 1 - naive)
+        doubts = (symptoms.is_doubtful(explained, pattern, rows, x) for x in (True, False))
+        fine = (found["ending"] == AT_MINIMUM) & (found["condition"] < 1e9) & ~found["faint"]
+        fine = fine & (explained > symptoms.WORSE) & ~np.where(naive, *doubts)
+        variance = 2 * found["cost"] * found["weight"] / (rows - found["used"])
+        errors = found["errors"] * np.where(known, 1, np.sqrt(variance))
+        results = [found["params"], np.where(errors >= 0, errors, -1), *found["history"]]
+        return ops.spread(ops.select(fine, np.concatenate(results), np.nan))
+
+    return trace(outputs, shared(5 * count + 4), per_example((width + 2) * length))
+
+
+def _assessed(
+    model: Model, params: Array, examples: Examples, weights: Array | None, known: bool
+) -> Uncertainty:
+    objective = Objective(
+        model, squared_error, 0.0, Examples(examples.X, examples.Y, weights), FLOAT64
+    )
+    quadratic = first_form(objective)(objective, params)
+    return assess(
+        objective,
+        Outcome(params, "converged", 1, False, quadratic.cost, "", quadratic),
+        None,
+        known,
+    )
