@@ -28,6 +28,6 @@ def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch):
 
 
 def test_the_supported_numpy_is_listed_exactly():
-    section = (ROOT / "docs" / "models.md").read_text("utf-8").split("### Supported NumPy")[1]
+    section = (ROOT / "docs" / "functions.md").read_text("utf-8").split("## Supported NumPy")[1]
     rows = [line for line in section.split("\n#")[0].splitlines() if line.startswith("|")]
     assert sorted(re.findall(r"`([\w.]+)`", "".join(rows))) == sorted(SUPPORTED)

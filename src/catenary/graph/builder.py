@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -94,14 +95,23 @@ def find_builder(things: Sequence[Any]) -> Builder | None:
     return None
 
 
+def leaves(things: Iterable[Any]) -> Iterator[Any]:
+    for thing in things:
+        if isinstance(thing, list | tuple | deque):
+            yield from leaves(thing)
+        else:
+            yield thing
+
+
+class ConversionError(TraceError):
+    """NumPy was asked for an array of a traced value."""
+
+
 _REMEDIES = {
     **dict.fromkeys(("round", "around", "rint"), "write np.floor(x + 0.5)"),
     **dict.fromkeys(("trunc", "fix"), "write x - np.fmod(x, 1)"),
-    "piecewise": "write np.select(conditions, values)",
     "nan_to_num": "write np.where(np.isfinite(x), x, 0)",
-    "pad": "join the padding on with np.concatenate",
     "linspace": "write start + (stop - start) * np.linspace(0, 1, count)",
-    "interp": "interpolate outside the function, and pass the result as another input",
     "average": "write np.sum(w * x) / np.sum(w), or give the rows' weights to fit as `weights=`",
 }
 _ANY_REMEDY = 'write it with arithmetic, np.where and the manual\'s other "Supported NumPy"'
@@ -117,10 +127,8 @@ def _method(name: str) -> Callable[..., Value]:
 def _in_place(name: str) -> Callable[[Value, Any], Value]:
     def call(self: Value, other: Any) -> Value:
         result: Value = getattr(np, name)(self, other)
-        if not self.shape:
-            return result
-        self._assign(result)  # as in NumPy, every name for an array sees the change
-        return self
+        # As in NumPy, every name for an array sees the change.
+        return self._assign(result) if self.shape else result
 
     return call
 
@@ -154,7 +162,7 @@ class Value(NDArrayOperatorsMixin):
         return self.node.size
 
     @property
-    def dtype(self) -> np.dtype[np.float64]:
+    def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float64)
 
     @property
@@ -197,14 +205,20 @@ class Value(NDArrayOperatorsMixin):
             raise TraceError(f"`{name}` cannot be traced with {option}. Leave it out.") from None
         return result.copy() if isinstance(result, Value) else result  # `+=` must spare the operand
 
-    def _assign(self, result: Value) -> None:
+    def apply_entrywise(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """`function` of the operands as ordinary traced values, which it treats entry by entry."""
+        return function(*map(self.builder.lift, operands))
+
+    def _assign(self, result: Value) -> Value:
         self.position = result.position
+        return self
 
     def _from_list(self, entries: Sequence[Any]) -> Any:
         return self._call("stack", [entries], {}) if find_builder(entries) else np.asarray(entries)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        name = name.removeprefix("_")  # SciPy's `lambertw` wraps such a ufunc
         operands = [self._from_list(x) if isinstance(x, list | tuple) else x for x in args]
         return self._call(name, operands, options)
 
@@ -222,15 +236,19 @@ class Value(NDArrayOperatorsMixin):
         return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
 
     def astype(self, dtype: Any) -> Value:
-        if np.dtype(dtype).kind != "f":
-            raise TraceError("Traced values are floats. Use np.floor or a comparison instead.")
-        number: Value = self * 1.0  # no longer a comparison, if it was one
+        kind, given = np.dtype(dtype).kind, self * 1.0  # no longer a comparison, if it was one
+        if kind not in "fiuc":
+            raise TraceError("Traced values are floats. Use a comparison instead.")
+        whole = kind in "iu"
+        number: Value = given - np.fmod(given, 1) if whole else given + 0j if kind == "c" else given
         return number
 
     def copy(self) -> Value:
         return Value(self.builder, self.position)
 
     sum, max, ravel = _method("sum"), _method("max"), _method("ravel")
+    real, imag = property(_method("real")), property(_method("imag"))
+    conj = _method("conjugate")
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
     __ifloordiv__ = _in_place("floor_divide")
@@ -247,18 +265,17 @@ class Value(NDArrayOperatorsMixin):
     def __float__(self) -> NoReturn:
         raise TraceError(
             "A traced value is not a Python number. Write NumPy's function in place of `math`'s "
-            "(np.exp for math.exp), leave out `float` and `int`, return a list in place of filling "
-            "an array, and pick an entry with np.where in place of an index."
+            "(np.exp for math.exp) and a + 1j * b for `complex`, leave out `float` and `int`, "
+            "return a list in place of filling an array, and pick from a list with np.take."
         )
 
     __int__ = __index__ = __round__ = __float__
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise TraceError(
-            "A traced value cannot go into np.array or np.asarray, or index a NumPy array. Write "
-            "np.stack([a, b]) for np.array([a, b]) and for the list in np.sum([a, b], axis=0) or "
-            "np.max([a, b]), write np.full_like for np.full, and leave out np.asarray and "
-            "np.vectorize."
+        raise ConversionError(
+            "A traced value cannot become a NumPy array here, or index one. Write np.stack([a, b]) "
+            "for np.array([a, b]), np.take(table, k) for table[k] and np.logaddexp(a, b) for "
+            "logsumexp([a, b]), and leave out np.asarray and np.vectorize."
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:

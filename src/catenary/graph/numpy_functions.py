@@ -12,10 +12,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from catenary.errors import SizeError, TraceError
-from catenary.graph import ops
+from catenary.graph import faddeeva, ops, special_functions
 from catenary.graph.builder import Value, find_builder
+from catenary.graph.einsum import einsum
+from catenary.graph.interpolation import interp
 from catenary.graph.ops import entrywise, lift_all, select
 from catenary.graph.primitives import COMPARISONS, ELEMENTARY
+
+
+TRACED_INDEX = (
+    "A traced index must be a whole number that picks from a table, and no mask, slice or shift. "
+    "Write np.where(mask, x, 0) for x[mask]."
+)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -106,6 +114,26 @@ def _variance(a: Value, axes: tuple[int, ...], ddof: int = 0) -> Any:
     return squares / (math.prod(a.shape[axis] for axis in axes) - ddof)
 
 
+def _shifted_powers(a: Value, axes: tuple[int, ...], b: Any = None) -> tuple[Any, Value]:
+    """`b * exp(a - top)`, and the `top` that keeps it finite."""
+    a = a if b is None else select(b == 0, -np.inf, a)
+    top = ops.hold(ops.reduce("max", a, axes))
+    top = select(np.isfinite(top), top, 0)
+    return np.exp(a - top) * (1 if b is None else b), top
+
+
+def _log_of_sum(a: Value, axes: tuple[int, ...], weights: Value | None) -> Any:
+    powers, top = _shifted_powers(a, axes, weights)
+    return np.log(ops.reduce("sum", powers, axes)) + top
+
+
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Value:
+    if b is not None:
+        a, b = lift_all([a, b])
+        a = ops.broadcast(a, np.broadcast_shapes(a.shape, b.shape))
+    return _reduction(_log_of_sum)(a, axis, keepdims=keepdims, weights=b)
+
+
 def _product(a: Value, axes: tuple[int, ...]) -> Value:
     for axis in axes:
         factors = [ops.cut(a, k, k + 1, axis) for k in range(a.shape[axis])]
@@ -157,6 +185,46 @@ def _outer(a: Any, b: Any) -> Any:
     return a.reshape(-1, 1) * b.ravel()
 
 
+def _convolve(a: Any, v: Any, mode: str = "full") -> Value:
+    long, short = sorted((ops.with_rank(x, 1) for x in lift_all([a, v])), key=lambda x: -x.size)
+    count = len(np.convolve(np.zeros(long.shape), np.zeros(short.shape), mode))
+    first = (long.size + short.size - 1 - count) // 2
+    # Each output reads a window of the longer one, with a zero past its ends.
+    places = np.arange(first, first + count)[:, None] - np.arange(short.size)
+    places = np.where((places < 0) | (places >= long.size), long.size, places)
+    return _matmul(ops.take(_concatenate([long, [0.0]]), places), short)
+
+
+def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Value:
+    array, fills = lift_all([array, constant_values])
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        return _moved_entries(np.pad)(array, pad_width, mode)
+    if mode != "constant":
+        raise TraceError(f"`pad` cannot be traced with {mode=}. Join it on with np.concatenate.")
+    entries = _concatenate([array, fills], None)
+    places = np.arange(array.size).reshape(array.shape)
+    of_fills: Any = np.arange(array.size, entries.size).reshape(fills.shape)
+    return ops.take(entries, np.pad(places, pad_width, constant_values=of_fills))
+
+
+def _splitting(function: Callable[..., Any]) -> Callable[..., list[Value]]:
+    def apply(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+        axis = normalize_axis_index(axis, ary.ndim)
+        runs = function(np.arange(ary.shape[axis]), indices_or_sections)
+        return [ops.cut(ary, *((int(x[0]), int(x[-1]) + 1) if len(x) else (0, 0)), axis) for x in runs]
+
+    return apply
+
+
+def _moved_axes(function: Callable[..., Any]) -> Callable[..., Value]:
+    """For NumPy's functions that reorder axes: apply them to axes as long as their numbers."""
+
+    def apply(a: Value, *args: Any, **options: Any) -> Value:
+        return ops.transpose(a, function(np.empty(range(a.ndim)), *args, **options).shape)
+
+    return apply
+
+
 def _same_entries(function: Callable[..., Any]) -> Callable[..., Value]:
     """For NumPy's functions that change the shape and keep the order: ask NumPy for the shape."""
 
@@ -173,20 +241,38 @@ def _moved_entries(function: Callable[..., Any]) -> Callable[..., Value]:
 
     def apply(a: Any, *args: Any, **options: Any) -> Value:
         if find_builder([*args, *options.values()]):
-            raise TraceError(
-                "An index cannot depend on a traced value. Write np.where(mask, x, 0) for "
-                "x[mask] and np.where(np.arange(len(x)) == k, x, 0).sum() for x[k], or use "
-                "ct.embedding to look up rows."
-            )
+            raise TraceError(TRACED_INDEX)
         return ops.take(a.ravel(), function(np.arange(a.size).reshape(a.shape), *args, **options))
 
     return apply
 
 
+def _look_up(a: Value, parts: tuple[Any, ...]) -> Value:
+    """Traced whole numbers pick along their axes. One that is out of range gives NaN."""
+    traced = [k for k, part in enumerate(parts) if isinstance(part, Value)]
+    simple = all(k in traced or isinstance(x, slice | int) for k, x in enumerate(parts))
+    if not simple or not traced or len(parts) > a.ndim or any(parts[k].ndim for k in traced if k):
+        raise TraceError(TRACED_INDEX)
+    for axis in reversed(range(len(parts))):
+        if axis in traced:
+            a = ops.take(ops.move_axis(a, axis, 0), parts[axis])
+        else:
+            a = _index(a, (*[slice(None)] * axis, parts[axis]))
+    return a
+
+
+def _take(a: Any, indices: Any, axis: int | None = None, **options: Any) -> Value:
+    if not isinstance(indices, Value) or options:
+        return _moved_entries(np.take)(a, indices, axis, **options)
+    a = indices.builder.lift(a)
+    a, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    return _look_up(a, (*[slice(None)] * axis, indices))
+
+
 def _index(a: Value, key: Any) -> Value:
     parts = key if isinstance(key, tuple) else (key,)
     if find_builder(parts):
-        return _moved_entries(operator.getitem)(a, key)  # says what to write in its place
+        return _look_up(a, parts)
     if not a.shape and any(part is not None and part is not ... for part in parts):
         len(a)  # says what to do about a scalar
     if sum(part is not None and part is not ... for part in parts) > a.ndim:
@@ -252,6 +338,21 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     return default
 
 
+def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **options: Any) -> Any:
+    """Unlike the others, it is given the user's own values, to pass to the user's functions."""
+    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise TraceError("`piecewise` takes a function for each condition, and at most one more.")
+    pieces = [f(x, *args, **options) if callable(f) else f for f in funclist]
+    default = pieces.pop() if len(pieces) > len(conditions) else 0
+    return np.zeros_like(x) + _select(conditions[::-1], pieces[::-1], default)  # the last one wins
+
+
+def _array(object: Any, dtype: Any = None, *, copy: Any = None, ndmin: int = 0) -> Value:
+    (a,) = lift_all([object])
+    return ops.with_rank(a if dtype is None else a.astype(dtype), ndmin)
+
+
 def _full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
     return ops.broadcast(a.builder.lift(fill_value), a.shape)
 
@@ -272,7 +373,7 @@ SUPPORTED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("logical_not", "invert"), lambda a: a == 0),
     **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (np.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / np.pi)),
-    **dict.fromkeys(("positive", "copy"), Value.copy),
+    **dict.fromkeys(("positive", "copy", "real", "conjugate"), Value.copy),
     "greater": lambda a, b: entrywise("less", b, a),
     "greater_equal": lambda a, b: entrywise("less_equal", b, a),
     "maximum": _extremum("maximum"),
@@ -294,6 +395,21 @@ SUPPORTED: dict[str, Callable[..., Any]] = {
     "logit": lambda a: np.log(a) - np.log1p(-a),
     "ndtr": lambda a: entrywise("erfc", a * -math.sqrt(0.5)) / 2,
     "xlogy": lambda a, b: ops.zero_safe_multiply(a, np.log(b)),
+    "voigt_profile": faddeeva.voigt_profile,
+    "wofz": faddeeva.wofz,
+    "erfcx": faddeeva.erfcx,
+    "dawsn": faddeeva.dawsn,
+    "gamma": special_functions.gamma,
+    "gammaln": special_functions.gammaln,
+    **{f"j{n}": functools.partial(special_functions.bessel_j, n) for n in (0, 1)},
+    **{f"i{n}": functools.partial(special_functions.bessel_i, n, False) for n in (0, 1)},
+    **{f"i{n}e": functools.partial(special_functions.bessel_i, n, True) for n in (0, 1)},
+    "lambertw": special_functions.lambertw,
+    "logsumexp": _logsumexp,
+    "imag": lambda val: _full_like(val, 0),
+    "angle": lambda z, deg=False: select(z < 0, 180 if deg else np.pi, 0),
+    "interp": interp,
+    "piecewise": _piecewise,
     "sinc": _sinc,
     "polyval": _polyval,
     "where": _where,
@@ -314,10 +430,17 @@ SUPPORTED: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "dot": _dot,
     "outer": _outer,
+    "einsum": einsum,
+    "convolve": _convolve,
     "indexing": _index,
+    "take": _take,
+    "pad": _pad,
+    **{f.__name__: _splitting(f) for f in (np.split, np.array_split)},
+    **{f.__name__: _moved_axes(f) for f in (np.swapaxes, np.moveaxis)},
+    **dict.fromkeys(("array", "asarray"), _array),
     **{f.__name__: _same_entries(f) for f in (np.reshape, np.ravel, np.squeeze, np.expand_dims)},
     "atleast_1d": lambda a: ops.with_rank(a, 1),
-    **{f.__name__: _moved_entries(f) for f in (np.flip, np.roll, np.tile, np.repeat, np.take)},
+    **{f.__name__: _moved_entries(f) for f in (np.flip, np.roll, np.tile, np.repeat)},
     "transpose": _transpose,
     "broadcast_to": lambda array, shape: ops.broadcast(array, np.broadcast_shapes(shape)),
     "concatenate": _concatenate,

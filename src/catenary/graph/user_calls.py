@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from catenary.errors import TraceError
-from catenary.graph.builder import Value
+from catenary.graph import ops
+from catenary.graph.builder import ConversionError, Value
+from catenary.graph.complex_values import is_complex_call, part_of
+from catenary.graph.redirection import redirected
 from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain
 
 # Two tosses of a coin agree half the time, so code that names one of these is run more often.
@@ -18,16 +21,40 @@ _DRAWS = {
 _REPEATS_WITH_DRAWS = 64
 _MOST_REPEATED_NODES = 20_000
 
+Caller: TypeAlias = Callable[[Callable[..., Any], Any, dict[str, Any]], Any]
+
+
+class Outputs(NamedTuple):
+    """Complex ones have a last axis for their real and imaginary parts."""
+
+    value: Value
+    is_complex: bool
+
 
 def result_of(function: Callable[..., Any], x: Value, params: Mapping[str, Value]) -> Value:
-    """What a formula or a pointwise function returns, as one traced value."""
-    return _repeated(
-        function,
-        x,
-        lambda: function(
-            UserValue(x, ROW), **{name: UserValue(value, FITTED) for name, value in params.items()}
-        ),
-    )
+    """What a function of real values returns, as one traced value."""
+    return _real(function, outputs_of(function, x, params))
+
+
+def outputs_of(
+    function: Callable[..., Any], x: Value, params: Mapping[str, Value], call: Caller | None = None
+) -> Outputs:
+    """What `function(x, **params)` returns, or else `call(function, x, params)`."""
+
+    def run(given: Callable[..., Any]) -> Any:
+        row, values = UserValue(x, ROW), {k: UserValue(v, FITTED) for k, v in params.items()}
+        return call(given, row, values) if call else given(row, **values)
+
+    return _repeated(function, x, run)
+
+
+def _real(function: Callable[..., Any], outputs: Outputs) -> Value:
+    if outputs.is_complex:
+        raise TraceError(
+            f"{getattr(function, '__name__', 'The function')} must return real numbers. Take "
+            "`.real`, `.imag` or `abs` of its result."
+        )
+    return outputs.value
 
 
 def cost_of(function: Callable[..., Any], prediction: Value, target: Value) -> Value:
@@ -36,24 +63,40 @@ def cost_of(function: Callable[..., Any], prediction: Value, target: Value) -> V
     def argument(vector: Value, sources: int) -> UserValue:
         return UserValue(vector, COST | ROW | sources, -1 if len(vector) == 1 else None)
 
-    return _repeated(
-        function, target, lambda: function(argument(prediction, FITTED), argument(target, 0))
-    )
+    def run(given: Callable[..., Any]) -> Any:
+        return given(argument(prediction, FITTED), argument(target, 0))
+
+    return _real(function, _repeated(function, target, run))
 
 
-def _repeated(function: Callable[..., Any], x: Value, call: Callable[[], Any]) -> Value:
+def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]) -> Outputs:
     """A builder keeps each distinct node once, so equal computations end at the same node."""
     name = getattr(function, "__name__", "The function")
 
-    def traced() -> Value:
+    versions = [function]
+
+    def called() -> Any:
         try:
-            result = call()
+            return call(versions[-1])
+        except (TypeError, ValueError) as error:
+            causes = (error, error.__cause__, error.__context__)
+            if len(versions) > 1 or not any(isinstance(x, ConversionError) for x in causes):
+                raise
+        versions.append(redirected(function, {}))
+        return called()
+
+    def traced() -> Outputs:
+        try:
+            result = called()
         except Exception as error:
             _explain(error)
             raise
         if result is None:
             raise TraceError(f"{name} returned nothing. End it with `return`.")
-        return x.builder.lift(plain(result))
+        if not is_complex_call("", [result], {}):
+            return Outputs(x.builder.lift(plain(result)), False)
+        real, imag = (x.builder.lift(plain(part_of(result, k)))[..., None] for k in (0, 1))
+        return Outputs(ops.concatenate([real, imag], real.ndim - 1), True)
 
     first = traced()
     names = getattr(getattr(function, "__code__", None), "co_names", ())
@@ -68,7 +111,7 @@ def _repeated(function: Callable[..., Any], x: Value, call: Callable[[], Any]) -
             again = traced()
         except Exception as error:
             raise unsteady from error
-        if again.position != first.position:
+        if again.value.position != first.value.position:
             raise unsteady
     return first
 

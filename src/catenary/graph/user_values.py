@@ -9,14 +9,15 @@ from __future__ import annotations
 import functools
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from catenary.errors import SizeError, TraceError
 from catenary.graph import numpy_functions, ops
-from catenary.graph.builder import Value
+from catenary.graph.builder import Value, leaves
+from catenary.graph.complex_values import VIEWS, ComplexValue, complex_call, is_complex_call
 from catenary.graph.primitives import COMPARISONS, Array, Shape
 from catenary.graph.rows import RowEffect, across_rows, attempt, row_effect
 
@@ -33,10 +34,7 @@ _PREDICATES = {
     *("logical_and", "logical_or", "logical_xor", "logical_not"),
 }
 _COUNTING = {"add", "matmul", "dot", "diff"}  # on 0 and 1, these can give other numbers
-_VIEWS = {
-    *("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d"),
-    *("transpose", "flip", "broadcast_to", "indexing"),
-}
+_SPANNING = {"convolve", "pad"}  # what these add to a row comes from its neighbours
 _WRITING = ("save", "put", "place", "copyto", "fill_diagonal")  # these must not run on samples
 _SUMS_IN_COSTS = {"sum", "matmul", "dot", "linalg.norm", "indexing"}
 _SEVERAL_INPUTS = " If each row has several inputs, give their number as `inputs=`."
@@ -110,10 +108,11 @@ class UserValue(Value):
 
     def __getitem__(self, key: Any) -> Value:
         parts = key if isinstance(key, tuple) else (key,)
-        if any(isinstance(part, str) for part in _leaves(parts)):
+        if any(isinstance(part, str) for part in leaves(parts)):
             raise TraceError(
                 "The function gets one row as plain numbers, so write x[0], x[1] for columns in "
-                f"place of names such as {key!r}, and give their number as `inputs=`."
+                f"place of names such as {key!r}, or take each as an argument and list their "
+                "names as `inputs=`."
             )
         picks = [part for part in parts if part is not None and part is not ...]
         if self.is_row_scalar and picks and not any(isinstance(x, Value) for x in picks):
@@ -123,15 +122,26 @@ class UserValue(Value):
         picked: Value = self._call("indexing", (self, key), {})
         return picked
 
-    def _assign(self, result: Value) -> None:
+    def _assign(self, result: Value) -> Value:
+        if isinstance(result, ComplexValue):
+            self.writes[0] += 1  # the array's other names cannot follow it
+            return result
         assert isinstance(result, UserValue)
         self.position, self.sources = result.position, result.sources
         self.row_axis, self.is_truth = result.row_axis, result.is_truth
         self.writes[0] = self.seen_writes = self.seen_writes + 1
+        return self
+
+    def apply_entrywise(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        call = _Call("multiply", operands, {})
+        sources, results = call.sources(None), super().apply_entrywise(function, plain(operands))
+        return _replace(results, lambda x: UserValue(x, sources, call.row_axis(x, None)))
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
-        if name in ("shape", "size", "ndim"):
-            return super()._call(name, args, options)  # these read the properties above
+        if name in ("shape", "size", "ndim", "piecewise"):
+            return super()._call(name, args, options)  # these work on the user's values
+        if is_complex_call(name, args, options):
+            return complex_call(name, args, options)
         call = _Call(name, args, options)
         effect = call.row_effect()
         sources = call.sources(effect)
@@ -144,8 +154,9 @@ class UserValue(Value):
         wrapped = _replace(
             result, lambda x: UserValue(x, sources, call.row_axis(x, effect), is_truth)
         )
-        if call.gives_view() and wrapped.ndim and self.ndim:
-            wrapped.writes, wrapped.seen_writes = self.writes, self.seen_writes
+        for view in leaves([wrapped]) if call.gives_view() and self.ndim else ():
+            if view.ndim:
+                view.writes, view.seen_writes = self.writes, self.seen_writes
         return wrapped
 
 
@@ -171,8 +182,7 @@ class _Call:
 
     def __init__(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> None:
         self.name, self.args, self.options = name, args, options
-        leaves = _leaves([*args, *options.values()])
-        self.operands = [x for x in leaves if isinstance(x, UserValue)]
+        self.operands = [x for x in leaves([*args, *options.values()]) if isinstance(x, UserValue)]
 
     def _arguments(self, convert: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
         options = {key: _replace(x, convert) for key, x in self.options.items()}
@@ -195,12 +205,22 @@ class _Call:
         args, options = self._arguments(lambda x: _sample(x, rows))
         return _numpy_function(self.name)(*args, **options)
 
+    def _looks_up(self) -> bool:
+        """Whether a traced index picks from a table. A mask, or a pick among rows, is refused."""
+        picks = self.name in ("indexing", "take")
+        indices = [x for x in leaves(self.args[1:]) if isinstance(x, UserValue)] if picks else []
+        if any(x.is_truth for x in indices):
+            raise TraceError(numpy_functions.TRACED_INDEX)
+        if indices and getattr(self.args[0], "has_rows", False) and not self.args[0].sources & COST:
+            raise across_rows("an index")
+        return bool(indices)
+
     def row_effect(self) -> RowEffect | None:
         """None for a call that is entry-wise or involves no rows."""
-        if _is_entrywise(self.name) or not any(x.has_rows for x in self.operands):
+        if self._looks_up() or _is_entrywise(self.name):
             return None
-        if self.name == "indexing" and len(self.operands) > 1:
-            return None  # it is refused for its traced index
+        if not any(x.has_rows for x in self.operands):
+            return None
         writes = self.name.startswith(_WRITING) or self.options.get("out") is not None
         effect = None if writes else row_effect(self._in_numpy)
         if effect and any(x.padding for x in self.operands):
@@ -217,7 +237,7 @@ class _Call:
             raise across_rows("a sum, a maximum or an index")
         kind = effect.kind if effect else "keeps"
         if kind in ("keeps", "fails") or (
-            kind in ("pads", "extends") and name in numpy_functions.SUPPORTED
+            kind in ("pads", "extends") and name in numpy_functions.SUPPORTED.keys() - _SPANNING
         ):
             return sources
         whole = self.operands[0].node
@@ -255,7 +275,7 @@ class _Call:
 
     def gives_view(self) -> bool:
         if self.name != "indexing":
-            return self.name in _VIEWS
+            return self.name in VIEWS and isinstance(self.args[0], UserValue)
         parts = self.args[1] if isinstance(self.args[1], tuple) else self.args[1:]
         return not any(np.ndim(part) for part in parts)
 
@@ -280,6 +300,10 @@ def _numpy_function(name: str) -> Any:
     """None for a function of another library, such as one of SciPy's ufuncs."""
     if name == "indexing":
         return operator.getitem
+    if name == "logsumexp":
+        from scipy import special
+
+        return special.logsumexp
     found: Any = np
     for part in name.split("."):
         found = getattr(found, part, None)
@@ -290,14 +314,6 @@ def _is_entrywise(name: str) -> bool:
     function = _numpy_function(name)
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None
     return is_ufunc or function is None or name in _ENTRYWISE
-
-
-def _leaves(things: Iterable[Any]) -> Iterator[Any]:
-    for thing in things:
-        if isinstance(thing, list | tuple | deque):
-            yield from _leaves(thing)
-        else:
-            yield thing
 
 
 def _replace(thing: Any, convert: Callable[[Any], Any]) -> Any:
