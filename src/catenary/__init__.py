@@ -43,6 +43,7 @@ from catenary.models.layers import affine, dense, embedding, layer_norm, periodi
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
+from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.storage.files import load
 from catenary.tensors.distance import distance
@@ -126,5 +127,6 @@ __all__ = [
     "softplus",
     "squared_error",
     "tanh",
+    "untraced",
     "with_derivative",
 ]

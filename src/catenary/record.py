@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from catenary.data.columns import numbered
+from catenary.data.named_inputs import Clocks
 from catenary.data.pairing import Headers
 from catenary.data.plot_sample import PlotSample
 from catenary.graph.primitives import Array
@@ -38,6 +39,7 @@ class FitRecord:
     target_columns: tuple[str, ...] | None = None
     weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
     message: str = ""
+    clocks: Clocks = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "plot_sample": None}
@@ -45,4 +47,4 @@ class FitRecord:
     @property
     def headers(self) -> Headers:
         inputs = numbered(self.model.input_size.dim) if self.numbered_columns else self.columns
-        return Headers(inputs, self.target_columns, self.weight_columns)
+        return Headers(inputs, self.target_columns, self.weight_columns, self.clocks)

@@ -80,13 +80,13 @@ def structural_graph():
 
 def test_the_tables_and_these_tests_cover_every_primitive(target, dtype):
     tested = {node.op for graph in (entrywise_graph(), structural_graph()) for node in graph.nodes}
-    assert tested | set(REMOVED) == set(PRIMITIVES)
+    assert tested | {*REMOVED, "untraced"} == set(PRIMITIVES)
     if target == "c":
         tables = expressions.OPERATORS, expressions.HELPERS, expressions.LIBRARY
         assert set(ENTRYWISE) <= {*REMOVED, *expressions.OTHERS}.union(*tables)
     else:
         rules = pytest.importorskip("catenary.export.onnx.nodes", exc_type=ImportError).RULES
-        assert set(PRIMITIVES) == {"input", *REMOVED, *rules, *substitutes(np.dtype(dtype))}
+        assert set(PRIMITIVES) == {"input", "untraced", *REMOVED, *rules, *substitutes(np.dtype(dtype))}
 
 
 def test_entrywise_primitives_agree_to_a_few_ulps_and_at_the_edges(both, dtype):

@@ -8,9 +8,11 @@ from scipy import special
 import catenary as ct
 from catenary.graph import numpy_functions
 from catenary.graph.numpy_functions import SUPPORTED
+from catenary.graph.redirection import redirected
 
 X = np.array([0.311, 0.743, 0.587, 0.971, 0.223, 0.659])  # clear of poles, jumps and ties
 WEIGHTS = np.array([0.5, -1.0, 2.0, 0.0, 3.0, -0.25])
+KNOTS = np.linspace(0.25, 0.95, 37)
 
 
 def library(name):
@@ -51,7 +53,8 @@ def reduction(name, inner=lambda x: x):
 
 ON_ANY_NUMBER = """negative positive absolute fabs sign floor ceil cbrt exp exp2 expm1 sin cos tan
     arctan sinh cosh tanh arcsinh erf erfc square reciprocal deg2rad radians rad2deg degrees expit
-    log_expit ndtr sinc copy zeros_like ones_like atleast_1d ravel"""
+    log_expit ndtr sinc copy zeros_like ones_like atleast_1d ravel real imag conjugate
+    angle erfcx dawsn gamma gammaln j0 j1 i0 i1 i0e i1e"""
 ON_FRACTIONS = "sqrt log log2 log10 log1p arcsin arccos arctanh logit"
 OF_TWO_NUMBERS = """add subtract multiply divide arctan2 hypot maximum minimum logaddexp heaviside
     floor_divide remainder fmod divmod
@@ -129,6 +132,8 @@ CASES = {
         lambda x: cube(x)[[0, 1], :, [3, 2]],
         lambda x: [a * b for a, b in x.reshape(3, 2)],
         lambda x: x[0][None],
+        lambda x: x[(6 * x).astype(int)],
+        lambda x: cube(x)[(2 * x[1]).astype(int), 1:, (4 * x[2]).astype(int)],
     ],
     "reshape": [lambda x: np.reshape(x, (3, -1)), lambda x: matrix(x).T.reshape(2, 3).flatten()],
     "squeeze": [lambda x: x.reshape(1, 6, 1).squeeze(0), lambda x: np.squeeze(x[None])],
@@ -139,7 +144,58 @@ CASES = {
     "roll": [lambda x: np.roll(x, 2), lambda x: np.roll(matrix(x), -1, axis=1)],
     "tile": [lambda x: np.tile(x, (2, 2))],
     "repeat": [lambda x: np.repeat(x, 2), lambda x: matrix(x).repeat([1, 2], axis=0)],
-    "take": [lambda x: np.take(matrix(x), [2, -3], axis=1)],
+    "take": [lambda x: np.take(matrix(x), [2, -3], axis=1), lambda x: np.take(WEIGHTS, (6 * x).astype(int))],
+    "wofz": [lambda x: abs(special.wofz(x))],
+    "voigt_profile": [lambda x: special.voigt_profile(5 * x, x[0], x[::-1])],
+    "lambertw": [lambda x: special.lambertw(x).real],
+    "logsumexp": [
+        lambda x: special.logsumexp(900 * x) / 900,
+        lambda x: special.logsumexp([x, 2 * x], axis=0, keepdims=True),
+        lambda x: special.logsumexp(matrix(x), 1, b=[1.0, 0.0, x[0]]),
+    ],
+    "array": [
+        lambda x: np.array([[x[0], 1], [2 * x[1], x[2]]]) @ x[:2],
+        lambda x: np.sum([x, np.array(x, float) ** 2], axis=0) * np.max([x[0], x[1]]),
+        lambda x: np.full(3, x[0]),
+    ],
+    "asarray": [lambda x: np.asarray(x, dtype=float), lambda x: np.asarray([x, WEIGHTS])],
+    "interp": [
+        lambda x: np.interp(x, [0.3, 0.5, 0.5, 0.9], [1, 4, 2, -1]),
+        lambda x: np.interp(x, [0.3, 0.7], x[:2], left=-1, right=x[2]),
+        lambda x: np.interp(x[0], [0.1], [2.0]),
+        lambda x: np.interp(WEIGHTS, np.cumsum(x), x * x),
+        lambda x: np.interp(matrix(x), KNOTS, np.cos(9 * KNOTS)),
+        lambda x: np.interp(x, KNOTS**2, np.cos(9 * KNOTS)),
+        lambda x: np.interp(x, KNOTS**2 + x[0] / 9, np.cos(9 * KNOTS) * x[1]),
+        lambda x: np.interp(9 * x, [2.5, 0.5, 1], x[:3], period=2.2),
+    ],
+    "piecewise": [
+        lambda x: np.piecewise(x, [x < 0.6, x < 0.3], [np.sin, 2, lambda x: -x]),
+        lambda x: np.piecewise(x, [x > 0.6], [lambda x, k: k * x], 3),
+    ],
+    "convolve": [
+        lambda x, mode=mode, a=a, b=b: np.convolve(x[:a], (x * WEIGHTS)[-b:], mode)
+        for mode in ("full", "same", "valid")
+        for a, b in ((6, 3), (6, 4), (2, 5), (3, 6), (4, 4))
+    ],
+    "pad": [
+        lambda x: np.pad(x, 2),
+        lambda x: np.pad(matrix(x), ((1, 0), (1, 2)), constant_values=(x[0], 5)),
+        lambda x: np.pad(matrix(x), 2, mode="reflect"),
+    ],
+    "einsum": [
+        lambda x: np.einsum("i,i", x, WEIGHTS),
+        lambda x: np.einsum("ij,ijk,l->ki", matrix(x), cube(x), x),
+        lambda x: np.einsum("ba", matrix(x)),
+        lambda x: np.einsum("ii->i", np.outer(x, x**2)) + np.einsum("ii", np.outer(x, x)),
+        lambda x: np.einsum("...j,...j", cube(x), cube(x)[0]),
+        lambda x: np.einsum("i...,i->...", cube(x), x[:1]),
+        lambda x: np.einsum("i,j,->ij", x, WEIGHTS, x[0]),
+    ],
+    "split": [lambda x: np.split(x, 3), lambda x: np.split(cube(x), [1, 3], axis=-1)[1]],
+    "array_split": [lambda x: np.array_split(x, 4)[1]],
+    "swapaxes": [lambda x: cube(x).swapaxes(0, -1)],
+    "moveaxis": [lambda x: np.moveaxis(cube(x), 0, -1)],
     "full_like": [lambda x: np.full_like(matrix(x), x[1])],
     "shape": [lambda x: x * np.shape(matrix(x))[1]],
     "ndim": [lambda x: x * np.ndim(cube(x))],
@@ -165,7 +221,7 @@ def test_values_shapes_and_slopes(name, monkeypatch):
     for case in CASES[name]:
         expected, shapes = np.asarray(case(X), float), []
 
-        def recorded(x, case=case, shapes=shapes):
+        def recorded(x, case=redirected(case, {}), shapes=shapes):  # noqa: B008
             shapes.append(x.builder.lift(result := case(x)).shape)
             return result
 

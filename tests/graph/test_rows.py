@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate, signal, stats
+from scipy import integrate, interpolate, signal, special, stats
 
 import catenary as ct
 from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
@@ -255,10 +255,24 @@ def test_side_effects_and_seeded_numbers_are_harmless():
         (lambda t, k: k * t["conc"], r"x\[0\], x\[1\] for columns"),
         (lambda t, k: k * t.conc, r"x\[0\], x\[1\] for columns"),
         (lambda t, k: k * t.values, "leave out `.values`"),
-        (lambda t, k: np.interp(t, T, T), "interpolate outside"),
-        (lambda t, k: np.pad(k * CENTRES, 1), "np.concatenate"),
+        (lambda t, k: np.interp(t - k, t, k * t), "other rows"),
+        (lambda t, k: np.interp(t, T[::-1], T), "must rise"),
+        (lambda t, k: np.pad(k * t, 1), "other rows"),
+        (lambda t, k: np.pad(k * CENTRES, 1, "mean"), "np.concatenate"),
+        (lambda t, k: np.convolve(k * t, [1, 2, 1]), "other rows"),
+        (lambda t, k: np.convolve(k * t, [1, 2, 1], "same"), "other rows"),
+        (lambda t, k: np.convolve(k * t, T, "same"), "other rows"),
+        (lambda t, k: np.convolve(k * t, T, "valid"), "other rows"),
+        (lambda t, k: (g := np.asarray(k * t)) / g.max(), "other rows"),
+        (lambda t, k: k * t - special.logsumexp(k * t), "other rows"),
+        (lambda t, k: np.einsum("i,i", t, t) * t, "other rows"),
+        (lambda t, k: (z := np.exp(1j * k * t)) / z.sum(), "other rows"),
+        (lambda t, k: (z := np.exp(1j * k * t)) / abs(z).max(), "other rows"),
+        (lambda t, k: np.cumsum(1j * k * t), "other rows"),
+        (lambda t, k: np.maximum(1j * t, k), "`.real`"),
+        (lambda t, k: special.lambertw(t, 1), "real branches"),
+        (lambda t, k: T[t.astype(int)], r"np.take\(table, k\)"),
         (lambda t, k: np.round(t), r"np.floor\(x \+ 0.5\)"),
-        (lambda t, k: np.sum([t, k * t], axis=0), r"np.stack\(\[a, b\]\).*np.sum\(\[a, b\]"),
         (lambda t, k: t[t > k], r"np.where\(mask, x, 0\)"),
         (lambda t, k: k[0] * t, "give an array as its start"),
     ],
@@ -266,7 +280,7 @@ def test_side_effects_and_seeded_numbers_are_harmless():
 def test_a_refusal_is_short_and_has_the_remedy(function, advice):
     with pytest.raises(ct.TraceError, match=advice) as caught:
         ct.formula(function, {"k": 1.0})
-    assert len(str(caught.value)) < 330
+    assert len(str(caught.value)) < 330 and "ct.untraced" in str(caught.value)
 
 
 @pytest.mark.parametrize("function", [lambda x: x.sum(axis=1), lambda x: x[2]])

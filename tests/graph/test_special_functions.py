@@ -26,7 +26,12 @@ BESSEL = both_signs(ORDINARY, spread(1e-9, 80, 12), [8])
 GAMMA = np.concatenate([both_signs(ORDINARY, spread(1e-9, 29.7, 12)), [1, 2, 0.5, 10.5, 1.0001]])
 # The function, its definition, where to try it, and the size against which errors count.
 CASES = {
-    "erfcx": (special.erfcx, lambda x: mp.erfc(x) * mp.exp(x * x), [*-ORDINARY / 2, *ORDINARY, *spread(1e-9, 1e9), 0], 0),
+    "erfcx": (
+        special.erfcx,
+        lambda x: mp.erfc(x) * mp.exp(x * x),
+        [*-ORDINARY / 2, *ORDINARY, *spread(1e-9, 1e9), 0],
+        0,
+    ),
     "dawsn": (special.dawsn, lambda x: mp.erfi(x) * mp.exp(-x * x) * mp.sqrt(mp.pi) / 2, BESSEL, 0),
     "gamma": (special.gamma, mp.gamma, GAMMA, 0),
     "gammaln": (special.gammaln, lambda x: mp.log(abs(mp.gamma(x))), [*GAMMA, 1e4, 1e12], 0.1),
@@ -107,7 +112,13 @@ def test_each_part_of_wofz_is_accurate_by_itself(engine):
     model = ct.formula(lambda x: [(w := special.wofz(x[0] + 1j * x[1])).real, w.imag], inputs=2)
     expected = special.wofz(X @ [1, 1j])
     found = model.predict([], X, engine=engine)
-    assert_allclose(found, np.stack([expected.real, expected.imag], 1), 2e-13, 1e-300)
+    expected = np.stack([expected.real, expected.imag], 1)
+    # SciPy has 13 digits in places, so mpmath settles the greatest differences.
+    for k in np.flatnonzero((abs(found - expected) > 1e-13 * abs(expected) + 1e-300).any(1))[:200]:
+        with mp.workdps(60):
+            exact = mp.exp(-((z := mp.mpc(*X[k])) ** 2)) * mp.erfc(-1j * z)
+        expected[k] = exact.real, exact.imag
+    assert_allclose(found, expected, 2e-13, 1e-300)
     X = grid(np.linspace(-30, 30, 101), -spread(1e-3, 20, 20))
     assert_allclose(model.predict([], X, engine=engine) @ [1, 1j], special.wofz(X @ [1, 1j]), 1e-12)
 

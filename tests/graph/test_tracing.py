@@ -35,21 +35,20 @@ def accumulates(x):
         (lambda x: max(x[0], 0), "np.maximum"),
         (lambda x: math.exp(x[0]), "np.exp for math.exp"),
         (lambda x: round(x[0]), "not a Python number"),
-        (lambda x: np.array([x[0], x[1]]), r"np.stack\(\[a, b\]\)"),
-        (np.asarray, "leave out np.asarray"),
+        (lambda x: np.vectorize(abs)(x), "leave out np.asarray and np.vectorize"),
         (np.sort, "`sort` cannot be traced, so write it with arithmetic"),
         (lambda x: x.argmax(), "`argmax` cannot be traced"),
         (np.add.reduce, "`add.reduce` cannot be traced"),
         (lambda x: np.sum(x, initial=1), "'initial'"),
         (lambda x: x[x > 0], r"np.where\(mask, x, 0\)"),
         (lambda x: np.where(x > 0), "both branches"),
-        (lambda x: x.astype(int), "np.floor"),
+        (lambda x: x.astype(bool), "comparison"),
         (lambda x: x.ravel("F"), "Only C order"),
         (lambda x: x ^ 2, r"write `\*\*`"),
         (lambda x: x[0] ^ x[1], r"write `\*\*`"),
         (lambda x: x[:, 0], "sees one example"),
         (lambda x: x[0][0], "`inputs=`"),
-        (lambda x: x * 1j, "real numbers"),
+        (lambda x: x * np.array("a"), "real numbers"),
         (lambda x: None, "`return`"),
         (assigns, "np.where, np.stack"),
         (fills, "return a list"),
@@ -109,7 +108,7 @@ def test_each_interpreter_covers_every_primitive():
     assert derivative_rules.RULES.keys() | {"slice", "concatenate"} == {*of_one_example, *TOTALS}
     assert all(len(derivative_rules.RULES[op]) == count for op, count in ENTRYWISE.items())
     on_duals = {op for op in ENTRYWISE if op in dual_interpreter._ON_DUALS or hasattr(ct.Dual, op)}
-    assert dual_interpreter.RULES.keys() | on_duals == of_one_example - {"random"}
+    assert dual_interpreter.RULES.keys() | on_duals == of_one_example - {"random", "untraced"}
 
 
 def test_adding_comparisons_means_what_it_does_in_numpy():

@@ -84,7 +84,9 @@ def numeric_jacobian(
                 continue
             change = step * max(1, abs(point[column])) * np.eye(1, len(point), column)[0]
             ends = (np.split(point + sign * change, [len(flat)]) for sign in (1, -1))
-            above, below = (model.predict(p, inputs[None], engine="numpy")[0] for p, inputs in ends)
+            above, below = (
+                model.real_outputs(p, inputs[None], engine="numpy")[0] for p, inputs in ends
+            )
             derivatives[:, k] = (above - below) / (2 * change[column])
         return derivatives
 
@@ -103,7 +105,7 @@ def _random_points(model: Model, rng: np.random.Generator) -> list[tuple[Array, 
         x = x if attempt < 2 * _POINTS else np.exp(x / 4) * 10 ** rng.uniform(-2, 3)
         for column, count in model.predictor.index_columns.items():
             x[column] = rng.integers(count)
-        if np.isfinite(model.predict(params, x[None], engine="numpy")).all():
+        if np.isfinite(model.real_outputs(params, x[None], engine="numpy")).all():
             points.append((params, x))
         if len(points) == _POINTS:
             return points

@@ -21,6 +21,7 @@ from catenary.engines.inputs import (
 )
 from catenary.engines.kernel import Rows
 from catenary.engines.sparse import is_sparse
+from catenary.engines.tied_rows import tied
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
@@ -34,7 +35,7 @@ def checked_inputs(model: Model, X: Any, dtype: np.dtype[Any], name: str = "X") 
         raise DataError(f"{name} has no rows. Give at least one example.")
     check_finite(rows, dtype, name)
     check_indices(rows, model.predictor.index_columns, name)
-    return rows
+    return tied(rows) if structure_of(model).is_untraced else rows
 
 
 def checked_targets(
@@ -148,7 +149,7 @@ def check_outputs(cost: Cost, model: Model, params: Array, X: Any) -> None:
         over_blocks(lambda _, rows: check_outputs(cost, model, params, rows), lambda a, b: a, X)
         return
     for start, block in blocks(X, params.dtype):
-        f = model.predict(params, block, engine="numpy")
+        f = model.real_outputs(params, block, engine="numpy")
         wrong = ~(f >= 0) | ((f > 1) & (cost.link != "exp"))
         if cost.link == "softmax":
             wrong |= abs(f.sum(axis=1, keepdims=True) - 1) > 1e-4

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.data import columns
+from catenary.data import columns, named_inputs
 from catenary.data.columns import Names, column_names
 from catenary.data.indexes import aligned_rows
 from catenary.engines.dask_arrays import computed, is_dask
@@ -21,6 +21,16 @@ class Headers(NamedTuple):
     inputs: Names | None = None
     targets: Names | None = None
     weights: Names | None = None
+    clocks: named_inputs.Clocks = ()
+
+    def for_inputs(self, X: Any, names: Names) -> Headers:
+        """With the columns that a model `names`, if any, and a clock for those that hold times."""
+        inputs = names or self.inputs
+        return self._replace(inputs=inputs, clocks=named_inputs.clocks_for(X, names))
+
+    def read(self, X: Any) -> Any:
+        """New inputs, in the order and the units of training."""
+        return named_inputs.read_inputs(X, self.inputs, self.clocks)
 
 
 def headers_of(X: Any, y: Any, weights: Any = None, sigma: Any = None) -> Headers:
@@ -39,17 +49,18 @@ def paired(
     Dask frames become Dask arrays, which are computed if `load` is set or `X` is not Dask's.
     """
     if _UNLABELLED.issuperset(map(type, (X, y, weights, sigma))):
-        return X, y, weights, sigma
+        return headers.read(X) if headers.inputs or headers.clocks else X, y, weights, sigma
     y, weights, sigma = map(unmasked, (y, weights, sigma))
     order = _target_positions(X, y, headers)
     given = {
-        "X": columns.in_order(X, headers.inputs),
+        "X": named_inputs.picked(X, headers.inputs),
         "y": columns.taken(y, order),
         "weights": _beside_targets(weights, "weights", headers, order),
         "sigma": _beside_targets(sigma, "sigma", headers, order),
     }
     if not any(map(is_dask, given.values())):
-        return tuple(given.values()) if columns.is_row(X, headers.inputs) else aligned_rows(**given)
+        X, *rest = given.values() if columns.is_row(X, headers.inputs) else aligned_rows(**given)
+        return named_inputs.as_inputs(X, headers.inputs, headers.clocks), *rest
     from catenary.data.dask_frames import in_step
 
     arrays = in_step(given)

@@ -9,6 +9,7 @@ import numpy as np
 from catenary.data.blocks import SplitExamples, over_parts
 from catenary.data.examples import Examples
 from catenary.engines.kernel import read_rows
+from catenary.engines.tied_rows import is_tied
 from catenary.graph.primitives import Array
 
 MOST_TARGETS = 4  # that a figure shows
@@ -60,7 +61,7 @@ def sample_of(
     rows = max(1, min(rows, entries // max(width, 1)))
     if width == 1 and not is_classifier:
         rows = max(rows, _CURVE_ENTRIES // (1 + examples.Y.shape[1]))
-        if total > rows:
+        if total > rows and not is_tied(examples.X):
             X, Y, typical = _with_extremes(examples, rows, dtype)
             return PlotSample(X, Y, total, held_out, typical)
     picks = examples.evenly(rows)

@@ -10,6 +10,7 @@ import numpy as np
 from catenary.data import large_data
 from catenary.data.blocks import SplitExamples, is_mapped
 from catenary.data.checking import checked_inputs, checked_targets, checked_weights
+from catenary.data.complex_targets import target_parts, weight_parts
 from catenary.data.examples import Examples
 from catenary.data.splits import held_out
 from catenary.engines.arrays.libraries import on_host
@@ -17,6 +18,7 @@ from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inputs import first_where
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
+from catenary.graph.untraced_calls import refuse_untraced
 from catenary.models.costs import Cost
 from catenary.models.model import Model
 
@@ -39,8 +41,10 @@ def examples_of(
         weights_of,
     )
     if is_dask(X):
+        refuse_untraced(model.graph, "run on Dask's blocks")
         return large_data.on_workers(checks, model.input_size.dim, X, y, weights, sigma)
-    rows = checks.inputs(X)
+    rows, y = checks.inputs(X), target_parts(model, y)
+    weights, sigma = (weight_parts(model, x, rows.shape[0]) for x in (weights, sigma))
     if is_mapped(y) and len(y) == rows.shape[0]:
         Y = large_data.mapped_targets(checks, y, classes)
     elif np.isnan(Y := checks.targets(y, rows.shape[0])).all():

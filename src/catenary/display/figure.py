@@ -61,7 +61,7 @@ def _thinned(fit: FitRecord, X: Any, y: Any) -> PlotSample:
 
 def _rows(fit: FitRecord, examples: PlotSample) -> list[tuple[Sample, list[Panel]]]:
     X, Y = np.asarray(examples.X, float), examples.Y.astype(float)
-    F = np.asarray(fit.model.predict(fit.params, X), float)
+    F = np.asarray(fit.model.real_outputs(fit.params, examples.X), float)
     cost = fit.cost.unpenalized
     link, inputs = cost.link or structure_of(fit.model).link, X.shape[1]
     targets, outputs = Y.shape[1], F.shape[1]

@@ -8,6 +8,7 @@ import textwrap
 
 import numpy as np
 
+from catenary.data.named_inputs import clock_notes
 from catenary.display.text import Readout, aligned
 from catenary.models.model import brief
 from catenary.record import FitRecord
@@ -35,7 +36,7 @@ def summary(fit: FitRecord, level: float) -> str:
     if fit.history["validation"]:
         figures["lowest validation cost"] = min(fit.history["validation"])
     lines += aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
-    notes = [fit.message, *found.notes]
+    notes = [*clock_notes(fit.clocks, fit.columns), fit.message, *found.notes]
     if found.covariance is None or not found.covariance.root.size:
         notes.append(f"No standard errors. {found.reason * (found.reason != fit.message)}")
     for note in filter(None, notes):

@@ -11,6 +11,7 @@ import numpy as np
 from catenary.data.plot_sample import extremes
 from catenary.display.text import shortened
 from catenary.graph.primitives import Array
+from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.uncertainty.intervals import interval
 
@@ -41,7 +42,7 @@ class Sample(NamedTuple):
     classes: Array | None
 
     def predict(self, X: Array) -> Array:
-        return np.asarray(self.fit.model.predict(self.fit.params, X), float)[:, self.columns]
+        return np.asarray(self.fit.model.real_outputs(self.fit.params, X), float)[:, self.columns]
 
     def input_name(self, k: int) -> str:
         if self.fit.columns is not None:
@@ -114,8 +115,9 @@ def learning_curve(axes: Any, fit: FitRecord) -> None:
 
 def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
     """The data and the outputs against the one input."""
-    grid = sample.grid
-    x, F = grid[:, 0], sample.predict(grid)
+    grid, order = sample.grid, np.argsort(sample.X[:, 0])
+    own_rows = structure_of(sample.fit.model).is_untraced  # it may take no others
+    x, F = (sample.X[order, 0], sample.F[order]) if own_rows else (grid[:, 0], sample.predict(grid))
     _dots(axes, sample.X[:, 0], sample.y, _GREY if F.shape[1] > 1 else "C0")
     marks = {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 2}
     style = marks if sample.fit.model.predictor.index_columns else {}
@@ -123,7 +125,7 @@ def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
     handles = [axes.plot(x, f, color=f"C{k + 1}", **style)[0] for k, f in enumerate(F.T)]
     if len(levels) > 1:
         _band(axes, x, F[:, np.argmin(levels)], F[:, np.argmax(levels)], bars=bool(style))
-    elif F.shape[1] == 1 and not levels and (interval := _interval(sample, grid)):
+    elif F.shape[1] == 1 and not levels and not own_rows and (interval := _interval(sample, grid)):
         label, low, high = interval
         handles.append(_band(axes, x, low, high, bars=bool(style)))
         labels.append(label)

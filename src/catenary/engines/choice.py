@@ -19,8 +19,10 @@ from catenary.engines.cores import MAX_THREADS
 from catenary.engines.guard import natively, using_llvm
 from catenary.engines.kernel import Kernel, NumpyKernel, Rows
 from catenary.engines.sparse import suited_to
+from catenary.engines.untraced_kernel import UntracedKernel
 from catenary.engines.work import work_of
 from catenary.graph.primitives import Graph
+from catenary.graph.untraced_calls import untraced_positions
 
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
@@ -70,6 +72,9 @@ def prepare(
     then takes none with fuller rows.
     """
     check_options(engine, threads)
+    if untraced_positions(graph):
+        options: dict[str, Any] = {"calls": calls, "engine": engine, "threads": threads}
+        return UntracedKernel(graph, dtype, update, lambda x: prepare(x, dtype, rows, **options))
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
@@ -81,7 +86,7 @@ def prepare(
 
 def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..., bool] | None:
     """A built-in function for small predictions, if native code can give one."""
-    native = _if_native(_direct_module)
+    native = None if untraced_positions(graph) else _if_native(_direct_module)
     return natively(native.direct_kernel, graph, dtype, tile) if native else None
 
 

@@ -37,6 +37,7 @@ from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph, Shape
 from catenary.graph.tracing import call, inputs_of, trace
+from catenary.graph.untraced_calls import refuse_untraced
 
 # A model is asked again and again, so compiling need only be repaid over this many calls.
 EXPECTED_CALLS = 200
@@ -100,8 +101,10 @@ class Inference:
                 return out
         check_options(engine, threads)
         if is_dask(x):
+            refuse_untraced(self.graph, "run on Dask's blocks")
             return self._mapped(as_params(params, self.count), x, engine, threads)
         if library := library_of(x) or library_of(params):
+            refuse_untraced(self.graph, "run on another library's arrays")
             return self._foreign(library, params, x)
         params = as_params(params, self.count)
         rows, lone = as_rows(x, self.width)

@@ -11,6 +11,7 @@ from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.kernel import Rows, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
+from catenary.engines.tied_rows import is_tied
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array, Graph
 
@@ -24,6 +25,8 @@ def is_float32(x: Any) -> bool:
 
 def as_numbers(given: Any, name: str) -> Array:
     """An array of a real type, with NaN for blanks. An array that is one already is not copied."""
+    if is_tied(given):
+        return given  # type: ignore[no-any-return]
     if isinstance(given, dict):
         raise DataError(f"{name} is a dict. Give an array, or make a data frame of it.")
     try:
@@ -55,9 +58,9 @@ def unmasked(given: Any) -> Any:
     if not hasattr(type(given), "filled"):
         return given
     values, mask = np.asarray(given), np.ma.getmaskarray(given)
-    if values.dtype.kind not in "biufUSTO" or not mask.any():
+    if values.dtype.kind not in "biufcUSTO" or not mask.any():
         return values
-    if values.dtype.kind in "iuf":
+    if values.dtype.kind in "iufc":
         return np.where(mask, np.nan, values)
     return np.where(mask, np.array(None), values.astype(object))
 

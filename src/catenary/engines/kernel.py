@@ -12,6 +12,7 @@ import numpy as np
 from catenary.engines.arrays.evaluator import Context, evaluate, program_of
 from catenary.engines.shuffling import Shuffles
 from catenary.engines.sparse import StoredEntries, is_sparse
+from catenary.engines.tied_rows import is_tied
 from catenary.engines.work import work_of
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
@@ -33,7 +34,7 @@ def read_rows(rows: Rows, which: slice | Array, dtype: np.dtype[Any]) -> Array:
     """Some rows, as a contiguous array of `dtype`."""
     block = rows[which]
     if is_ready(block, dtype):
-        return np.asarray(block)
+        return block if is_tied(block) else np.asarray(block)
     return np.array(block.toarray() if hasattr(block, "toarray") else block, dtype, order="C")
 
 

@@ -16,6 +16,7 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, inputs_of, trace
+from catenary.graph.untraced_calls import refuse_untraced
 from catenary.models.model import Model, brief
 
 
@@ -33,6 +34,7 @@ def export_c(
     """
     from catenary.export.c.files import write_c
 
+    refuse_untraced(model.graph, "be exported")
     params = as_params(params, model.param_size.dim)
     with_jacobian = _with_jacobian(model) if jacobian else None
     return write_c(model.graph, with_jacobian, params, Path(path), name, _described(model, notes))
@@ -51,6 +53,7 @@ def export_onnx(
     """
     from catenary.export.onnx.files import write_onnx
 
+    refuse_untraced(model.graph, "be exported")
     params = as_params(params, model.param_size.dim)
     dtype = params.dtype if dtype is None else np.dtype(dtype)
     if dtype not in (FLOAT32, FLOAT64):
@@ -75,6 +78,7 @@ def _described(model: Model, notes: Iterable[str]) -> list[str]:
         f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN."
         for column, count in sorted(model.predictor.index_columns.items())
     ]
+    notes = [*notes, *["y holds real and imaginary parts in turn."] * model.is_complex]
     return [f"Model: {brief(model)}", *notes, *indices]
 
 

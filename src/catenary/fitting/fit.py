@@ -22,6 +22,7 @@ from catenary.models.costs import LINKED_COSTS, Cost, as_cost, regularize, squar
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
+from catenary.models.untraced import suited_to_targets
 from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
 from catenary.training.first_order.optimizers import Adam
@@ -87,10 +88,12 @@ def fit(
     """
     check_options(engine, threads)
     seed, headers = _as_seed(seed), headers_of(X, y, weights, sigma)
-    numbered = headers.inputs is not None and is_numbered(X)
+    headers = headers.for_inputs(X, as_model(model).input_names)
+    numbered = headers.inputs is not None and is_numbered(X) and not model.input_names
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
-    model = _closed(as_model(model), X)
+    model = _closed(model, X)
+    model = suited_to_targets(model, y) if structure_of(model).is_untraced else model
     outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
     base, strength = as_cost(cost or (suited if sigma is None else squared_error)).split_penalty()
@@ -111,7 +114,8 @@ def fit(
 
     base = base.bound_to(outputs, examples.Y.shape[1])
     check_cost_arrays(base, len(examples.Y))
-    relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
+    relative = cost is None and not link and sigma is None
+    relative = relative and examples.Y.shape[1] > 1 + model.is_complex
     if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
     scales = target_weights(examples) if relative else None
@@ -145,6 +149,7 @@ def fit(
         numbered_columns=numbered,
         target_columns=headers.targets,
         weight_columns=headers.weights,
+        clocks=headers.clocks,
         missing=0,
         flat_target=np.ndim(y) < 2,
         units=objective.units,

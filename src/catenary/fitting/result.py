@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.data.columns import in_order
+from catenary.data.named_inputs import clock_notes
 from catenary.data.pairing import paired
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.choice import Engine
@@ -20,7 +20,7 @@ from catenary.engines.inputs import as_rows
 from catenary.export.models import class_notes, export_c, export_onnx
 from catenary.fitting import run
 from catenary.graph.primitives import Array
-from catenary.models.model import brief
+from catenary.models.model import as_complex, brief
 from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.storage.files import save
@@ -42,6 +42,7 @@ class Fit(FitRecord):
         classes: A classifier's labels, in the order of its outputs.
         columns: The names of a data frame's columns, as text. Later frames are matched to them.
         target_columns: The same for a frame `y`.
+        clocks: For each input of times or durations, the `unit` and `origin` that it counts in.
         missing: How many targets were missing, and so left out of the cost.
     """
 
@@ -64,13 +65,14 @@ class Fit(FitRecord):
         """As `model.predict`, without the output axis if there is one output and `y` was 1-D."""
         out = self.model.predictor.value(
             self.params,
-            X if type(X) is np.ndarray else in_order(X, self.headers.inputs),
+            X if type(X) is np.ndarray and X.dtype.kind == "f" else self.headers.read(X),
             engine,
             threads,
         )
-        return self._shaped(out) if self.flat_target else out
+        return self._shaped(out) if self.flat_target or self.model.is_complex else out
 
     def _shaped(self, out: Any) -> Any:
+        out = as_complex(out) if self.model.is_complex else out
         if self.flat_target and out.shape[-1] == 1:
             return out[0] if out.ndim == 1 else out[:, 0]
         return out
@@ -80,7 +82,7 @@ class Fit(FitRecord):
     ) -> Any:
         """As `model.jacobian`, at the fitted parameters."""
         return self.model.jacobian(
-            self.params, in_order(X, self.headers.inputs), wrt, engine=engine, threads=threads
+            self.params, self.headers.read(X), wrt, engine=engine, threads=threads
         )
 
     def classify(self, X: Any) -> Any:
@@ -91,7 +93,7 @@ class Fit(FitRecord):
                 "This fit predicts numbers, not classes. Use predict, or fit a model that ends in "
                 "softmax or logistic."
             )
-        p = on_host(self.model.predict(self.params, in_order(X, self.headers.inputs)))
+        p = on_host(self.model.predict(self.params, self.headers.read(X)))
         if self.classes is None:
             return (p > 0.5).astype(int)
         picks = (p[..., 0] > 0.5).astype(int) if p.shape[-1] == 1 else p.argmax(axis=-1)
@@ -203,4 +205,6 @@ class Fit(FitRecord):
 
     def _notes(self) -> list[str]:
         inputs = [f"x[{k}]: {column!r}" for k, column in enumerate(self.columns or ())]
-        return inputs + class_notes(self.model, self.classes)
+        return (
+            inputs + clock_notes(self.clocks, self.columns) + class_notes(self.model, self.classes)
+        )

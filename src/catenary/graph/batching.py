@@ -117,6 +117,11 @@ def _scatter(node: Node, count: int, values: MaybeBatched, index: MaybeBatched) 
     )
 
 
+def _one_by_one(node: Node, count: int, *operands: MaybeBatched) -> Value:
+    slices = ([x.value[k] if x.batched else x.value for x in operands] for k in range(count))
+    return ops.concatenate([x[0].builder.repeat(node, *x)[None] for x in slices])
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(ENTRYWISE, _entrywise),
     "random": lambda node, count, x: ops.random_like(x.value, *node.attrs),
@@ -131,5 +136,6 @@ RULES: dict[str, Rule] = {
     "max": _reduce,
     "contract": _contract,
     "take": _take,
+    "untraced": _one_by_one,
     "scatter": _scatter,
 }

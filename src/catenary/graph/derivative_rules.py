@@ -7,13 +7,14 @@ diagonal, so the same rule takes an operand's tangent to the result's.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from catenary.graph import ops
+from catenary.graph import ops, untraced_calls
 from catenary.graph.builder import Value
 from catenary.graph.ops import select, zero_safe_multiply
 from catenary.graph.primitives import COMPARISONS
@@ -113,6 +114,7 @@ RULES: dict[str, Sequence[Rule]] = {
     "transpose": [lambda g, y, x: ops.transpose(g, np.argsort(y.node.attrs[0]).tolist())],
     "sum": [lambda g, y, x: ops.broadcast(g, x.shape)],
     "max": [_max],
+    "untraced": [functools.partial(untraced_calls.cotangent, k) for k in (0, 1)],
     **dict.fromkeys(("contract", "total_contract"), (_contract_left, _contract_right)),
     "take": [lambda g, y, table, index: ops.scatter(g, index, len(table)), None],
     **dict.fromkeys(("scatter", "total_scatter"), (lambda g, y, x, at: ops.take(g, at), None)),

@@ -19,7 +19,6 @@ from catenary.graph.interpolation import interp
 from catenary.graph.ops import entrywise, lift_all, select
 from catenary.graph.primitives import COMPARISONS, ELEMENTARY
 
-
 TRACED_INDEX = (
     "A traced index must be a whole number that picks from a table, and no mask, slice or shift. "
     "Write np.where(mask, x, 0) for x[mask]."
@@ -185,7 +184,7 @@ def _outer(a: Any, b: Any) -> Any:
     return a.reshape(-1, 1) * b.ravel()
 
 
-def _convolve(a: Any, v: Any, mode: str = "full") -> Value:
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Value:
     long, short = sorted((ops.with_rank(x, 1) for x in lift_all([a, v])), key=lambda x: -x.size)
     count = len(np.convolve(np.zeros(long.shape), np.zeros(short.shape), mode))
     first = (long.size + short.size - 1 - count) // 2
@@ -211,7 +210,9 @@ def _splitting(function: Callable[..., Any]) -> Callable[..., list[Value]]:
     def apply(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
         axis = normalize_axis_index(axis, ary.ndim)
         runs = function(np.arange(ary.shape[axis]), indices_or_sections)
-        return [ops.cut(ary, *((int(x[0]), int(x[-1]) + 1) if len(x) else (0, 0)), axis) for x in runs]
+        return [
+            ops.cut(ary, *((int(x[0]), int(x[-1]) + 1) if len(x) else (0, 0)), axis) for x in runs
+        ]
 
     return apply
 

@@ -400,6 +400,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "sum": Primitive(_reduce, cost=2, linear="all", finite=True),
     "max": Primitive(_reduce, cost=2, finite=True, kinked=True),
     "loop": Primitive(_loop, cost=2),
+    # See `untraced_calls`. Only the array evaluator runs it.
+    "untraced": Primitive(lambda *operands, attrs: attrs[0].shape(*operands), cost=50),
     "take": Primitive(_take, cost=6, linear="first", finite=True),
     "total": Primitive(_total, cost=2, linear="all", finite=True),
     **dict.fromkeys(

@@ -55,7 +55,9 @@ def _library_name(thing: Any) -> str | None:
         return None
     if name == "logsumexp" and thing is getattr(sys.modules.get("scipy.special"), name, None):
         return name
-    return "linalg.norm" if thing is np.linalg.norm else name if thing is vars(np).get(name) else None
+    return (
+        "linalg.norm" if thing is np.linalg.norm else name if thing is vars(np).get(name) else None
+    )
 
 
 def _names(code: CodeType) -> set[str]:

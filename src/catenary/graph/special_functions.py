@@ -55,7 +55,7 @@ def gammaln(x: Value) -> Value:
     taylor, stirling = _gamma_series()
     size = select(x < -0.5, -x, x)
     # Whole steps lead to within a half of 2. That keeps the zeros at 1 and 2 exact.
-    low = np.minimum(size, _STIRLING_FROM)
+    low = select(size <= _STIRLING_FROM, size, _STIRLING_FROM)
     whole = np.floor(low + 0.5)
     u = low - whole
     steps: Any = select(whole < 1, abs(low) * (low + 1), select(whole < 2, low, 1))
@@ -100,17 +100,27 @@ def _j_pieces(order: int) -> tuple[Callable[[Any], Any], ...]:
     )
 
 
+def _bessel_pieces(x: Value) -> tuple[Value, Value, Value]:
+    """Whether `x` is in the piece near 0, that piece's variable, and |x| for the other."""
+    is_near = abs(x) < _BESSEL_JOIN
+    return (
+        is_near,
+        select(is_near, x * x * _BESSEL_JOIN**-2, 0),
+        select(is_near, _BESSEL_JOIN, abs(x)),
+    )
+
+
 def bessel_j(order: int, x: Value) -> Value:
     """Of order 0 or 1."""
     near, p_of, q_of = _j_pieces(order)
-    size = np.maximum(abs(x), _BESSEL_JOIN)
+    is_near, square, size = _bessel_pieces(x)
     r = _BESSEL_JOIN / size
     p, q = p_of(r * r), r * q_of(r * r)
     # The phase is turned in the factors, since subtracting it from a large x would round.
     of_cos, of_sin = (q - p, p + q) if order else (p + q, p - q)
     far = (of_cos * np.cos(size) + of_sin * np.sin(size)) / np.sqrt(size)
-    small = near(np.minimum(x * x * _BESSEL_JOIN**-2, 1))
-    return select(abs(x) < _BESSEL_JOIN, *((x * small, np.sign(x) * far) if order else (small, far)))
+    small = near(square)
+    return select(is_near, *((x * small, np.sign(x) * far) if order else (small, far)))
 
 
 @functools.cache
@@ -120,18 +130,20 @@ def _i_pieces(order: int) -> tuple[list[float], Callable[[Any], Any]]:
     scaled = special.i1e if order else special.i0e
     series = [2.0**-order / (math.factorial(k) * math.factorial(k + order)) for k in range(22)]
     in_range = [c * (_BESSEL_JOIN / 2) ** (2 * k) for k, c in enumerate(series)]  # for float32
-    return in_range, _interpolant(lambda t: scaled(_BESSEL_JOIN / t) * (_BESSEL_JOIN / t) ** 0.5, 24)
+    return in_range, _interpolant(
+        lambda t: scaled(_BESSEL_JOIN / t) * (_BESSEL_JOIN / t) ** 0.5, 24
+    )
 
 
 def bessel_i(order: int, scaled: bool, x: Value) -> Value:
     """Of order 0 or 1, and times exp(-|x|) if `scaled`."""
     series, far_of = _i_pieces(order)
-    size = np.maximum(abs(x), _BESSEL_JOIN)
-    near = _horner(series, np.minimum(x * x * _BESSEL_JOIN**-2, 1))
+    is_near, square, size = _bessel_pieces(x)
+    near = _horner(series, square)
     far = far_of(_BESSEL_JOIN / size) / np.sqrt(size)
     near, far = (x * near, np.sign(x) * far) if order else (near, far)
     near, far = (near * np.exp(-abs(x)), far) if scaled else (near, far * np.exp(size))
-    return select(abs(x) < _BESSEL_JOIN, near, far)
+    return select(is_near, near, far)
 
 
 def lambertw(x: Any, k: Any = 0, tol: Any = None) -> Value:

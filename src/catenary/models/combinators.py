@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from catenary.errors import SizeError
-from catenary.graph import ops
+from catenary.graph import complex_functions, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
 from catenary.models.activations import relu
@@ -63,6 +63,10 @@ class Chain(Combination):
         for a, b in itertools.pairwise(self.parts):
             if not (a.is_open or a.sizes[2] is b.sizes[1] or a.output_size.joins(b.input_size)):
                 raise _mismatch(a, b)
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return next((x.is_complex for x in self.parts[::-1] if not isinstance(x, Identity)), False)
 
     def close(self, size: Size) -> Model:
         return chain(self.parts[0](size), *self.parts[1:])
@@ -136,6 +140,15 @@ def _mismatch(left: Model, right: Model) -> SizeError:
 class Parallel(Combination):
     symbol: ClassVar[str] = "|"
 
+    @cached_property
+    def is_complex(self) -> bool:
+        return all(part.is_complex for part in self.parts)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        names = tuple(name for part in self.parts for name in part.input_names)
+        return names if len(set(names)) == self.input_size.dim else ()
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for part in self.parts:
@@ -180,6 +193,15 @@ class SharedInput(Combination):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(len({None if x.is_open else x.input_size.dim for x in self.parts}) == 1)
+        if len(names := {x.input_names for x in self.parts} - {()}) > 1:
+            raise SizeError(
+                f"The parts share one input, but name its columns {sorted(map(list, names))}. List "
+                "the same `inputs=` for each."
+            )
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return max(part.input_names for part in self.parts)
 
     def close(self, size: Size) -> Model:
         return self.with_fields(parts=tuple(part(size) for part in self.parts))
@@ -204,6 +226,10 @@ def _on_one_input(parts: tuple[Model, ...]) -> tuple[Model, ...]:
 
 class Branch(SharedInput):
     symbol: ClassVar[str] = "&"
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return all(part.is_complex for part in self.parts)
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
@@ -250,7 +276,10 @@ class Product(Entrywise):
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         factors = (part.apply(own, x, mode) for part, own in self._with_params(params))
-        return functools.reduce(operator.mul, factors)
+        if not self.is_complex:
+            return functools.reduce(operator.mul, factors)
+        pairs = (complex_functions.Parts(*x.reshape(-1, 2).T) for x in factors)
+        return np.stack(functools.reduce(complex_functions.multiply, pairs), axis=-1).ravel()
 
     def expression(self, implied: bool) -> str:
         return " * ".join(self._operand_texts(implied))

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.errors import SizeError
+from catenary.errors import SizeError, TraceError
 from catenary.graph import ops
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, has_signature, per_example, shared, trace_user_code
-from catenary.graph.user_calls import result_of
+from catenary.graph.untraced_calls import call_untraced
+from catenary.graph.user_calls import outputs_of, result_of
 from catenary.models.atom import Atom
 from catenary.models.model import Mode, Model
 from catenary.models.parameters import Owner, Param, ParameterArray, split
+from catenary.models.signatures import Signature
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -74,6 +75,8 @@ class Formula(Model):
     function: Graph
     arrays: tuple[ParameterArray, ...]
     inputs: Size
+    columns: tuple[str, ...] = ()
+    is_complex: bool = False
 
     def __post_init__(self) -> None:
         inputs = [shared(sum(x.size for x in self.arrays)), per_example(self.inputs.dim)]
@@ -81,7 +84,17 @@ class Formula(Model):
             has_signature(self.function, inputs, rank=1)
             and all(array.has_valid_start for array in self.arrays)
             and len({array.name for array in self.arrays}) == len(self.arrays)
+            and len(set(self.columns)) == len(self.columns) in (0, self.inputs.dim)
+            and not (self.is_complex and self.function.results[0].size % 2)
         )
+
+    @property
+    def is_untraced(self) -> bool:
+        return self.function.results[0].op == "untraced"
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.columns
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         sizes = [functools.reduce(operator.mul, map(Size, x.shape or (1,))) for x in self.arrays]
@@ -95,7 +108,11 @@ class Formula(Model):
         return [Owner(self.arrays, 0, bare=True)] if self.arrays else []
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return call(self.function, params, x)[0]
+        if not self.is_untraced:
+            return call(self.function, params, x)[0]
+        ends = ((a.start, a.start) if a.fixed else (a.low, a.high) for a in self.arrays)
+        limits = tuple(pair for low, high in ends for pair in zip(low, high, strict=True))
+        return call_untraced(params, x, self.function.results[0].attrs[0]._replace(limits=limits))
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return self.init()
@@ -105,38 +122,22 @@ class Formula(Model):
         return np.array([number for array in self.arrays for number in array.start], float)
 
     def expression(self, implied: bool) -> str:
-        return f"formula({', '.join([self.name, *(array.name for array in self.arrays)])})"
-
-
-def _with_required(fn: Callable[..., Any], params: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`params`, with None for each argument after the first that `fn` cannot do without."""
-    if isinstance(fn, np.ufunc) or inspect.isbuiltin(fn):
-        return params
-    signature = inspect.signature(fn)
-    try:
-        given = signature.bind_partial(None, **params).arguments
-        named = list(signature.parameters.values())[1:]
-        named = [x for x in named if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
-        if absent := {x.name for x in named if x.default is x.empty and x.name not in given}:
-            params = {x.name: None for x in named if x.name in absent | params.keys()} | {**params}
-        signature.bind(None, **params)
-    except TypeError as error:
-        raise TypeError(
-            f"{name_of(fn)} must take the input and then the parameters {list(params)} by name: "
-            f"{error}."
-        ) from None
-    return params
+        names = ", ".join([self.name, *(array.name for array in self.arrays)])
+        return f"{'untraced' if self.is_untraced else 'formula'}({names})"
 
 
 def formula(
     fn: Callable[..., Any],
     params: Mapping[str, Param | ArrayLike | None] | None = None,
-    inputs: SizeLike = 1,
+    inputs: SizeLike | Sequence[str] = 1,
 ) -> Model:
     """A model from `fn(x, **params)`, ordinary NumPy code for one example.
 
-    `x` is a scalar when `inputs` is 1, and otherwise has shape `(inputs,)`. `fn` returns a scalar,
-    a vector or a list. The parameters are its other arguments that have no default, and any that
+    `x` is a scalar when `inputs` is 1, and otherwise has shape `(inputs,)`. If `inputs` lists the
+    names of columns, each is an argument of its own. `fn` returns a scalar, a vector or a list, of
+    real or complex numbers.
+
+    The parameters are its other arguments that have no default, and any that
     `params` names. That gives a start, a number or an array, or a `Param` with bounds. They are
     stored in the order of `params` if it names them all, and otherwise in that of the arguments.
 
@@ -145,15 +146,14 @@ def formula(
     array([[2.],
            [2.]])
     """
-    name, size, params = name_of(fn), Size(inputs), {} if params is None else params
-    if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
-        raise TypeError("params gives each parameter's start by name, as in {'a': 1.0, 'k': 0.1}.")
-    params = _with_required(fn, params)
-    arrays = tuple(ParameterArray.of(key, given) for key, given in params.items())
+    name, complex_results = name_of(fn), []
+    arrays, size, columns, _ = signature = Signature.of(fn, name, params, inputs)
 
     def example(flat: Value, x: Value) -> Value:
-        values = dict(zip(params, split(flat, arrays), strict=True))
-        return result_of(fn, x[0] if size.dim == 1 else x, values).ravel()
+        values = {a.name: value for a, value in zip(arrays, split(flat, arrays), strict=True)}
+        found, is_complex = outputs_of(fn, x[0] if size.dim == 1 else x, values, signature.call)
+        complex_results.append(is_complex)
+        return found.ravel()
 
     count = sum(array.size for array in arrays)
     try:
@@ -162,4 +162,7 @@ def formula(
         raise SizeError(
             f"In {name}: {error} An array with an entry for each row must be a column of X."
         ) from error
-    return Formula(name, graph, arrays, size)
+    except TraceError as error:
+        error.args = (f"{error} Or use ct.untraced.",)
+        raise
+    return Formula(name, graph, arrays, size, columns, any(complex_results))

@@ -127,6 +127,16 @@ class Model(Term):
         """
         return self, None
 
+    @cached_property
+    def is_complex(self) -> bool:
+        """Whether the outputs are the real and imaginary parts of complex numbers, in turn."""
+        return any(part.is_complex for part in self.children)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The columns that its formulas take from a frame or a dict, if they name any."""
+        return next((part.input_names for part in self.children), ())
+
     # Sizes and parameters.
 
     def __post_init__(self) -> None:
@@ -227,9 +237,20 @@ class Model(Term):
         """The output: `(B,)` for one example `(A,)`, and `(n, B)` for rows `(n, A)`.
 
         When `A` is 1, a scalar is one example and a 1-D array is rows. The precision is that of
-        `params`, or of `x` if there are none.
+        `params`, or of `x` if there are none. A complex formula gives complex numbers.
         """
-        return self.predictor.value(params, x, engine, threads)
+        x = x if type(x) is np.ndarray else self._by_name(x)
+        out = self.predictor.value(params, x, engine, threads)
+        return as_complex(out) if self.is_complex else out
+
+    def real_outputs(self, params: Any, x: Any, *, engine: Engine = "auto") -> Any:
+        """As `predict`, with the real and imaginary parts of a complex output in two columns."""
+        return self.predictor.value(params, x, engine, None)
+
+    def _by_name(self, x: Any) -> Any:
+        from catenary.data.named_inputs import read_inputs
+
+        return read_inputs(x, names) if (names := self.input_names) else x
 
     def jacobian(
         self,
@@ -244,7 +265,7 @@ class Model(Term):
 
         `wrt="params"` gives `P` columns, and `wrt="all"` gives those and then the input's.
         """
-        return self.predictor.jacobian(wrt)(params, x, engine, threads)
+        return self.predictor.jacobian(wrt)(params, self._by_name(x), engine, threads)
 
     # The algebra.
 
@@ -324,6 +345,13 @@ def _combined(combinator: str, *operands: object) -> Model:
 
     model: Model = getattr(combinators, combinator)(*operands)
     return model
+
+
+def as_complex(parts: Any) -> Any:
+    """From real and imaginary parts that take turns along the last axis."""
+    if isinstance(parts, np.ndarray):
+        return np.ascontiguousarray(parts).view(np.result_type(parts, 1j))
+    return parts[..., 0::2] + 1j * parts[..., 1::2]
 
 
 def brief(model: Model) -> str:

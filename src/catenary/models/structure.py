@@ -43,6 +43,11 @@ class Structure:
         self.has_formula = narrow and len(others) < min(2, len(stages))
 
     @functools.cached_property
+    def is_untraced(self) -> bool:
+        """Whether it calls a Python function, which takes one series and one set of parameters."""
+        return any(isinstance(x, Formula) and x.is_untraced for x in self.body.leaves())
+
+    @functools.cached_property
     def is_linear(self) -> bool:
         """Whether the body is linear in its parameters. A polynomial is."""
         return self.body.graph.interpret(_degree, [1, 0])[0] < 2

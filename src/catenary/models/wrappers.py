@@ -101,6 +101,14 @@ class Each(Wrapper):
     count: Size
     interleaved: bool
 
+    @cached_property
+    def is_complex(self) -> bool:
+        return self.inner.is_complex and not self.interleaved
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return ()
+
     def close(self, size: Size) -> Model:
         if size.operator == "*" and size.operands[not self.interleaved] == self.count:
             return super().close(size.operands[self.interleaved])
@@ -173,6 +181,10 @@ def frozen(f: Model, params: ArrayLike | Mapping[str, ArrayLike]) -> Model:
 
 
 class WithDerivative(Wrapper):
+    @cached_property
+    def is_complex(self) -> bool:
+        return self.inner.is_complex and self.input_size.dim == 1
+
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         params, inputs, outputs = self.inner.sizes
         return params, inputs, outputs + inputs * outputs

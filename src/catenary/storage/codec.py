@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from catenary.graph.primitives import Array, Graph
+from catenary.graph.untraced_calls import refuse_untraced
 from catenary.models.term import Term
 from catenary.storage.container import Document, require
 from catenary.storage.model_validation import Auditor
@@ -73,6 +74,7 @@ class _Encoder:
             case Size():
                 return {"size": x.to_postfix()}
             case Graph():
+                refuse_untraced(x, "be saved, except by pickle")
                 stored, constants = encode_graph(x)
                 return {"graph": {**stored, "constants": self._stored(constants)}}
         if isinstance(x, (Term, *(kind for kind in self.names if type(kind) is type))):

@@ -60,14 +60,18 @@ def _check_labels(fit: FitRecord, targets: int) -> None:
             and len(set(fit.classes.tolist())) == len(fit.classes),
             f"The model needs {count} distinct classes.",
         )
+    numbers = targets // (1 + fit.model.is_complex)
     for names, counts, kind in (
         (fit.columns, (fit.model.input_size.dim,), "columns"),
-        (fit.target_columns, (targets, 1), "target columns"),  # one column may hold class labels
-        (fit.weight_columns, (targets,), "weight columns"),
+        (fit.target_columns, (targets, 1, numbers), "target columns"),  # one may hold class labels
+        (fit.weight_columns, (targets, numbers), "weight columns"),
     ):
         fits = names is None or len(set(names)) == len(names) in counts
         require(fits, f"The model needs {counts[0]} distinct {kind}.")
     require(not (fit.numbered_columns and fit.columns), "Columns are either named or numbered.")
+    require(len(fit.clocks) in (0, fit.model.input_size.dim), "The clocks are for other inputs.")
+    origins = np.array([x.origin for x in fit.clocks if x and x.origin is not None], "datetime64")
+    require(not np.isnat(origins).any(), "A clock's origin is no time.")
 
 
 def _check_units(fit: FitRecord, targets: int) -> None:

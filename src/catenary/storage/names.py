@@ -39,7 +39,9 @@ MODELS = {
     "Dropout": Stored("models.plain.Dropout", "size share"),
     "Each": Stored("models.wrappers.Each", "inner count interleaved"),
     "Embedding": Stored("models.layers.Embedding", "count width"),
-    "Formula": Stored("models.custom.Formula", "name graph=function arrays inputs"),
+    "Formula": Stored(
+        "models.custom.Formula", "name graph=function arrays inputs columns is_complex"
+    ),
     "Frozen": Stored("models.wrappers.Frozen", "inner values"),
     "Identity": Stored("models.plain.Identity", "size"),
     "LayerNorm": Stored("models.layers.LayerNorm", "size"),
@@ -87,11 +89,13 @@ TRAINERS = {
 }
 
 RESULTS = {
+    "Clock": Stored("data.times.Clock", "unit origin zoned"),
     "Covariance": Stored("uncertainty.record.Covariance", "root blind standing freedom"),
     "Fit": Stored(
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
-        "target_weights state uncertainty numbered_columns target_columns weight_columns message",
+        "target_weights state uncertainty numbered_columns target_columns weight_columns message "
+        "clocks",
     ),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),
     "Scaling": Stored("training.units.Scaling", "centre factor"),

@@ -17,6 +17,7 @@ from catenary.data.checking import (
     checked_targets,
     checked_weights,
 )
+from catenary.data.complex_targets import target_parts, weight_parts
 from catenary.data.examples import Examples
 from catenary.data.labels import text_classes
 from catenary.data.pairing import headers_of, paired
@@ -262,8 +263,10 @@ def objective_at(
     """The objective for a cost's `value` and `gradient`, and the checked parameters."""
     flat = as_params(params, as_model(model).param_size.dim)
     base, strength = as_cost(cost).split_penalty()
-    X, y, weights, _ = paired(headers_of(X, y, weights), X, y, weights, load=True)
+    headers = headers_of(X, y, weights)._replace(inputs=model.input_names or None)
+    X, y, weights, _ = paired(headers, X, y, weights, load=True)
     rows, outputs = checked_inputs(model, X, flat.dtype), model.output_size.dim
+    y, weights = target_parts(model, y), weight_parts(model, weights, rows.shape[0])
     Y = checked_targets(base, outputs, y, rows.shape[0], flat.dtype, text_classes(base, outputs, y))
     examples = Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
     check_outputs(base, model, flat, rows)

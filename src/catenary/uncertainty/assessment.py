@@ -165,10 +165,14 @@ def _goodness(
         lines["reduced chi-square"] = 2 * total / freedom if freedom > 0 else math.nan
     elif noise is not None:
         squares = np.where(noise.freedom > 0, noise.variance, 0)
-        several = len(squares) > 1
-        explained = 1 - squares * np.minimum(noise.freedom, targets.counts) / (
-            targets.squares_about_the_mean()
+        left, spread = (
+            squares * np.minimum(noise.freedom, targets.counts),
+            targets.squares_about_the_mean(),
         )
+        if objective.model.is_complex:
+            squares, spread = squares[::2], spread[::2] + spread[1::2]
+            left = squares * noise.freedom[::2]
+        several, explained = len(squares) > 1, 1 - left / spread
         for k in range(len(squares) if len(squares) <= 10 else 0):
             suffix = f" of output {k}" if several else ""
             lines[f"residual deviation{suffix}"] = math.sqrt(squares[k])

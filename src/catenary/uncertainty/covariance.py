@@ -147,6 +147,11 @@ def _of_several(
                 objective, curvature.whitened_rows, params, leverages, operator.add
             )
         )
+        if objective.model.is_complex:  # both parts of a number have one noise
+            squares, freedom = (
+                x.reshape(-1, 2).sum(1).repeat(2) for x in (noise.diagonal(), freedom)
+            )
+            noise = np.diag(squares)
         # An output with too few targets of its own borrows the noise of all.
         starved = freedom < (1e-6 if apart else _LEAST_FREEDOM)
         pooled = np.diag(starved * np.trace(noise))

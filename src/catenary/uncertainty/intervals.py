@@ -7,15 +7,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from catenary.data.complex_targets import weight_parts
 from catenary.data.reading import examples_of, weights_of
 from catenary.engines.choice import Engine
 from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import Rows, read_rows, row_slices
+from catenary.engines.tied_rows import tied
 from catenary.errors import DataError, UncertaintyError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
 from catenary.models.custom import formula
 from catenary.models.model import Model
+from catenary.models.structure import structure_of
 from catenary.models.term import real
 from catenary.training.curvature import LINKS
 from catenary.uncertainty.record import Covariance, Uncertainty, as_scores
@@ -57,6 +60,8 @@ def interval(
 ) -> list[Array]:
     """The two ends, each with a column for each output."""
     level, found = real("level", level, 0, 1, "()"), fit.uncertainty
+    rows = tied(rows) if structure_of(fit.model).is_untraced else rows
+    weights, sigma = (weight_parts(fit.model, x, rows.shape[0]) for x in (weights, sigma))
     if kind == "mean":
         return _of_the_mean(fit, rows, level)
     if kind != "prediction":
@@ -65,7 +70,7 @@ def interval(
         raise UncertaintyError(
             "A class label has no prediction interval. Use kind='mean' to bound its probability."
         )
-    centre = fit.model.predict(fit.params, rows)
+    centre = fit.model.real_outputs(fit.params, rows)
     if found.scores:
         half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
     elif found.noise is not None and found.covering is not None:
@@ -90,7 +95,7 @@ def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     model = fit.model if body is None else body
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
-    centre = model.predict(fit.params, rows)
+    centre = model.real_outputs(fit.params, rows)
     half = reach * _errors(model, fit, found.covering, rows)
     ends = [centre - half, centre + half]
     if link is None:
@@ -164,7 +169,8 @@ def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncer
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
     examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)
-    predictions = fit.model.predict(fit.params, examples.X)
+    weights, sigma = (weight_parts(fit.model, x, len(examples)) for x in (weights, sigma))
+    predictions = fit.model.real_outputs(fit.params, examples.X)
     if predictions.shape != examples.Y.shape:
         raise UncertaintyError("calibrate needs a model with one output for each target.")
     if not np.isfinite(predictions).all():

@@ -252,6 +252,11 @@ def _random(c: Context, node: Node, like: Any) -> Any:
     return c.array(bits.reshape(c.rows, *node.shape) * noise.UNIT)
 
 
+def _untraced(c: Context, node: Node, params: Any, x: Any) -> Any:
+    (params,) = params
+    return c.array(node.attrs[0](np.asarray(params, float), np.asarray(x, float)))
+
+
 def _places(c: Context, index: Any, count: int, tables: int) -> tuple[Any, Any]:
     """Which indices are valid, and their rows in `tables` tables laid end to end."""
     xp = c.xp
@@ -321,6 +326,7 @@ RULES: dict[str, Rule] = {
     "loop": _loop,
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
+    "untraced": on_whole_arrays(_untraced),
     "take": on_whole_arrays(_take),
     **dict.fromkeys(("scatter", "total_scatter"), on_whole_arrays(scatter)),
 }
