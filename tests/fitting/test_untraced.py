@@ -82,7 +82,7 @@ def test_the_function_is_never_called_out_of_bounds():
     limits = {"a": ct.Param(1, low=0), "b": ct.Param(1, 1, 1 + 1e-7), "c": ct.Param(2, fixed=True)}
     model = ct.untraced(root).with_params(limits)
     assert_allclose(model.jacobian([0, 1, 2], T, "params")[:, 0, :2].T, [T, T * T], 1e-5)
-    assert ct.fit(model, T, 2 + T * T - T).values["a"] == 0
+    assert ct.fit(model, T, 2 + T * T - T / 100).values["a"] == 0
 
 
 def test_in_a_sum_with_an_ode_solver_and_with_math():

@@ -115,9 +115,10 @@ def learning_curve(axes: Any, fit: FitRecord) -> None:
 
 def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
     """The data and the outputs against the one input."""
-    grid, order = sample.grid, np.argsort(sample.X[:, 0])
     own_rows = structure_of(sample.fit.model).is_untraced  # it may take no others
-    x, F = (sample.X[order, 0], sample.F[order]) if own_rows else (grid[:, 0], sample.predict(grid))
+    order = np.argsort(sample.X[:, 0])
+    grid = sample.X[order] if own_rows else sample.grid
+    x, F = grid[:, 0], sample.F[order] if own_rows else sample.predict(grid)
     _dots(axes, sample.X[:, 0], sample.y, _GREY if F.shape[1] > 1 else "C0")
     marks = {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 2}
     style = marks if sample.fit.model.predictor.index_columns else {}

@@ -118,7 +118,7 @@ def fit(
     relative = relative and examples.Y.shape[1] > 1 + model.is_complex
     if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
-    scales = target_weights(examples) if relative else None
+    scales = target_weights(examples, model.is_complex) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )

@@ -103,10 +103,6 @@ def leaves(things: Iterable[Any]) -> Iterator[Any]:
             yield thing
 
 
-class ConversionError(TraceError):
-    """NumPy was asked for an array of a traced value."""
-
-
 _REMEDIES = {
     **dict.fromkeys(("round", "around", "rint"), "write np.floor(x + 0.5)"),
     **dict.fromkeys(("trunc", "fix"), "write x - np.fmod(x, 1)"),
@@ -272,7 +268,7 @@ class Value(NDArrayOperatorsMixin):
     __int__ = __index__ = __round__ = __float__
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise ConversionError(
+        raise TraceError(
             "A traced value cannot become a NumPy array here, or index one. Write np.stack([a, b]) "
             "for np.array([a, b]), np.take(table, k) for table[k] and np.logaddexp(a, b) for "
             "logsumexp([a, b]), and leave out np.asarray and np.vectorize."

@@ -83,7 +83,7 @@ class ComplexValue(Value):
 def is_complex_call(name: str, args: Sequence[Any], options: dict[str, Any]) -> bool:
     if name in ("array", "asarray") and _asks_for_complex(*args[1:2], options.get("dtype")):
         return True
-    return name == "wofz" or any(map(_is_complex, leaves([*args, *options.values()])))
+    return any(map(_is_complex, leaves([*args, *options.values()])))
 
 
 def _asks_for_complex(*dtypes: Any) -> bool:

@@ -33,7 +33,8 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Value:
         later = {*out, *(k for _, labels in rest for k in labels)}
         (a, left), (b, right) = _only(a, left, later | {*right}), _only(b, right, later | {*left})
         kept = [k for k in dict.fromkeys(left + right) if k in later]
-        terms = [(ops.contract(a, b, left, right, kept), kept), *rest]
+        numbered = (map((left + right).index, labels) for labels in (left, right, kept))
+        terms = [(ops.contract(a, b, *numbered), kept), *rest]
     result, labels = _only(*terms[0], set(out))
     return ops.transpose(result, map(labels.index, out))
 

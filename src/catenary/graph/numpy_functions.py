@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from catenary.errors import SizeError, TraceError
 from catenary.graph import faddeeva, ops, special_functions
 from catenary.graph.builder import Value, find_builder
+from catenary.graph.complex_values import complex_call
 from catenary.graph.einsum import einsum
 from catenary.graph.interpolation import interp
 from catenary.graph.ops import entrywise, lift_all, select
@@ -397,7 +398,7 @@ SUPPORTED: dict[str, Callable[..., Any]] = {
     "ndtr": lambda a: entrywise("erfc", a * -math.sqrt(0.5)) / 2,
     "xlogy": lambda a, b: ops.zero_safe_multiply(a, np.log(b)),
     "voigt_profile": faddeeva.voigt_profile,
-    "wofz": faddeeva.wofz,
+    "wofz": lambda z: complex_call("wofz", [z], {}),
     "erfcx": faddeeva.erfcx,
     "dawsn": faddeeva.dawsn,
     "gamma": special_functions.gamma,

@@ -86,6 +86,13 @@ def _measured(first: Array, second: Array, centre: Array, step: float) -> _Diffe
     return _Difference(first / step, *sizes)
 
 
+def _errors(first: float, second: float, noise: float) -> tuple[float, float]:
+    """A difference's relative errors, from rounding and from the function's bend."""
+    if not (first > 0 and math.isfinite(first + second)):
+        return math.inf, math.inf
+    return noise / first, min(second / first, 1e3) ** 2 / 4
+
+
 def _derivative(
     moved: Callable[[float], Array], centre: Array, noise: float, at: float, low: float, high: float
 ) -> Array:
@@ -102,20 +109,18 @@ def _derivative(
         step = min(step, room)
         step = max((abs(at) + step) - abs(at), 2 * math.ulp(at))  # so that the move is exact
         found, first, second = _difference(moved, centre, step, below, above)
-        bend = min(second / first, 1e3) if first else math.inf
-        error = bend * bend + noise * size / first if first and math.isfinite(bend) else math.inf
-        trials.append((error, found))
-        if error < max(_GOOD_ENOUGH, 100 * noise ** (2 / 3)):
+        rounding, bending = _errors(first, second, noise * size)
+        trials.append((error := rounding + bending, found))
+        if error < max(_GOOD_ENOUGH, 10 * noise ** (2 / 3)):
             break
-        is_short = first + second <= size * math.sqrt(noise) * 30
-        short, long = (step, long) if is_short else (short, step)
-        if long < 30 * short or short >= room * 0.99:
+        if error < 1e-3:  # one falls with the step, and the other grows with its square
+            factor = min(max((rounding / (2 * bending or 1e-300)) ** (1 / 3), 1e-3), 1e3)
+        else:
+            factor = 1e4 if first + second <= 30 * math.sqrt(noise) * size else 1e-4
+        short, long = (step, long) if factor > 1 else (short, step)
+        if 0.5 < factor < 2 or long < 4 * short or short > 0.99 * room:
             break
-        factor = 100 if error < 1e-4 else 1e4
-        bracketed = short and long < math.inf
-        step = (
-            math.sqrt(short) * math.sqrt(long) if bracketed else step * factor ** (2 * is_short - 1)
-        )
+        step = step * factor if short < step * factor < long else math.sqrt(short) * math.sqrt(long)
     error, best = min(trials, key=lambda trial: trial[0])
     return best if error < _USELESS else trials[0][1]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from catenary.errors import TraceError
 from catenary.graph import ops
-from catenary.graph.builder import ConversionError, Value
+from catenary.graph.builder import Value
 from catenary.graph.complex_values import is_complex_call, part_of
 from catenary.graph.redirection import redirected
 from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain
@@ -80,7 +80,7 @@ def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]
             return call(versions[-1])
         except (TypeError, ValueError) as error:
             causes = (error, error.__cause__, error.__context__)
-            if len(versions) > 1 or not any(isinstance(x, ConversionError) for x in causes):
+            if len(versions) > 1 or not any(isinstance(x, TraceError) for x in causes):
                 raise
         versions.append(redirected(function, {}))
         return called()
@@ -118,7 +118,7 @@ def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]
 
 def _explain(error: Exception) -> None:
     """Raise a `TraceError` in place of an error that would not tell the user what to do."""
-    if called := _library_call(error):
+    if (called := _library_call(error)) and called[1] not in ("lambertw", "logsumexp"):
         module, name = called
         remedy = (
             "write the closed form, or take a fixed number of steps from 0 to t in a Python loop"

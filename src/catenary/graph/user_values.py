@@ -138,7 +138,7 @@ class UserValue(Value):
         return _replace(results, lambda x: UserValue(x, sources, call.row_axis(x, None)))
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
-        if name in ("shape", "size", "ndim", "piecewise"):
+        if name in ("shape", "size", "ndim", "piecewise", "wofz"):
             return super()._call(name, args, options)  # these work on the user's values
         if is_complex_call(name, args, options):
             return complex_call(name, args, options)

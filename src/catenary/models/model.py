@@ -239,7 +239,7 @@ class Model(Term):
         When `A` is 1, a scalar is one example and a 1-D array is rows. The precision is that of
         `params`, or of `x` if there are none. A complex formula gives complex numbers.
         """
-        x = x if type(x) is np.ndarray else self._by_name(x)
+        x = x if type(x) is np.ndarray and x.dtype.names is None else self._by_name(x)
         out = self.predictor.value(params, x, engine, threads)
         return as_complex(out) if self.is_complex else out
 

@@ -65,10 +65,11 @@ def with_step_sizes(objective: Objective, start: Array) -> Objective:
     return replace(objective, units=replace(units, sizes=sizes, cost=float(unit)))
 
 
-def target_weights(examples: Examples) -> Array:
-    """Weights that measure each target in its own standard deviations."""
+def target_weights(examples: Examples, in_pairs: bool = False) -> Array:
+    """Weights that measure each target, or each complex pair, in its own standard deviations."""
     spread = spread_of(examples.Y, examples, has_gaps=True)
     sizes = np.where(spread.deviation > 0, spread.deviation, abs(spread.mean))
+    sizes = np.hypot(sizes[::2], sizes[1::2]).repeat(2) if in_pairs else sizes
     return np.asarray(np.where(sizes > 0, sizes, 1) ** -2.0)
 
 
