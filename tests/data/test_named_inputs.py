@@ -80,3 +80,4 @@ def test_zones_dates_and_mistakes():
         fit.predict(frame.assign(time=frame.time.shift()))
     days = [datetime.date(1500, 1, 1) + datetime.timedelta(int(k)) for k in STEPS]
     assert_allclose(ct.fit(LINE, days, STEPS).predict(np.datetime64("1500-02")), 31)
+    assert_allclose(ct.fit(LINE, days, STEPS).predict("1500-01-03T12"), 2.5)

@@ -74,6 +74,12 @@ def test_the_steps_suit_any_units(params):
     assert (abs(found - exact).max(axis=0) <= 1e-7 * abs(exact).max(axis=0)).all()
 
 
+def test_the_steps_outgrow_the_functions_own_noise():
+    model = ct.untraced(lambda t, *p: decay(t, *p).astype(np.float32), {"a": 3, "k": 0.8})
+    found, exact = (x.jacobian([3, 0.8], T, "params") for x in (model, ct.formula(decay)))
+    assert abs(found - exact).max() < 5e-4
+
+
 def test_the_function_is_never_called_out_of_bounds():
     def root(t, a, b, c):
         assert a >= 0 and 1 <= b <= 1 + 1e-7 and c == 2
@@ -118,6 +124,8 @@ def test_what_it_cannot_do_is_refused(tmp_path):
     for write in (fit.save, fit.to_c, fit.to_onnx):
         with pytest.raises(TypeError, match="ct.untraced calls a Python function"):
             write(tmp_path / "model.c")
+    with pytest.raises(TypeError, match="dual numbers"):
+        ct.check_gradient(fit.model)
     assert not list(tmp_path.iterdir())
     assert_allclose(pickle.loads(pickle.dumps(fit)).predict(T), fit.predict(T))
     with pytest.raises(ValueError, match="follows a stage with parameters"):

@@ -77,6 +77,9 @@ def test_functions_written_for_all_rows_mean_the_same():
     assert_allclose(model.predict(model.init(), w)[:, 0], debye(w, **values))
     both = model * ct.formula(lambda w, delay: np.exp(-1j * w * delay)) + model
     assert_allclose(both.predict(both.init(), w)[:, 0], debye(w, **values) * (np.exp(-1j * w) + 1))
+    real = ct.formula(lambda w, c: c * w)
+    mixed = real - real * model
+    assert_allclose(mixed.predict(mixed.init(), w)[:, 0], w - w * debye(w, **values))
 
 
 def test_costs_and_pointwise_functions_must_end_real():

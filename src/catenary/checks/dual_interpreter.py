@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
+from catenary.graph.untraced_calls import refuse_untraced
 from catenary.tensors.dual import Dual
 
 
@@ -21,6 +22,7 @@ class Duals(NamedTuple):
 
 def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
+    refuse_untraced(graph, "be checked with dual numbers")
     directions = arguments[0].tangents.shape[-1]
 
     def rule(node: Node, *operands: Duals) -> Duals:

@@ -68,12 +68,12 @@ def clock_notes(clocks: Clocks, names: Names | None) -> list[str]:
 def _may_hold_times(X: Any) -> bool:
     """By the types alone, so that numbers are not read twice."""
     if isinstance(X, np.ndarray):
-        return X.dtype.kind in "mMO"
+        return X.dtype.kind in "mMOU"
     if isinstance(X, dict):
         return any(map(_may_hold_times, X.values()))
     if isinstance(X, list | tuple):
         return bool(X) and any(map(_may_hold_times, X if len(X) < 100 else X[:1]))
-    if isinstance(X, SCALAR_TIMES) or is_dask(X):
+    if isinstance(X, (str, *SCALAR_TIMES)) or is_dask(X):
         return not is_dask(X)
     kind = next(
         (getattr(X, x) for x in ("dtype", "dtypes", "schema", "type") if hasattr(type(X), x)), ()

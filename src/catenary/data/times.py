@@ -53,6 +53,8 @@ def clock_for(column: Any) -> Clock | None:
 
 def elapsed(column: Any, clock: Clock | None, name: str) -> Array:
     """The column as numbers. Numbers stay as they are, and so count in the clock's unit."""
+    if clock and clock.origin and not clock.zoned and np.asarray(column).dtype.kind == "U":
+        column = np.asarray(column, "datetime64")  # text such as "2024-03-01"
     if clock is None or (found := _as_times(column)) is None:
         return as_numbers(column, name)
     times, zoned = found

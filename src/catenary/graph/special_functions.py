@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from catenary.errors import TraceError
 from catenary.graph.builder import Value
@@ -37,7 +36,7 @@ def _interpolant(function: Callable[[Array], Array], degree: int) -> Callable[[A
     angles = (np.arange(degree + 1) + 0.5) * (math.pi / (degree + 1))
     series = fft.dct(function(np.cos(angles / 2) ** 2)) / (degree + 1)
     series[0] /= 2
-    coefficients = chebyshev.cheb2poly(series)
+    coefficients = np.polynomial.chebyshev.cheb2poly(series)
     return lambda x: _horner(coefficients, 2 * x - 1)
 
 

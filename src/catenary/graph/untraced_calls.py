@@ -17,6 +17,7 @@ from catenary.graph.primitives import Array, Graph, Shape
 
 _EPSILON = float(np.finfo(float).eps)
 _TRIALS = 8
+_NOISIEST = 1e-6  # as a share of a function's values
 _GOOD_ENOUGH, _USELESS = 1e-8, 0.1  # a derivative's estimated relative error
 
 
@@ -90,7 +91,7 @@ def _errors(first: float, second: float, noise: float) -> tuple[float, float]:
     """A difference's relative errors, from rounding and from the function's bend."""
     if not (first > 0 and math.isfinite(first + second)):
         return math.inf, math.inf
-    return noise / first, min(second / first, 1e3) ** 2 / 4
+    return noise / first, min(max(second - 4 * noise, 0) / first, 1e3) ** 2 / 4
 
 
 def _derivative(
@@ -105,13 +106,21 @@ def _derivative(
     size = float(abs(centre[np.isfinite(centre)]).max(initial=0))
     step, short, long = noise ** (1 / 3) * (abs(at) or 1), 0.0, math.inf
     trials: list[tuple[float, Array]] = []
+    last_step = last_second = 0.0
     for _ in range(_TRIALS):
         step = min(step, room)
         step = max((abs(at) + step) - abs(at), 2 * math.ulp(at))  # so that the move is exact
         found, first, second = _difference(moved, centre, step, below, above)
         rounding, bending = _errors(first, second, noise * size)
+        if step < last_step and 0 < last_second < _NOISIEST * size and rounding + bending > trials[-1][0]:
+            # A shorter step did worse, so that was no bend but noise, as from float32 or a solver.
+            noise = max(noise, last_second / size / 2)
+            step, short, long, last_step = last_step * 100, last_step, math.inf, 0
+            trials[-1] = (math.sqrt(trials[-1][0]), trials[-1][1])
+            continue
         trials.append((error := rounding + bending, found))
-        if error < max(_GOOD_ENOUGH, 10 * noise ** (2 / 3)):
+        last_step, last_second = step, second
+        if error < max(_GOOD_ENOUGH, 3 * noise ** (2 / 3)):
             break
         if error < 1e-3:  # one falls with the step, and the other grows with its square
             factor = min(max((rounding / (2 * bending or 1e-300)) ** (1 / 3), 1e-3), 1e3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -255,9 +255,9 @@ class Entrywise(SharedInput):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        first, sign = self.parts[0], self.symbol
-        for part in () if self.is_open else self.parts[1:]:
-            if not first.output_size.joins(part.output_size):
+        first, sign = self._leader, self.symbol
+        for part in () if self.is_open else self.parts:
+            if not (first.output_size.joins(part.output_size) or self._lacks_imaginary(part)):
                 verb, participle = (
                     ("add to", "added") if sign == "+" else ("multiply", "multiplied")
                 )
@@ -268,14 +268,27 @@ class Entrywise(SharedInput):
                 )
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return _sum(part.param_size for part in self.parts), *self.parts[0].sizes[1:]  # type: ignore[return-value]
+        return _sum(part.param_size for part in self.parts), *self._leader.sizes[1:]  # type: ignore[return-value]
+
+    @cached_property
+    def _leader(self) -> Model:
+        return next((part for part in self.parts if part.is_complex), self.parts[0])
+
+    def _lacks_imaginary(self, part: Model) -> bool:
+        is_real = self.is_complex and not part.is_complex
+        return is_real and 2 * part.output_size.dim == self._leader.output_size.dim
+
+    def _outputs(self, params: Value, x: Any, mode: Mode) -> Iterator[Any]:
+        for part, own in self._with_params(params):
+            y = part.apply(own, x, mode)
+            yield np.stack([y, np.zeros_like(y)], -1).ravel() if self._lacks_imaginary(part) else y
 
 
 class Product(Entrywise):
     symbol: ClassVar[str] = "*"
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        factors = (part.apply(own, x, mode) for part, own in self._with_params(params))
+        factors = self._outputs(params, x, mode)
         if not self.is_complex:
             return functools.reduce(operator.mul, factors)
         pairs = (complex_functions.Parts(*x.reshape(-1, 2).T) for x in factors)
@@ -294,7 +307,7 @@ class Sum(Entrywise):
         self._require(len(self.parts) == len(self.subtracted) + 1)
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        total, *terms = (part.apply(own, x, mode) for part, own in self._with_params(params))
+        total, *terms = self._outputs(params, x, mode)
         for term, subtracted in zip(terms, self.subtracted, strict=True):
             total = total - term if subtracted else total + term
         return total

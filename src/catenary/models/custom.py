@@ -147,7 +147,7 @@ def formula(
            [2.]])
     """
     name, complex_results = name_of(fn), []
-    arrays, size, columns, _ = signature = Signature.of(fn, name, params, inputs)
+    arrays, size, columns, *_ = signature = Signature.of(fn, name, params, inputs)
 
     def example(flat: Value, x: Value) -> Value:
         values = {a.name: value for a, value in zip(arrays, split(flat, arrays), strict=True)}

@@ -248,9 +248,11 @@ class Model(Term):
         return self.predictor.value(params, x, engine, None)
 
     def _by_name(self, x: Any) -> Any:
+        if not (names := self.input_names):
+            return x
         from catenary.data.named_inputs import read_inputs
 
-        return read_inputs(x, names) if (names := self.input_names) else x
+        return read_inputs(x, names)
 
     def jacobian(
         self,

@@ -13,12 +13,16 @@ from catenary.tensors.sizes import Size, SizeLike
 
 
 class Signature(NamedTuple):
-    """Named `columns` are separate arguments, which go `by_name` if the function has them all."""
+    """Named `columns` are separate arguments, which go `by_name` if the function has them all.
+
+    The parameters go by name too, unless the function is `starred`, as `f(x, *p)` is.
+    """
 
     arrays: tuple[ParameterArray, ...]
     size: Size
     columns: tuple[str, ...]
     by_name: bool
+    starred: bool = False
 
     @staticmethod
     def of(
@@ -29,7 +33,7 @@ class Signature(NamedTuple):
             raise TypeError(
                 "params gives each parameter's start by name, as in {'a': 1.0, 'k': 0.1}."
             )
-        columns, by_name = _columns(inputs), False
+        columns, by_name, starred = _columns(inputs), False, False
         size = Size(len(columns) or inputs)  # type: ignore[arg-type]
         if both := [key for key in columns if key in params]:
             raise TypeError(f"{both} cannot be both inputs and parameters. Rename one of them.")
@@ -37,6 +41,9 @@ class Signature(NamedTuple):
             signature = inspect.signature(fn)
             named = [key for key in columns if key in signature.parameters]
             by_name = bool(columns) and len(named) == len(columns)
+            kinds = [x.kind for x in signature.parameters.values()][len(columns) or 1 :]
+            starred = kinds == [inspect.Parameter.VAR_POSITIONAL]
+            by_name = by_name and not starred
             moved = [x for x, y in zip(columns, signature.parameters, strict=False) if x != y]
             if not by_name and not set(named).isdisjoint(moved):
                 raise TypeError(
@@ -44,21 +51,22 @@ class Signature(NamedTuple):
                     f"{list(columns)}. Name an argument after each, or take them first, in order."
                 )
             try:
-                params = _with_required(signature, params, Signature((), size, columns, by_name))
+                calling = Signature((), size, columns, by_name, starred)
+                params = _with_required(signature, params, calling)
             except TypeError as error:
                 raise TypeError(
                     f"{name} must take the input{f's {list(columns)}' if columns else ''} and then "
                     f"the parameters {list(params)} by name: {error}."
                 ) from None
         arrays = tuple(ParameterArray.of(key, given) for key, given in params.items())
-        return Signature(arrays, size, columns, by_name)
+        return Signature(arrays, size, columns, by_name, starred)
 
     def call(self, fn: Callable[..., Any], x: Any, params: Mapping[str, Any]) -> Any:
         """`x` is one input, or else has several along its first axis."""
         inputs = [x[k] for k in range(len(self.columns))] if len(self.columns) > 1 else [x]
         if self.by_name:
             return fn(**dict(zip(self.columns, inputs, strict=True)), **params)
-        return fn(*inputs, **params)
+        return fn(*inputs, *params.values()) if self.starred else fn(*inputs, **params)
 
 
 def _columns(inputs: Any) -> tuple[str, ...]:
