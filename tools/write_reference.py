@@ -26,7 +26,7 @@ SECTIONS = {
     "Models": ("models.model", "models.layers", "models.plain"),
     "Activations": ("models.activations",),
     "Combinators": ("models.combinators", "models.wrappers"),
-    "Your own functions": ("models.custom", "models.parameters"),
+    "Your own functions": ("models.custom", "models.untraced", "models.parameters"),
     "Costs": ("models.costs",),
     "Checking": ("checks", "tensors"),
     "Training": ("training", "fitting", "storage"),

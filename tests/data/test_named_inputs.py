@@ -33,7 +33,7 @@ def test_columns_go_by_name(make, table):
     assert_allclose(fit.predict({"time": 0, "dose": [1, 2]}), [2, 4])
     assert_allclose(fit.predict([3, 0]), 6)
     assert_allclose(model.predict(fit.params, table(COLUMNS))[:, 0], Y)
-    with pytest.raises(ct.DataError, match="lacks the columns .'dose'"):
+    with pytest.raises(ct.DataError, match=r"lacks the columns .'dose'"):
         fit.predict(table({"time": [1.0], "Dose": [1.0]}))
 
 

@@ -86,7 +86,13 @@ def test_the_tables_and_these_tests_cover_every_primitive(target, dtype):
         assert set(ENTRYWISE) <= {*REMOVED, *expressions.OTHERS}.union(*tables)
     else:
         rules = pytest.importorskip("catenary.export.onnx.nodes", exc_type=ImportError).RULES
-        assert set(PRIMITIVES) == {"input", "untraced", *REMOVED, *rules, *substitutes(np.dtype(dtype))}
+        assert set(PRIMITIVES) == {
+            "input",
+            "untraced",
+            *REMOVED,
+            *rules,
+            *substitutes(np.dtype(dtype)),
+        }
 
 
 def test_entrywise_primitives_agree_to_a_few_ulps_and_at_the_edges(both, dtype):

@@ -122,7 +122,7 @@ def test_several_inputs_and_outputs():
 def test_what_it_cannot_do_is_refused(tmp_path):
     fit = ct.fit(ct.untraced(decay), T, noisy(decay(T, 2, 1)))
     for write in (fit.save, fit.to_c, fit.to_onnx):
-        with pytest.raises(TypeError, match="ct.untraced calls a Python function"):
+        with pytest.raises(TypeError, match="untraced calls a Python function"):
             write(tmp_path / "model.c")
     with pytest.raises(TypeError, match="dual numbers"):
         ct.check_gradient(fit.model)

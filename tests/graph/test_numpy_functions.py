@@ -144,7 +144,10 @@ CASES = {
     "roll": [lambda x: np.roll(x, 2), lambda x: np.roll(matrix(x), -1, axis=1)],
     "tile": [lambda x: np.tile(x, (2, 2))],
     "repeat": [lambda x: np.repeat(x, 2), lambda x: matrix(x).repeat([1, 2], axis=0)],
-    "take": [lambda x: np.take(matrix(x), [2, -3], axis=1), lambda x: np.take(WEIGHTS, (6 * x).astype(int))],
+    "take": [
+        lambda x: np.take(matrix(x), [2, -3], axis=1),
+        lambda x: np.take(WEIGHTS, (6 * x).astype(int)),
+    ],
     "wofz": [lambda x: abs(special.wofz(x))],
     "voigt_profile": [lambda x: special.voigt_profile(5 * x, x[0], x[::-1])],
     "lambertw": [lambda x: special.lambertw(x).real],

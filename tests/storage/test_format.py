@@ -61,7 +61,9 @@ def test_everything_that_can_be_saved_has_a_stored_name():
     assert {kind.__name__ for kind in kinds_of(Term) - stored.keys()} == {"OpenCost"}
     for kind, attributes in stored.items():
         assert set(inspect.signature(kind).parameters) - {"plot_sample"} == set(attributes)
-    assert {*PRIMITIVES.values(), *primitives.TOTALS, "random", "untraced"} == set(primitives.PRIMITIVES)
+    assert {*PRIMITIVES.values(), *primitives.TOTALS, "random", "untraced"} == set(
+        primitives.PRIMITIVES
+    )
 
 
 def test_fields_that_version_1_lacks_have_defaults():

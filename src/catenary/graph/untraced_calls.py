@@ -112,7 +112,11 @@ def _derivative(
         step = max((abs(at) + step) - abs(at), 2 * math.ulp(at))  # so that the move is exact
         found, first, second = _difference(moved, centre, step, below, above)
         rounding, bending = _errors(first, second, noise * size)
-        if step < last_step and 0 < last_second < _NOISIEST * size and rounding + bending > trials[-1][0]:
+        if (
+            step < last_step
+            and 0 < last_second < _NOISIEST * size
+            and rounding + bending > trials[-1][0]
+        ):
             # A shorter step did worse, so that was no bend but noise, as from float32 or a solver.
             noise = max(noise, last_second / size / 2)
             step, short, long, last_step = last_step * 100, last_step, math.inf, 0
