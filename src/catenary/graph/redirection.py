@@ -42,7 +42,7 @@ def _asking(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         first = traced[0]
         if name == "full":
             return np.zeros(args[0]) + first
-        if name not in _TAKE_LISTS and isinstance(args[0], list | tuple):
+        if name not in _TAKE_LISTS and args and isinstance(args[0], list | tuple):
             args = (first._from_list(args[0]), *args[1:])
         return first._call(name, args, options)
 

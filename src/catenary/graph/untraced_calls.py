@@ -5,6 +5,7 @@ Its operands are the parameters and the input. Each derivative adds a last axis 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -156,8 +157,9 @@ def tangent(k: int, given: Value, y: Value) -> Value:
     return ops.zero_safe_multiply(given, _jacobian(y, k)).sum(axis=-1)
 
 
-def untraced_positions(graph: Graph) -> list[int]:
-    return [k for k, node in enumerate(graph.nodes) if node.op == "untraced"]
+@functools.lru_cache(maxsize=256)
+def untraced_positions(graph: Graph) -> tuple[int, ...]:
+    return tuple(k for k, node in enumerate(graph.nodes) if node.op == "untraced")
 
 
 def refuse_untraced(graph: Graph, what: str) -> None:
