@@ -75,7 +75,7 @@ class Formula(Model):
     function: Graph
     arrays: tuple[ParameterArray, ...]
     inputs: Size
-    columns: tuple[str, ...] = ()
+    input_names: tuple[str, ...] = ()
     is_complex: bool = False
 
     def __post_init__(self) -> None:
@@ -84,17 +84,13 @@ class Formula(Model):
             has_signature(self.function, inputs, rank=1)
             and all(array.has_valid_start for array in self.arrays)
             and len({array.name for array in self.arrays}) == len(self.arrays)
-            and len(set(self.columns)) == len(self.columns) in (0, self.inputs.dim)
+            and len(set(self.input_names)) == len(self.input_names) in (0, self.inputs.dim)
             and not (self.is_complex and self.function.results[0].size % 2)
         )
 
     @property
     def is_untraced(self) -> bool:
         return self.function.results[0].op == "untraced"
-
-    @property
-    def input_names(self) -> tuple[str, ...]:
-        return self.columns
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         sizes = [functools.reduce(operator.mul, map(Size, x.shape or (1,))) for x in self.arrays]

@@ -40,7 +40,7 @@ MODELS = {
     "Each": Stored("models.wrappers.Each", "inner count interleaved"),
     "Embedding": Stored("models.layers.Embedding", "count width"),
     "Formula": Stored(
-        "models.custom.Formula", "name graph=function arrays inputs columns is_complex"
+        "models.custom.Formula", "name graph=function arrays inputs input_names is_complex"
     ),
     "Frozen": Stored("models.wrappers.Frozen", "inner values"),
     "Identity": Stored("models.plain.Identity", "size"),
