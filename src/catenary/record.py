@@ -7,6 +7,7 @@ from typing import Any
 
 from catenary.data.columns import numbered
 from catenary.data.labelled import Labels
+from catenary.data.named_inputs import Clocks
 from catenary.data.pairing import Headers
 from catenary.data.plot_sample import PlotSample
 from catenary.graph.primitives import Array
@@ -39,6 +40,7 @@ class FitRecord:
     target_columns: tuple[str, ...] | None = None
     weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
     message: str = ""
+    clocks: Clocks = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
@@ -46,7 +48,7 @@ class FitRecord:
     @property
     def headers(self) -> Headers:
         inputs = numbered(self.model.input_size.dim) if self.numbered_columns else self.columns
-        return Headers(inputs, self.target_columns, self.weight_columns)
+        return Headers(inputs, self.target_columns, self.weight_columns, self.clocks)
 
 
 # The arrays of many fits, each with a first axis of series. See `solving.record_type`.
@@ -67,17 +69,15 @@ class FitsRecord:
     shared: dict[str, tuple[Array, Array]]
     known_noise: bool
     columns: tuple[str, ...] | None = None
+    clocks: Clocks = ()
 
     def __len__(self) -> int:
         return len(self.arrays["params"])
 
     def named(self, field: str) -> dict[str, Array]:
         """The "params" or the "errors" by name, with an axis of series before their own shape."""
-        flat = self.arrays[field]
+        flat, arrays = self.arrays[field], self.model.param_layout.arrays
         return {
-            name: flat[:, positions]
-            .reshape(len(flat), *array.shape[::-1])
-            .T.transpose(-1, *range(len(array.shape)))
-            .copy()
-            for name, (array, positions) in self.model.param_layout.arrays.items()
+            name: flat[:, at].reshape(len(flat), *array.shape, order="F").copy()
+            for name, (array, at) in arrays.items()
         }

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from catenary.data.columns import Names, column_names, is_numbered
+from catenary.data.pairing import Headers
+from catenary.data.times import clock_for, elapsed
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.dask_arrays import computed, is_dask
 from catenary.engines.inputs import FLOAT64, as_numbers, check_finite
@@ -37,6 +40,7 @@ class Series(ABC):
 
     shape: Shape
     points: int
+    spreads: Any
 
     def __len__(self) -> int:
         return math.prod(self.shape)
@@ -52,6 +56,33 @@ def series_per_block(entries: int, points: int) -> int:
 
 def as_array(given: Any, name: str) -> Any:
     return given if is_dask(given) else as_numbers(on_host(given), name)
+
+
+def as_inputs(X: Any, headers: Headers) -> Any:
+    """With named columns in their order, and times as numbers, whatever axes lead."""
+    if len(headers.clocks) == 1 and not isinstance(X, dict) and not column_names(X):
+        return elapsed(X, headers.clocks[0], "X")
+    return headers.read(X) if headers.inputs or headers.clocks else X
+
+
+def headers_for(X: Any, names: Names, width: int) -> Headers:
+    if width == 1 and np.dtype(X.dtype if type(X) is np.ndarray else float).kind in "mM":
+        return Headers(clocks=(clock_for(X),))
+    if is_dask(X) or (type(X) is np.ndarray and X.dtype.kind in "fiu"):
+        return Headers(names or None)
+    named = None if is_numbered(X) or len(own := column_names(X) or ()) != width else own
+    return Headers(named).for_inputs(X, names)
+
+
+def complex_parts(y: Any, several: bool) -> Any:
+    """With the real and imaginary parts along the last axis. If one is NaN, both are."""
+    y = y if is_dask(y) else np.asarray(y)
+    if y.dtype.kind != "c":
+        raise DataError(
+            "The model gives complex numbers, but y is real. Give y as real + 1j * imag."
+        )
+    parts = np.where(np.isnan(y)[..., None], np.nan, np.stack([y.real, y.imag], axis=-1))
+    return parts.reshape(*y.shape[:-1], -1) if several else parts
 
 
 def shaped_inputs(X: Any, leading: Shape, points: int | None, width: int) -> Any:

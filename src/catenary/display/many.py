@@ -78,7 +78,7 @@ def plot(fits: FitsRecord, names: Sequence[str]) -> Any:
             panel.set_title(name)
         else:
             bins = min(max(round(math.sqrt(len(values))), 5), 60)
-            panel.hist(np.clip(_finite(values), *ends), bins, ends)
+            panel.hist(np.clip(_finite(values), *ends), bins, range=ends)
             panel.set(xlabel=name, ylabel="fits")
     note = counted(len(fits), "fit")
     if left := np.count_nonzero(~converged):

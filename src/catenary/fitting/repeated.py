@@ -83,7 +83,12 @@ def _prepared(model: Model) -> _Prepared | None:
         or stepped_positions(model).any()
     ):
         return None
-    if not free_positions(model).any() or layout.count > _MOST_PARAMETERS:
+    if (
+        structure.is_untraced
+        or model.input_names
+        or not free_positions(model).any()
+        or layout.count > _MOST_PARAMETERS
+    ):
         return None
     controls = np.clip(solving.controls(model, squared_error, _TRIALS - 1), -_HUGE, _HUGE)
     bounded = bool(layout.limits and np.isfinite(layout.limits[:2]).any())

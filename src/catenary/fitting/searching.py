@@ -20,10 +20,11 @@ from catenary.graph.primitives import Array
 from catenary.models.costs import Quantile, huber
 from catenary.models.linearity import stepped_positions
 from catenary.models.structure import is_of_residuals
+from catenary.training import curvature
 from catenary.training.lanes import solving
 from catenary.training.lanes.batch import Batch
 from catenary.training.objective import Objective
-from catenary.training.search import equivalents, evolution, policy
+from catenary.training.search import equivalents, evolution, policy, untraced
 from catenary.training.search.candidates import Scales
 from catenary.training.units import Units
 
@@ -88,8 +89,7 @@ def _reconsidered(
     if not exact.value(second.params) < ours - 1e-6 * abs(ours) and second.message:
         return first
     is_minimum = first.outcome.quadratic is not None and first.diagnosis.is_minimum
-    batch = _batch(plain, 0)
-    stays = is_minimum and policy.is_another_feature(batch, first.params[None], second.params[None])
+    stays = is_minimum and _is_another_feature(exact, first.params, second.params)
     failed = first.outcome.status != "converged" or stepped_positions(plain.model).any()
     if not stays and (failed or not second.diagnosis.cause):
         return _noted(second, "is poor")
@@ -99,6 +99,14 @@ def _reconsidered(
     )
     outcome = first.outcome._replace(status="converged", obstacle="")
     return first._replace(outcome=outcome, message=message)
+
+
+def _is_another_feature(objective: Objective, *minima: Array) -> bool:
+    sample = replace(objective, examples=sample_of(objective.examples, _MOST_ROWS))
+    if sample.examples.Y.shape[1] != objective.model.output_size.dim:
+        return False
+    errors = (sample.run(curvature.residuals, x)[1][None] for x in minima)
+    return bool(policy.is_another_feature(sample.examples.Y[None], *errors)[0])
 
 
 def _noted(attempt: Attempt, fault: str) -> Attempt:
@@ -150,6 +158,9 @@ def _batch(objective: Objective, seed: int) -> Batch:
 @np.errstate(all="ignore")
 def _searched(objective: Objective, start: Array, seed: int, kept: Array | None = None) -> _Found:
     batch, known = _batch(objective, seed), ~objective.model.param_layout.unknown
+    if objective.structure.is_untraced:
+        exact, kept = replace(objective, dtype=FLOAT64), known & (kept is not None)
+        return _Found(untraced.lowest_minimum(exact, Scales(batch), start, seed, kept))
     (minima,) = evolution.lowest_minima(batch, start[None], evolution.THOROUGH, seed, kept)
     if not len(minima := minima[np.isfinite(evolution.costs_of(minima))]):
         return _Found(start)

@@ -14,7 +14,8 @@ SIGNIFICANT = 3.5  # standard errors of a correlation
 
 def seems_faint(params: Any, norms: Any, size: Any) -> Any:
     """Which parameters could double with next to no effect on residuals of this size."""
-    return abs(params) * norms <= 1e-4 * size
+    terms = abs(params) * norms
+    return terms <= 1e-4 * size + 1e-13 * terms.max(axis=-1, keepdims=True)
 
 
 def is_unmoved(change: Any, size: Any) -> Any:

@@ -163,8 +163,14 @@ def _goodness(
         lines |= chi_square_lines(2 * total, freedom)
     elif noise is not None:
         squares = np.where(noise.freedom > 0, noise.variance, 0)
-        left = squares * np.minimum(noise.freedom, targets.counts)
-        lines |= residual_lines(squares, 1 - left / targets.squares_about_the_mean())
+        left, spread = (
+            squares * np.minimum(noise.freedom, targets.counts),
+            targets.squares_about_the_mean(),
+        )
+        if objective.model.is_complex:
+            squares, spread = squares[::2], spread[::2] + spread[1::2]
+            left = squares * noise.freedom[::2]
+        lines |= residual_lines(squares, 1 - left / spread)
     elif objective.cost.link == "exp":
         perfect = targets.summed(lambda w, y: w * (y - y * np.log(np.where(y > 0, y, 1)))).sum()
         lines["deviance"] = 2 * (total - float(perfect))

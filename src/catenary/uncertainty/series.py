@@ -33,6 +33,7 @@ class Minima:
 
     found: Array
     cost: Cost
+    is_complex: bool
     weighted: bool
     run: Callable[[Recipe, Any, dict[str, Array]], list[Array]]
     shared: Array | None = None
@@ -49,7 +50,9 @@ class Minima:
         """The covariance of each series' whitened residuals, and each output's freedom."""
         products, leverages = map(self.pooled, self._with_inverse(_output_sums))
         freedom = self.pooled(self.found["counts"]) - leverages
-        return covariance.noise_of_outputs(products, freedom, covariance.LEAST_FREEDOM)
+        return covariance.noise_of_outputs(
+            products, freedom, covariance.LEAST_FREEDOM, self.is_complex
+        )
 
     @np.errstate(all="ignore")
     def assess(

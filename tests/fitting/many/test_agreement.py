@@ -49,7 +49,8 @@ def assert_as_fit(fits, model, X, Y, rtol=1e-6, **options):
         assert_allclose(ours.standard_errors, fit.standard_errors, 10 * rtol)
         for name, error in fit.errors.items():
             assert_allclose(fits.errors[name][k], error, 10 * rtol)
-        assert_allclose(ours.covariance, fit.covariance, 10 * rtol, 1e-12)
+        sizes = np.outer(*[np.where(fit.standard_errors > 0, fit.standard_errors, 1)] * 2)
+        assert_allclose(ours.covariance / sizes, fit.covariance / sizes, 0, 10 * rtol)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -138,3 +139,16 @@ def test_the_errors_cover():
     errors = np.column_stack([*fits.errors.values()])
     assert_allclose(np.mean(abs(fits.params - truth) < 2.045 * errors, axis=0), 0.95, atol=0.012)
     assert_allclose(fits.predict(T), decay(T, *fits.params.T[..., None]))
+
+
+def test_complex_numbers_times_and_python_functions():
+    hours = np.datetime64("2024-05-01") + (T * 3600e3).round().astype("m8[ms]")
+    timed = ct.fit_each(DECAY, hours, Y)
+    assert_allclose(timed.predict(hours), ct.fit_each(DECAY, T, Y).predict(T), 1e-5)
+    python = ct.untraced(decay, {"a": 4.0, "k": 0.9, "c": 0.5})
+    assert_as_fit(fits := ct.fit_each(python, T, Y[:2]), DECAY, T, Y[:2], 1e-5)
+    assert_allclose(fits.predict(T), timed.predict(T)[:2], 1e-5)
+    ringing = ct.formula(lambda t, a, k, w: a * np.exp((1j * w - k) * t), {"a": 1, "k": 1, "w": 2})
+    waves = 2 * np.exp((2.2j - 0.5) * T) + 0.02 * RNG.normal(size=(3, 32, 2)) @ [1, 1j]
+    assert_as_fit(fits := ct.fit_each(ringing, T, waves), ringing, T, waves)
+    assert abs(fits.predict(T) - waves).max() < 0.1

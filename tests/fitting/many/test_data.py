@@ -73,8 +73,8 @@ def test_bad_series_get_a_status_and_change_no_other(fits):
         found[0]
 
 
-def test_a_series_of_noise_or_of_a_straight_line_is_not_called_converged():
-    fits = quietly(ct.fit_each, DECAY, T, [np.r_[9, 0.01 * np.cos(9 * T[1:])], 2 * T])
+def test_a_lone_spike_and_a_straight_line_have_no_minimum():
+    fits = quietly(ct.fit_each, DECAY, T, [np.r_[9, -0.1, 0 * T[2:]], 2 * T])
     assert "converged" not in fits.status
 
 

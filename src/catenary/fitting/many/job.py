@@ -70,7 +70,7 @@ class Job:
     def in_lanes(self) -> bool:
         """Whether a series suits a lane. Each lane has a whole Gauss-Newton matrix."""
         small = np.count_nonzero(free_positions(self.model)) and self.model.param_size.dim <= 100
-        return bool(small and not getattr(structure_of(self.model), "is_untraced", False))
+        return bool(small and not structure_of(self.model).is_untraced)
 
     @np.errstate(all="ignore")
     def batch(self, block: Block) -> tuple[Batch, Array]:

@@ -107,7 +107,7 @@ class GlobalFit:
         self.weighted = "weights" in batch.arguments
         if moments and self.active.any():
             mean, variance = (np.nanmean(x, axis=0) for x in np.concatenate(moments, axis=1))
-            self.scales["target_weights"] = independent.target_weights(mean, variance)
+            self.scales["target_weights"] = independent.target_weights(self.job, mean, variance)
 
     def _descend(self) -> int:
         model, self._lowest = self.job.model, math.inf
@@ -206,4 +206,6 @@ class GlobalFit:
         def run(recipe: Recipe, _: object, extras: dict[str, Array]) -> list[Array]:
             return self._run(recipe, records, extras)
 
-        return Minima(records, self.job.cost, self.weighted, run, self.shared)
+        return Minima(
+            records, self.job.cost, self.job.model.is_complex, self.weighted, run, self.shared
+        )

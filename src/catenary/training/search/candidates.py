@@ -102,7 +102,11 @@ class Scales:
         drawn = np.where(exponents == exponents, exponents, drawn)
         # The analysis can mislead, or see nothing, so some entries are drawn without it.
         kinds = rng.random(shape)
-        drawn = np.where(kinds < 0.1, signs * self._of_any_scale(rng, shape), drawn)
+        drawn = np.where(
+            kinds < np.where(dimensions.opaque, 0.9, 0.1),
+            signs * self._of_any_scale(rng, shape),
+            drawn,
+        )
         drawn = np.where(kinds > 0.95, start[:, None] * np.exp(rng.normal(0, 0.5, shape)), drawn)
         return self.settled(self._within_bounds(rng, drawn), start[:, None])
 
@@ -119,8 +123,10 @@ class Scales:
         sizes = np.concatenate([self.spans, abs(self.lows + self.spans / 2)], axis=1)
         size = sizes[:, rng.integers(sizes.shape[1], size=shape)] ** rng.choice([1, -1, 0], shape)
         size = size * np.exp(rng.normal(0, rng.choice([0.5, 2.0, 5.0], shape)))
-        # The base of a power of the input lies near 1.
-        return np.where(rng.random(shape) < 0.1, np.exp(size * rng.choice([1, -1], shape)), size)
+        kinds, columns = rng.random(shape), rng.integers(self.spans.shape[1], size=shape)
+        among = self.lows[:, columns] + self.spans[:, columns] * rng.random(shape)
+        near_one = np.exp(size * rng.choice([1, -1], shape))  # as the base of a power of the input
+        return np.asarray(np.select([kinds < 0.05, kinds < 0.25], [near_one, among], size))
 
     def _within_bounds(self, rng: np.random.Generator, drawn: Array) -> Array:
         if (limits := self.model.param_layout.limits) is None:

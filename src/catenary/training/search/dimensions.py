@@ -51,6 +51,7 @@ class Dimensions(NamedTuple):
     Attributes:
         features: The graph from the parameters and an input to the features.
         angular: Which parameters go into a sine or a cosine.
+        opaque: Which go into a loop or a Python function, where nothing is seen of them.
     """
 
     features: Graph
@@ -59,6 +60,7 @@ class Dimensions(NamedTuple):
     exponents: Array
     places: tuple[Place, ...]
     angular: Array
+    opaque: Array
 
     @property
     def degrees(self) -> Array:
@@ -97,7 +99,9 @@ class _Analysis:
     def __init__(self, graph: Graph, params: Value, x: Value, logs: Value) -> None:
         self.logs, self.count = logs, len(params)
         self.features: dict[int, _Sized] = {}
-        self.found: dict[str, list[Any]] = {x: [] for x in ("zero", "angle", "exponent", "offset")}
+        self.found: dict[str, list[Any]] = {
+            x: [] for x in ("zero", "angle", "hidden", "exponent", "offset")
+        }
         self.offsets: list[tuple[int, bool]] = []  # the feature that each "offset" meets
         inputs = _Sized(params, logs[: len(params)], True, False), _Sized(x, None, False, True)
         (output,) = graph.interpret(self._rule, inputs)
@@ -150,6 +154,8 @@ class _Analysis:
                 sizes[0] * (0.1 if op.startswith("log") and op[3:] in "2 10" else 1)
             )
             found["angle"] += [sizes[0]] * (op in ("sin", "cos"))
+        else:
+            found["hidden"] += [x.size for x in operands if x.fitted]
         return 0
 
     def _alike(self, node: Node, a: _Sized, b: _Sized) -> Any:
@@ -193,7 +199,7 @@ def dimensions_of(model: Model) -> Dimensions:
     drawn = rng.permuted(np.tile(_EXPONENTS, (count, 1)), axis=1).T[:sets]
     basis, solutions = np.vstack([np.zeros(width), np.eye(width)[columns]]), []
     for exponents in np.where(is_exponent, drawn, 1):
-        zeros, angles, *_ = run(exponents[None], basis)
+        zeros, angles, hidden, *_ = run(exponents[None], basis)
         zeros = zeros[:, np.isfinite(zeros).all(axis=0)]  # a constant of 0 has no size
         equations = np.vstack([zeros[1:] - zeros[0], zeros[0]]).T
         solutions.append(np.linalg.lstsq(equations[:, :count], -equations[:, count:], 1e-9)[0])
@@ -204,7 +210,7 @@ def dimensions_of(model: Model) -> Dimensions:
         np.where(abs(solved[..., :-1]) > 1e-6, solved[..., :-1], 0),
         np.where(is_exponent, drawn, np.nan),
         tuple(_places(offsets, analyses[0].offsets)),
-        (abs(angles[1 : count + 1] - angles[0]) > 0).any(axis=1),
+        *((abs(x[1 : count + 1] - x[0]) > 0).any(axis=1) for x in (angles, hidden)),
     )
 
 
