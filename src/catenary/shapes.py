@@ -10,6 +10,7 @@ Peaks have a `height`, a `center` and a `width`.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from catenary.models.term import whole
 _POSITIVE = Param(low=0)
 
 
-def _shape(**params: Param) -> Any:
+def _shape(**params: Param) -> Callable[[Any], Model]:
     def build(function: Any) -> Model:
         model = formula(function, params)
         vars(model)["__doc__"] = function.__doc__

@@ -111,7 +111,7 @@ def test_small_networks_in_any_units():
     units = np.array([1e-6, 1, 1e6])[:, None]
     clean = np.sin(x / 100 + np.arange(3)[:, None]) + 10
     fits = ct.fit_each(
-        ct.mlp(1, 3, 1, ct.tanh), x, units * (clean + 0.01 * RNG.normal(size=(3, 64)))
+        ct.mlp(1, 5, 1, ct.tanh), x, units * (clean + 0.01 * RNG.normal(size=(3, 64)))
     )
     assert set(fits.status) == {"converged"}
     assert abs(fits.predict(x) / units - clean).max() < 0.03

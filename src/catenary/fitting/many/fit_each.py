@@ -164,7 +164,7 @@ def _closed(model: Model, X: Any, y: Any, by: Any) -> Model:
 def _labelled(
     X: Any, y: Any, spreads: Any, by: Any, dim: str | None, targets: int
 ) -> tuple[Any, Any, Any, Labels | None, Array | None]:
-    """The data paired by their labels, the labels of the series, and with `by` each row's series."""
+    """The data paired by their labels, the series' labels, and with `by` each row's series."""
     if by is not None:
         X, y, spreads, by = aligned_rows(X=X, y=y, weights=spreads, by=by)
         keys, codes = grouped(by)

@@ -160,6 +160,9 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
             pull = data["penalty"] * params
             cost, gradient = cost + 0.5 * (pull @ params), gradient + pull
             matrix = matrix + np.eye(count) * data["penalty"]
+        if not form.cost.curved:  # where it is straight, a step is offered the whole cost
+            straight = np.where(diagonal(matrix) > 0, 0, gradient * gradient / abs(cost))
+            matrix = matrix + np.where(np.eye(count) * (straight > 0), straight, 0)
         # A fixed parameter's derivative may not even exist.
         matrix = np.where(held[:, None] + held, 0, matrix)
         return Point(params, cost, np.where(held, 0, gradient), matrix)
