@@ -12,6 +12,7 @@ from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.runtime import compiler, direct
 from catenary.engines.native.runtime.jit import current_target
 from catenary.graph import ops
+from catenary.graph.control import loop
 from catenary.graph.derivatives import total_gradient
 from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES
 from catenary.graph.tracing import per_example, shared, trace
@@ -64,6 +65,7 @@ def structured(width):
             rows,
             ops.scatter(rows * x, index, 4),
             x[::-1],
+            loop(lambda s, row: ([np.tanh(s[0] * row[0])], s), [x], [table])[1][0],
         )
         sums = (x, ops.contract(y, x, [0], [1], [0, 1]), ops.scatter(rows * x, index, 4))
         return (*per_example, *map(ops.total, sums))

@@ -12,6 +12,7 @@ from catenary.export.c.files import write_c
 from catenary.export.onnx.files import write_onnx
 from catenary.export.onnx.functions import substitutes
 from catenary.graph import ops
+from catenary.graph.control import loop
 from catenary.graph.primitives import ENTRYWISE, PRIMITIVES
 from catenary.graph.tracing import call, per_example, shared, trace
 
@@ -72,6 +73,7 @@ def structural_graph():
             (m > 0) / (m < 1) - (-m),
             ops.entrywise("custom", m, p[0], m),
             ops.spread(np.tanh(p)),
+            loop(lambda s, row: ([np.tanh(s[0] * row[0])], s), [m[0]], [weights.T])[1][0],
         ]
         return np.concatenate([y.ravel() for y in results])
 

@@ -105,8 +105,9 @@ def test_each_interpreter_covers_every_primitive():
     computed = set(PRIMITIVES) - {"input"}
     of_one_example = computed - {"constant", *TOTALS}
     assert evaluator.RULES.keys() == computed
-    assert batching.RULES.keys() == of_one_example
-    assert derivative_rules.RULES.keys() | {"slice", "concatenate"} == {*of_one_example, *TOTALS}
+    assert batching.RULES.keys() | {"loop"} == of_one_example
+    apart = {"slice", "concatenate", "loop"}
+    assert derivative_rules.RULES.keys() | apart == {*of_one_example, *TOTALS}
     assert all(len(derivative_rules.RULES[op]) == count for op, count in ENTRYWISE.items())
     on_duals = {op for op in ENTRYWISE if op in dual_interpreter._ON_DUALS or hasattr(ct.Dual, op)}
     assert dual_interpreter.RULES.keys() | on_duals == of_one_example - {"random"}

@@ -21,6 +21,11 @@ class Duals(NamedTuple):
 
 def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
+    with np.errstate(all="ignore"):
+        return _outputs(graph, arguments)[0]
+
+
+def _outputs(graph: Graph, arguments: Sequence[Duals]) -> list[Duals]:
     directions = arguments[0].tangents.shape[-1]
 
     def rule(node: Node, *operands: Duals) -> Duals:
@@ -30,8 +35,7 @@ def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
             return _entrywise(node, operands, directions)
         return RULES[node.op](node, *operands)
 
-    with np.errstate(all="ignore"):
-        return graph.interpret(rule, arguments)[0]
+    return graph.interpret(rule, arguments)
 
 
 def constant(values: Array, directions: int) -> Duals:
@@ -119,7 +123,26 @@ def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
     return result
 
 
+def _loop(node: Node, *operands: Duals) -> Duals:
+    (loop,), directions = node.attrs, operands[0].tangents.shape[-1:]
+    states, sequences, constants = loop.split(operands)
+    stacks = [Duals(np.zeros(x), np.zeros(x + directions)) for x in loop.result_shapes]
+    stacks = stacks[loop.states :]
+    for k in range(loop.count)[:: -1 if loop.reverse else 1]:
+        if loop.conditional and not states[0].values:
+            break
+        items = [Duals(np.asarray(x.values[k]), x.tangents[k]) for x in sequences]
+        found = _outputs(loop.body, states + items + constants)
+        states = found[: loop.states]
+        for stack, output in zip(stacks, found[loop.states :], strict=True):
+            stack.values[k], stack.tangents[k] = output
+    values = [x.values.ravel() for x in states + stacks]
+    tangents = [x.tangents.reshape(x.values.size, *directions) for x in states + stacks]
+    return Duals(np.concatenate(values), np.concatenate(tangents))
+
+
 RULES: dict[str, Callable[..., Duals]] = {
+    "loop": _loop,
     "broadcast": _broadcast,
     "reshape": _linear(lambda node, extra, x: x.reshape(node.shape + extra)),
     "transpose": _linear(lambda node, extra, x: x.transpose(*node.attrs[0], *[-1] * len(extra))),

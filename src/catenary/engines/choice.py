@@ -47,7 +47,7 @@ def permitted(engine: Engine) -> Engine:
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:
-    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * len(graph.nodes)
+    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * sum(1 for _ in graph.all_nodes())
     return calls * work_of(graph).numpy_seconds(rows) > compiling
 
 

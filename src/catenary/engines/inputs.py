@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from catenary.engines.arrays.libraries import on_host
 from catenary.engines.kernel import Rows, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
-from catenary.graph.primitives import Array, Graph
+from catenary.graph import control
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array, Graph, Node
+from catenary.graph.tracing import call, inputs_of, trace
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
@@ -140,20 +143,47 @@ def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X") -> None:
 
 def index_columns(graph: Graph) -> dict[int, int]:
     """The columns of the graph's second input that pick rows of a table, and the table's length."""
-    takes = [x for x in graph.nodes if x.op == "take" and graph.nodes[x.args[1]].varying]
-    if not takes:
+    if all(node.op != "take" for node in graph.all_nodes()):
+        return {}
+    counts: list[int] = []
+    indexing = trace(lambda *x: tuple(_indices(graph, x, counts)), *inputs_of(graph))
+    varying = [k for k, node in enumerate(indexing.results) if node.varying]
+    if not varying:
         return {}
     # Numbers that no arithmetic makes by chance show where each column goes unchanged.
     tags = np.random.default_rng(0).uniform(-2, -1, (1, graph.inputs[1].size))
     columns = {tag: column for column, tag in enumerate(tags[0].tolist())}
     arguments = [np.broadcast_to(np.nan, graph.inputs[0].shape), tags]
-    indices = evaluate(graph.pruned([x.args[1] for x in takes]), arguments, Context(np, FLOAT64, 1))
+    indices = evaluate(indexing, arguments, Context(np, FLOAT64, 1))
     limits: dict[int, int] = {}
-    for take, index in zip(takes, indices, strict=True):
-        count = graph.nodes[take.args[0]].shape[0]
-        for column in [columns[tag] for tag in index.ravel().tolist() if tag in columns]:
-            limits[column] = min(limits.get(column, count), count)
+    for k in varying:
+        for column in [columns[tag] for tag in indices[k].ravel().tolist() if tag in columns]:
+            limits[column] = min(limits.get(column, counts[k]), counts[k])
     return limits
+
+
+def _indices(graph: Graph, arguments: Sequence[Value], counts: list[int]) -> list[Value]:
+    """Every `take`'s index, stacked if it is in a loop. `counts` gets its table's length."""
+    found: list[Value] = []
+
+    def rule(node: Node, *operands: Value) -> Value:
+        if node.op == "take":
+            found.append(operands[1])
+            counts.append(len(operands[0]))
+        if node.op == "loop" and not control.has_conditional_loop([node]):
+            (loop,) = node.attrs
+            states, sequences, constants = loop.split(operands)
+
+            def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+                inputs = before + items + constants
+                return call(loop.body, *inputs)[: len(states)], _indices(loop.body, inputs, counts)
+
+            found.extend(control.loop_like(builder, loop, step, states, sequences)[1])
+        return builder.repeat(node, *operands)
+
+    builder = arguments[0].builder
+    graph.interpret(rule, arguments)
+    return found
 
 
 def check_indices(x: Rows, limits: dict[int, int], name: str = "X") -> None:

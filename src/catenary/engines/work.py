@@ -20,6 +20,7 @@ class Work(NamedTuple):
     """Counts for one example, except `sums`: the entries of the outputs summed over examples.
 
     `matrices` has the shapes of the large products that go straight into those outputs.
+    `revisits` are the entries that loops compute again, in memory that they have used before.
     """
 
     products: int
@@ -28,6 +29,7 @@ class Work(NamedTuple):
     operations: int
     sums: int
     matrices: tuple[Shape, ...] = ()
+    revisits: int = 0
 
     @property
     def product_seconds(self) -> float:
@@ -39,18 +41,20 @@ class Work(NamedTuple):
         return 2e-9 + self.product_seconds + self.other / 20e9
 
     def numpy_seconds(self, rows: int) -> float:
-        return (self.operations + 20) * 3e-6 + rows * (self.products / 20e9 + self.entries / 1e9)
+        each = self.products / 20e9 + (self.entries + self.revisits) / 1e9
+        return (self.operations + 20) * 3e-6 + rows * each
 
 
 @functools.lru_cache(maxsize=256)
 def work_of(graph: Graph) -> Work:
-    products = other = entries = operations = 0
+    products = other = entries = operations = revisits = 0
     for node in graph.nodes:
         operands = [graph.nodes[position] for position in node.args]
         if node.op == "loop":
             step, count = work_of(node.attrs[0].body_for(operands)), node.attrs[0].usual_count
             products, other = products + count * step.products, other + count * step.other
             entries, operations = entries + step.entries, operations + count * step.operations
+            revisits += (count - 1) * step.entries + count * step.revisits
         if not node.varying and node.op not in TOTALS:
             continue
         weight = node.primitive.cost
@@ -71,4 +75,4 @@ def work_of(graph: Graph) -> Work:
         if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
     )
     shardable = () if operations else matrices  # shards cut plain nests, and not loops of them
-    return Work(products, other, entries, operations + len(graph.nodes), sums, shardable)
+    return Work(products, other, entries, operations + len(graph.nodes), sums, shardable, revisits)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from catenary.graph import ops
+from catenary.graph import control, ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import ENTRYWISE, TOTALS, Graph, Node
+from catenary.graph.primitives import ENTRYWISE, TOTALS, Graph, Loop, Node
 
 
 class MaybeBatched(NamedTuple):
     value: Value
     batched: bool
+    loop: tuple[Loop, list[MaybeBatched]] | None = None  # its results, of which some may not be
 
     def spread(self, count: int) -> Value:
         """The value with the new axis, whether or not it depends on it."""
@@ -46,6 +48,10 @@ def _batched(graph: Graph, arguments: list[MaybeBatched], count: int) -> list[Ma
     def rule(node: Node, *operands: MaybeBatched) -> MaybeBatched:
         if node.op in TOTALS:
             return MaybeBatched(_total(node, count, *operands), False)
+        if node.op == "slice" and node.size and operands[0].loop:
+            node, *operands = _within_results(node, count, *operands[0].loop)  # type: ignore[assignment]
+        if node.op == "loop" and any(x.batched for x in operands):
+            return _loop(node.attrs[0], count, *operands)
         if any(x.batched for x in operands):
             return MaybeBatched(RULES[node.op](node, count, *operands), True)
         return MaybeBatched(builder.repeat(node, *[x.value for x in operands]), False)
@@ -62,6 +68,48 @@ def _total(node: Node, count: int, *operands: MaybeBatched) -> Value:
     if node.op == "total_scatter":
         return ops.scatter(rows[0], rows[1], *node.attrs)
     return ops.reshape(ops.reduce("sum", rows[0], [0]), node.shape)
+
+
+def _loop(loop: Loop, count: int, *operands: MaybeBatched) -> MaybeBatched:
+    """Only the states that must get the new axis do. It goes on while any of its slices does."""
+    inputs, results = control.reached_in(loop, [x.batched for x in operands])
+    states, sequences, constants = loop.split(operands)
+    extra = int(loop.conditional and inputs[0])
+
+    def settled(values: list[MaybeBatched]) -> list[Value]:
+        found = [x.spread(count) if must else x.value for x, must in zip(values, results)]  # noqa: B905
+        return [ops.reshape(ops.reduce("max", x, [0]), ()) for x in found[:extra]] + found
+
+    def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        given = [*map(MaybeBatched, before[extra:] + items, inputs), *constants]
+        found = settled(_batched(loop.body, given, count))
+        return found[: len(before)], found[len(before) :]
+
+    scanned = [ops.move_axis(x.value, 0, 1) if x.batched else x.value for x in sequences]
+    builder = operands[0].value.builder
+    last, stacks = control.loop_like(builder, loop, step, settled(states), scanned)
+    stacks = [ops.move_axis(x, 1, 0) if b else x for x, b in zip(stacks, results[loop.states :])]  # noqa: B905
+    parts = list(map(MaybeBatched, last[extra:] + stacks, results))
+    return _joined(parts, count)._replace(loop=(loop, parts))
+
+
+def _joined(parts: list[MaybeBatched], count: int) -> MaybeBatched:
+    if not any(x.batched for x in parts):
+        return MaybeBatched(control.joined(x.value for x in parts), False)
+    rows = [x.spread(count) for x in parts]
+    flat = [ops.reshape(x, (count, math.prod(x.shape[1:]))) for x in rows]
+    return MaybeBatched(ops.concatenate(flat, 1), True)
+
+
+def _within_results(
+    node: Node, count: int, loop: Loop, parts: list[MaybeBatched]
+) -> tuple[Node, MaybeBatched]:
+    """A slice of a loop's value, as a slice of just the results that it reads."""
+    _, start, stop = node.attrs
+    read = loop.results_in(start, stop)
+    first = loop.spans[read[0]][0]
+    moved = node._replace(attrs=(0, start - first, stop - first))
+    return moved, _joined([parts[k] for k in read], count)
 
 
 def _entrywise(node: Node, count: int, *operands: MaybeBatched) -> Value:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from catenary.graph import ops
 from catenary.graph.builder import Builder, Value
-from catenary.graph.primitives import Graph, Loop
-from catenary.graph.tracing import Input, trace
+from catenary.graph.primitives import Graph, Loop, Node
 
 State = TypeVar("State", bound=tuple[Any, ...])
+StepFunction: TypeAlias = Callable[[list[Value], list[Value]], tuple[Sequence[Any], Sequence[Any]]]
+Through: TypeAlias = Callable[[Node], Iterable[int]]
 
 
 def loop(
-    step: Callable[[list[Value], list[Value]], tuple[Sequence[Any], Sequence[Any]]],
+    step: StepFunction,
     states: Sequence[Any],
     sequences: Sequence[Value] = (),
     count: int | None = None,
@@ -30,24 +29,19 @@ def loop(
     before the loop. A `conditional` loop ends for an example when its first state is 0.
     """
     operands = ops.lift_all([*states, *sequences])
-    builder, carried = operands[0].builder, len(states)
-    if conditional:
-        operands[0] = operands[0] != 0
-    shapes = [x.shape[k >= carried :] for k, x in enumerate(operands)]
-    # The step is traced in place, on stand-ins whose negative places mark them as no real inputs.
-    stand_ins = [builder.emit("input", (), -len(builder.nodes), x, False) for x in shapes]
-    before, items = stand_ins[:carried], stand_ins[carried:]
-    after, outputs = (list(map(builder.lift, x)) for x in step(_copies(before), _copies(items)))
-    after = [ops.broadcast(new, old.shape) for new, old in zip(after, before, strict=True)]
-    if conditional:
+    builder, first = operands[0].builder, operands[: len(states)]
+
+    def masked(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        after, outputs = (list(map(builder.lift, x)) for x in step(_copies(before), items))
         after[0], running = after[0] != 0, before[0]
         after = [ops.select(running, new, old) for new, old in zip(after, before, strict=True)]
-        outputs = [ops.select(running, x, 0) for x in outputs]
-    body, constants = _extracted(builder, stand_ins, [*after, *outputs])
+        return after, [ops.select(running, x, 0) for x in outputs]
+
+    if conditional:
+        first[0] = first[0] != 0
     steps = len(sequences[0]) if count is None else count
-    described = Loop(body, steps, carried, len(sequences), conditional, reverse)
-    results = results_of(builder.emit("loop", [*operands, *constants], described), described)
-    return results[:carried], results[carried:]
+    like = Loop(Graph((), ()), steps, 0, 0, conditional, reverse)
+    return loop_like(builder, like, masked if conditional else step, first, operands[len(first) :])
 
 
 def while_loop(step: Callable[[State], State], state: State, limit: int) -> State:
@@ -57,10 +51,86 @@ def while_loop(step: Callable[[State], State], state: State, limit: int) -> Stat
     return kind(*last)  # type: ignore[no-any-return]
 
 
+def loop_like(
+    builder: Builder, like: Loop, step: StepFunction, states: list[Value], sequences: list[Value]
+) -> tuple[list[Value], list[Value]]:
+    """`loop`, with the count and kind of another. A conditional `step` must do its own masking."""
+    shapes = [x.shape for x in states] + [x.shape[1:] for x in sequences]
+    # The step is traced in place, on stand-ins whose negative places mark them as no real inputs.
+    stand_ins = [builder.emit("input", (), -len(builder.nodes), x, False) for x in shapes]
+    carried = len(states)
+    given = step(_copies(stand_ins[:carried]), _copies(stand_ins[carried:]))
+    after, outputs = (list(map(builder.lift, x)) for x in given)
+    after = [ops.broadcast(new, old.shape) for new, old in zip(after, states, strict=True)]
+    body, constants = _extracted(builder, stand_ins, [*after, *outputs])
+    described = like._replace(body=body, states=carried, sequences=len(sequences))
+    flat = builder.emit("loop", [*states, *sequences, *constants], described)
+    results = results_of(flat, described)
+    return results[:carried], results[carried:]
+
+
 def results_of(flat: Value, described: Loop) -> list[Value]:
-    shapes = described.result_shapes
-    ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
-    return [ops.reshape(ops.cut(flat, *x), shape) for x, shape in zip(ends, shapes, strict=True)]
+    pairs = zip(described.spans, described.result_shapes, strict=True)
+    return [ops.reshape(ops.cut(flat, *span), shape) for span, shape in pairs]
+
+
+def joined(results: Iterable[Value]) -> Value:
+    """The inverse of `results_of`. The rewrite of slices sees through it, so it costs nothing."""
+    return ops.concatenate([ops.reshape(x, (x.size,)) for x in results])
+
+
+def with_body(described: Loop, body: Callable[..., list[Value]], *operands: Value) -> Value:
+    """The loop's value, if `body(*inputs)` did the work of its body."""
+    states, sequences, constants = described.split(operands)
+
+    def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = body(*before, *items, *constants)
+        return results[: len(states)], results[len(states) :]
+
+    last, stacks = loop_like(operands[0].builder, described, step, states, sequences)
+    return joined([*last, *stacks])
+
+
+def has_conditional_loop(nodes: Iterable[Node]) -> bool:
+    loops = [node.attrs[0] for node in nodes if node.op == "loop"]
+    return any(x.conditional or has_conditional_loop(x.body.nodes) for x in loops)
+
+
+def _all_operands(node: Node) -> Iterable[int]:
+    return node.args
+
+
+def reached(graph: Graph, sources: Iterable[int], through: Through = _all_operands) -> set[int]:
+    """The positions that depend on `sources`, by way of the operands that `through` lists.
+
+    Each result of a loop counts by itself.
+    """
+    found, of_loops = set(sources), dict[int, list[bool]]()
+    for position, node in enumerate(graph.nodes):
+        depends = not found.isdisjoint(through(node))
+        if depends and node.op == "loop":
+            flags = [x in found for x in node.args]
+            _, of_loops[position] = reached_in(node.attrs[0], flags, through)
+        elif depends and node.op == "slice" and node.args[0] in of_loops:
+            results = graph.nodes[node.args[0]].attrs[0].results_in(*node.attrs[1:])
+            depends = any(of_loops[node.args[0]][k] for k in results)
+        if depends:
+            found.add(position)
+    return found
+
+
+def reached_in(
+    described: Loop, operands: Sequence[bool], through: Through = _all_operands
+) -> tuple[list[bool], list[bool]]:
+    """Which inputs of the body, and which results of the loop, depend on the marked operands."""
+    inputs, count = list(operands), described.states
+    while True:
+        found = reached(described.body, [k for k, x in enumerate(inputs) if x], through)
+        outputs = [position in found for position in described.body.outputs]
+        states = [inputs[k] or outputs[k] for k in range(count)]
+        if states == inputs[:count]:
+            return inputs, states + outputs[count:]
+        inputs[:count] = states
 
 
 def _copies(values: list[Value]) -> list[Value]:
@@ -73,21 +143,12 @@ def _extracted(
     """The graph of all that depends on the stand-ins, and the other values that it reads."""
     nodes, given = builder.nodes, [x.position for x in stand_ins]
     ends, inside = [x.position for x in outputs], set(given)
-    for position in range(given[0], len(nodes)):
+    for position in range(min(given, default=len(nodes)), len(nodes)):
         if not inside.isdisjoint(nodes[position].args):
             inside.add(position)
     read = set(ends)
     for position in sorted(inside, reverse=True):
         read.update(nodes[position].args if position in read else ())
     captured = sorted(x for x in read - inside if nodes[x].op != "constant")
-
-    def replay(*inputs: Value) -> tuple[Value, ...]:
-        values = dict(zip(given + captured, inputs, strict=True))
-        for position in sorted(read - values.keys()):
-            node, own = nodes[position], inputs[0].builder
-            operands = [values[x] for x in node.args]
-            values[position] = operands[0] if node.op == "spread" else own.repeat(node, *operands)
-        return tuple(values[x] for x in ends)
-
-    body = trace(replay, *(Input(nodes[x].shape) for x in given + captured), rewrite=False)
+    body = Graph(tuple(nodes), ()).between(given + captured, ends, [False] * len(given + captured))
     return body, [Value(builder, x) for x in captured]

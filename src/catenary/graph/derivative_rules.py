@@ -16,7 +16,7 @@ import numpy as np
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.ops import select, zero_safe_multiply
-from catenary.graph.primitives import COMPARISONS
+from catenary.graph.primitives import COMPARISONS, Node
 
 Rule: TypeAlias = Callable[..., Any] | None
 
@@ -79,7 +79,8 @@ _EXTREMUM: Sequence[Rule] = (
     lambda g, y, a, b: select(y != b, 0, g),
 )
 
-# `slice` and `concatenate` are in `derivatives`, which gathers all the pieces of a value at once.
+# `slice` and `concatenate` are in `derivatives`, which gathers all the pieces of a value at once,
+# and `loop` is in `loop_derivatives`.
 RULES: dict[str, Sequence[Rule]] = {
     **{op: [_times(derivative)] for op, derivative in _UNARY.items()},
     **dict.fromkeys(("sign", "floor", "hold", "random"), (None,)),
@@ -117,3 +118,8 @@ RULES: dict[str, Sequence[Rule]] = {
     "take": [lambda g, y, table, index: ops.scatter(g, index, len(table)), None],
     **dict.fromkeys(("scatter", "total_scatter"), (lambda g, y, x, at: ops.take(g, at), None)),
 }
+
+
+def differentiable_operands(node: Node) -> list[int]:
+    rules = RULES.get(node.op)
+    return [x for k, x in enumerate(node.args) if rules is None or rules[k]]

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from catenary.graph import ops, products
+from catenary.graph import control, loop_derivatives, ops, products
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.derivative_rules import RULES
+from catenary.graph.loop_derivatives import Pair, or_zeros
 from catenary.graph.primitives import ENTRYWISE, TOTALS, Graph, Node
-from catenary.graph.tracing import Input, call, inputs_of, trace, with_products
+from catenary.graph.tracing import Input, call, inputs_of, like, trace, with_products
 
 
 class _Cotangent:
@@ -34,6 +36,14 @@ class _Cotangent:
         if not terms:
             return ops.full(value.builder, value.shape, 0)
         return functools.reduce(operator.add, terms)
+
+    def of_result(self, result: Value, start: int, stop: int) -> Value | None:
+        """For one result of a loop. None if nothing has flowed to it."""
+        part = _Cotangent()
+        for at, piece in [*self.pieces[0], *((0, whole) for whole in self.wholes)]:
+            if (a := max(start, at)) < (b := min(stop, at + len(piece))):
+                part.pieces[0].append((a - start, ops.cut(piece, a - at, b - at)))
+        return ops.reshape(part.gathered(result.ravel()), result.shape) if part.pieces else None
 
 
 def _lay_out(
@@ -66,9 +76,17 @@ def pull_back(
     With `summed`, those of shared inputs are summed over the examples, as they must be if `output`
     depends on a total.
     """
-    builder = output.builder
-    active = {x.position for x in inputs}
-    for position in range(output.position + 1):
+    return _pull_back([(output, cotangent)], inputs, summed)
+
+
+def _pull_back(
+    seeds: Sequence[tuple[Value, Value]], inputs: Sequence[Value], summed: bool
+) -> list[Value]:
+    """`seeds` are outputs, each with its cotangent."""
+    if not inputs:
+        return []
+    builder, active = inputs[0].builder, {x.position for x in inputs}
+    for position in range(max((x.position + 1 for x, _ in seeds), default=0)):
         if not active.isdisjoint(builder.nodes[position].args):
             active.add(position)
     flows: defaultdict[int, _Cotangent] = defaultdict(_Cotangent)
@@ -78,11 +96,17 @@ def pull_back(
         crossing = summed and from_examples and not x.node.varying
         flows[x.position].wholes.append(ops.total(g) if crossing else g)
 
-    send(cotangent, output, False)
+    for output, cotangent in seeds:
+        send(cotangent, output, False)
     for position in sorted(active, reverse=True):
         y = Value(builder, position)
         node, operands = y.node, y.operands
         if position not in flows or node.op == "input":
+            continue
+        if node.op == "loop":
+            wanted = [x in active for x in node.args]
+            for place, g in _through_loop(y, wanted, flows.pop(position)).items():
+                send(g, operands[place], node.varying)
             continue
         g = flows.pop(position).gathered(y)
         if node.op == "slice":
@@ -101,6 +125,35 @@ def pull_back(
     return [flows[x.position].gathered(x) for x in inputs]
 
 
+def _through_loop(y: Value, active: list[bool], flow: _Cotangent) -> dict[int, Value]:
+    """The cotangents of a loop's `active` operands, by place."""
+    (loop,), operands = y.node.attrs, y.operands
+    results = control.results_of(y, loop)
+    cotangents = [flow.of_result(x, *span) for x, span in zip(results, loop.spans, strict=True)]
+    if not control.has_conditional_loop([y.node]):
+        return loop_derivatives.backward(loop, operands, active, cotangents, _pull_back)
+
+    # Its steps cannot be stacked, so each entry of an active operand takes a forward pass.
+    varied = {k: x for k, x in enumerate(operands) if active[k]}
+    given = {k: g for k, g in enumerate(cotangents) if g is not None}
+    ends = list(itertools.accumulate((x.size for x in varied.values()), initial=0))
+
+    def split(flat: Value) -> dict[int, Value]:
+        spans = zip(varied.items(), itertools.pairwise(ends), strict=True)
+        return {k: ops.reshape(ops.cut(flat, *span), x.shape) for (k, x), span in spans}
+
+    def weighted(flat: Value, *arguments: Value) -> Value:
+        own = dict(enumerate(arguments[: len(operands)])) | split(flat)
+        found = control.results_of(flat.builder.repeat(y.node, *own.values()), loop)
+        pairs = zip(given, arguments[len(operands) :], strict=True)
+        return sum(ops.zero_safe_multiply(g, found[k]).sum() for k, g in pairs).ravel()  # type: ignore[union-attr]
+
+    if not given or not ends[-1]:
+        return {}
+    arguments = [control.joined(varied.values()), *operands, *given.values()]
+    return split(jacobian(trace(weighted, *map(like, arguments)), arguments, 0)[0])
+
+
 def total_gradient(cost: Value, params: Value) -> Value:
     """The gradient in `params` of the sum of a scalar over the examples."""
     return pull_back(ops.spread(cost), cost.builder.lift(1), [params], summed=True)[0]
@@ -110,21 +163,23 @@ def push_forward(
     graph: Graph, arguments: Sequence[Value], tangents: Sequence[Value | None]
 ) -> list[Value]:
     """The tangents of the graph's outputs, given those of its inputs. None stands for zeros."""
-    builder = arguments[0].builder
+    return [or_zeros(*x) for x in _push_forward(graph, list(zip(arguments, tangents, strict=True)))]
 
-    def rule(node: Node, *pairs: tuple[Value, Value | None]) -> tuple[Value, Value | None]:
-        y, given = builder.repeat(node, *[x for x, _ in pairs]), [tangent for _, tangent in pairs]
+
+def _push_forward(graph: Graph, arguments: list[Pair]) -> list[Pair]:
+    builder = arguments[0][0].builder
+
+    def rule(node: Node, *pairs: Pair) -> Pair:
+        operands, given = [x for x, _ in pairs], [tangent for _, tangent in pairs]
         if all(tangent is None for tangent in given):
-            return y, None
-        terms = _tangent_terms(node, y, [x for x, _ in pairs], given)
+            return builder.repeat(node, *operands), None
+        if node.op == "loop":
+            return loop_derivatives.forward(node.attrs[0], pairs, _push_forward)
+        y = builder.repeat(node, *operands)
+        terms = _tangent_terms(node, y, operands, given)
         return y, ops.broadcast(functools.reduce(operator.add, terms), y.shape) if terms else None
 
-    pairs = list(zip(arguments, tangents, strict=True))
-    return [_or_zeros(*pair) for pair in graph.interpret(rule, pairs)]
-
-
-def _or_zeros(x: Value, tangent: Value | None) -> Value:
-    return ops.full(x.builder, x.shape, 0) if tangent is None else tangent
+    return graph.interpret(rule, arguments)
 
 
 def _tangent_terms(
@@ -135,7 +190,7 @@ def _tangent_terms(
     if node.op in ENTRYWISE:
         return [rule(t, y, *operands) for k, t in given.items() if (rule := RULES[node.op][k])]
     if linear == "all":
-        return [repeat(*map(_or_zeros, operands, tangents))]
+        return [repeat(*map(or_zeros, operands, tangents))]
     if linear:
         varied = [k for k in given if linear == "each" or k == 0]
         return [repeat(*operands[:k], given[k], *operands[k + 1 :]) for k in varied]
@@ -175,9 +230,11 @@ def _only(tangent: Value, wrt: int, arguments: Sequence[Value]) -> list[Value | 
 def jacobian(graph: Graph, arguments: Sequence[Value], wrt: int) -> Value:
     """The Jacobian of the graph's first output in its input `wrt`. Both are vectors.
 
-    It takes a reverse pass for each row, or a forward pass for each column if those are fewer.
+    It takes a reverse pass for each row, or a forward pass for each column if those are fewer or
+    the graph has a conditional loop.
     """
     by_rows = graph.results[0].size <= graph.inputs[wrt].size
+    by_rows = by_rows and not control.has_conditional_loop(graph.nodes)
     linear = (_pull_back_graph if by_rows else _push_forward_graph)(graph, wrt)
     # The identity's zeros must keep one output's NaN or infinity out of the others' rows.
     linear = with_products(linear, products.at_risk(linear), products.zero_safe)

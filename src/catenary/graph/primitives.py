@@ -27,8 +27,9 @@ loop            x...            a `Loop`              all its results, end to en
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -112,13 +113,34 @@ class Graph:
         values = self.values(rule, arguments)
         return [values[position] for position in self.outputs]
 
-    def ancestors(self, roots: Sequence[int]) -> set[int]:
-        """The positions of `roots` and of everything that they are computed from."""
+    def all_nodes(self) -> Iterator[Node]:
+        """The nodes, and those of the loops' bodies."""
+        for node in self.nodes:
+            yield node
+            if node.op == "loop":
+                yield from node.attrs[0].body.all_nodes()
+
+    def ancestors(self, roots: Iterable[int], given: Collection[int] = ()) -> set[int]:
+        """The positions of `roots` and of all that they are computed from, back to `given`."""
         found = set(roots)
-        for position in range(max(roots, default=-1), -1, -1):
-            if position in found:
+        for position in range(max(found, default=-1), -1, -1):
+            if position in found and position not in given:
                 found.update(self.nodes[position].args)
         return found
+
+    def between(self, given: Sequence[int], ends: Sequence[int], varying: Sequence[bool]) -> Graph:
+        """The graph from the nodes `given` to `ends`. Only its inputs decide what is `varying`."""
+        moved = {position: place for place, position in enumerate(given)}
+        shapes = [self.nodes[position].shape for position in given]
+        nodes = [Node("input", (), (k, x, varying[k]), x, varying[k]) for k, x in enumerate(shapes)]
+        for position in sorted(self.ancestors(ends, moved) - moved.keys()):
+            op, args, attrs, shape, _ = self.nodes[position]
+            args = tuple([moved[x] for x in args])
+            moved[position] = args[0] if op == "spread" else len(nodes)
+            if op != "spread":
+                varies = op == "random" or any(nodes[x].varying for x in args)
+                nodes.append(Node(op, args, attrs, shape, varies and op not in TOTALS))
+        return Graph(tuple(nodes), tuple(moved[position] for position in ends))
 
     def pruned(self, outputs: Sequence[int]) -> Graph:
         """A graph with the same inputs that computes `outputs` and nothing else."""
@@ -158,6 +180,21 @@ class Loop(NamedTuple):
         return shapes[: self.states] + [(self.count, *shape) for shape in shapes[self.states :]]
 
     @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each result starts and stops in the loop's value."""
+        ends = itertools.accumulate(map(math.prod, self.result_shapes), initial=0)
+        return list(itertools.pairwise(ends))
+
+    def results_in(self, start: int, stop: int) -> list[int]:
+        """The results that a slice of the loop's value takes entries from."""
+        return [k for k, (a, b) in enumerate(self.spans) if max(a, start) < min(b, stop)]
+
+    def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+        """The states, the sequences and the constants."""
+        a, b = self.states, self.states + self.sequences
+        return list(operands[:a]), list(operands[a:b]), list(operands[b:])
+
+    @property
     def usual_count(self) -> int:
         """For estimates of the work."""
         return min(self.count, 8) if self.conditional else self.count
@@ -166,12 +203,14 @@ class Loop(NamedTuple):
         """If any operand varies with the example, all the states do."""
         varying = [x.varying for x in operands]
         varying[: self.states] = [any(varying)] * self.states
-        nodes: list[Node] = []
-        for op, args, attrs, shape, _ in self.body.nodes:
-            varies = varying[attrs[0]] if op == "input" else any(nodes[x].varying for x in args)
-            attrs = (*attrs[:2], varies) if op == "input" else attrs
-            nodes.append(Node(op, args, attrs, shape, varies))
-        return Graph(tuple(nodes), self.body.outputs)
+        return self.body.between(range(len(varying)), self.body.outputs, varying)
+
+    @property
+    def by_step(self) -> Graph:
+        """The body, with the steps for examples: all but the constants vary."""
+        places = range(len(self.body.inputs))
+        varying = [place < self.states + self.sequences for place in places]
+        return self.body.between(places, self.body.outputs, varying)
 
 
 def make_node(

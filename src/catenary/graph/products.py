@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catenary.graph import ops
+from catenary.graph import control, ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import COMPARISONS, Graph, Node, Shape
+from catenary.graph.primitives import COMPARISONS, Graph, Loop, Node, Shape
 
 
 def spelled_out(operands: Sequence[Value], left: Shape, right: Shape, out: Shape) -> Value:
@@ -59,12 +59,25 @@ def at_risk(graph: Graph) -> set[Node]:
     Its last input is a row of the identity, from which the zeros come. Weights are taken to have
     none of their own, so a network's layers keep their ordinary products.
     """
-    singular, weights, linear = set[int](), set[int](), {len(graph.inputs) - 1}
-    found = set()
+    weights = {place for place, node in enumerate(graph.inputs[:-1]) if not node.varying}
+    return _at_risk(graph, set(), weights, {len(graph.inputs) - 1})
+
+
+def _at_risk(graph: Graph, singular: set[int], weights: set[int], sources: set[int]) -> set[Node]:
+    """The sets begin with the inputs of each kind, and the first two are filled in."""
+    found, linear = set(), control.reached(graph, sources)
+    of_loops: dict[int, set[int]] = {}  # the results that may be singular
     for position, node in enumerate(graph.nodes):
-        if not linear.isdisjoint(node.args):
-            linear.add(position)
-        if _may_be_singular(node, graph, singular):
+        if node.op == "loop":
+            kinds = ({k for k, x in enumerate(node.args) if x in s} for s in (singular, weights))
+            inputs, _ = control.reached_in(node.attrs[0], [x in linear for x in node.args])
+            inside, of_loops[position] = _at_risk_in(node.attrs[0], inputs, *kinds)
+            found |= inside
+            singular |= {position} if of_loops[position] else set()
+        elif node.op == "slice" and node.args[0] in of_loops:
+            read = graph.nodes[node.args[0]].attrs[0].results_in(*node.attrs[1:])
+            singular |= {position} if of_loops[node.args[0]].intersection(read) else set()
+        elif _may_be_singular(node, graph, singular):
             singular.add(position)
         elif position not in linear and _holds_weights(node, weights):
             weights.add(position)
@@ -74,6 +87,20 @@ def at_risk(graph: Graph) -> set[Node]:
             if factor in singular or (derivative in singular and meets_zeros):
                 found.add(node)
     return found
+
+
+def _at_risk_in(
+    loop: Loop, linear: list[bool], singular: set[int], weights: set[int]
+) -> tuple[set[Node], set[int]]:
+    """The products at risk in a loop's body, and its results that may be singular."""
+    body, states = loop.by_step, set(range(loop.states))
+    while True:
+        inside = set(singular)
+        found = _at_risk(body, inside, weights - states, {k for k, x in enumerate(linear) if x})
+        results = {k for k, position in enumerate(body.outputs) if position in inside}
+        if results & states <= singular:
+            return found, results | (singular & states)
+        singular = singular | (results & states)
 
 
 def _may_be_singular(node: Node, graph: Graph, singular: set[int]) -> bool:
@@ -90,6 +117,4 @@ def _may_be_singular(node: Node, graph: Graph, singular: set[int]) -> bool:
 def _holds_weights(node: Node, weights: set[int]) -> bool:
     if node.op == "constant":
         return bool(node.array.all())
-    return (
-        not node.varying if node.op == "input" else node.primitive.moves and weights >= {*node.args}
-    )
+    return node.primitive.moves and weights >= {*node.args}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph import numpy_functions, products
+from catenary.graph import control, loop_rewrites, numpy_functions, products
 from catenary.graph.builder import Builder, Value
 from catenary.graph.primitives import Graph, Node, Shape
 from catenary.graph.rewrites import REWRITES
@@ -33,9 +34,23 @@ def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True) ->
 
     Engines run only graphs that were traced with `rewrite`.
     """
+    graph = _recorded(lambda builder, arguments: function(*arguments), inputs, rewrite)
+    if rewrite and any(node.op == "loop" for node in graph.nodes):
+        for change in (loop_rewrites.merged, loop_rewrites.trimmed):
+            graph = _recorded(functools.partial(_changed, change, graph), inputs, rewrite)
+    return graph
+
+
+def _changed(
+    change: Callable[..., list[Value]], graph: Graph, builder: Builder, arguments: list[Value]
+) -> tuple[Value, ...]:
+    return tuple(change(builder, graph, arguments))
+
+
+def _recorded(function: Callable[..., Any], inputs: tuple[Input, ...], rewrite: bool) -> Graph:
     builder = Builder(REWRITES if rewrite else {}, numpy_functions.SUPPORTED)
     arguments = [builder.emit("input", (), place, *given) for place, given in enumerate(inputs)]
-    results = function(*arguments)
+    results = function(builder, arguments)
     outputs = results if isinstance(results, tuple) else (results,)
     return builder.finish([builder.lift(output) for output in outputs])
 
@@ -59,16 +74,23 @@ def call(graph: Graph, *arguments: Value) -> list[Value]:
 
 
 def rebuilt(graph: Graph, rule: Callable[..., Value | None], rewrite: bool = True) -> Graph:
-    """`graph`, with `rule(node, *operands)` in place of each node for which that is not None."""
+    """`graph`, with `rule(node, *operands)` in place of each node for which that is not None.
 
-    def replay(*inputs: Value) -> tuple[Value, ...]:
+    The rule also sees the nodes of each loop's `by_step`.
+    """
+
+    def replay(part: Graph, *inputs: Value) -> list[Value]:
         def step(node: Node, *operands: Value) -> Value:
-            other = rule(node, *operands)
-            return inputs[0].builder.repeat(node, *operands) if other is None else other
+            if (other := rule(node, *operands)) is not None:
+                return other
+            if node.op == "loop" and operands:
+                body = functools.partial(replay, node.attrs[0].by_step)
+                return control.with_body(node.attrs[0], body, *operands)
+            return inputs[0].builder.repeat(node, *operands)
 
-        return tuple(graph.interpret(step, inputs))
+        return part.interpret(step, inputs)
 
-    return trace(replay, *inputs_of(graph), rewrite=rewrite)
+    return trace(lambda *x: tuple(replay(graph, *x)), *inputs_of(graph), rewrite=rewrite)
 
 
 def trace_user_code(function: Callable[..., Any], *inputs: Input) -> Graph:

@@ -8,7 +8,8 @@ import numpy as np
 
 from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.inputs import FLOAT64
-from catenary.graph.primitives import Node
+from catenary.graph import control
+from catenary.graph.primitives import Graph, Node
 from catenary.models.combinators import Chain
 from catenary.models.costs import Cost, TracedCost
 from catenary.models.custom import Formula
@@ -94,4 +95,21 @@ def has_kinks(model: Model, cost: Cost) -> bool:
     """Whether the cost's gradient may jump. Huber's does not, though it is made of pieces."""
     graphs = [model.graph, *([cost.graph] if isinstance(cost, TracedCost) else [])]
     smooth = cost.curved or cost.partly_curved
-    return not smooth or any(node.primitive.kinked for graph in graphs for node in graph.nodes)
+    return not smooth or any(_has_kinks(graph, [0]) for graph in graphs)
+
+
+def _has_kinks(graph: Graph, sources: list[int]) -> bool:
+    """Whether a kink moves with the inputs `sources`. A choice by the data alone is no kink.
+
+    Nor are the choices of a conditional loop, which is taken to converge to a smooth result.
+    """
+    moving = control.reached(graph, sources)
+    for node in graph.nodes:
+        deciding = node.args[:1] if node.op == "select" else node.args
+        if node.primitive.kinked and not moving.isdisjoint(deciding):
+            return True
+        if node.op == "loop" and not node.attrs[0].conditional:
+            inputs, _ = control.reached_in(node.attrs[0], [x in moving for x in node.args])
+            if _has_kinks(node.attrs[0].body, [k for k, x in enumerate(inputs) if x]):
+                return True
+    return False

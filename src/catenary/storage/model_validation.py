@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
-from catenary.graph.primitives import Graph
+from catenary.graph.primitives import Graph, Node
 from catenary.models import wrappers
 from catenary.models.model import Model
 from catenary.storage.container import require
@@ -14,6 +15,7 @@ from catenary.tensors.sizes import Size
 # What any file may ask for, and how much more for each byte that it has.
 FREE_ENTRIES, ENTRIES_PER_BYTE = 2**24, 8
 FREE_OPERATIONS, OPERATIONS_PER_BYTE = 100_000, 1
+MAX_LOOPED_ENTRIES = 2**34  # that one example's loops compute, if each takes its most steps
 
 _ATOM_OPERATIONS = 4
 _DERIVATIVE_GROWTH = 3
@@ -53,15 +55,25 @@ class Auditor:
         return size
 
     def graph(self, graph: Graph) -> Graph:
-        """Simplifying a slice may look through all parts of a join that comes before it."""
+        self._spend_on_nodes(graph)
+        _check_loops(graph)
+        return graph
+
+    def _spend_on_nodes(self, graph: Graph, passes: int = 0) -> None:
+        """Simplifying a slice may look through all parts of a join that comes before it.
+
+        Following what depends on what may take `passes` over a loop's body, one for each state.
+        """
+        for loop in (node.attrs[0] for node in graph.nodes if node.op == "loop"):
+            self._spend_on_nodes(loop.body, max(passes, 1) * (loop.states + 1))
         joins: list[int] = []
         for node in graph.nodes:
             earlier = self._widest_join if node.op == "input" and node.varying else 0
             joins.append(max(earlier, len(node.args), *(joins[k] for k in node.args)))
         self._widest_join = max(joins, default=0)
         scans = sum(n for n, node in zip(joins, graph.nodes, strict=True) if node.op == "slice")
-        self.spend(_entries(graph), len(graph.nodes) + scans // _SCANS_PER_OPERATION)
-        return graph
+        scans += passes * len(graph.nodes)
+        self.spend(_entries(graph.nodes), len(graph.nodes) + scans // _SCANS_PER_OPERATION)
 
     def record(self, record: Any) -> None:
         """Charge for what has just been put together. Its parts have been paid for already."""
@@ -79,15 +91,28 @@ class Auditor:
         for model in self._outermost.values():
             shape = model.graph.results[0].shape
             require(shape == (model.output_size.dim,), "A model's output has the wrong size.")
-            self.spend(_entries(model.graph))
+            self.spend(_entries(model.graph.all_nodes()))
+            _check_loops(model.graph)
 
 
-def _entries(graph: Graph) -> int:
-    return sum(node.size for node in graph.nodes)
+def _entries(nodes: Iterable[Node]) -> int:
+    return sum(node.size for node in nodes)
+
+
+def _check_loops(graph: Graph) -> None:
+    def looped(part: Graph) -> int:
+        loops = [node.attrs[0] for node in part.nodes if node.op == "loop"]
+        return sum(x.count * (1 + _entries(x.body.nodes) + looped(x.body)) for x in loops)
+
+    require(
+        looped(graph) <= MAX_LOOPED_ENTRIES,
+        f"One example's loops could compute more than {MAX_LOOPED_ENTRIES:,} numbers. "
+        "Use fewer steps, or smaller ones.",
+    )
 
 
 def _operations(model: Model) -> int:
     """About how many nodes the model's graph has."""
-    own = len(model.function.nodes) if hasattr(model, "function") else _ATOM_OPERATIONS
+    own = len([*model.function.all_nodes()]) if hasattr(model, "function") else _ATOM_OPERATIONS
     inside = sum(map(_operations, model.children))
     return own + inside * (_DERIVATIVE_GROWTH if isinstance(model, wrappers.WithDerivative) else 1)

@@ -132,7 +132,7 @@ PRIMITIVES = Stored(
     "graph.primitives.PRIMITIVES",
     "abs add arccos arccosh arcsin arcsinh arctan arctan2 arctanh broadcast cbrt "
     "chain=zero_safe_multiply concatenate constant contract cos cosh custom divide equal erf erfc "
-    "exp exp2 expm1 floor fmod hold input less less_equal log log10 log1p log2 logistic max "
-    "maximum minimum multiply negative not_equal power reshape scatter select sign sin sinh slice "
-    "softplus spread sqrt subtract sum take tan tanh transpose",
+    "exp exp2 expm1 floor fmod hold input less less_equal log log10 log1p log2 logistic loop "
+    "max maximum minimum multiply negative not_equal power reshape scatter select sign sin sinh "
+    "slice softplus spread sqrt subtract sum take tan tanh transpose",
 ).attributes

@@ -13,6 +13,7 @@ from catenary.graph.primitives import (
     MAX_RANK,
     Array,
     Graph,
+    Loop,
     Node,
     make_node,
 )
@@ -21,31 +22,41 @@ from catenary.storage.container import require
 
 _STORED_NAMES = {op: stored for stored, op in names.PRIMITIVES.items()}
 _MAX_ATTRIBUTE = 2**31
+MAX_LOOP_NESTING = 4
 
 
 def encode_graph(graph: Graph) -> tuple[dict[str, Any], Array]:
     """Nodes as `[primitive, operands, *attributes]`, and all constants' entries end to end."""
-    nodes = [
-        [
-            _STORED_NAMES[node.op],
-            node.args,
-            *(node.attrs[:1] if node.op == "constant" else node.attrs),
-        ]
-        for node in graph.nodes
-    ]
-    entries = b"".join(node.attrs[1] for node in graph.nodes if node.op == "constant")
-    return {"nodes": nodes, "outputs": graph.outputs}, np.frombuffer(entries, "<f8")
+    entries = b"".join(node.attrs[1] for node in graph.all_nodes() if node.op == "constant")
+    return _encoded(graph), np.frombuffer(entries, "<f8")
+
+
+def _encoded(graph: Graph) -> dict[str, Any]:
+    def attributes(node: Node) -> tuple[Any, ...]:
+        if node.op == "loop":
+            return _encoded(node.attrs[0].body), *node.attrs[0][1:]
+        return node.attrs[:1] if node.op == "constant" else node.attrs
+
+    nodes = [[_STORED_NAMES[node.op], node.args, *attributes(node)] for node in graph.nodes]
+    return {"nodes": nodes, "outputs": graph.outputs}
 
 
 def decode_graph(stored: dict[str, Any], constants: Array) -> Graph:
     """Rebuild a graph that nothing is known of. Shapes are worked out again, never read."""
-    require(len(stored["nodes"]) <= MAX_NODES, f"A graph has more than {MAX_NODES:,} operations.")
     require(constants.ndim == 1 and constants.dtype == float, "Constants must be flat float64.")
+    graph, used = _decoded(stored, constants, 0, 0)
+    require(used == len(constants), "A graph has constants that it does not use.")
+    return graph
+
+
+def _decoded(stored: dict[str, Any], constants: Array, used: int, depth: int) -> tuple[Graph, int]:
+    """A graph inside `depth` loops, and how many of the constants are `used` after it."""
+    require(len(stored["nodes"]) <= MAX_NODES, f"A graph has more than {MAX_NODES:,} operations.")
+    require(depth <= MAX_LOOP_NESTING, f"Its loops nest more than {MAX_LOOP_NESTING} deep.")
     nodes: list[Node] = []
-    used = 0
     for op, operands, *attributes in stored["nodes"]:
         require(op in names.PRIMITIVES, f"A graph cannot hold the operation {reprlib.repr(op)}.")
-        attrs = tuple(map(_attribute, attributes))
+        attrs = tuple(map(_attribute, attributes[op == "loop" :]))
         if op == "input":
             place, _, varying = attrs
             leads = all(node.op == "input" for node in nodes[-1:]) and place == len(nodes)
@@ -54,11 +65,15 @@ def decode_graph(stored: dict[str, Any], constants: Array) -> Graph:
             (shape,) = attrs
             start, used = used, used + math.prod(shape)
             attrs = (shape, constants[start:used].astype("<f8").tobytes())
+        elif op == "loop":
+            require([*map(type, attrs)] == [int, int, int, bool, bool], "A loop is ill-formed.")
+            body, used = _decoded(attributes[0], constants, used, depth + 1)
+            require(body.inputs and body.outputs, "A loop has no operands or no results.")
+            attrs = (Loop(body, *attrs),)
         nodes.append(
             make_node(names.PRIMITIVES[op], _positions(operands, len(nodes)), attrs, nodes)
         )
-    require(used == len(constants), "A graph has constants that it does not use.")
-    return Graph(tuple(nodes), _positions(stored["outputs"], len(nodes)))
+    return Graph(tuple(nodes), _positions(stored["outputs"], len(nodes))), used
 
 
 def _attribute(stored: Any) -> Any:

@@ -7,7 +7,7 @@ side of a `where` need arranging.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -81,15 +81,21 @@ def _rules(library: Library) -> dict[str, Rule]:
     }
 
 
-def _may_be_unselected(graph: Graph) -> set[Node]:
+def _may_be_unselected(graph: Graph, ends: Iterable[int] = ()) -> set[Node]:
     """The work that leads to a choice. A formula's products in it are spelled out when traced."""
-    found: set[int] = set()
+    found, in_loops = set(ends), set[Node]()
     for position, node in reversed(list(enumerate(graph.nodes))):
-        if node.op == "zero_safe_multiply":
+        chooses = node.op == "loop" and any(
+            x.op in _CHOICES for x in node.attrs[0].body.all_nodes()
+        )
+        if chooses or node.op == "zero_safe_multiply":
             found.add(position)
+        if node.op == "loop" and position in found:  # one step may lead to the next one's choice
+            body = node.attrs[0].by_step
+            in_loops |= _may_be_unselected(body, body.outputs)
         if node.op in _CHOICES or (position in found and node.op != "contract"):
             found.update(node.args[node.op == "select" :])
-    return {graph.nodes[position] for position in found}
+    return {graph.nodes[position] for position in found} | in_loops
 
 
 def _guarded(graph: Graph) -> Graph:

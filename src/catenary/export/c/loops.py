@@ -12,7 +12,7 @@ import numpy as np
 from catenary.export.c.expressions import CHOICE, Expression, Unit
 from catenary.graph.primitives import Graph
 from catenary.loops.memory import TileLayout
-from catenary.loops.nests import Access, Buffer, Nest, Step, dense_strides
+from catenary.loops.nests import Access, Buffer, Nest, Repeat, Step, dense_strides
 from catenary.loops.schedule import schedule
 
 _COUNTERS = "ijklmnpq"
@@ -32,10 +32,8 @@ class Body:
         self.arrays: dict[str, int] = {}  # the lengths of those on the stack
         self.counters: dict[int, str] = {}  # by axis, for the open loops
         self.names = 0
-        for nest in (*plan.before, *plan.each_tile):
-            self.lines.append("")
-            assert isinstance(nest, Nest)
-            self._nest(nest)
+        self.steps: dict[Buffer, str] = {}  # the counter that moves each window
+        self._items([*plan.before, *plan.each_tile])
 
     @property
     def stack_bytes(self) -> int:
@@ -49,6 +47,25 @@ class Body:
 
     def _line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
+
+    def _items(self, items: Sequence[Nest | Repeat]) -> None:
+        for item in items:
+            if not self.lines or not self.lines[-1].endswith("{"):
+                self.lines.append("")
+            if isinstance(item, Repeat):
+                self._repeat(item)
+            else:
+                self._nest(item)
+
+    def _repeat(self, loop: Repeat) -> None:
+        step = self._name("step")
+        self.steps |= dict.fromkeys(loop.windows, step)
+        running = f" && {self._array(loop.running)}[0] > 0" if loop.running else ""
+        self._line(f"for (int {step} = 0; {step} < {loop.count}{running}; {step}++) {{")
+        self.depth += 1
+        self._items(loop.body)
+        self.depth -= 1
+        self._line("}")
 
     @contextlib.contextmanager
     def _loops(self, nest: Nest, axes: Sequence[int]) -> Iterator[None]:
@@ -144,10 +161,14 @@ class Body:
 
     def _entry(self, access: Access, *more: tuple[str, int]) -> str:
         walks = [*more, *((i, access.strides[axis]) for axis, i in self.counters.items())]
+        buffer = access.buffer
+        while buffer.parent:
+            walks.append((self.steps[buffer], buffer.stride))
+            buffer = buffer.parent
         terms = [i if stride == 1 else f"{stride} * {i}" for i, stride in walks if stride]
         if access.offset or not terms:
             terms.append(str(access.offset))
-        return f"{self._array(access.buffer)}[{' + '.join(terms)}]"
+        return f"{self._array(buffer)}[{' + '.join(terms)}]"
 
     def _array(self, buffer: Buffer) -> str:
         if buffer.values is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from catenary.graph.primitives import Array, Graph, Node, Shape
+from catenary.graph.primitives import Array, Graph, Loop, Node, Shape
 
 
 class Batch(NamedTuple):
@@ -31,24 +32,42 @@ class Writer:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self._names: dict[Any, str] = {}
-        inputs: list[Operand] = [Batch("x", graph.inputs[0].shape)]
-        (output,) = graph.interpret(lambda node, *xs: RULES[node.op](self, node, *xs), inputs)
+        self._weights: dict[Any, str] = {}
+        self._numbers = itertools.count()
+        (output,) = self.call(graph, [Batch("x", graph.inputs[0].shape)])
         result = self.number(self.spread(output))
         self.nodes.append(helper.make_node("Identity", [result], ["y"]))
+
+    def call(self, graph: Graph, inputs: Sequence[Operand]) -> list[Operand]:
+        return graph.interpret(lambda node, *xs: RULES[node.op](self, node, *xs), inputs)
+
+    def fresh(self, kind: str) -> str:
+        return f"{kind}{next(self._numbers)}"
+
+    def subgraph(self, write: Callable[[], list[str]]) -> tuple[list[NodeProto], list[str]]:
+        """The nodes that `write` emits, and its outputs. They may read all that came before."""
+        outer = self.nodes, self._names
+        self.nodes, self._names = [], dict(self._names)
+        results = write()
+        names = [self.fresh("result") for _ in results]
+        pairs = zip(results, names, strict=True)
+        nodes = self.nodes + [helper.make_node("Identity", [x], [name]) for x, name in pairs]
+        self.nodes, self._names = outer
+        return nodes, names
 
     def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
         key = (operator, inputs, repr(attributes))
         if key not in self._names:
-            name = self._names[key] = f"{operator.lower()}{len(self.nodes)}"
+            name = self._names[key] = self.fresh(operator.lower())
             self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return self._names[key]
 
     def constant(self, array: Array) -> str:
         key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._names:
-            name = self._names[key] = f"w{len(self.initializers)}"
+        if key not in self._weights:
+            name = self._weights[key] = f"w{len(self.initializers)}"
             self.initializers.append(numpy_helper.from_array(array, name))
-        return self._names[key]
+        return self._weights[key]
 
     def integers(self, *numbers: int) -> str:
         return self.constant(np.array(numbers, np.int64))
@@ -192,6 +211,54 @@ def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Batch:
     return w.reshaped(Batch(name, zeros.shape), node.shape)
 
 
+def _loop(w: Writer, node: Node, *operands: Operand) -> Batch:
+    """A Loop stacks its outputs on a new first axis, in the order of its steps."""
+    (loop,), declare = node.attrs, helper.make_tensor_value_info
+    states, sequences, constants = loop.split(operands)
+    first, scanned = ([w.number(w.spread(x)) for x in part] for part in (states, sequences))
+    counter, going, *carried = (w.fresh("state") for _ in range(2 + len(states)))
+    last = w.constant(np.array(loop.count - 1, np.int64))
+
+    def step() -> list[str]:
+        at = w.emit("Sub", last, counter) if loop.reverse else counter
+        names = carried + [w.emit("Gather", x, at, axis=1) for x in scanned]
+        inputs = [Batch(name, x.shape) for name, x in zip(names, loop.body.inputs, strict=False)]
+        found = [w.number(w.spread(x)) for x in w.call(loop.body, [*inputs, *constants])]
+        if not loop.conditional:
+            return [going, *found]
+        return [w.mask(Batch(w.emit("ReduceSum", found[0], keepdims=0), ())), *found]
+
+    nodes, (goes_on, *results) = w.subgraph(step)
+    shapes = [[None, *x.shape] for x in loop.body.results]
+    taken, given = (
+        [declare(name, w.element, shape) for name, shape in zip(names, shapes, strict=False)]
+        for names in (carried, results)
+    )
+    controls = [declare(counter, TensorProto.INT64, []), declare(going, TensorProto.BOOL, [])]
+    given.insert(0, declare(goes_on, TensorProto.BOOL, []))
+    body = helper.make_graph(nodes, w.fresh("body"), controls + taken, given)
+    # It always takes a first step, which is harmless, so that its stacks have their shapes.
+    limits = [w.constant(x) for x in (np.array(loop.count, np.int64), np.array(True))]
+    names = [w.fresh("loop") for _ in results]
+    w.nodes.append(helper.make_node("Loop", limits + first, names, body=body))
+    parts = []
+    for k, (name, shape) in enumerate(zip(names, loop.result_shapes, strict=True)):
+        part = Batch(name if k < loop.states else _stack(w, loop, name, len(shape)), shape)
+        parts.append(w.reshaped(part, (math.prod(shape),)).name)
+    return Batch(w.emit("Concat", *parts, axis=1), node.shape)
+
+
+def _stack(w: Writer, loop: Loop, name: str, rank: int) -> str:
+    """With zeros for the steps not taken, in the order of the items, and with the batch first."""
+    if loop.conditional:
+        missing = w.emit("Sub", w.integers(loop.count), w.emit("Shape", name, end=1))
+        pads = w.emit("Concat", w.integers(0), missing, axis=0)
+        name = w.emit("Pad", name, pads, "", w.integers(0))
+    if loop.reverse:
+        name = w.emit("Slice", name, *map(w.integers, (-1, -loop.count - 1, 0, -1)))
+    return w.emit("Transpose", name, perm=[1, 0, *range(2, rank + 1)])
+
+
 _SAME_NAME = ("abs", "sign", "sqrt", "floor", "exp", "log", "erf")
 _ANGLES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 
@@ -222,6 +289,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     "sum": _reduction("ReduceSum"),
     "max": _reduction("ReduceMax"),
     "contract": _contract,
+    "loop": _loop,
     "take": _take,
     "scatter": _scatter,
 }
