@@ -103,6 +103,33 @@ def _pair(model, inputs, outputs, function):
     return Stage(model, (_PF + _PG, inputs, outputs), [*_W, *range(8, 14)], function)
 
 
+def _conv(p, x):
+    weight, padded = p[:12].reshape(3, 2, 2).T, np.pad(x.reshape(5, 2), [(1, 1), (0, 0)])
+    return np.ravel([np.einsum("oik,ki", weight, padded[k : k + 3]) + p[12:] for k in (0, 2, 4)])
+
+
+def _scanned(step, state, x):
+    return np.ravel([state := step(state, item) for item in x.reshape(-1, 2)])
+
+
+def _gates(p, state, x, count):
+    weights = p[: 4 * count].reshape(4, count).T
+    return np.c_[weights[:, :2] @ x + p[-count:], weights[:, 2:] @ state + p[4 * count : -count]]
+
+
+def _gru(p, x):
+    sums = _gates(p, x[:2], x[2:], 6)
+    reset, keep = np.split(ACTIVATIONS["logistic"](sums[:4].sum(axis=1)), 2)
+    return (1 - keep) * np.tanh(sums[4:, 0] + reset * sums[4:, 1]) + keep * x[:2]
+
+
+def _lstm(p, x):
+    sums = _gates(p, x[:2], x[4:], 8).sum(axis=1)
+    entry, keep, _, reveal = np.split(ACTIVATIONS["logistic"](sums), 4)
+    memory = keep * x[2:4] + entry * np.tanh(sums[4:6])
+    return np.r_[reveal * np.tanh(memory), memory]
+
+
 STAGES = {
     **{
         name: _plain(getattr(ct, name)(3), ACTIVATIONS[name])
@@ -175,6 +202,27 @@ STAGES = {
         _W,
         lambda p, x: np.c_[_f(p, x[::2]), _f(p, x[1::2])].ravel(),
     ),
+    "conv": Stage(
+        ct.conv(2, 3, 2, "same")(S(5) * 2),
+        (S(2) * 2 * 3 + 2, S(5) * 2, S(3) * 2),
+        [*range(12)],
+        _conv,
+    ),
+    "max_pool": _plain(
+        ct.max_pool(2)(S(3) * 2 * 2),
+        lambda x: x.reshape(6, 2)[:4].max(axis=0),
+        S(3) * 2 * 2,
+        S(1) * 1 * 2,
+    ),
+    "mean_pool": _plain(ct.mean_pool()(S(3) * 2), lambda x: x.reshape(3, 2).mean(0), S(3) * 2, 2),
+    "scan": Stage(
+        ct.scan(ct.affine(4, 2) >> ct.tanh, 2, sequence=True, initial=[1, 0])(S(3) * 2),
+        (0 + (S(2) * 4 + 2), S(3) * 2, S(3) * 2),
+        [*range(8)],
+        lambda p, x: _scanned(lambda h, u: np.tanh(_affine(p, np.r_[h, u], 2)), [1, 0], x),
+    ),
+    "gru": Stage(ct.gru(2).inner(4), (S(6) * 2 + S(6) * 2 + 6 + 6, 4, 2), [*range(24)], _gru),
+    "lstm": Stage(ct.lstm(2).inner(6), (S(8) * 2 + S(8) * 2 + 8 + 8, 6, 4), [*range(32)], _lstm),
     "with_derivative": Stage(
         ct.with_derivative(_F >> ct.tanh), (0 + _PF, 3, 2 + S(3) * 2), _W, _value_and_slopes
     ),

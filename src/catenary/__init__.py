@@ -26,6 +26,7 @@ from catenary.models.activations import (
     tanh,
 )
 from catenary.models.combinators import branch, chain, mlp, parallel
+from catenary.models.convolution import conv, max_pool, mean_pool
 from catenary.models.costs import (
     Cost,
     absolute_error,
@@ -43,6 +44,7 @@ from catenary.models.layers import affine, dense, embedding, layer_norm, periodi
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
+from catenary.models.recurrence import gru, lstm, scan
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.storage.files import load
 from catenary.tensors.distance import distance
@@ -87,6 +89,7 @@ __all__ = [
     "chain",
     "check_gradient",
     "constant",
+    "conv",
     "cost",
     "cross_entropy",
     "dense",
@@ -102,6 +105,7 @@ __all__ = [
     "formula",
     "frozen",
     "gelu",
+    "gru",
     "huber",
     "identity",
     "isomorphism",
@@ -110,6 +114,9 @@ __all__ = [
     "load",
     "logistic",
     "logistic_error",
+    "lstm",
+    "max_pool",
+    "mean_pool",
     "mlp",
     "numeric_jacobian",
     "parallel",
@@ -121,6 +128,7 @@ __all__ = [
     "regularize",
     "relu",
     "residual",
+    "scan",
     "silu",
     "softmax",
     "softplus",

@@ -14,7 +14,7 @@ from catenary.engines.native.runtime.jit import current_target
 from catenary.graph import ops
 from catenary.graph.control import loop
 from catenary.graph.derivatives import total_gradient
-from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES
+from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES, Sliding
 from catenary.graph.tracing import per_example, shared, trace
 
 SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
@@ -55,6 +55,8 @@ def test_entrywise_primitives_on_ordinary_and_special_numbers(dtype, cpu):
 def structured(width):
     """Every primitive that is not entry-wise, on values of `width` entries."""
 
+    pairs = Sliding(0, (width + 1,), (2,), (1,), (1,))
+
     def function(matrix, table, index, x):
         y = matrix @ x
         rows = ops.take(table, index)
@@ -65,6 +67,7 @@ def structured(width):
             rows,
             ops.scatter(rows * x, index, 4),
             x[::-1],
+            ops.overlap_add(np.sin(ops.window(y, pairs)), pairs),
             loop(lambda s, row: ([np.tanh(s[0] * row[0])], s), [x], [table])[1][0],
         )
         sums = (x, ops.contract(y, x, [0], [1], [0, 1]), ops.scatter(rows * x, index, 4))

@@ -13,7 +13,7 @@ from catenary.export.onnx.files import write_onnx
 from catenary.export.onnx.functions import substitutes
 from catenary.graph import ops
 from catenary.graph.control import loop
-from catenary.graph.primitives import ENTRYWISE, PRIMITIVES
+from catenary.graph.primitives import ENTRYWISE, PRIMITIVES, Sliding
 from catenary.graph.tracing import call, per_example, shared, trace
 
 pytestmark = [
@@ -50,6 +50,8 @@ def entrywise_graph():
 
 
 def structural_graph():
+    pairs = Sliding(1, (3,), (2,), (1,), (1,))
+
     def every(p, x):
         m, index, weights = x[:6].reshape(2, 3), x[6:8], p.reshape(3, 4)
         fixed, beyond = p.builder.lift([2, 0, 2]), p.builder.lift([1, 7])
@@ -73,6 +75,7 @@ def structural_graph():
             (m > 0) / (m < 1) - (-m),
             ops.entrywise("custom", m, p[0], m),
             ops.spread(np.tanh(p)),
+            ops.overlap_add(ops.window(m, pairs), pairs),
             loop(lambda s, row: ([np.tanh(s[0] * row[0])], s), [m[0]], [weights.T])[1][0],
         ]
         return np.concatenate([y.ravel() for y in results])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
+from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node, Sliding
 from catenary.tensors.dual import Dual
 
 
@@ -123,6 +123,23 @@ def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
     return result
 
 
+def _taps(sliding: Sliding) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """For each tap, where its entries lie among the windows, and in what they slide along."""
+    lead, counts = (slice(None),) * sliding.axis, sliding.counts
+    for tap in np.ndindex(sliding.taps):
+        axes = zip(tap, counts, sliding.strides, sliding.dilations, strict=True)
+        along = (slice(k * gap, k * gap + count * stride, stride) for k, count, stride, gap in axes)
+        yield (*lead, *[slice(None)] * len(tap), *tap), (*lead, *along)
+
+
+def _slide(node: Node, extra: tuple[int, ...], x: Array) -> Array:
+    result = np.zeros(node.shape + extra)
+    for keys in _taps(Sliding(*node.attrs)):
+        target, source = keys if node.op == "window" else keys[::-1]
+        result[target] += x[source]
+    return result
+
+
 def _loop(node: Node, *operands: Duals) -> Duals:
     (loop,), directions = node.attrs, operands[0].tangents.shape[-1:]
     states, sequences, constants = loop.split(operands)
@@ -149,6 +166,7 @@ RULES: dict[str, Callable[..., Duals]] = {
     "slice": _linear(lambda node, extra, x: x.take(range(*node.attrs[1:]), node.attrs[0])),
     "concatenate": _linear(lambda node, extra, *parts: np.concatenate(parts, *node.attrs)),
     "sum": _linear(lambda node, extra, x: x.sum(*node.attrs, keepdims=True)),
+    **dict.fromkeys(("window", "overlap_add"), _linear(_slide)),
     "max": _max,
     "contract": _contract,
     "take": _take,

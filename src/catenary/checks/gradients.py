@@ -49,9 +49,10 @@ def _for_each_row(
     model: Model, params: Any, x: Any, wrt: Wrt, jacobian: Callable[[Array, Array, range], Array]
 ) -> Array:
     count, width = as_model(model).param_size.dim, model.input_size.dim
-    flat, (rows, lone) = as_params(params, count).astype(float), as_rows(x, width)
-    check_finite(rows, FLOAT64)
-    check_indices(rows, model.predictor.index_columns)
+    flat, (shape, padding) = as_params(params, count).astype(float), model.predictor.signal
+    rows, lone = as_rows(x, width, shape=shape)
+    check_finite(rows, FLOAT64, padding=padding)
+    check_indices(rows, model.predictor.index_columns, padding=padding)
     columns = range(0 if 0 in wrt_inputs(wrt) else count, count + width * (1 in wrt_inputs(wrt)))
     found = [jacobian(flat, row, columns) for row in read_rows(rows, slice(None), FLOAT64)]
     return (

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from catenary.data.examples import Examples
 from catenary.data.labels import (
     as_labels,
     label_positions,
 )
 from catenary.engines.dask_arrays import is_dask, over_blocks
 from catenary.engines.inputs import (
+    FLOAT64,
     as_numbers,
     as_rows,
     blocks,
     check_finite,
     check_indices,
     first_where,
+    has_nan,
 )
 from catenary.engines.kernel import Rows
 from catenary.engines.sparse import is_sparse
@@ -29,11 +33,12 @@ from catenary.models.structure import structure_of
 
 
 def checked_inputs(model: Model, X: Any, dtype: np.dtype[Any], name: str = "X") -> Rows:
-    rows, _ = as_rows(X, model.input_size.dim, name)
+    shape, padding = model.predictor.signal
+    rows, _ = as_rows(X, model.input_size.dim, name, shape)
     if not rows.shape[0]:
         raise DataError(f"{name} has no rows. Give at least one example.")
-    check_finite(rows, dtype, name)
-    check_indices(rows, model.predictor.index_columns, name)
+    check_finite(rows, dtype, name, padding)
+    check_indices(rows, model.predictor.index_columns, name, padding)
     return rows
 
 
@@ -60,6 +65,8 @@ def checked_targets(
                 "with softmax, or with one logistic output for two classes."
             )
         numbers = as_numbers(y, "y")
+    if numbers.ndim > 2:  # a signal for each row
+        numbers = numbers.reshape(len(numbers), math.prod(numbers.shape[1:]))
     count = cost.target_count(outputs)
     labelled = cost.link == "softmax" and outputs > 1
     lone_row = rows == 1 and numbers.ndim < 2
@@ -123,6 +130,7 @@ def checked_weights(given: Any, Y: Array, name: str = "weights") -> Array:
     """Numbers for each row or each target, as float64 columns. They are finite and not negative."""
     weights = as_numbers(given, name).astype(float)
     weights = weights if weights.ndim else np.full(len(Y), weights)
+    weights = weights.reshape(len(weights), -1) if weights.ndim > 2 and weights.size else weights
     if weights.shape not in ((len(Y),), (len(Y), 1), Y.shape):
         raise SizeError(f"{name} must have shape ({len(Y)},) or {Y.shape}, not {weights.shape}.")
     weights = weights.reshape(len(Y), -1)
@@ -156,6 +164,25 @@ def check_outputs(cost: Cost, model: Model, params: Array, X: Any) -> None:
             row, column = first_where(wrong, start)
             raise wrong_outputs(
                 cost, f"gives {f[row - start, column]:g} at row {row}, column {column}"
+            )
+
+
+def check_padding(model: Model, examples: Examples) -> None:
+    """Refuse a target for an output that the padding of its row leaves undefined."""
+    if model.padding_columns is None or is_dask(examples.X) or not has_nan(examples.X):
+        return
+    probe = model.init()
+    for start, block in blocks(examples.X, FLOAT64):
+        absent = np.isnan(model.predict(probe, block))
+        if absent.any():  # unless the model cannot even cope with its start
+            absent &= ~np.isnan(model.predict(probe, np.where(block == block, block, 0)))
+        wanted = ~np.isnan(examples.Y[start : start + len(block)])
+        absent &= wanted if wanted.shape == absent.shape else wanted.any(axis=1, keepdims=True)
+        if absent.any():
+            row, column = first_where(absent, start)
+            raise DataError(
+                f"Row {row} of X is padded with NaN, and has too few steps for output {column}. "
+                "Make that target NaN too, or leave the row out."
             )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from catenary.engines.kernel import Rows, is_ready, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError
 from catenary.graph import ops
-from catenary.graph.primitives import Array, Graph
+from catenary.graph.primitives import Array, Graph, Shape
 from catenary.graph.tracing import per_example, shared, trace
 
 _SAMPLE_ROWS = 101
@@ -26,14 +27,26 @@ _COMPILED_ENTRIES = 2**23  # on which NumPy takes about as long as compiling doe
 
 
 class Spread(NamedTuple):
-    """Of each column: the mean, the deviation, and the share of rows off the median."""
+    """Of each column: the mean, the deviation, the share of rows off the median, the weight."""
 
     mean: Array
     deviation: Array
     unusual: Array
+    weight: Array
 
     def scale(self, centred: bool) -> Array:
         return self.deviation if centred else np.asarray(np.hypot(self.mean, self.deviation))
+
+    def pooled(self, shape: Shape) -> Spread:
+        """If the columns are a signal of this shape, each gets the spread of its whole channel."""
+        if not shape or math.prod(shape) != len(self.mean):
+            return self
+        mean, deviation, unusual, weight = (x.reshape(-1, shape[-1]) for x in self)
+        shares = weight / np.maximum(weight.sum(axis=0), 1e-300)
+        centre = (shares * mean).sum(axis=0)
+        variance = (shares * (deviation**2 + (mean - centre) ** 2)).sum(axis=0)
+        found = centre, np.sqrt(variance), (shares * unusual).sum(axis=0), weight.sum(axis=0)
+        return Spread(*(np.tile(x, len(mean)) for x in found))
 
 
 def _weighted_sum(weights: Array, rows: Array) -> Array:
@@ -105,7 +118,12 @@ def spread_of(
     moments = functools.partial(_moments, median, has_gaps)
     if is_sparse(data):
         moments = functools.partial(_sparse_moments, median)
-    elif engine != "numpy" and is_ready(data, FLOAT64) and data.size >= _COMPILED_ENTRIES:
+    elif (
+        engine != "numpy"
+        and not has_gaps
+        and is_ready(data, FLOAT64)
+        and data.size >= _COMPILED_ENTRIES
+    ):
         moments = functools.partial(_compiled_moments, median, threads)
     sums = over_parts(replace(examples, X=data), moments, lambda a, b: a + b)
     shift, square, unusual = sums[1:] / np.where(sums[0] > 0, sums[0], 1)
@@ -118,4 +136,4 @@ def spread_of(
             f"{'y' if has_gaps else 'X'}: float64 cannot hold its variance. Change its units."
         )
     mean, deviation = median + shift, np.sqrt(np.maximum(square - shift * shift, 0))
-    return Spread(mean, np.where(deviation > 1e-15 * abs(mean), deviation, 0), unusual)
+    return Spread(mean, np.where(deviation > 1e-15 * abs(mean), deviation, 0), unusual, sums[0])

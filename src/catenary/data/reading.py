@@ -9,7 +9,7 @@ import numpy as np
 
 from catenary.data import large_data
 from catenary.data.blocks import SplitExamples, is_mapped
-from catenary.data.checking import checked_inputs, checked_targets, checked_weights
+from catenary.data.checking import check_padding, checked_inputs, checked_targets, checked_weights
 from catenary.data.examples import Examples
 from catenary.data.splits import held_out
 from catenary.engines.arrays.libraries import on_host
@@ -45,7 +45,8 @@ def examples_of(
         Y = large_data.mapped_targets(checks, y, classes)
     elif np.isnan(Y := checks.targets(y, rows.shape[0])).all():
         raise large_data.no_targets()
-    return Examples(rows, Y, weights_of(Y, weights, sigma))
+    check_padding(model, examples := Examples(rows, Y, weights_of(Y, weights, sigma)))
+    return examples
 
 
 def weights_of(Y: Array, weights: Any, sigma: Any) -> Array | None:

@@ -14,6 +14,7 @@ from catenary.display.outline import Stage, abridged, outline
 from catenary.display.text import counted, number_text, shortened, width_of
 from catenary.models.combinators import Branch, Chain, Parallel, Product, Scaled, Sum
 from catenary.models.model import Model, brief
+from catenary.models.recurrence import Scan
 from catenary.models.wrappers import Each, Residual, WithDerivative
 
 _ATOMS, _ABREAST = 32, 6
@@ -68,7 +69,7 @@ def _drawn(stage: Stage) -> Block:
     if stage.kind in (Parallel, Branch, *_SIGNS):
         return _side_by_side(stage)
     inside = [_arrow(), _drawn(first), _line(_GAP)]
-    if stage.kind in (Each, WithDerivative):  # their sizes differ from those outside
+    if stage.kind in (Each, Scan, WithDerivative):  # their sizes differ from those outside
         inside = [_wire(first.inputs), inside[1], _line(8), _size(first.outputs), _line(8)]
     return _framed(stage.label, _stacked(inside))
 

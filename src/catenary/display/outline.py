@@ -11,11 +11,30 @@ from functools import cached_property
 from catenary.display.text import shortened
 from catenary.errors import SizeError
 from catenary.models.combinators import Branch, Chain, Entrywise, Parallel, Scaled, Sum
+from catenary.models.convolution import Pool
 from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.parameters import PlacedArray
+from catenary.models.recurrence import GruCell, LstmCell, Scan
 from catenary.models.wrappers import Each, Frozen, Named, Residual, WithDerivative
 from catenary.tensors.sizes import Size
+
+
+class _Shaped(int):
+    """The number of entries of a signal, which is shown as its shape."""
+
+    text: str
+
+    def __format__(self, _: str) -> str:
+        return self.text
+
+
+def _entries(size: Size, whole: Model) -> int:
+    if whole.is_open or not (shape := whole.signal_shape(size)):
+        return size.dim
+    count = _Shaped(size.dim)
+    count.text = "x".join(map(str, shape))
+    return count
 
 
 @dataclass(frozen=True)
@@ -37,21 +56,23 @@ class Stage:
 
 
 def outline(model: Model) -> Stage:
-    return _stage(model, None, iter(() if model.is_open else model.param_layout.arrays.items()))
+    slots = iter(() if model.is_open else model.param_layout.arrays.items())
+    return _stage(model, None, slots, model)
 
 
 def _stage(
-    model: Model, given: int | None, slots: Iterator[tuple[str, PlacedArray]] | None
+    model: Model, given: int | None, slots: Iterator[tuple[str, PlacedArray]] | None, whole: Model
 ) -> Stage:
     """`slots` are those not yet met along the data's way, or None inside a frozen part."""
     if model.is_open and given is not None:
         with contextlib.suppress(SizeError):  # fitting will report it
             model = model(Size(given))
     parts: list[Stage] = []
-    signs = (False, *model.subtracted) if isinstance(model, Sum) else [False] * len(model.children)
-    for part, subtracted in zip(model.children, signs, strict=True):
+    children = () if isinstance(model, Scan) and model.is_built_in else model.children
+    signs = (False, *model.subtracted) if isinstance(model, Sum) else [False] * len(children)
+    for part, subtracted in zip(children, signs, strict=True):
         size = parts[-1].outputs if parts and isinstance(model, Chain) else None
-        stage = _stage(part, size, None if isinstance(model, Frozen) else slots)
+        stage = _stage(part, size, None if isinstance(model, Frozen) else slots, whole)
         parts.append(replace(stage, subtracted=subtracted))
     label = shortened(_label(model))
     if model.is_open:
@@ -62,7 +83,7 @@ def _stage(
     elif params and not parts:
         taken = zip(model.owners()[0].arrays, slots, strict=False)
         arrays = tuple(shortened(name) for _, (name, _) in taken)
-    sizes = model.input_size.dim, model.output_size.dim
+    sizes = _entries(model.input_size, whole), _entries(model.output_size, whole)
     return Stage(type(model), label, *sizes, params, tuple(parts), arrays)
 
 
@@ -72,6 +93,10 @@ def _label(model: Model) -> str:
             return f"named {model.name}"
         case Each():
             return f"each of {model.count.dim}" + ", interleaved" * model.interleaved
+        case Scan() if model.is_built_in:
+            return model.expression(True)
+        case Scan():
+            return "scan" + ", sequence" * model.sequence
         case Scaled():
             return f"times {model.factor:g}"
         case WithDerivative():
@@ -81,6 +106,11 @@ def _label(model: Model) -> str:
 
 def _while_open(model: Model, parts: Sequence[Stage]) -> tuple[int | None, int | None]:
     """The numbers of outputs and parameters, as far as they do not depend on the input."""
+    if model.is_signal:
+        outputs = model.outputs if isinstance(model, Scan) and not model.sequence else None
+        return outputs, 0 if isinstance(model, Pool) else parts[0].params if parts else None
+    if isinstance(model, GruCell | LstmCell):
+        return model.state, None
     if not parts:
         one = model(1)
         outputs = model.outputs.dim if isinstance(model, Affine) else None

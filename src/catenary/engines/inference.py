@@ -21,11 +21,13 @@ from catenary.engines.dask_arrays import in_row_blocks, is_dask, rows_counted_fr
 from catenary.engines.inputs import (
     FLOAT32,
     FLOAT64,
+    Signal,
     as_numbers,
     as_params,
     as_rows,
     check_finite,
     check_indices,
+    has_nan,
     index_columns,
     is_float32,
 )
@@ -49,18 +51,22 @@ Wrt: TypeAlias = Literal["input", "params", "all"]
 
 
 class Predictor:
-    """Runs a model's `graph`, from the parameters and an input to the output, and its Jacobians."""
+    """Runs a model's `graph`, from the parameters and an input to the output, and its Jacobians.
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.index_columns = graph, index_columns(graph)
-        self.value = Inference(graph, graph.results[0].shape, self.index_columns)
+    `unpadded` does the same faster, for inputs without padding.
+    """
+
+    def __init__(self, graph: Graph, signal: Signal, unpadded: Graph | None = None) -> None:
+        self.graph, self.index_columns, self.signal = graph, index_columns(graph), signal
+        self.value = Inference(graph, graph.results[0].shape, self.index_columns, signal, unpadded)
         self._jacobians: dict[str, Inference] = {}
 
     def jacobian(self, wrt: Wrt) -> Inference:
         if wrt not in self._jacobians:
             graph = self.graph
             shape = graph.results[0].size, sum(graph.inputs[k].size for k in wrt_inputs(wrt))
-            self._jacobians[wrt] = Inference(jacobian_graph(graph, wrt), shape, self.index_columns)
+            entries = jacobian_graph(graph, wrt)
+            self._jacobians[wrt] = Inference(entries, shape, self.index_columns, self.signal)
         return self._jacobians[wrt]
 
 
@@ -85,8 +91,16 @@ def jacobian_graph(graph: Graph, wrt: Wrt) -> Graph:
 class Inference:
     """`graph` maps the parameters and one input to a flat output, which users see in `shape`."""
 
-    def __init__(self, graph: Graph, shape: Shape, indices: dict[int, int]) -> None:
-        self.graph, self.shape, self.indices = graph, shape, indices
+    def __init__(
+        self,
+        graph: Graph,
+        shape: Shape,
+        indices: dict[int, int],
+        signal: Signal,
+        unpadded: Graph | None = None,
+    ) -> None:
+        self.graph, self.shape, self.indices, self.signal = graph, shape, indices, signal
+        self.unpadded = unpadded or graph
         self.count, self.width = (node.size for node in graph.inputs)
         self.size = graph.results[0].size
         # For calls like ones that have passed every check: the kernel and the output's shape.
@@ -104,12 +118,12 @@ class Inference:
         if library := library_of(x) or library_of(params):
             return self._foreign(library, params, x)
         params = as_params(params, self.count)
-        rows, lone = as_rows(x, self.width)
+        rows, lone = as_rows(x, self.width, shape=self.signal.shape)
         if not self.count:
             params = params.astype(FLOAT32 if is_float32(rows) else FLOAT64)
         count, dtype = rows.shape[0], params.dtype
         shape = self.shape if lone else (count, *self.shape)
-        check_indices(rows, self.indices)
+        check_indices(rows, self.indices, padding=self.signal.padding)
         if not count or not self.size:
             return np.empty(shape, dtype)
         compiled = engine == "native" or (engine == "auto" and self._repays_compiling(count))
@@ -125,7 +139,8 @@ class Inference:
         return out.reshape(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _remembered, (self.graph, self.shape, tuple(self.indices.items()))
+        indices = tuple(self.indices.items())
+        return _remembered, (self.graph, self.shape, indices, self.signal, self.unpadded)
 
     def _foreign(self, library: Library, params: Any, x: Any) -> Any:
         """On PyTorch or JAX arrays. Their entries are not checked: that would wait for the
@@ -141,7 +156,7 @@ class Inference:
         elif tuple(params.shape) != (self.count,):
             as_params(stand_in(params), self.count)
         x = x if library_of(x) else as_numbers(x, "X")
-        rows, lone = as_rows(stand_in(x), self.width)
+        rows, lone = as_rows(stand_in(x), self.width, shape=self.signal.shape)
         params, x = (
             given if library_of(given) else xp.asarray(np.array(given), device=device)
             for given in (params, x)
@@ -163,7 +178,7 @@ class Inference:
         import dask
 
         x = in_row_blocks(x)
-        rows, lone = as_rows(stand_in(x), self.width)
+        rows, lone = as_rows(stand_in(x), self.width, shape=self.signal.shape)
         x = in_row_blocks(x.reshape(rows.shape))
         single = is_float32(params if self.count else x)
         # Wrapped, they are sent to the workers once, and not with each block.
@@ -197,15 +212,15 @@ class Inference:
         def output(params: Any, x: Any) -> Any:
             picks, counts = x[list(self.indices)], np.array(list(self.indices.values()))
             valid = np.all((picks >= 0) & (picks < counts) & (picks == np.floor(picks)))
-            return ops.select(valid, call(self.graph, params, x)[0], np.nan)
+            return ops.select(valid, call(self.unpadded, params, x)[0], np.nan)
 
-        return trace(output, *inputs_of(self.graph)) if self.indices else self.graph
+        return trace(output, *inputs_of(self.graph)) if self.indices else self.unpadded
 
     @cached_property
     def _watched(self) -> Graph:
         """The graph with a second output, NaN unless every input is finite. That saves a pass."""
         return trace(
-            lambda params, x: (*call(self.graph, params, x), ops.total(x * 0)),
+            lambda params, x: (*call(self.unpadded, params, x), ops.total(x * 0)),
             *inputs_of(self.graph),
         )
 
@@ -216,8 +231,8 @@ class Inference:
             "threads": threads,
             "tile_for": _usual_rows(count),
         }
-        if is_sparse(rows):
-            check_finite(rows, dtype)
+        if is_sparse(rows) or (self.signal.padding and has_nan(rows)):
+            check_finite(rows, dtype, padding=self.signal.padding)
             return prepare(self.graph, dtype, count, inputs=rows, **options)([params, rows])[0]
         with np.errstate(over="ignore"):
             out, alarm = prepare(self._watched, dtype, count, **options)([params, rows])
@@ -227,9 +242,9 @@ class Inference:
 
 
 @lru_cache(maxsize=16)
-def _remembered(graph: Graph, shape: Shape, indices: tuple[tuple[int, int], ...]) -> Inference:
+def _remembered(graph: Graph, shape: Shape, indices: Any, *rest: Any) -> Inference:
     """A worker keeps its kernels from one block to the next."""
-    return Inference(graph, shape, dict(indices))
+    return Inference(graph, shape, dict(indices), *rest)
 
 
 def _on_block(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,18 @@ from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, SizeError
 from catenary.graph import control
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Array, Graph, Node
+from catenary.graph.primitives import Array, Graph, Node, Shape
 from catenary.graph.tracing import call, inputs_of, trace
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
+
+
+class Signal(NamedTuple):
+    """One input's shape, if it has one, and a byte for each column: whether NaN is padding."""
+
+    shape: Shape = ()
+    padding: bytes = b""
 
 
 def is_float32(x: Any) -> bool:
@@ -74,12 +82,26 @@ def is_blank(values: Array) -> Array:
         return np.asarray(test(values), bool)
 
 
-def as_rows(given: Any, width: int, name: str = "X") -> tuple[Rows, bool]:
-    """`given` as rows of `width` numbers, and whether it was one example."""
+def as_rows(given: Any, width: int, name: str = "X", shape: Shape = ()) -> tuple[Rows, bool]:
+    """`given` as rows of `width` numbers, and whether it was one example, flat or of `shape`."""
     if is_sparse(given):
         rows, lone = _shaped_as_rows(given, width, name)
         return rows.tocsr(), lone
-    return _shaped_as_rows(as_numbers(given, name), width, name)
+    x = as_numbers(given, name)
+    if x.ndim > 1 and x.shape[1:] != (width,):
+        wanted = shape, (*shape, 1), shape[: -1 if shape[-1:] == (1,) else None]
+        if x.shape[1:] in wanted if shape else math.prod(x.shape[1:]) == width:
+            return x.reshape(len(x), width), False
+        if x.shape in wanted:
+            return x.reshape(1, width), True
+        if shape:
+            raise SizeError(
+                f"The model takes inputs of shape {shape}, so {name} must have shape "
+                f"{('rows', *shape)}, but it has shape {x.shape}. The channels come last. For "
+                "another length, call the open model with that size: its parameters are the "
+                "same.".replace("'rows'", "rows")
+            )
+    return _shaped_as_rows(x, width, name)
 
 
 def _shaped_as_rows(x: Any, width: int, name: str) -> tuple[Rows, bool]:
@@ -124,12 +146,22 @@ def first_where(mask: Array, first_row: int = 0) -> tuple[int, int]:
     return first_row + int(row), int(column)
 
 
-def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X") -> None:
+def _unpadded(block: Array, padding: bytes) -> Array:
+    return np.where(np.isnan(block) & np.frombuffer(padding, bool), 0, block) if padding else block
+
+
+def has_nan(x: Rows) -> bool:
+    return bool(x.dtype.kind == "f" and x.size and np.isnan(x.min()))
+
+
+def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X", padding: bytes = b"") -> None:
+    """`padding` is as in `Signal`."""
     if x.dtype.kind != "f":
         return
     if is_sparse(x) and np.abs(x.data).max(initial=0) <= np.finfo(dtype).max:
         return
     for start, block in blocks(x, dtype):
+        block = _unpadded(block, padding)
         if not np.isfinite(block).all():
             row, column = first_where(~np.isfinite(block), start)
             value = x[row, column]
@@ -186,10 +218,10 @@ def _indices(graph: Graph, arguments: Sequence[Value], counts: list[int]) -> lis
     return found
 
 
-def check_indices(x: Rows, limits: dict[int, int], name: str = "X") -> None:
+def check_indices(x: Rows, limits: dict[int, int], name: str = "X", padding: bytes = b"") -> None:
     columns, counts = list(limits), np.array(list(limits.values()))
     for start, block in blocks(x, FLOAT64) if limits else ():
-        picks = block[:, columns]
+        picks = _unpadded(block, padding)[:, columns]
         if (wrong := (picks < 0) | (picks >= counts) | (picks != np.floor(picks))).any():
             row, k = first_where(wrong, start)
             raise DataError(

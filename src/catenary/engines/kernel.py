@@ -204,7 +204,7 @@ class NumpyKernel(Kernel):
         return [np.array(x, order="C") for x in run(params)]
 
     def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
-        return max(1, BLOCK_BYTES // (8 * self.work.entries + 8))
+        return max(1, BLOCK_BYTES // (8 * (self.work.entries + self.work.copies) + 8))
 
     def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: NoiseKey) -> None:
         results = evaluate(self.graph, inputs, Context(np, self.dtype, rows, None, *noise))

@@ -21,6 +21,8 @@ class Work(NamedTuple):
 
     `matrices` has the shapes of the large products that go straight into those outputs.
     `revisits` are the entries that loops compute again, in memory that they have used before.
+    `copies` are those of windows, which only NumPy stores. `weights` are the `products`, but
+    without the repeats of a weight at each step or window.
     """
 
     products: int
@@ -30,6 +32,8 @@ class Work(NamedTuple):
     sums: int
     matrices: tuple[Shape, ...] = ()
     revisits: int = 0
+    copies: int = 0
+    weights: int = 0
 
     @property
     def product_seconds(self) -> float:
@@ -41,13 +45,13 @@ class Work(NamedTuple):
         return 2e-9 + self.product_seconds + self.other / 20e9
 
     def numpy_seconds(self, rows: int) -> float:
-        each = self.products / 20e9 + (self.entries + self.revisits) / 1e9
+        each = self.products / 20e9 + (self.entries + self.revisits + self.copies) / 1e9
         return (self.operations + 20) * 3e-6 + rows * each
 
 
 @functools.lru_cache(maxsize=256)
 def work_of(graph: Graph) -> Work:
-    products = other = entries = operations = revisits = 0
+    products = other = entries = operations = revisits = copies = weights = 0
     for node in graph.nodes:
         operands = [graph.nodes[position] for position in node.args]
         if node.op == "loop":
@@ -55,6 +59,7 @@ def work_of(graph: Graph) -> Work:
             products, other = products + count * step.products, other + count * step.other
             entries, operations = entries + step.entries, operations + count * step.operations
             revisits += (count - 1) * step.entries + count * step.revisits
+            copies, weights = copies + step.copies, weights + step.weights
         if not node.varying and node.op not in TOTALS:
             continue
         weight = node.primitive.cost
@@ -62,11 +67,18 @@ def work_of(graph: Graph) -> Work:
             labels = node.attrs[0] + node.attrs[1]
             lengths = dict(zip(labels, operands[0].shape + operands[1].shape, strict=True))
             products += math.prod(lengths.values())
-        elif node.op in ("sum", "max", "total", "total_scatter"):
+            weights += sum(x.size for x in (node, *operands) if not x.varying)
+        elif node.op in ("sum", "max", "total", "total_scatter", "overlap_add"):
             other += weight * operands[0].size
         else:
             other += weight * node.size
         entries += node.size if node.varying and weight else 0
+        if node.op == "overlap_add" and operands[0].primitive.cost:  # its terms are not stored
+            entries, copies = (
+                entries - operands[0].size * node.varying,
+                copies + 3 * operands[0].size,
+            )
+        copies += node.size if node.op == "window" else 0
     sums = sum(node.size for node in graph.results if not node.varying)
     worked_on = {x for node in graph.nodes if node.op not in _MOVES for x in node.args}
     matrices = tuple(
@@ -74,5 +86,9 @@ def work_of(graph: Graph) -> Work:
         for position, node in enumerate(graph.nodes)
         if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
     )
-    shardable = () if operations else matrices  # shards cut plain nests, and not loops of them
-    return Work(products, other, entries, operations + len(graph.nodes), sums, shardable, revisits)
+    if operations or copies:  # shards cut plain nests, and not loops or windows
+        matrices = ()
+    else:
+        weights = products
+    operations += len(graph.nodes)
+    return Work(products, other, entries, operations, sums, matrices, revisits, copies, weights)

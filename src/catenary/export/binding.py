@@ -28,7 +28,7 @@ REMOVED = (*TRAINING_ONLY, *_MARKERS)
 def bind(
     graph: Graph, params: Array, substitutes: Mapping[str, Callable[..., Value]] | None = None
 ) -> Graph:
-    """A graph from one input alone, in which all that the parameters decide is a constant.
+    """A graph without its first input, in which all that the parameters decide is a constant.
 
     Per-example work by a primitive in `substitutes` is done by that function instead.
     """
@@ -44,15 +44,15 @@ def bind(
     nodes = graph.nodes
     read = {x for node in nodes if node.varying for x in node.args}.union(graph.outputs)
     known = sorted(position for position in read if not nodes[position].varying)
-    no_rows = np.empty((0, *graph.inputs[1].shape))
-    constants = evaluate(graph.pruned(known), [params, no_rows], Context(np, params.dtype, 0))
+    no_rows = [np.empty((0, *node.shape)) for node in graph.inputs[1:]]
+    constants = evaluate(graph.pruned(known), [params, *no_rows], Context(np, params.dtype, 0))
 
-    def with_constants(x: Value) -> tuple[Value, ...]:
+    def with_constants(x: Value, *others: Value) -> tuple[Value, ...]:
         lifted = {nodes[k]: x.builder.lift(c) for k, c in zip(known, constants, strict=True)}
 
         def rule(node: Node, *operands: Any) -> Any:
             return x.builder.repeat(node, *operands) if node.varying else lifted.get(node)
 
-        return tuple(graph.interpret(rule, [lifted.get(nodes[0]), x]))
+        return tuple(graph.interpret(rule, [lifted.get(nodes[0]), x, *others]))
 
-    return trace(with_constants, inputs_of(graph)[1], rewrite=False)
+    return trace(with_constants, *inputs_of(graph)[1:], rewrite=False)

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.engines.inference import jacobian_graph
 from catenary.engines.inputs import FLOAT32, FLOAT64, as_params
+from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Array, Graph
-from catenary.graph.tracing import call, inputs_of, trace
-from catenary.models.model import Model, brief
+from catenary.graph.primitives import MAX_ENTRIES, Array, Graph
+from catenary.graph.tracing import call, inputs_of, per_example, shared, trace
+from catenary.models.model import Carry, Mode, Model, brief
+from catenary.tensors.sizes import shape_of
+
+if TYPE_CHECKING:
+    from catenary.export.c.files import OneStep
 
 
 def export_c(
@@ -35,7 +40,8 @@ def export_c(
 
     params = as_params(params, model.param_size.dim)
     with_jacobian = _with_jacobian(model) if jacobian else None
-    return write_c(model.graph, with_jacobian, params, Path(path), name, _described(model, notes))
+    described, one_step = _described(model, notes), _one_step(model)
+    return write_c(model.graph, with_jacobian, params, Path(path), name, described, one_step)
 
 
 def export_onnx(
@@ -70,12 +76,40 @@ def _with_jacobian(model: Model) -> Graph:
     return trace(both, *inputs_of(model.graph))
 
 
+def _one_step(model: Model) -> OneStep | None:
+    """None unless the whole input is one sequence, whose later steps change no earlier output."""
+    from catenary.export.c.files import OneStep
+
+    if model.padding_columns is None or not model.padding_columns.all():
+        return None
+    width, carries = model.input_size.dim // shape_of(model.signal_stages[0].input_size)[0], []
+
+    def step(params: Value, x: Value, state: Value) -> tuple[Value, Value]:
+        carries.append(carry := Carry(state))
+        y = model.apply(params, x, Mode(carry=carry))
+        return ops.spread(y), ops.spread(ops.concatenate([state[:0], *carry.following]))
+
+    inputs = shared(model.param_size.dim), per_example(width)
+    try:
+        trace(step, *inputs, per_example(MAX_ENTRIES))  # shows how much state it needs
+    except SizeError:
+        return None
+    initial = np.array(carries[0].initial)
+    graph = trace(step, *inputs, per_example(len(initial)))
+    return OneStep(graph, initial) if len(initial) else None
+
+
 def _described(model: Model, notes: Iterable[str]) -> list[str]:
     indices = [
         f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN."
         for column, count in sorted(model.predictor.index_columns.items())
     ]
-    return [f"Model: {brief(model)}", *notes, *indices]
+    shapes = [
+        f"{name} has shape {shape} in C order, with the channels last."
+        for name, shape in (("x", model.input_shape), ("y", model.output_shape))
+        if shape
+    ]
+    return [f"Model: {brief(model)}", *shapes, *notes, *indices]
 
 
 def class_notes(model: Model, labels: Array | None) -> list[str]:

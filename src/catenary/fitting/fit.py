@@ -22,6 +22,7 @@ from catenary.models.costs import LINKED_COSTS, Cost, as_cost, regularize, squar
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
+from catenary.tensors.sizes import size_of
 from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
 from catenary.training.first_order.optimizers import Adam
@@ -112,9 +113,10 @@ def fit(
     base = base.bound_to(outputs, examples.Y.shape[1])
     check_cost_arrays(base, len(examples.Y))
     relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
+    relative = relative and model.output_shape[-1:] != (1,)  # one channel has one unit
     if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
-    scales = target_weights(examples) if relative else None
+    scales = target_weights(model, examples) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
@@ -170,7 +172,7 @@ def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
 
 
 def _closed(model: Model, X: Any) -> Model:
-    model = model(X.shape[1] if X.ndim > 1 else 1) if model.is_open else model
+    model = model(size_of(X.shape[1:])) if model.is_open else model
     if not model.param_size.dim:
         raise ValueError(f"{brief(model)} has no parameters to fit. Add a stage such as dense(1).")
     return model

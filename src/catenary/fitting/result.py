@@ -154,7 +154,7 @@ class Fit(FitRecord):
             UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.
         """
         X, _, weights, sigma = paired(self.headers, X, None, weights, sigma, load=True)
-        rows, lone = as_rows(X, self.model.input_size.dim)
+        rows, lone = as_rows(X, self.model.input_size.dim, shape=self.model.input_shape)
         ends = intervals.interval(self, rows, level, kind, weights, sigma)
         low, high = (self._shaped(x[0] if lone else x) for x in ends)
         return low, high

@@ -125,6 +125,10 @@ def _slice(node: Node, count: int, x: MaybeBatched) -> Value:
     return ops.cut(x.value, start, stop, axis + 1)
 
 
+def _sliding(node: Node, count: int, x: MaybeBatched) -> Value:
+    return x.value.builder.emit(node.op, [x.value], node.attrs[0] + 1, *node.attrs[1:])
+
+
 def _concatenate(node: Node, count: int, *parts: MaybeBatched) -> Value:
     return ops.concatenate([part.spread(count) for part in parts], node.attrs[0] + 1)
 
@@ -175,6 +179,8 @@ RULES: dict[str, Rule] = {
     ),
     "slice": _slice,
     "concatenate": _concatenate,
+    "window": _sliding,
+    "overlap_add": _sliding,
     "sum": _reduce,
     "max": _reduce,
     "contract": _contract,

@@ -16,7 +16,7 @@ import numpy as np
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.ops import select, zero_safe_multiply
-from catenary.graph.primitives import COMPARISONS, Node
+from catenary.graph.primitives import COMPARISONS, Node, Sliding
 
 Rule: TypeAlias = Callable[..., Any] | None
 
@@ -114,6 +114,8 @@ RULES: dict[str, Sequence[Rule]] = {
     "transpose": [lambda g, y, x: ops.transpose(g, np.argsort(y.node.attrs[0]).tolist())],
     "sum": [lambda g, y, x: ops.broadcast(g, x.shape)],
     "max": [_max],
+    "window": [lambda g, y, x: ops.overlap_add(g, Sliding(*y.node.attrs))],
+    "overlap_add": [lambda g, y, x: ops.window(g, Sliding(*y.node.attrs))],
     **dict.fromkeys(("contract", "total_contract"), (_contract_left, _contract_right)),
     "take": [lambda g, y, table, index: ops.scatter(g, index, len(table)), None],
     **dict.fromkeys(("scatter", "total_scatter"), (lambda g, y, x, at: ops.take(g, at), None)),

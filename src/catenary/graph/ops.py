@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from catenary.graph.builder import Builder, Value, find_builder
-from catenary.graph.primitives import Shape
+from catenary.graph.primitives import Shape, Sliding
 
 
 def lift_all(things: Sequence[Any]) -> list[Value]:
@@ -89,6 +89,23 @@ def cut(x: Value, start: int, stop: int, axis: int = 0) -> Value:
 
 def concatenate(parts: Sequence[Value], axis: int = 0) -> Value:
     return parts[0] if len(parts) == 1 else parts[0].builder.emit("concatenate", parts, axis)
+
+
+def window(x: Value, sliding: Sliding) -> Value:
+    return x.builder.emit("window", [x], *sliding)
+
+
+def overlap_add(windows: Value, sliding: Sliding) -> Value:
+    return windows.builder.emit("overlap_add", [windows], *sliding)
+
+
+def pad(x: Value, before: int, after: int, axis: int = 0) -> Value:
+    """With so many zeros at the ends of an axis."""
+
+    def zeros(count: int) -> list[Value]:
+        return [full(x.builder, (*x.shape[:axis], count, *x.shape[axis + 1 :]), 0)] if count else []
+
+    return concatenate([*zeros(before), x, *zeros(after)], axis)
 
 
 def reduce(op: str, x: Value, axes: Iterable[int]) -> Value:

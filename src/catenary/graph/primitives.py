@@ -15,6 +15,8 @@ transpose       x               axes
 slice           x               axis, start, stop
 concatenate     x...            axis
 sum, max        x               axes                  the axes stay, with length 1
+window          x               a `Sliding`'s fields  a view with axes of windows, then of taps
+overlap_add     windows         a `Sliding`'s fields  its transpose: adds each tap back to its place
 contract        a, b            three label tuples    `einsum`; each label occurs at least twice
 take            table, index                          `table[index]`; NaN where there is no such row
 scatter         values, index   count                 adds values to those rows of a table of zeros
@@ -213,6 +215,46 @@ class Loop(NamedTuple):
         return self.body.between(places, self.body.outputs, varying)
 
 
+class Sliding(NamedTuple):
+    """Windows of `taps` entries, along the axes from `axis` on, whose lengths are `lengths`."""
+
+    axis: int
+    lengths: Shape
+    taps: Shape
+    strides: Shape
+    dilations: Shape
+
+    @property
+    def counts(self) -> Shape:
+        """How many whole windows fit along each axis."""
+        axes = zip(*self[1:], strict=True)
+        return tuple((n - 1 - (taps - 1) * gap) // stride + 1 for n, taps, stride, gap in axes)
+
+    def split(self, shape: Shape, windowed: bool = False) -> tuple[Shape, Shape]:
+        """What comes before and after those axes, or after the windows' and taps' if `windowed`."""
+        return shape[: self.axis], shape[self.axis + len(self.taps) * (1 + windowed) :]
+
+    def places(self) -> Array:
+        """For each window and tap, its flat position among the `lengths`."""
+        grid, rank = np.indices(self.counts + self.taps, sparse=True), len(self.taps)
+        along = [
+            grid[k] * self.strides[k] + grid[rank + k] * self.dilations[k] for k in range(rank)
+        ]
+        return np.asarray(np.ravel_multi_index(along, self.lengths))
+
+    def sources(self) -> Array:
+        """The inverse: for each position, the flat windows and taps that lie there, along axis 0.
+
+        Where there are fewer than elsewhere, the rest are one past the last.
+        """
+        places = self.places().ravel()
+        order = np.argsort(places, kind="stable")
+        turns = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+        found = np.full((turns.max() + 1, math.prod(self.lengths)), len(order))
+        found[turns, places[order]] = order
+        return found.reshape(-1, *self.lengths)
+
+
 def make_node(
     op: str, args: tuple[int, ...], attrs: tuple[Any, ...], nodes: Sequence[Node]
 ) -> Node:
@@ -332,6 +374,27 @@ def _contract(a: Shape, b: Shape, *, attrs: tuple[Any, ...]) -> Shape:
     return tuple(lengths[label] for label in out)
 
 
+def _sliding(attrs: tuple[Any, ...]) -> Sliding:
+    (axis,), parts = _naturals(attrs[:1]), [*map(_naturals, attrs[1:])]
+    _require(len({*map(len, parts)}) == 1 and all(map(all, parts)), "a window's sizes are off")
+    sliding = Sliding(axis, *parts)
+    _require(min(sliding.counts, default=0) > 0, f"No window fits in shape {sliding.lengths}.")
+    return sliding
+
+
+def _window(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
+    before, after = (sliding := _sliding(attrs)).split(x)
+    _require(x == before + sliding.lengths + after, f"The windows are not for shape {x}.")
+    return before + sliding.counts + sliding.taps + after
+
+
+def _overlap_add(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
+    before, after = (sliding := _sliding(attrs)).split(x, windowed=True)
+    shape = before + sliding.lengths + after
+    _require(_window(shape, attrs=attrs) == x, f"Shape {x} is not that of these windows.")
+    return shape
+
+
 def _table_rows(count: int) -> None:
     _require(0 < count <= MAX_TABLE_ROWS, f"A table has from 1 to {MAX_TABLE_ROWS:,} rows.")
 
@@ -436,6 +499,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "transpose": _move(_transpose),
     "slice": _move(_slice),
     "concatenate": _move(_concatenate, cost=2),
+    "window": _move(_window),
+    "overlap_add": Primitive(_overlap_add, cost=2, linear="all", finite=True),
     "sum": Primitive(_reduce, cost=2, linear="all", finite=True),
     "max": Primitive(_reduce, cost=2, finite=True, kinked=True),
     "loop": Primitive(_loop, cost=2),

@@ -46,8 +46,9 @@ class Fusion:
         # Who reads each node point by point. None stands for a reader that needs it in memory.
         self._readers: defaultdict[int, set[int | None]] = defaultdict(set)
         self._users: defaultdict[int, set[int]] = defaultdict(set)  # who reads it in any way
-        for position in graph.outputs:
-            self._readers[self.source[position]].add(None)
+        self._outputs = {self.source[position] for position in graph.outputs}
+        for position in self._outputs:
+            self._readers[position].add(None)
         for position in range(len(self.nodes)):
             for operand, direct in self.operands(position):
                 self._readers[self.source[operand]].add(position if direct else None)
@@ -78,6 +79,13 @@ class Fusion:
 
     def is_read_outside(self, position: int, members: set[int]) -> bool:
         return not self._readers[position] <= members
+
+    def only_user(self, position: int) -> int | None:
+        """The one node that reads a value which a nest computes, if there is just one."""
+        users, op = self._users[position], self.nodes[position].op
+        computed = op in POINTWISE | REDUCTIONS and op not in TOTALS
+        alone = computed and len(users) == 1 and position not in self._outputs
+        return next(iter(users)) if alone else None
 
     def turn(self, position: int) -> tuple[bool, int]:
         """Sorts the nodes into the order in which they are computed."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from catenary.graph.primitives import Array, Shape
+from catenary.graph.primitives import Array, Shape, Sliding
 
 
 @dataclass(eq=False)
@@ -78,6 +79,13 @@ class View(NamedTuple):
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
         return self._replace(offset=self.offset + start * self.strides[axis], shape=shape)
 
+    def windowed(self, sliding: Sliding) -> View:
+        (lead, rest), (outer, inner) = sliding.split(self.shape), sliding.split(self.strides)
+        units = self.strides[len(outer) :][: len(sliding.taps)] * 2
+        strides = map(operator.mul, units, sliding.strides + sliding.dilations)
+        shape = lead + sliding.counts + sliding.taps + rest
+        return self._replace(shape=shape, strides=(*outer, *strides, *inner))
+
     def broadcast(self, shape: Shape) -> View:
         strides = tuple(0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape, strides=strides)
@@ -110,6 +118,7 @@ class Step(NamedTuple):
     - `random`: noise of the stream and size in `detail`, counted by the strides of `access`;
     - `reduced`: the result of the nest's reduction;
     - `store`: writes its argument to `access`;
+    - `store_add`: adds its argument to `access`, which may reach an entry more than once;
     - `scatter`: adds its first argument to `access`, at the row that its second picks.
     """
 
@@ -215,5 +224,5 @@ def nests_in(items: Sequence[Nest | Repeat], times: int = 1) -> Iterator[tuple[N
             yield from nests_in(item.body, times * item.usual_count)
 
 
-def copy_nest(extents: Shape, source: Access, target: Access) -> Nest:
-    return Nest(extents, (Step("load", (), source), Step("store", (0,), target))).simplified()
+def copy_nest(extents: Shape, source: Access, target: Access, op: str = "store") -> Nest:
+    return Nest(extents, (Step("load", (), source), Step(op, (0,), target))).simplified()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from catenary.graph.primitives import TOTALS, Graph, Node, Shape
+from catenary.graph.primitives import TOTALS, Graph, Node, Shape, Sliding
 from catenary.loops.fusion import POINTWISE, REDUCTIONS, Fusion, Group
 from catenary.loops.memory import (
     TileLayout,
@@ -168,13 +168,12 @@ class _Lowering:
     def _rows(self, tiled: bool) -> int:
         return self.layout.rows if tiled else 1
 
-    def _copy(self, source: View, target: View) -> None:
+    def _copy(self, source: View, target: View, op: str = "store") -> None:
         axes = range(1, len(target.shape) + 1)
         read, written = (view.along(axes, len(axes) + 1) for view in (source, target))
         if read != written:
-            self.nests.append(
-                copy_nest((self._rows(target.pitch > 0), *target.shape), read, written)
-            )
+            extents = self._rows(target.pitch > 0), *target.shape
+            self.nests.append(copy_nest(extents, read, written, op))
 
     def _move(self, position: int, node: Node) -> View:
         """The view of a node that computes nothing, with any copying that it needs."""
@@ -198,6 +197,11 @@ class _Lowering:
             return view
         if node.op == "loop":
             return self._loop(position, node)
+        if node.op == "overlap_add":
+            if position not in self.views:  # else its terms were added as they were computed
+                windows, op = self._windows_of_sum(position)
+                self._copy(self._view(node.args[0]), windows, op)
+            return self.views[position]
         if node.op.endswith("scatter"):
             return self._scatter(position, node)
         return self._rearranged(node, self._view(node.args[0]))
@@ -207,6 +211,8 @@ class _Lowering:
             return view.broadcast(node.shape)
         if node.op == "transpose":
             return view.transposed(*node.attrs)
+        if node.op == "window":
+            return view.windowed(Sliding(*node.attrs))
         if node.op == "slice":
             return view.sliced(*node.attrs)
         if (reshaped := view.reshaped(node.shape)) is None:
@@ -218,6 +224,22 @@ class _Lowering:
         everywhere = view.along(range(1, len(view.shape) + 1), len(view.shape) + 1)
         zero = (Step("number", detail=0.0), Step("store", (0,), everywhere))
         return Nest((self._rows(view.pitch > 0), *view.shape), zero).simplified()
+
+    def _windows_of_sum(self, position: int) -> tuple[View, str]:
+        """Where the terms of an `overlap_add` go, and the step that puts them there."""
+        sliding, view = Sliding(*self.nodes[position].attrs), self._storage(position)
+        pairs = zip(sliding.taps, sliding.strides, sliding.dilations, sliding.counts, strict=True)
+        apart = all((n - 1) * gap < stride or count == 1 for n, stride, gap, count in pairs)
+        if not apart or math.prod(sliding.counts + sliding.taps) < math.prod(sliding.lengths):
+            self.nests.append(self._clearing(view))
+        return view.windowed(sliding), "store" if apart else "store_add"
+
+    def _destination(self, position: int) -> tuple[View, str]:
+        """The terms of an `overlap_add` go straight into the sum, and need no memory."""
+        user = self.fusion.only_user(position)
+        if user is not None and self.nodes[user][:2] == ("overlap_add", (position,)):
+            return self._windows_of_sum(user)
+        return self._storage(position), "store"
 
     def _loop(self, position: int, node: Node) -> View:
         """The states lie in the loop's result. A step writes the next ones beside it."""
@@ -284,7 +306,7 @@ class _Lowering:
         members = set(group.body)
         for position in group.members:
             if self.fusion.is_read_outside(position, members):
-                body.store(position, self._storage(position), accumulate=summed)
+                body.store(position, *self._destination(position), accumulate=summed)
         is_max = group.head is not None and self.nodes[group.head].op == "max"
         reduced = frozenset([0] * summed + list(range(kept.stop, len(extents))))
         steps, counted = tuple(body.steps), 0 if summed else None
@@ -362,11 +384,11 @@ class _Steps:
             step = Step(node.op, tuple(self.read(operand, axes) for operand in node.args))
         self.known[position] = self.add(step)
 
-    def store(self, position: int, view: View, accumulate: bool) -> None:
+    def store(self, position: int, view: View, op: str, accumulate: bool) -> None:
         access, value = (
             view.along(_long_axes(view.shape, self.axes), self.rank),
             self.known[position],
         )
         if accumulate:
             value = self.add(Step("add", (value, self.add(Step("so_far", (), access)))))
-        self.add(Step("store", (value,), access))
+        self.add(Step(op, (value,), access))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.models.atom import Atom
 from catenary.models.model import Link, Mode, Model, size_text
+from catenary.models.signals import in_its_shape
 from catenary.models.term import real
 from catenary.tensors.sizes import SizeLike
 
@@ -28,6 +29,8 @@ _RECTIFIER = math.sqrt(2)  # half of the signal is lost
 class Activation(Atom):
     name: str
     options: tuple[tuple[str, float], ...] = ()
+
+    is_entrywise: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self._require(self.name in DEFINITIONS)
@@ -48,7 +51,7 @@ class Activation(Atom):
         return stage if size is None else Model.__call__(stage, size)
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return DEFINITIONS[self.name].function(x, **dict(self.options))
+        return in_its_shape(lambda x: DEFINITIONS[self.name].function(x, **dict(self.options)), x)
 
     @property
     def gain(self) -> float:

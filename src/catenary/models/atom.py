@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
+import numpy as np
+
+from catenary.graph.primitives import Array
 from catenary.models.model import Model, size_text
 from catenary.tensors.sizes import Size, SizeLike
 
@@ -10,6 +15,9 @@ class Atom(Model):
     """Open while `size` is None. By default it keeps that size and has no parameters."""
 
     size: Size | None
+
+    # Whether it works entry by entry, and so keeps a sequence's padding.
+    is_entrywise: ClassVar[bool] = False
 
     @property
     def is_open(self) -> bool:
@@ -26,6 +34,9 @@ class Atom(Model):
     def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
         """The sizes of the parameters and the output."""
         return 0, size
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return np.full(self.input_size.dim, passed_on and self.is_entrywise)
 
     def open_expression(self) -> str:
         raise NotImplementedError

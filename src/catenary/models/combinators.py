@@ -17,13 +17,14 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
 from catenary.models.activations import relu
+from catenary.models.atom import Atom
 from catenary.models.layers import affine, dense
 from catenary.models.model import Link, Mode, Model, as_model, brief
 from catenary.models.parameters import Param, ParameterArray
 from catenary.models.plain import Identity, identity
 from catenary.models.stages import stages_of, with_stages
 from catenary.models.term import real
-from catenary.models.wrappers import Named
+from catenary.models.wrappers import Each, Frozen, Named, Residual
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -84,6 +85,11 @@ class Chain(Combination):
             x = part.apply(own, x, mode)
         return x
 
+    def takes_padding(self, passed_on: bool) -> Array:
+        for part in self.parts[:0:-1]:
+            passed_on = bool(part.takes_padding(passed_on).all())
+        return self.parts[0].takes_padding(passed_on)
+
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         gains = [part.gain for part in self.parts[1:]] + [gain]
         starts = [
@@ -115,10 +121,34 @@ def chain(*models: Model) -> Model:
     for model in map(as_model, models):
         if len(parts) == 1 and parts[0] == identity:  # else it would leave a closed model open
             parts = []
+        if parts and not parts[-1].is_open:
+            parts += _between_each_and_signal(parts, model)
         if parts and model.is_open and not parts[-1].is_open:
             model = model(parts[-1].output_size)
         parts += model.parts if isinstance(model, Chain) else [model]
     return Chain(tuple(parts)) if len(parts) > 1 else parts[0] if parts else identity
+
+
+def _between_each_and_signal(parts: list[Model], following: Model) -> list[Model]:
+    """Identities that turn blocks into steps, or steps into blocks. No entry moves.
+
+    `each` writes the count of its blocks last, and a shape has the count of its steps first.
+    """
+    size, first = parts[-1].output_size, following
+    if size.operator != "*":
+        return []
+    while first.children and not (first.is_signal or isinstance(first, Each)):
+        first = next((x for x in first.children if not _is_entrywise(x)), first.children[0])
+    last = next((x for x in reversed(parts) if not _is_entrywise(x)), parts[0])
+    while isinstance(last, Named | Frozen | Residual):
+        last = last.inner
+    if isinstance(last, Each) and first.is_signal and size == last.output_size:
+        return [identity(size.dim), identity(size.operands[1] * size.operands[0])]
+    return [identity(size.dim)] if isinstance(first, Each) and last.signal_shape(size) else []
+
+
+def _is_entrywise(model: Model) -> bool:
+    return isinstance(model, Atom) and model.is_entrywise
 
 
 def _mismatch(left: Model, right: Model) -> SizeError:
@@ -156,6 +186,9 @@ class Parallel(Combination):
             start += part.input_size.dim
         return ops.concatenate(outputs)
 
+    def takes_padding(self, passed_on: bool) -> Array:
+        return np.concatenate([part.takes_padding(passed_on) for part in self.parts])
+
     def expression(self, implied: bool) -> str:
         return " | ".join(self._operand_text(part, False) for part in self.parts)
 
@@ -183,6 +216,9 @@ class SharedInput(Combination):
 
     def close(self, size: Size) -> Model:
         return self.with_fields(parts=tuple(part(size) for part in self.parts))
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return np.asarray(np.all([part.takes_padding(passed_on) for part in self.parts], axis=0))
 
     def _operand_texts(self, implied: bool) -> list[str]:
         same = self.is_open or all(part.input_size == self.input_size for part in self.parts)

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,11 +34,14 @@ class Pointwise(Atom):
     name: str
     function: Graph
 
+    is_entrywise: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         self._require(has_signature(self.function, [per_example()], rank=0))
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return call_batched(self.function, [], [x])[0]
+        (y,) = call_batched(self.function, [], [x])
+        return ops.select(x == x, y, x) if mode.padded else y
 
     @property
     def gain(self) -> float:

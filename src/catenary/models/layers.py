@@ -17,6 +17,16 @@ from catenary.models.term import whole
 from catenary.tensors.sizes import Size, SizeLike
 
 
+def uniform_start(
+    rng: np.random.Generator, inputs: int, outputs: int, gain: float | None
+) -> tuple[Array, Array]:
+    """Flat weights that keep the size of a signal, and biases."""
+    spread = (gain or 1) / math.sqrt(max(inputs, 1))
+    weight = rng.uniform(-1, 1, inputs * outputs) * (spread * math.sqrt(3))
+    # Before an activation, biases keep units of few inputs from all bending at the origin.
+    return weight, rng.uniform(-spread, spread, outputs) if gain else np.zeros(outputs)
+
+
 class Affine(Atom):
     outputs: Size
     bias: bool
@@ -40,11 +50,7 @@ class Affine(Atom):
         return sum(bias, weight @ x)
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
-        inputs, outputs = self.input_size.dim, self.outputs.dim
-        spread = (gain or 1) / math.sqrt(max(inputs, 1))
-        weight = rng.uniform(-1, 1, inputs * outputs) * (spread * math.sqrt(3))
-        # Before an activation, biases keep units of few inputs from all bending at the origin.
-        bias = rng.uniform(-spread, spread, outputs) if gain else np.zeros(outputs)
+        weight, bias = uniform_start(rng, self.input_size.dim, self.outputs.dim, gain)
         return np.concatenate([weight, bias]) if self.bias else weight
 
     @property

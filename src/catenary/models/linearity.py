@@ -51,7 +51,9 @@ def _degrees(graph: Graph) -> Graph:
             if linear in ("each", "first"):
                 return given[0] + given[1] * (2 if linear == "first" else 1)
             doubled = 0 if linear else 1 if op == "select" else len(given)
-            return functools.reduce(np.maximum, [x + x * (k < doubled) for k, x in enumerate(given)])
+            return functools.reduce(
+                np.maximum, [x + x * (k < doubled) for k, x in enumerate(given)]
+            )
 
         degree: Value = graph.interpret(rule, inputs)[0]
         return degree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -13,14 +13,15 @@ from numpy.typing import ArrayLike
 
 from catenary.engines.choice import Engine
 from catenary.engines.inference import Predictor, Wrt
+from catenary.engines.inputs import Signal
 from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import MAX_ENTRIES, Array, Graph
+from catenary.graph.primitives import MAX_ENTRIES, Array, Graph, Shape
 from catenary.graph.tracing import per_example, shared, trace
 from catenary.models.parameters import Owner, ParameterArray, ParameterLayout
 from catenary.models.term import Term
-from catenary.tensors.sizes import Size, SizeLike
+from catenary.tensors.sizes import Size, SizeLike, shape_of
 
 MAX_STAGES = 20_000
 MAX_NESTING = 50
@@ -31,13 +32,35 @@ Link: TypeAlias = Literal["logistic", "softmax", "exp"]
 class Mode:
     """Whether a model is traced for training, and which streams of noise are still unused.
 
-    A stage may add values to `taps`, which become further outputs of the model's graph.
+    A stage may add values to `taps`, which become further outputs of the model's graph. With
+    `padded`, NaN marks the steps that a sequence lacks. With `carry`, the input is just one step.
     """
 
-    def __init__(self, training: bool = False) -> None:
-        self.training = training
+    def __init__(
+        self, training: bool = False, padded: bool = False, carry: Carry | None = None
+    ) -> None:
+        self.training, self.padded, self.carry = training, padded, carry
         self.streams = itertools.count()
         self.taps: list[Value] = []
+
+    def of_one_step(self) -> Mode:
+        """For a model that is applied to each step of a sequence, and never sees the padding."""
+        inner = Mode(self.training)
+        inner.streams = self.streams
+        return inner
+
+
+class Carry:
+    """What a model that takes one step at a time keeps between steps, cut from one vector."""
+
+    def __init__(self, state: Value) -> None:
+        self.state, self.initial = state, list[float]()
+        self.following: list[Value] = []
+
+    def take(self, initial: Sequence[float]) -> Value:
+        """The next part, which begins as `initial`. Add its next value to `following`."""
+        self.initial += initial
+        return ops.cut(self.state, len(self.initial) - len(initial), len(self.initial))
 
 
 class Model(Term):
@@ -57,6 +80,8 @@ class Model(Term):
     # Whether its parameters can take up any scale of each input, and of each output.
     scales_inputs: ClassVar[bool] = False
     scales_outputs: ClassVar[bool] = False
+    # Whether it reads a product size as the shape of a signal, with the channels last.
+    is_signal: ClassVar[bool] = False
 
     @property
     def is_open(self) -> bool:
@@ -127,6 +152,28 @@ class Model(Term):
         """
         return self, None
 
+    @property
+    def columns(self) -> tuple[int, int]:
+        """How many inputs and outputs have units of their own. A signal's channels do."""
+        return self.input_size.dim, self.output_size.dim
+
+    @property
+    def fan_in(self) -> int:
+        """How many inputs one output depends on."""
+        return self.input_size.dim
+
+    def weighed(self, x: Any) -> Any:
+        """What its first array multiplies, with those inputs along the last axis."""
+        return x
+
+    def apply_scaled(self, params: Value, x: Any, mode: Mode, scale: Callable[[Any], Any]) -> Any:
+        """`apply`, with `scale` applied to what is `weighed`."""
+        return self.apply(params, scale(x), mode)
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        """Which inputs may be NaN, as padding. `passed_on` says whether the outputs may be."""
+        return np.zeros(self.input_size.dim, bool)
+
     # Sizes and parameters.
 
     def __post_init__(self) -> None:
@@ -173,6 +220,31 @@ class Model(Term):
         return self.sizes[2]
 
     @cached_property
+    def signal_stages(self) -> tuple[Model, ...]:
+        """The outermost ones."""
+        return (self,) if self.is_signal else sum((x.signal_stages for x in self.children), ())
+
+    @cached_property
+    def input_shape(self) -> Shape:
+        """That of a signal, with the channels last, or () if the input is just a vector."""
+        return self.signal_shape(self.input_size)
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        """The same for the output, which `predict` gives flat."""
+        return self.signal_shape(self.output_size)
+
+    def signal_shape(self, size: Size) -> Shape:
+        is_signal = size.operator == "*" and any(size in x.sizes[1:] for x in self.signal_stages)
+        return shape_of(size) if is_signal else ()
+
+    @cached_property
+    def padding_columns(self) -> Array | None:
+        """The inputs in which NaN is a sequence's padding, if there are any."""
+        found = self.takes_padding(True) if self.signal_stages else None
+        return found if found is not None and found.any() else None
+
+    @cached_property
     def param_layout(self) -> ParameterLayout:
         count = self.param_size.dim
         return ParameterLayout(self.owners() if count else [], count)
@@ -215,11 +287,14 @@ class Model(Term):
 
     @cached_property
     def graph(self) -> Graph:
-        return self.traced(Mode())
+        return self.traced(Mode(padded=self.padding_columns is not None))
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.graph)
+        if self.padding_columns is None:
+            return Predictor(self.graph, Signal(self.input_shape))
+        padding = self.padding_columns.tobytes()
+        return Predictor(self.graph, Signal(self.input_shape, padding), self.traced(Mode()))
 
     def predict(
         self, params: Any, x: Any, *, engine: Engine = "auto", threads: int | None = None

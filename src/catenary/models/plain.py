@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,15 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.models.atom import Atom
 from catenary.models.model import Link, Mode, Model, size_text
+from catenary.models.signals import in_its_shape
 from catenary.models.term import real
 from catenary.tensors.isomorphism import isomorphism
 from catenary.tensors.sizes import Size, SizeLike
 
 
 class Identity(Atom):
+    is_entrywise: ClassVar[bool] = True
+
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return x
 
@@ -74,14 +77,21 @@ def constant(values: ArrayLike) -> Model:
 class Dropout(Atom):
     share: float
 
+    is_entrywise: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         vars(self).update(share=real("The share that dropout drops", self.share, 0, 1, "[)"))
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         if not mode.training or not self.share:
             return x
-        kept = ops.random_like(x, next(mode.streams)) >= self.share
-        return np.where(kept, x * (1 / (1 - self.share)), 0)
+
+        def thinned(x: Value) -> Any:
+            kept = ops.random_like(x, next(mode.streams)) >= self.share
+            kept = kept | (x != x) if mode.padded else kept
+            return np.where(kept, x * (1 / (1 - self.share)), 0)
+
+        return in_its_shape(thinned, x)
 
     def open_expression(self) -> str:
         return f"dropout({self.share})"

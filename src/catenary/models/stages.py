@@ -15,7 +15,8 @@ def arrays_of(stage: Model, flat: Array) -> list[Array]:
     views, start = [], 0
     for array in stage.parameter_arrays:
         view = flat[..., start : start + array.size].reshape(*flat.shape[:-1], *array.shape[::-1])
-        views.append(view.mT if len(array.shape) == 2 else view)
+        own = range(flat.ndim - 1, view.ndim)
+        views.append(view.transpose(*range(own.start), *own[::-1]))
         start += array.size
     return views
 

@@ -18,6 +18,7 @@ from catenary.graph.primitives import Array
 from catenary.graph.tracing import call
 from catenary.models.model import Link, Mode, Model, as_model, brief, size_text
 from catenary.models.parameters import Owner
+from catenary.models.signals import as_padded, filled, present
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -35,6 +36,9 @@ class Wrapper(Model):
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         return self.inner.param_size, self.inner.input_size, self.inner.output_size
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return self.inner.takes_padding(passed_on)
 
 
 class Named(Wrapper):
@@ -83,6 +87,9 @@ class Residual(Wrapper):
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         return x + self.inner.apply(params, x, mode)
 
+    def takes_padding(self, passed_on: bool) -> Array:
+        return self.inner.takes_padding(passed_on) & passed_on
+
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return self.inner.initial_params(
             rng, 0.25
@@ -118,12 +125,23 @@ class Each(Wrapper):
         return self.inner.param_size, inputs, outputs
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        count, width = self.count.dim, self.inner.input_size.dim
+        width = self.inner.input_size.dim
+        count = self.count.dim if mode.carry is None else len(x) // max(width, 1)
         blocks = x.reshape(width, count).T if self.interleaved else x.reshape(count, width)
-        graph = self.inner.traced(mode, x.builder.rewriting)
-        outputs, *taps = call_batched(graph, [params], [blocks])
+        graph = self.inner.traced(mode.of_one_step(), x.builder.rewriting)
+        padded = mode.padded and not self.interleaved
+        found = call_batched(graph, [params], [filled(blocks) if padded else blocks])
+        outputs, *taps = (as_padded(present(blocks), y) if padded else y for y in found)
         mode.taps += taps
         return (outputs.T if self.interleaved else outputs).ravel()
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        """A block with NaN is a step of padding."""
+        return np.full(self.input_size.dim, passed_on and not self.interleaved)
+
+    @cached_property
+    def signal_stages(self) -> tuple[Model, ...]:
+        return ()  # its own sizes are no shapes
 
     def expression(self, implied: bool) -> str:
         option = ", interleaved=True" * self.interleaved
@@ -183,6 +201,9 @@ class WithDerivative(Wrapper):
         value, *taps = call(graph, params, x)
         mode.taps += taps
         return np.concatenate([value, jacobian.ravel()])
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return np.zeros(self.input_size.dim, bool)
 
     def expression(self, implied: bool) -> str:
         return f"with_derivative({self.inner.expression(implied)})"

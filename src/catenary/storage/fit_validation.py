@@ -78,13 +78,13 @@ def _check_units(fit: FitRecord, targets: int) -> None:
     for number, inputs, outputs in units.stages:
         stage = stages[number][0]
         for scaling, size, can in (
-            (inputs, stage.input_size, stage.scales_inputs),
-            (outputs, stage.output_size, stage.scales_outputs),
+            (inputs, stage.columns[0], stage.scales_inputs),
+            (outputs, stage.columns[1], stage.scales_outputs),
         ):
             foldable = can or isinstance(stage, Dropout)
             require(foldable or scaling is None, "A scaling needs a layer to fold into.")
             for array in scaling or ():
-                _check_floats("A scaling", array, (size.dim,))
+                _check_floats("A scaling", array, (size,))
         require(inputs or outputs, "A stage's units have no scaling.")
     if units.sizes is not None:
         _check_floats("The steps' sizes", units.sizes, fit.params.shape)

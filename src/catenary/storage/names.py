@@ -36,13 +36,16 @@ MODELS = {
     "Branch": Stored("models.combinators.Branch", "parts"),
     "Chain": Stored("models.combinators.Chain", "parts"),
     "Constant": Stored("models.plain.Constant", "size values"),
+    "Conv": Stored("models.convolution.Conv", "size channels kernel stride padding dilation"),
     "Dropout": Stored("models.plain.Dropout", "size share"),
     "Each": Stored("models.wrappers.Each", "inner count interleaved"),
     "Embedding": Stored("models.layers.Embedding", "count width"),
     "Formula": Stored("models.custom.Formula", "name graph=function arrays inputs"),
     "Frozen": Stored("models.wrappers.Frozen", "inner values"),
+    "GruCell": Stored("models.recurrence.GruCell", "size width"),
     "Identity": Stored("models.plain.Identity", "size"),
     "LayerNorm": Stored("models.layers.LayerNorm", "size"),
+    "LstmCell": Stored("models.recurrence.LstmCell", "size width"),
     "Named": Stored("models.wrappers.Named", "inner name"),
     "Parallel": Stored("models.combinators.Parallel", "parts"),
     "ParameterArray": Stored(
@@ -50,10 +53,12 @@ MODELS = {
     ),
     "Periodic": Stored("models.layers.Periodic", "size width"),
     "Pointwise": Stored("models.custom.Pointwise", "size name graph=function"),
+    "Pool": Stored("models.convolution.Pool", "size kind kernel stride"),
     "Product": Stored("models.combinators.Product", "parts"),
     "Rearrange": Stored("models.plain.Rearrange", "source target"),
     "Residual": Stored("models.wrappers.Residual", "inner"),
     "Scaled": Stored("models.combinators.Scaled", "parts factor"),
+    "Scan": Stored("models.recurrence.Scan", "inner size initial outputs sequence"),
     "Softmax": Stored("models.plain.Softmax", "size"),
     "Sum": Stored("models.combinators.Sum", "parts subtracted"),
     "WithDerivative": Stored("models.wrappers.WithDerivative", "inner"),
@@ -133,6 +138,6 @@ PRIMITIVES = Stored(
     "abs add arccos arccosh arcsin arcsinh arctan arctan2 arctanh broadcast cbrt "
     "chain=zero_safe_multiply concatenate constant contract cos cosh custom divide equal erf erfc "
     "exp exp2 expm1 floor fmod hold input less less_equal log log10 log1p log2 logistic loop "
-    "max maximum minimum multiply negative not_equal power reshape scatter select sign sin sinh "
-    "slice softplus spread sqrt subtract sum take tan tanh transpose",
+    "max maximum minimum multiply negative not_equal overlap_add power reshape scatter select sign "
+    "sin sinh slice softplus spread sqrt subtract sum take tan tanh transpose window",
 ).attributes

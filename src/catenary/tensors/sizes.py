@@ -5,6 +5,8 @@ A long chain's parameter size nests thousands deep, so every walk keeps its own 
 
 from __future__ import annotations
 
+import functools
+import operator
 import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -299,3 +301,23 @@ def _from_postfix(tokens: Iterable[object], max_dim: int | None = None) -> Size:
     if len(built) != 1:
         raise SizeError(f"The tokens must describe one size, and these describe {len(built)}.")
     return built[0]
+
+
+def factors_of(size: Size) -> list[Size]:
+    found, pending = [], [size]
+    while pending:
+        if (part := pending.pop()).operator == "*":
+            pending += part.operands[::-1]
+        else:
+            found.append(part)
+    return found
+
+
+def shape_of(size: Size) -> tuple[int, ...]:
+    """The lengths of a product's factors, from the left."""
+    return tuple(factor.dim for factor in factors_of(size))
+
+
+def size_of(shape: Iterable[SizeLike]) -> Size:
+    """The inverse of `shape_of`. A scalar's is 1."""
+    return functools.reduce(operator.mul, [*map(Size, shape)] or [Size(1)])

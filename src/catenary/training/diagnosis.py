@@ -174,10 +174,14 @@ class _FinalPoint:
         lost = self.free & (norms == 0)
         if lost.any() and self.sample is not self.objective:
             lost &= curvature.sensitivities(self.objective, params) == 0
-        for k in np.flatnonzero(self.free & (norms > 0) & symptoms.seems_faint(params, norms, size))[:50]:
+        for k in np.flatnonzero(
+            self.free & (norms > 0) & symptoms.seems_faint(params, norms, size)
+        )[:50]:
             step = np.where(np.arange(len(params)) == k, size / norms[k], 0)
             changes = [self._outputs(params + x) - outputs for x in (step, -step)]
-            lost[k] = any(np.isnan(x).any() or symptoms.is_unmoved(_length(x), size) for x in changes)
+            lost[k] = any(
+                np.isnan(x).any() or symptoms.is_unmoved(_length(x), size) for x in changes
+            )
         return np.asarray(lost)
 
     @cached_property

@@ -24,7 +24,7 @@ from catenary.data.row_arrays import check_cost_arrays
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.dask_arrays import Summary
 from catenary.engines.inference import EXPECTED_CALLS
-from catenary.engines.inputs import as_params
+from catenary.engines.inputs import as_params, has_nan
 from catenary.engines.kernel import Kernel
 from catenary.errors import SizeError
 from catenary.graph import ops
@@ -47,11 +47,13 @@ class Form(NamedTuple):
     inputs: tuple[tuple[str, Input], ...]
     missing: bool
     layout: ScaledStages
+    padded: bool = False
 
     def prediction(
         self, params: Value, row: dict[str, Any], mode: Mode, body: Model | None = None
     ) -> Any:
         """The output for one row, of the model or of `body`, the model without its link."""
+        mode.padded = self.padded
         return rescaled(body or self.model, self.layout)(params, row.get("units"), row["x"], mode)
 
     def target(self, row: dict[str, Any]) -> Any:
@@ -189,10 +191,17 @@ class Objective:
         )
 
     @cached_property
+    def padded(self) -> bool:
+        """Whether any sequence may be padded. The graphs are faster if none is."""
+        if self.model.padding_columns is None:
+            return False
+        return isinstance(self.examples, SplitExamples) or has_nan(self.examples.X)
+
+    @cached_property
     def form(self) -> Form:
         inputs = [(name, Input(x.shape[-1:], x.ndim == 2)) for name, x in self.arguments.items()]
         missing = bool(count_missing(self.examples))
-        return Form(self.model, self.cost, tuple(inputs), missing, self.units.layout)
+        return Form(self.model, self.cost, tuple(inputs), missing, self.units.layout, self.padded)
 
     @cached_property
     def penalty(self) -> Array | None:

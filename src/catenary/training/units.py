@@ -70,10 +70,12 @@ class Units:
             if not (arrays := arrays_of(stage, flat[..., offset:])):
                 continue
             if inputs is not None:
-                arrays[0] *= inputs.factor
+                taps = arrays[0].ndim - flat.ndim - 1  # the axes after those of the inputs
+                centre, factor = (x.reshape(-1, *[1] * taps) for x in inputs)
+                arrays[0] *= factor
                 if stage.shift is not None:
-                    taken = arrays[0] * inputs.centre
-                    arrays[-1] -= taken if taken.shape == arrays[-1].shape else taken.sum(axis=-1)
+                    taken = arrays[0] * centre
+                    arrays[-1] -= taken.sum(axis=tuple(range(arrays[-1].ndim, taken.ndim)))
             if outputs is not None:
                 for array, view in zip(stage.parameter_arrays, arrays, strict=True):
                     down = (-1, *[1] * (len(array.shape) - 1))
@@ -92,7 +94,7 @@ class Units:
 def scalings_in(flat: Any, stage: Model, inputs: bool, outputs: bool) -> list[Scaling | None]:
     """A stage's two scalings, from the start of a traced vector."""
     found, start = list[Scaling | None](), 0
-    for scaled, width in ((inputs, stage.input_size.dim), (outputs, stage.output_size.dim)):
+    for scaled, width in zip((inputs, outputs), stage.columns, strict=True):
         middle, end = start + width * scaled, start + 2 * width * scaled
         found.append(Scaling(flat[start:middle], flat[middle:end]) if scaled else None)
         start = end
@@ -108,15 +110,21 @@ class _Rescaled(Model):
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         params, inputs, outputs = self.stage.sizes
-        extra = 2 * (self.inputs * inputs.dim + self.outputs * outputs.dim)
+        extra = 2 * (self.inputs * self.stage.columns[0] + self.outputs * self.stage.columns[1])
         return params.dim + extra, inputs, outputs
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         count = self.stage.param_size.dim
         inputs, outputs = scalings_in(params[count:], self.stage, self.inputs, self.outputs)
-        x = x if inputs is None else (x - inputs.centre) * inputs.factor
-        f = self.stage.apply(params[:count], x, mode)
-        return f if outputs is None else f * outputs.factor + outputs.centre
+
+        def scale(x: Any) -> Any:
+            return x if inputs is None else (x - inputs.centre) * inputs.factor
+
+        f = self.stage.apply_scaled(params[:count], x, mode, scale)
+        if outputs is None:
+            return f
+        f = f.reshape(self.stage.output_shape) if self.stage.is_signal else f
+        return (f * outputs.factor + outputs.centre).ravel()
 
 
 @functools.lru_cache(maxsize=128)

@@ -26,7 +26,7 @@ from catenary.engines.arrays.program import (
     Rule,
     with_rows,
 )
-from catenary.graph.primitives import COMPARISONS, Graph, Node, Shape
+from catenary.graph.primitives import COMPARISONS, Array, Graph, Node, Shape, Sliding
 
 
 @dataclass
@@ -288,6 +288,28 @@ def scatter(
     return xp.reshape(table, (tables, *node.shape))
 
 
+def _picked(c: Context, node: Node, x: Any, places: Array, rest: Shape) -> Any:
+    """The entries at `places` of the axes that lie between those before a window and `rest`."""
+    lead = x.shape[: 1 + node.attrs[0]]
+    flat = c.xp.reshape(x, (*lead, math.prod(x.shape[len(lead) : x.ndim - len(rest)]), *rest))
+    taken = c.xp.take(flat, c.xp.asarray(places.ravel(), device=c.device), axis=len(lead))
+    return c.xp.reshape(taken, (*lead, *places.shape, *rest))
+
+
+def _window(c: Context, node: Node, x: Any) -> Any:
+    sliding = Sliding(*node.attrs)
+    return _picked(c, node, x, sliding.places(), sliding.split(node.shape, windowed=True)[1])
+
+
+def _overlap_add(c: Context, node: Node, windows: Any) -> Any:
+    sliding, xp = Sliding(*node.attrs), c.xp
+    lead, (_, rest) = windows.shape[: 1 + sliding.axis], sliding.split(node.shape)
+    flat = xp.reshape(windows, (*lead, math.prod(sliding.counts + sliding.taps), *rest))
+    zero = xp.zeros((*lead, 1, *rest), dtype=c.dtype, device=c.device)
+    terms = _picked(c, node, xp.concat([flat, zero], axis=len(lead)), sliding.sources(), rest)
+    return xp.sum(terms, axis=len(lead))
+
+
 _STANDARD = (
     *("negative", "abs", "sign", "sqrt", "floor", "exp", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "exp2"),
@@ -321,6 +343,8 @@ RULES: dict[str, Rule] = {
     "loop": _loop,
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
+    "window": on_whole_arrays(_window),
+    "overlap_add": on_whole_arrays(_overlap_add),
     "take": on_whole_arrays(_take),
     **dict.fromkeys(("scatter", "total_scatter"), on_whole_arrays(scatter)),
 }

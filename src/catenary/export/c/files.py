@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from catenary.atomic import write_together
 from catenary.export.binding import bind
@@ -19,7 +20,7 @@ _HEADER = """\
 
 #define {NAME}_INPUTS {inputs}
 #define {NAME}_OUTPUTS {outputs}
-
+{more}
 {interface}
 
 #endif
@@ -36,6 +37,13 @@ extern "C" {{
 #endif"""
 
 
+class OneStep(NamedTuple):
+    """A graph from the parameters, one step and the state to the output and the next state."""
+
+    graph: Graph
+    initial: Array
+
+
 def write_c(
     graph: Graph,
     with_jacobian: Graph | None,
@@ -43,6 +51,7 @@ def write_c(
     path: Path,
     name: str | None,
     notes: Sequence[str],
+    one_step: OneStep | None = None,
 ) -> Path:
     """Both graphs take the parameters and one input. The second's outputs are `y` and `J`."""
     if path.suffix.lower() == ".h":
@@ -55,6 +64,12 @@ def write_c(
         purpose = f"Computes y, and the derivative of y[i] in x[j] as J[i * {inputs} + j]."
         bound = bind(with_jacobian, params)
         functions.append(_function(unit, f"{unit.name}_jacobian", bound, "yJ", purpose))
+    sizes = {}
+    if one_step is not None:
+        functions += _stepping(unit, bind(one_step.graph, params), one_step.initial)
+        nodes = *one_step.graph.inputs[1:], one_step.graph.results[0]
+        sizes = dict(zip(("STEP_INPUTS", "STATE", "STEP_OUTPUTS"), nodes, strict=True))
+    more = "".join(f"#define {unit.name.upper()}_{key} {x.size}\n" for key, x in sizes.items())
     about = comment(
         [
             f"{unit.name}: exported by Catenary, with {unit.constant_bytes:,} bytes of constants.",
@@ -70,11 +85,37 @@ def write_c(
     interface = _INTERFACE.format(declarations)
     source = "\n\n".join([f"{about}\n#include <math.h>", interface, *definitions]) + "\n"
     header = _HEADER.format(
-        comment=about, NAME=unit.name.upper(), inputs=inputs, outputs=outputs, interface=interface
+        comment=about,
+        NAME=unit.name.upper(),
+        inputs=inputs,
+        outputs=outputs,
+        more=more,
+        interface=interface,
     )
     path = path if path.suffix else path.with_suffix(".c")
     write_together({path: source.encode(), path.with_suffix(".h"): header.encode()}, "C")
     return path
+
+
+def _stepping(unit: Unit, graph: Graph, initial: Array) -> list[tuple[str, str]]:
+    """The declarations and definitions of `reset` and `step`."""
+    body, count, real = Body(unit, graph, ["y", "next"], ["x", "state"]), len(initial), unit.real
+    body.arrays["next"] = count
+    copy = f"    for (int i = 0; i < {count}; i++) state[i] = "
+    reset = f"void {unit.name}_reset({real} *state)"
+    step = f"void {unit.name}_step(const {real} *x, {real} *state, {real} *y)"
+    about = [
+        f"Takes the next step, x[{graph.inputs[0].size}], and updates the state.",
+        f"y[{graph.results[0].size}] is the output for this step, or for the sequence so far.",
+        f"Its arrays take {body.stack_bytes:,} bytes of stack.",
+    ]
+    return [
+        (
+            f"{comment([f'Readies state[{count}] for a new sequence.'])}\n{reset};",
+            f"{reset}\n{{\n{copy}{unit.constant(initial)}[i];\n}}",
+        ),
+        (f"{comment(about)}\n{step};", f"{step}\n{{\n{body.text}\n\n{copy}next[i];\n}}"),
+    ]
 
 
 def _function(

@@ -15,6 +15,7 @@ from catenary.loops.memory import TileLayout
 from catenary.loops.nests import Access, Buffer, Nest, Repeat, Step, dense_strides
 from catenary.loops.schedule import schedule
 
+_STORES = {"store": "=", "store_add": "+="}
 _COUNTERS = "ijklmnpq"
 _LONGEST_EXPRESSION = 56  # a longer one gets a name, so that lines stay short
 
@@ -22,12 +23,14 @@ _LONGEST_EXPRESSION = 56  # a longer one gets a name, so that lines stay short
 class Body:
     """The statements that compute a bound graph's outputs, into the arrays named `outputs`."""
 
-    def __init__(self, unit: Unit, graph: Graph, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, unit: Unit, graph: Graph, outputs: Sequence[str], inputs: Sequence[str] = "x"
+    ) -> None:
         plan = schedule(graph, TileLayout())
         self.unit, self.lines, self.depth = unit, list[str](), 1
-        self.arguments = {view.buffer: "x" for view in plan.inputs.values()}
+        self.arguments = {view.buffer: inputs[place] for place, view in plan.inputs.items()}
         self.arguments |= {v.buffer: name for v, name in zip(plan.outputs, outputs, strict=True)}
-        self.unused = {"x", *outputs}
+        self.unused = {*inputs, *outputs}
         self.scratch: dict[int, str] = {}  # by place
         self.arrays: dict[str, int] = {}  # the lengths of those on the stack
         self.counters: dict[int, str] = {}  # by axis, for the open loops
@@ -121,7 +124,7 @@ class Body:
     def _steps(self, steps: Sequence[Step], reduced: Expression | None = None) -> Expression:
         """Write what needs a statement, and return the last step's value."""
         unit, uses = self.unit, Counter(x for step in steps for x in step.args)
-        stored = {step.args[0] for step in steps if step.op == "store"}
+        stored = {step.args[0] for step in steps if step.op in _STORES}
         values: list[Expression] = []
         for position, step in enumerate(steps):
             operands = [values[x] for x in step.args]
@@ -148,8 +151,8 @@ class Body:
             if (values := access.buffer.values) is not None and not any(access.strides):
                 return unit.literal(values.flat[access.offset])
             return Expression(self._entry(access))
-        if step.op == "store":
-            self._line(f"{self._entry(access)} = {unit.number(operands[0])};")
+        if step.op in _STORES:
+            self._line(f"{self._entry(access)} {_STORES[step.op]} {unit.number(operands[0])};")
             return operands[0]
         row = self._name("row")
         self._line(f"const int {row} = {unit.row(operands[-1], step.detail.rows)};")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from catenary.graph.primitives import Array, Graph, Loop, Node, Shape
+from catenary.graph.primitives import Array, Graph, Loop, Node, Shape, Sliding
 
 
 class Batch(NamedTuple):
@@ -211,6 +211,23 @@ def _scatter(w: Writer, node: Node, values: Operand, index: Operand) -> Batch:
     return w.reshaped(Batch(name, zeros.shape), node.shape)
 
 
+def _window(w: Writer, node: Node, x: Batch) -> Batch:
+    sliding = Sliding(*node.attrs)
+    before, after = sliding.split(x.shape)
+    flat = w.number(w.reshaped(x, (*before, math.prod(sliding.lengths), *after)))
+    places = w.constant(sliding.places().astype(np.int32))
+    return Batch(w.emit("Gather", flat, places, axis=1 + len(before)), node.shape)
+
+
+def _overlap_add(w: Writer, node: Node, windows: Batch) -> Batch:
+    sliding = Sliding(*node.attrs)
+    (before, after), axis = sliding.split(node.shape), 1 + sliding.axis
+    flat = w.reshaped(windows, (*before, math.prod(sliding.counts + sliding.taps), *after))
+    padded = w.emit("Pad", w.number(flat), w.integers(0, 1), "", w.integers(axis))
+    terms = w.emit("Gather", padded, w.constant(sliding.sources().astype(np.int32)), axis=axis)
+    return Batch(w.emit("ReduceSum", terms, w.integers(axis), keepdims=0), node.shape)
+
+
 def _loop(w: Writer, node: Node, *operands: Operand) -> Batch:
     """A Loop stacks its outputs on a new first axis, in the order of its steps."""
     (loop,), declare = node.attrs, helper.make_tensor_value_info
@@ -289,6 +306,8 @@ RULES: dict[str, Callable[..., Operand]] = {
     "sum": _reduction("ReduceSum"),
     "max": _reduction("ReduceMax"),
     "contract": _contract,
+    "window": _window,
+    "overlap_add": _overlap_add,
     "loop": _loop,
     "take": _take,
     "scatter": _scatter,

@@ -93,7 +93,7 @@ class Adam(Stepper):
     With `m` and `v` the running means of the gradient and its square, corrected for their start
     at 0, a step is `params ← params - rate * (m / (sqrt(v) + epsilon) + weight_decay * params)`.
 
-    By default, the rate is 0.01, or `0.08 / sqrt(n)` if a stage has `n` inputs, more than 64; the
+    By default, the rate is 0.01, or `0.08 / sqrt(n)` if a unit has `n` inputs, more than 64; the
     batch is a 32nd of the rows, within 32 and 256; and there are about 2,000 steps, in 20 to
     1,000 epochs.
 
@@ -143,7 +143,7 @@ class Adam(Stepper):
         if self.rate is not None:
             return self.rate
         stages = (stage for stage in objective.model.leaves() if stage.param_size.dim)
-        return 0.08 / math.sqrt(max(64, *(stage.input_size.dim for stage in stages)))
+        return 0.08 / math.sqrt(max(64, *(stage.fan_in for stage in stages)))
 
     def moment_names(self) -> tuple[str, ...]:
         return "mean", "square"

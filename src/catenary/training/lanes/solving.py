@@ -43,7 +43,7 @@ def record_type(count: int, outputs: int, dtype: np.dtype[Any] = FLOAT64, kept: 
     ending      how the iterations ended, after so many `steps`
     """
     shapes = {"params": (count,), "root": (count, count), "errors": (count,), "counts": (outputs,)}
-    scalars = "cost weight explained pattern condition faint ending steps".split()
+    scalars = ["cost", "weight", "explained", "pattern", "condition", "faint", "ending", "steps"]
     shapes |= dict.fromkeys(scalars, ()) | {"history": (kept,)}
     return np.dtype([(name, dtype, shape) for name, shape in shapes.items()])
 
@@ -115,7 +115,9 @@ def keep_better(found: Array, series: Array, other: Array) -> None:
     """Take the `other` records of these series, where they are lower or only they are sound."""
     ours = found[series]
     with np.errstate(invalid="ignore"):
-        margin = DOUBLE.gain * abs(other["cost"]) * np.where(is_sound(other) > is_sound(ours), -1, 1)
+        margin = (
+            DOUBLE.gain * abs(other["cost"]) * np.where(is_sound(other) > is_sound(ours), -1, 1)
+        )
         better = (other["cost"] < ours["cost"] - margin) & (other["ending"] != UNDEFINED)
     found[series[better]] = other[better]
 
@@ -183,10 +185,14 @@ def solver(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
 
 def _target_sums(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
     weights = form.weighted(np.ones_like(row["y"]), row)
-    return tuple(ops.total(ops.spread(x)) for x in (weights, weights * form.target(row), weights > 0))
+    return tuple(
+        ops.total(ops.spread(x)) for x in (weights, weights * form.target(row), weights > 0)
+    )
 
 
 def _plain_costs(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
     """The costs of predicting the mean, and of predicting the targets themselves."""
     y = form.target(row)
-    return tuple(ops.total(form.weighted(form.cost.terms(f, y), row).sum()) for f in (row["mean"], y))
+    return tuple(
+        ops.total(form.weighted(form.cost.terms(f, y), row).sum()) for f in (row["mean"], y)
+    )

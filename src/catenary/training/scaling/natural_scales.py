@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,10 @@ ONE_BY_ONE = 64  # parameters, up to which each is given its scale apart
 def on_a_sample(objective: Objective, model: Model, sample: Examples | None = None) -> Objective:
     """The objective's cost of another model, on a few rows."""
     sample, weights = sample or representative(objective.examples), objective.target_weights
-    return Objective(model, objective.cost, 0.0, sample, FLOAT64, Units(), weights, "numpy")
+    # NumPy takes a loop step by step, and the searches make hundreds of calls.
+    engine = objective.engine if model.signal_stages else "numpy"
+    found = Objective(model, objective.cost, 0.0, sample, FLOAT64, Units(), weights, engine, 1)
+    return replace(found, calls=_STEPS)
 
 
 def minimized(objective: Objective, free: Array, guesses: Iterable[float]) -> Array:

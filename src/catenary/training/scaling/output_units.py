@@ -37,12 +37,15 @@ def output_scalings(survey: Survey) -> Outputs:
     wants_the_mean = is_of_residuals(cost) or (cost.link == "exp" and outputs == targets)
     if not wants_the_mean or (survey.has_derivatives and outputs != targets):
         return _searched(survey, _on_constants(objective))
-    spread = spread_of(examples.Y, examples, has_gaps=True)
+    spread = spread_of(examples.Y, examples, has_gaps=True).pooled(survey.model.output_shape)
     mean, deviation = _wanted(survey, spread, outputs // targets)
     body, link = survey.model.split_link()
     logarithmic = link == cost.link == "exp"
     sources = skeleton_of(body).sources if body and logarithmic else skeleton.sources
-    direct = len(set(sources.tolist()) - {-1}) == len(sources) and survey.shifts[sources].all()
+    channels = survey.model.output_shape[-1] if survey.model.output_shape else len(sources)
+    repeated = (sources.reshape(-1, max(channels, 1)) == sources[:channels]).all()
+    direct = len(set(sources.tolist()) - {-1}) == channels and repeated
+    direct = direct and survey.shifts[sources].all()
     if direct and logarithmic and mean.all():
         centres[sources], factors[sources] = np.log(mean), np.minimum(deviation / mean, 1)
     elif direct and not logarithmic:

@@ -15,7 +15,7 @@ from catenary.data.examples import Examples
 from catenary.data.moments import Spread, spread_of
 from catenary.data.samples import sample_of
 from catenary.engines.arrays.evaluator import Context, evaluate
-from catenary.engines.inputs import FLOAT64
+from catenary.engines.inputs import FLOAT64, has_nan
 from catenary.engines.kernel import read_rows
 from catenary.graph import ops
 from catenary.graph.builder import Value
@@ -40,18 +40,27 @@ class _Constant(Model):
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         _, inputs, outputs = self.stage.sizes
-        return 0 if isinstance(self.stage, Dropout) else outputs.dim, inputs, outputs
+        return 0 if isinstance(self.stage, Dropout) else self.stage.columns[1], inputs, outputs
+
+    @functools.cached_property
+    def signal_stages(self) -> tuple[Model, ...]:
+        return self.stage.signal_stages
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return self.stage.takes_padding(passed_on)
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        mode.taps.append(x)
-        return x if isinstance(self.stage, Dropout) else params
+        mode.taps.append(self.stage.weighed(x))
+        if isinstance(self.stage, Dropout):
+            return x
+        return ops.broadcast(params, self.stage.output_shape or params.shape).ravel()
 
 
 class Site(NamedTuple):
     """A layer or a dropout, with its number among the model's stages and its place in `constants`.
 
     Of each of its inputs: the column of X that it is, or -1; whether it `varies` with X; whether
-    it is `fed` by other layers; and its value at some row when all the constants are 0.
+    it is `fed` by other layers; and its last value at some row when all the constants are 0.
     """
 
     number: int
@@ -86,19 +95,24 @@ class Skeleton:
         taps = zip(arrivals, self.run(zeros + np.nan, rows[:1])[1:], strict=True)
         for number, (stage, at) in enumerate(stages_of(self.model)):
             if isinstance(stage, _Constant):
-                # `each` gives a layer several blocks.
+                # `each` and a signal give a layer several blocks.
                 x, spoilt = (a.reshape(len(a), -1, a.shape[-1]) for a in next(taps))
                 columns = _matches(x[:, 0], rows) if x.shape[1] == 1 else np.full(x.shape[2], -1)
                 varies, fed = (x[0] != x[1]).any(axis=0), np.isnan(spoilt[0]).any(axis=0)
                 positions = slice(at, at + stage.param_size.dim)
                 self.sites.append(
-                    Site(number, stage.stage, positions, columns, varies, fed, x[0, 0])
+                    Site(number, stage.stage, positions, columns, varies, fed, x[0, -1])
                 )
         self.mixes = any((site.varies & site.fed).any() for site in self.sites)
 
     def run(self, constants: Array, X: Array) -> list[Array]:
         """The output, and then what arrives at each site."""
-        return evaluate(self.graph, [constants, X], Context(np, FLOAT64, len(X)))
+        graph = self._padded if has_nan(X) else self.graph
+        return evaluate(graph, [constants, X], Context(np, FLOAT64, len(X)))
+
+    @functools.cached_property
+    def _padded(self) -> Graph:
+        return self.model.traced(Mode(padded=True))
 
     def influences(self, constants: Array, X: Array, scalings: list[Scaling | None]) -> Array:
         """How much each constant moves the data that arrive at layers, in their `scalings`."""
@@ -147,12 +161,14 @@ class Survey:
     @functools.cached_property
     def columns(self) -> Spread:
         objective, examples = self.objective, self.objective.examples
-        return spread_of(examples.X, examples, False, objective.engine, objective.threads)
+        return spread_of(
+            examples.X, examples, objective.padded, objective.engine, objective.threads
+        )
 
     @functools.cached_property
     def sample(self) -> Examples:
         """With a dense X, for what is no plain column of it."""
-        width = sum(len(site.columns) for site in self.skeleton.sites)
+        width = sum(node.size for node in self.skeleton.graph.results[1:])
         count = min(max(_SAMPLE_ENTRIES // max(width, 1), 256), _SAMPLE_ROWS)
         sample = sample_of(self.objective.examples, count)
         return Examples(read_rows(sample.X, slice(None), FLOAT64), sample.Y, sample.weights)

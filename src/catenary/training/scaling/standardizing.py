@@ -65,18 +65,18 @@ def with_step_sizes(objective: Objective, start: Array) -> Objective:
     return replace(objective, units=replace(units, sizes=sizes, cost=float(unit)))
 
 
-def target_weights(examples: Examples) -> Array:
+def target_weights(model: Model, examples: Examples) -> Array:
     """Weights that measure each target in its own standard deviations."""
-    spread = spread_of(examples.Y, examples, has_gaps=True)
+    spread = spread_of(examples.Y, examples, has_gaps=True).pooled(model.output_shape)
     sizes = np.where(spread.deviation > 0, spread.deviation, abs(spread.mean))
     return np.asarray(np.where(sizes > 0, sizes, 1) ** -2.0)
 
 
 def _units(survey: Survey) -> Units:
     skeleton, (centres, factors, unit) = survey.skeleton, output_scalings(survey)
-    inputs, stages = input_scalings(survey, centres), []
+    inputs, stages = input_scalings(survey, centres, factors), []
     if skeleton.mixes:  # a layer whose output is added to the data takes on their units
-        influences = skeleton.influences(centres, survey.sample.X[:256], inputs)
+        influences = skeleton.influences(centres, np.nan_to_num(survey.sample.X[:256]), inputs)
         factors = np.where((factors == 0) & (influences > 0), 1 / influences, factors)
     for site, scaling in zip(skeleton.sites, inputs, strict=True):
         centre, factor = centres[site.positions], factors[site.positions]

@@ -14,7 +14,6 @@ from catenary.training.second_order import rules
 from catenary.training.second_order.trust_region import Region
 
 
-
 class UniformScale:
     """For networks, whose standardized parameters are alike and need few digits."""
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from catenary.data.samples import sample_of
 from catenary.graph.primitives import Array
 from catenary.models.linearity import linear_positions
 from catenary.training.objective import Objective
@@ -66,5 +63,3 @@ def with_linear_parameters_solved(objective: Objective, start: Array) -> Array:
     params = start.copy()
     params[linear] -= (derivatives / curvatures) @ directions / region.scale[linear]
     return _bounded(objective, params)
-
-

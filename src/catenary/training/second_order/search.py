@@ -17,7 +17,6 @@ from catenary.training.second_order.damping import UniformScale
 from catenary.training.second_order.trust_region import Region, TrialStep
 
 
-
 class Search:
     """What lasts from one step to the next. Unless `first` is finite, no step can be taken."""
 

@@ -56,7 +56,10 @@ class Solver:
         search.begin(search.first, params, state.memory.get("scale"))
         search.radius = float(state.memory.get("radius", [search.radius])[0])
         self._stopping = AtPlateau(search) if network else AtMinimum(search, self._alternatives)
-        low = rules.is_far_too_low(search.radius, search.region.decrement) or scaling.frozen is not None
+        low = (
+            rules.is_far_too_low(search.radius, search.region.decrement)
+            or scaling.frozen is not None
+        )
         if low and structure.is_curve(objective.cost):
             if can_factor(objective):
                 search.move_to(restarts.with_linear_parameters_solved(objective, params))

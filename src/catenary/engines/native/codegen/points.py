@@ -105,6 +105,9 @@ class Evaluator:
             before = self._read(pointer, stride, point)
             after = before + operands[0].splat(before.type.lanes)
             self._write(pointer, stride, point, valid.select(after, before))
+        elif step.op == "store_add":
+            before = self._read(pointer, stride, point)
+            self._write(pointer, stride, point, before + operands[0].splat(before.type.lanes))
         else:
             self._write(pointer, stride, point, operands[0])
         return operands[0]

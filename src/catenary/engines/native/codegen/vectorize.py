@@ -82,7 +82,8 @@ def _cycles(steps: Sequence[Step], axis: int | None, lanes: int) -> float:
         own_rows = step.op == "take" and axis is not None and _varies(steps, step.args[0], axis)
         scattered = step.op != "random" and (stride > 1 or own_rows)
         cost = PRIMITIVES[step.op].cost if step.op in PRIMITIVES else 1
-        total += (4 if step.op == "store" else 2) * lanes if scattered else cost / 2
+        cost, apart = {"store": (1, 4), "store_add": (3, 6)}.get(step.op, (cost, 2))
+        total += apart * lanes if scattered else cost / 2
     return total
 
 

@@ -48,9 +48,9 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
     """The examples per tile, such that each thread's share of `rows` is a few full tiles."""
     row_bytes = itemsize * (work.entries + 1)
     # Small values should stay in the cache, but large weights should be read as seldom as can be.
-    fitting = max(_NEAR_BYTES, 4 * work.products * itemsize) // row_bytes
+    fitting = max(_NEAR_BYTES, 4 * work.weights * itemsize) // row_bytes
     # Products need rows enough to fill their register tiles; entry-wise work does not.
-    wanted = min(max(fitting, 64 if work.products > 2 * work.entries else 16), 256)
+    wanted = min(max(fitting, 64 if work.weights > 2 * work.entries else 16), 256)
     most = 1 << max(1, min(wanted, _MOST_BYTES // row_bytes)).bit_length() - 1
     share = -(-rows // min(threads, -(-rows // FEWEST_SHARED_ROWS)))
     if share > 8 * most:
