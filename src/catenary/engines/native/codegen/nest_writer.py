@@ -152,7 +152,9 @@ class _Loops:
 
     def _reduce(self, points: list[Point]) -> list[Register]:
         start = self.code.constant(self.vectors.vector, self._neutral)
-        axes = sorted(self.nest.reduced, key=lambda axis: (axis == self.axis, axis))
+        # The vectors' axis comes last, unless it is a single vector, whose mask then holds throughout.
+        single = self.axis == self.nest.counted == 0 and self.nest.extents[0] <= self.lanes
+        axes = sorted(self.nest.reduced, key=lambda axis: (axis == self.axis and not single, axis))
         results = self._accumulate(axes, points, [start] * len(points), None)
         return [*map(self._across_lanes, results)] if self.axis in self.nest.reduced else results
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from catenary.graph.primitives import PRIMITIVES
-from catenary.loops.nests import Nest, Step
+from catenary.loops.nests import Access, Nest, Step
 
 _FIRST_CACHE_BYTES = 2**15
 _SECOND_CACHE_BYTES = 2**19
@@ -106,6 +107,8 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
             return _plan_product(nest, machine, axis, lanes, moving[0])
         if axis not in nest.reduced and all(x.strides[axis] == 1 for x in nest.accesses[:2]):
             return _plan_stacked_products(nest, machine, axis, lanes)
+        if axis == nest.counted and len(nest.reduced) > 1 and len(moving) == 2:
+            return _plan_long_sums(nest, machine, axis, lanes)
     blocks = [lanes if k == axis else 1 for k in range(len(nest.extents))]
     order = _by_stride(nest)
     across = axis in nest.reduced
@@ -150,6 +153,38 @@ def _register_tile(rows: int, vectors: int, registers: int) -> tuple[float, int,
     )
 
 
+def _plan_long_sums(nest: Nest, machine: Machine, axis: int, lanes: int) -> Plan:
+    """A weight's gradient over examples and steps or windows: each lane has a sum of its own."""
+    extents, order = nest.extents, _by_stride(nest)
+    depth = math.prod(extents[k] for k in nest.reduced - {axis}) * -(-extents[axis] // lanes)
+
+    def sides(own: Access, other: Access) -> list[tuple[dict[int, int], int, int]]:
+        """Blocks along one operand, with their loads and those that miss the first cache."""
+        far = nest.span(own) * machine.itemsize > _FIRST_CACHE_BYTES
+        # A window's next position reads the same entries again, but for one.
+        sliding = {own.strides[k] for k in nest.reduced}
+        return [({}, 1, far)] + [
+            ({k: n}, n, far * (1 if own.strides[k] in sliding else n))
+            for k in order
+            for n in range(2, min(extents[k], 9) + 1)
+            if not other.strides[k]
+        ]
+
+    def candidate(*both: tuple[dict[int, int], int, int]) -> Plan:
+        (rows, height, misses), (columns, width, more) = both
+        blocks = tuple((rows | columns | {axis: lanes}).get(k, 1) for k in range(len(extents)))
+        turns = _turns([extents[k] for k in order], [blocks[k] for k in order])
+        each = max(height * width / 2, height + width, 1.5 * (misses + more), 4)
+        closing = height * width * (math.log2(lanes) + 2)
+        return Plan(turns * (depth * each + closing), axis, lanes, blocks, tuple(order))
+
+    a, b = nest.accesses[:2]
+    pairs = itertools.product(sides(a, b), sides(b, a))
+    room = machine.registers - 2
+    fitting = [(x, y) for x, y in pairs if x[1] * y[1] + min(x[1], y[1]) <= room]
+    return min(itertools.starmap(candidate, fitting), key=lambda plan: plan.cycles)
+
+
 def _plan_stacked_products(nest: Nest, machine: Machine, axis: int, lanes: int) -> Plan:
     """Each lane has a product of its own, so both operands are vectors."""
     extents, order = nest.extents, _by_stride(nest)
@@ -190,9 +225,15 @@ def _plan_product(nest: Nest, machine: Machine, axis: int, lanes: int, moving: i
     reusing = sorted((k for k in nest.kept if not vector.strides[k]), key=extents.__getitem__)
     others = [k for k in _by_stride(nest) if k != axis and k not in reusing]
     rows, vectors = extents[reusing[-1]] if reusing else 1, -(-extents[axis] // lanes)
-    per_depth, height, width = _register_tile(rows, vectors, machine.registers)
+    # Where one vector is all that the axis has, those of neighbouring windows fill the registers.
+    beside = [k for k in others if not scalar.strides[k] and vector.strides[axis] == vectors == 1]
+    wide = max(beside[::-1], key=extents.__getitem__, default=axis)
+    across = vectors if wide == axis else extents[wide]
+    per_depth, height, width = _register_tile(rows, across, machine.registers)
     blocks = [1] * len(extents)
-    blocks[axis] = width * lanes
+    blocks[wide] = width
+    blocks[axis] *= lanes
+    per_depth *= vectors / across
     if reusing:
         blocks[reusing[-1]] = height
 
@@ -203,11 +244,14 @@ def _plan_product(nest: Nest, machine: Machine, axis: int, lanes: int, moving: i
     far_apart = vector.buffer.kind != "tile" and leap >= 512 and vector_bytes > _FIRST_CACHE_BYTES
     packing = 3.0 if vector.strides[axis] > 1 else 1.0 if far_apart and reuse > 2 * height else 0.0
 
+    packing *= wide == axis
     cycles = depth * (per_depth * reuse / rows + packing * vectors)
     cycles += reuse * vectors * (_cycles(nest.body, axis, lanes) + 0.5)
     if scalar_bytes > _SECOND_CACHE_BYTES and all(scalar.strides[k] > lanes for k in nest.reduced):
         # Each step of depth brings in a cache line and uses a part of it.
         cycles *= 1.1 if scalar.buffer.kind == "tile" else 1.3
+    if len(nest.reduced) > 1 and scalar.strides[min(nest.reduced)] == 1:
+        cycles *= 3  # the outermost sum comes back to each cache line long after it has gone
     stays_near = not packing and vector_bytes <= _FIRST_CACHE_BYTES // 2
     order = [*others, *reusing, axis] if stays_near else [*others, axis, *reusing]
     cycles *= math.prod(extents[k] for k in others)
