@@ -15,7 +15,7 @@ import numpy as np
 from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Array
+from catenary.graph.primitives import Array, Shape
 from catenary.models.activations import relu
 from catenary.models.atom import Atom
 from catenary.models.layers import affine, dense
@@ -85,6 +85,13 @@ class Chain(Combination):
             x = part.apply(own, x, mode)
         return x
 
+    @cached_property
+    def output_shape(self) -> Shape:
+        last = _last_shaping(self.parts)
+        if self.signal_stages and isinstance(last, Each) and not last.interleaved:
+            return last.count.dim, last.inner.output_size.dim
+        return self.signal_shape(self.output_size)
+
     def takes_padding(self, passed_on: bool) -> Array:
         for part in self.parts[:0:-1]:
             passed_on = bool(part.takes_padding(passed_on).all())
@@ -139,12 +146,16 @@ def _between_each_and_signal(parts: list[Model], following: Model) -> list[Model
         return []
     while first.children and not (first.is_signal or isinstance(first, Each)):
         first = next((x for x in first.children if not _is_entrywise(x)), first.children[0])
-    last = next((x for x in reversed(parts) if not _is_entrywise(x)), parts[0])
-    while isinstance(last, Named | Frozen | Residual):
-        last = last.inner
+    last = _last_shaping(parts)
     if isinstance(last, Each) and first.is_signal and size == last.output_size:
         return [identity(size.dim), identity(size.operands[1] * size.operands[0])]
     return [identity(size.dim)] if isinstance(first, Each) and last.signal_shape(size) else []
+
+
+def _last_shaping(parts: Sequence[Model]) -> Model:
+    """The stage that gives a chain's output its size."""
+    last = next((x for x in reversed(parts) if not _is_entrywise(x)), parts[0])
+    return _last_shaping(last.children) if isinstance(last, Chain | Named | Frozen | Residual) else last
 
 
 def _is_entrywise(model: Model) -> bool:

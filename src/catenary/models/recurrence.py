@@ -24,6 +24,8 @@ from catenary.models.term import whole
 from catenary.models.wrappers import Wrapper
 from catenary.tensors.sizes import Size, SizeLike, size_of
 
+_SHRINKINGS, _MOST_FOR_EIGENVALUES = 30, 256
+
 
 class Scan(Wrapper):
     """The state begins as `initial`. Only its first `outputs` entries leave the stage."""
@@ -73,6 +75,22 @@ class Scan(Wrapper):
 
     def takes_padding(self, passed_on: bool) -> Array:
         return np.full(self.input_size.dim, passed_on or not self.sequence)
+
+    def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
+        """The layers shrink until the cell cannot blow a change of its state up over the steps."""
+        cell, state = self.inner, len(self.initial)
+        params, drawn = cell.initial_params(rng, 0.5), np.zeros(cell.param_size.dim, bool)
+        for array, positions in cell.param_layout.arrays.values():
+            drawn[positions] = not array.start
+        if isinstance(cell, _Gated) or not drawn.any() or state > _MOST_FOR_EIGENVALUES:
+            return params
+
+        def growth(params: Array) -> float:
+            jacobian = cell.jacobian(params, np.zeros(cell.input_size.dim), engine="numpy")
+            return float(abs(np.linalg.eigvals(np.nan_to_num(jacobian[:, :state]))).max())
+
+        tries = (np.where(drawn, params * 0.7**k, params) for k in range(_SHRINKINGS))
+        return next((x for x in tries if growth(x) <= 2 ** (1 / self.shape[0])), params)
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         if mode.carry is not None:
