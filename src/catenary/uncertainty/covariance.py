@@ -124,23 +124,27 @@ def _of_several(
 ) -> tuple[Array, Array, Array]:
     """The outputs' weights need not match their noise, so the covariance is a sandwich."""
     objective, params, inverse = minimum.objective, minimum.params, minimum.inverse
-    rows, outputs = len(objective.examples), len(targets.counts)
+    rows, count = len(objective.examples), len(targets.counts)
+    outputs = (objective.model.output_shape or (count,))[-1]  # a signal's steps share their noise
     apart = bool(as_affine(objective.model))  # each output then has parameters of its own
 
     def products(weights: Array, errors: Array) -> Array:
-        whitened = np.where(weights > 0, errors * np.sqrt(weights), 0)
+        whitened = np.where(weights > 0, errors * np.sqrt(weights), 0).reshape(-1, outputs)
         return np.asarray(whitened.T @ whitened)
 
+    def directions(whitened: Array) -> Array:
+        return np.asarray(whitened.reshape(-1, outputs, len(params) + 1)[..., :-1] @ inverse)
+
     def leverages(whitened: Array) -> Array:
-        return np.asarray(((whitened[..., :-1] @ inverse) ** 2).sum(axis=(0, 2)) / rows)
+        return np.asarray((directions(whitened) ** 2).sum(axis=(0, 2)) / rows)
 
     if known is not None:
-        noise, freedom = np.diag(known), np.zeros(outputs)
+        noise, freedom = np.diag(known[:outputs]), np.zeros(outputs)
     else:
         noise = curvature.summarize_rows(
             objective, curvature.residuals, params, products, operator.add
         )
-        freedom = targets.counts - (
+        freedom = targets.counts.reshape(-1, outputs).sum(axis=0) - (
             minimum._uses().reshape(-1, outputs).sum(axis=0)
             if apart
             else curvature.summarize_rows(
@@ -156,13 +160,13 @@ def _of_several(
     mixing = _root_of(noise / sizes / sizes[:, None]).T * sizes
 
     def spread(whitened: Array) -> Array:
-        return triangle(np.concatenate(mixing @ (whitened[..., :-1] @ inverse)) / rows)
+        return triangle(np.concatenate(mixing @ directions(whitened)) / rows)
 
     middle = curvature.summarize_rows(objective, curvature.whitened_rows, params, spread, triangle)
     if objective.penalty is not None:
         prior = np.sqrt(objective.penalty * noise.diagonal().mean() / rows)
         middle = triangle(middle, prior[:, None] * inverse)
-    return inverse @ middle.T, deviations**2, freedom
+    return inverse @ middle.T, np.resize(deviations**2, count), np.resize(freedom, count)
 
 
 def noise_of_outputs(products: Array, freedom: Array, least: float) -> tuple[Array, Array]:

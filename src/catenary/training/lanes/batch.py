@@ -86,7 +86,8 @@ class Batch:
             (name, Input(x.shape[(own := self.is_own(name)) :], own))
             for name, x in self.arguments.items()
         )
-        form = Form(self.model, self.cost, inputs, self.missing, self.layout)
+        padded = self.model.padding_columns is not None
+        form = Form(self.model, self.cost, inputs, self.missing, self.layout, padded)
         return prepare(
             _graph(form, function, options),
             self.dtype,
