@@ -31,6 +31,7 @@ from catenary.models.activations import (
     tanh,
 )
 from catenary.models.combinators import branch, chain, mlp, parallel
+from catenary.models.convolution import conv, max_pool, mean_pool
 from catenary.models.costs import (
     Cost,
     absolute_error,
@@ -48,6 +49,7 @@ from catenary.models.layers import affine, dense, embedding, layer_norm, periodi
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
+from catenary.models.recurrence import gru, lstm, scan
 from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.storage.files import load
@@ -104,6 +106,7 @@ __all__ = [
     "chain",
     "check_gradient",
     "constant",
+    "conv",
     "cost",
     "cross_entropy",
     "dense",
@@ -120,6 +123,7 @@ __all__ = [
     "formula",
     "frozen",
     "gelu",
+    "gru",
     "huber",
     "identity",
     "isomorphism",
@@ -128,6 +132,9 @@ __all__ = [
     "load",
     "logistic",
     "logistic_error",
+    "lstm",
+    "max_pool",
+    "mean_pool",
     "mlp",
     "numeric_jacobian",
     "parallel",
@@ -139,6 +146,7 @@ __all__ = [
     "regularize",
     "relu",
     "residual",
+    "scan",
     "shapes",
     "silu",
     "softmax",

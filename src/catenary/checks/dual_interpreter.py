@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
+from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node, Sliding
 from catenary.graph.untraced_calls import refuse_untraced
 from catenary.tensors.dual import Dual
 
@@ -23,6 +23,11 @@ class Duals(NamedTuple):
 def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
     refuse_untraced(graph, "be checked with dual numbers")
+    with np.errstate(all="ignore"):
+        return _outputs(graph, arguments)[0]
+
+
+def _outputs(graph: Graph, arguments: Sequence[Duals]) -> list[Duals]:
     directions = arguments[0].tangents.shape[-1]
 
     def rule(node: Node, *operands: Duals) -> Duals:
@@ -32,8 +37,7 @@ def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
             return _entrywise(node, operands, directions)
         return RULES[node.op](node, *operands)
 
-    with np.errstate(all="ignore"):
-        return graph.interpret(rule, arguments)[0]
+    return graph.interpret(rule, arguments)
 
 
 def constant(values: Array, directions: int) -> Duals:
@@ -121,13 +125,50 @@ def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
     return result
 
 
+def _taps(sliding: Sliding) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """For each tap, where its entries lie among the windows, and in what they slide along."""
+    lead, counts = (slice(None),) * sliding.axis, sliding.counts
+    for tap in np.ndindex(sliding.taps):
+        axes = zip(tap, counts, sliding.strides, sliding.dilations, strict=True)
+        along = (slice(k * gap, k * gap + count * stride, stride) for k, count, stride, gap in axes)
+        yield (*lead, *[slice(None)] * len(tap), *tap), (*lead, *along)
+
+
+def _slide(node: Node, extra: tuple[int, ...], x: Array) -> Array:
+    result = np.zeros(node.shape + extra)
+    for keys in _taps(Sliding(*node.attrs)):
+        target, source = keys if node.op == "window" else keys[::-1]
+        result[target] += x[source]
+    return result
+
+
+def _loop(node: Node, *operands: Duals) -> Duals:
+    (loop,), directions = node.attrs, operands[0].tangents.shape[-1:]
+    states, sequences, constants = loop.split(operands)
+    stacks = [Duals(np.zeros(x), np.zeros(x + directions)) for x in loop.result_shapes]
+    stacks = stacks[loop.states :]
+    for k in range(loop.count)[:: -1 if loop.reverse else 1]:
+        if loop.conditional and not states[0].values:
+            break
+        items = [Duals(np.asarray(x.values[k]), x.tangents[k]) for x in sequences]
+        found = _outputs(loop.body, states + items + constants)
+        states = found[: loop.states]
+        for stack, output in zip(stacks, found[loop.states :], strict=True):
+            stack.values[k], stack.tangents[k] = output
+    values = [x.values.ravel() for x in states + stacks]
+    tangents = [x.tangents.reshape(x.values.size, *directions) for x in states + stacks]
+    return Duals(np.concatenate(values), np.concatenate(tangents))
+
+
 RULES: dict[str, Callable[..., Duals]] = {
+    "loop": _loop,
     "broadcast": _broadcast,
     "reshape": _linear(lambda node, extra, x: x.reshape(node.shape + extra)),
     "transpose": _linear(lambda node, extra, x: x.transpose(*node.attrs[0], *[-1] * len(extra))),
     "slice": _linear(lambda node, extra, x: x.take(range(*node.attrs[1:]), node.attrs[0])),
     "concatenate": _linear(lambda node, extra, *parts: np.concatenate(parts, *node.attrs)),
     "sum": _linear(lambda node, extra, x: x.sum(*node.attrs, keepdims=True)),
+    **dict.fromkeys(("window", "overlap_add"), _linear(_slide)),
     "max": _max,
     "contract": _contract,
     "take": _take,

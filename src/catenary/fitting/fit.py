@@ -25,6 +25,7 @@ from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
 from catenary.models.untraced import suited_to_targets
+from catenary.tensors.sizes import size_of
 from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
 from catenary.training.first_order.optimizers import Adam
@@ -82,7 +83,7 @@ def fit(
             parameters with the lowest cost on it, without the penalty, are returned.
         patience: Stop after this many epochs without a lower validation cost, or training cost if
             there is no validation.
-        seed: Decides the start, the search, the split, the shuffling and dropout. None draws a fresh one.
+        seed: Decides the start, the search, the split, shuffling and dropout. None draws afresh.
         dtype: float32 or float64. By default, gradient descent and Adam follow a float32 `X`.
         threads: The most to use. By default, as many as the work repays and the process may use.
         engine: "native", "numpy", or "auto", which compiles when the work repays it.
@@ -119,9 +120,10 @@ def fit(
     check_cost_arrays(base, len(examples.Y))
     relative = cost is None and not link and sigma is None
     relative = relative and examples.Y.shape[1] > 1 + model.is_complex
+    relative = relative and model.output_shape[-1:] != (1,)  # one channel has one unit
     if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
-    scales = target_weights(examples, model.is_complex) if relative else None
+    scales = target_weights(model, examples) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
@@ -194,7 +196,7 @@ def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
 
 
 def _closed(model: Model, X: Any) -> Model:
-    model = model(X.shape[1] if X.ndim > 1 else 1) if model.is_open else model
+    model = model(size_of(X.shape[1:])) if model.is_open else model
     if not model.param_size.dim:
         raise ValueError(f"{brief(model)} has no parameters to fit. Add a stage such as dense(1).")
     return model

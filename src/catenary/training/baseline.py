@@ -45,7 +45,10 @@ def of(sample: Objective) -> Baseline | None:
     exact = np.where(present, Y, 0).astype(float)
     if cost.link == "softmax" and Y.shape[1] == 1:
         exact = 1.0 * (exact == np.arange(outputs))
-    mean = (weights * exact).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
+    sums = np.array([(weights * exact).sum(axis=0), weights.sum(axis=0) * np.ones(exact.shape[1])])
+    if (shape := sample.model.output_shape) and exact.shape[1] == outputs:  # one for each channel
+        sums = np.tile(sums.reshape(2, -1, shape[-1]).sum(axis=1), outputs // shape[-1])
+    mean = sums[0] / np.maximum(sums[1], 1e-300)
     if isinstance(cost, SquaredError):
         squares = weights * sample.arguments.get("target_weights", 1) * (exact - mean) ** 2
         found = Baseline(mean, float(squares.sum()) / 2 / len(Y), 0.0)

@@ -12,9 +12,10 @@ import numpy as np
 from catenary.export.c.expressions import CHOICE, Expression, Unit
 from catenary.graph.primitives import Graph
 from catenary.loops.memory import TileLayout
-from catenary.loops.nests import Access, Buffer, Nest, Step, dense_strides
+from catenary.loops.nests import Access, Buffer, Nest, Repeat, Step, dense_strides
 from catenary.loops.schedule import schedule
 
+_STORES = {"store": "=", "store_add": "+="}
 _COUNTERS = "ijklmnpq"
 _LONGEST_EXPRESSION = 56  # a longer one gets a name, so that lines stay short
 
@@ -22,20 +23,20 @@ _LONGEST_EXPRESSION = 56  # a longer one gets a name, so that lines stay short
 class Body:
     """The statements that compute a bound graph's outputs, into the arrays named `outputs`."""
 
-    def __init__(self, unit: Unit, graph: Graph, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, unit: Unit, graph: Graph, outputs: Sequence[str], inputs: Sequence[str] = "x"
+    ) -> None:
         plan = schedule(graph, TileLayout())
         self.unit, self.lines, self.depth = unit, list[str](), 1
-        self.arguments = {view.buffer: "x" for view in plan.inputs.values()}
+        self.arguments = {view.buffer: inputs[place] for place, view in plan.inputs.items()}
         self.arguments |= {v.buffer: name for v, name in zip(plan.outputs, outputs, strict=True)}
-        self.unused = {"x", *outputs}
+        self.unused = {*inputs, *outputs}
         self.scratch: dict[int, str] = {}  # by place
         self.arrays: dict[str, int] = {}  # the lengths of those on the stack
         self.counters: dict[int, str] = {}  # by axis, for the open loops
         self.names = 0
-        for nest in (*plan.before, *plan.each_tile):
-            self.lines.append("")
-            assert isinstance(nest, Nest)
-            self._nest(nest)
+        self.steps: dict[Buffer, str] = {}  # the counter that moves each window
+        self._items([*plan.before, *plan.each_tile])
 
     @property
     def stack_bytes(self) -> int:
@@ -49,6 +50,25 @@ class Body:
 
     def _line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
+
+    def _items(self, items: Sequence[Nest | Repeat]) -> None:
+        for item in items:
+            if not self.lines or not self.lines[-1].endswith("{"):
+                self.lines.append("")
+            if isinstance(item, Repeat):
+                self._repeat(item)
+            else:
+                self._nest(item)
+
+    def _repeat(self, loop: Repeat) -> None:
+        step = self._name("step")
+        self.steps |= dict.fromkeys(loop.windows, step)
+        running = f" && {self._array(loop.running)}[0] > 0" if loop.running else ""
+        self._line(f"for (int {step} = 0; {step} < {loop.count}{running}; {step}++) {{")
+        self.depth += 1
+        self._items(loop.body)
+        self.depth -= 1
+        self._line("}")
 
     @contextlib.contextmanager
     def _loops(self, nest: Nest, axes: Sequence[int]) -> Iterator[None]:
@@ -104,7 +124,7 @@ class Body:
     def _steps(self, steps: Sequence[Step], reduced: Expression | None = None) -> Expression:
         """Write what needs a statement, and return the last step's value."""
         unit, uses = self.unit, Counter(x for step in steps for x in step.args)
-        stored = {step.args[0] for step in steps if step.op == "store"}
+        stored = {step.args[0] for step in steps if step.op in _STORES}
         values: list[Expression] = []
         for position, step in enumerate(steps):
             operands = [values[x] for x in step.args]
@@ -131,8 +151,8 @@ class Body:
             if (values := access.buffer.values) is not None and not any(access.strides):
                 return unit.literal(values.flat[access.offset])
             return Expression(self._entry(access))
-        if step.op == "store":
-            self._line(f"{self._entry(access)} = {unit.number(operands[0])};")
+        if step.op in _STORES:
+            self._line(f"{self._entry(access)} {_STORES[step.op]} {unit.number(operands[0])};")
             return operands[0]
         row = self._name("row")
         self._line(f"const int {row} = {unit.row(operands[-1], step.detail.rows)};")
@@ -144,10 +164,14 @@ class Body:
 
     def _entry(self, access: Access, *more: tuple[str, int]) -> str:
         walks = [*more, *((i, access.strides[axis]) for axis, i in self.counters.items())]
+        buffer = access.buffer
+        while buffer.parent:
+            walks.append((self.steps[buffer], buffer.stride))
+            buffer = buffer.parent
         terms = [i if stride == 1 else f"{stride} * {i}" for i, stride in walks if stride]
         if access.offset or not terms:
             terms.append(str(access.offset))
-        return f"{self._array(access.buffer)}[{' + '.join(terms)}]"
+        return f"{self._array(buffer)}[{' + '.join(terms)}]"
 
     def _array(self, buffer: Buffer) -> str:
         if buffer.values is not None:
