@@ -20,6 +20,7 @@ def inverse_root(matrix: Any, free: Any, epsilon: float) -> Any:
         pivot = np.where(free[k], 1 / np.maximum(matrix[0, k], least[k]), 0)
         row = np.where(places == k, 1, matrix[0])
         rows.append(np.where(places <= k, row, 0) * np.sqrt(pivot))
+        pivot = np.where(matrix[0, k] > least[k], pivot, 0)  # or else its noise would grow
         matrix = np.where(places == k, 0, matrix[1:]) - matrix[1:, k, None] * pivot * row
     return np.stack(rows)
 

@@ -156,7 +156,9 @@ def _iterate(setting: Setting, last: _State) -> _State:
     free = norms > 0
     if setting.bounds:
         free = free & ~rules.is_pressed(here.params, -here.gradient, *setting.bounds)
-    newton = _solved(setting, here, scale, free, None)
+    # A network's matrix is always near to singular.
+    least = None if setting.baseline is None else 1e3 * within.epsilon * (norms * norms).sum()
+    newton = _solved(setting, here, scale, free, least)
     decrement = -0.5 * (here.gradient @ newton.move)
 
     first_radius: Any = 1.0 if setting.baseline is not None else math.inf
