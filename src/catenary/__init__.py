@@ -1,5 +1,8 @@
 """An algebra of supervised models that compiles to native vector code."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from catenary.checks.gradients import check_gradient, dual_jacobian, numeric_jacobian
 from catenary.errors import (
     ConvergenceWarning,
@@ -13,6 +16,8 @@ from catenary.errors import (
     UncertaintyError,
 )
 from catenary.fitting.fit import fit
+from catenary.fitting.many.fit_each import fit_each
+from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
 from catenary.models.activations import (
     elu,
@@ -26,6 +31,7 @@ from catenary.models.activations import (
     tanh,
 )
 from catenary.models.combinators import branch, chain, mlp, parallel
+from catenary.models.convolution import conv, max_pool, mean_pool
 from catenary.models.costs import (
     Cost,
     absolute_error,
@@ -43,6 +49,8 @@ from catenary.models.layers import affine, dense, embedding, layer_norm, periodi
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
+from catenary.models.recurrence import gru, lstm, scan
+from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.storage.files import load
 from catenary.tensors.distance import distance
@@ -56,7 +64,17 @@ from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 
+if TYPE_CHECKING:
+    from catenary import shapes
+
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name == "shapes":  # its formulas take a moment to trace, so it waits until it is wanted
+        return importlib.import_module("catenary.shapes")
+    raise AttributeError(f"module 'catenary' has no attribute {name!r}")
+
 
 __all__ = [
     "LBFGS",
@@ -67,6 +85,7 @@ __all__ = [
     "DivergenceError",
     "Dual",
     "Fit",
+    "Fits",
     "GradientDescent",
     "GradientError",
     "L",
@@ -87,6 +106,7 @@ __all__ = [
     "chain",
     "check_gradient",
     "constant",
+    "conv",
     "cost",
     "cross_entropy",
     "dense",
@@ -99,9 +119,11 @@ __all__ = [
     "embedding",
     "exp",
     "fit",
+    "fit_each",
     "formula",
     "frozen",
     "gelu",
+    "gru",
     "huber",
     "identity",
     "isomorphism",
@@ -110,6 +132,9 @@ __all__ = [
     "load",
     "logistic",
     "logistic_error",
+    "lstm",
+    "max_pool",
+    "mean_pool",
     "mlp",
     "numeric_jacobian",
     "parallel",
@@ -121,10 +146,13 @@ __all__ = [
     "regularize",
     "relu",
     "residual",
+    "scan",
+    "shapes",
     "silu",
     "softmax",
     "softplus",
     "squared_error",
     "tanh",
+    "untraced",
     "with_derivative",
 ]

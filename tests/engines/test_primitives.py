@@ -7,13 +7,14 @@ import pytest
 from random_graphs import random_case
 
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import Noise
-from catenary.engines.native.codegen.target import Target
+from catenary.engines.kernel import NoiseKey
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.runtime import compiler, direct
 from catenary.engines.native.runtime.jit import current_target
 from catenary.graph import ops
+from catenary.graph.control import loop
 from catenary.graph.derivatives import total_gradient
-from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES
+from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES, Sliding
 from catenary.graph.tracing import per_example, shared, trace
 
 SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
@@ -32,7 +33,7 @@ def cpu(request, monkeypatch):
 
 def assert_engines_agree(graph, arguments, dtype, tile_for=None):
     arguments = [x.astype(dtype) for x in arguments]
-    rows, noise = len(arguments[-1]), Noise(seed=3, step=5)
+    rows, noise = len(arguments[-1]), NoiseKey(seed=3, step=5)
     expected = prepare(graph, dtype, rows, engine="numpy")(arguments, noise=noise)
     found = prepare(graph, dtype, tile_for or rows, engine="native")(arguments, noise=noise)
     for ours, theirs in zip(found, expected, strict=True):
@@ -54,6 +55,8 @@ def test_entrywise_primitives_on_ordinary_and_special_numbers(dtype, cpu):
 def structured(width):
     """Every primitive that is not entry-wise, on values of `width` entries."""
 
+    pairs = Sliding(0, (width + 1,), (2,), (1,), (1,))
+
     def function(matrix, table, index, x):
         y = matrix @ x
         rows = ops.take(table, index)
@@ -64,6 +67,8 @@ def structured(width):
             rows,
             ops.scatter(rows * x, index, 4),
             x[::-1],
+            ops.overlap_add(np.sin(ops.window(y, pairs)), pairs),
+            loop(lambda s, row: ([np.tanh(s[0] * row[0])], s), [x], [table])[1][0],
         )
         sums = (x, ops.contract(y, x, [0], [1], [0, 1]), ops.scatter(rows * x, index, 4))
         return (*per_example, *map(ops.total, sums))
@@ -80,7 +85,7 @@ def structured_arguments(width, rows):
 
 
 def test_these_graphs_use_every_primitive():
-    assert {node.op for node in structured(3).nodes} | {*ENTRYWISE} == {*PRIMITIVES}
+    assert {node.op for node in structured(3).nodes} | {*ENTRYWISE, "untraced"} == {*PRIMITIVES}
 
 
 @pytest.mark.parametrize("k", range(len(EDGES)), ids=map(str, EDGES))
@@ -141,7 +146,7 @@ def test_wide_products_with_packed_panels(inputs, outputs, rows, layout):
 
 @pytest.mark.parametrize("itemsize", [4, 8])
 def test_kernels_compile_for_aarch64(itemsize):
-    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+    arm = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
 
     def step(params, x):
         cost = sum(ops.entrywise(op, params.reshape(3, 5) @ x) for op in ELEMENTARY).sum()

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
+from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node, Sliding
+from catenary.graph.untraced_calls import refuse_untraced
 from catenary.tensors.dual import Dual
 
 
 class Duals(NamedTuple):
-    """An array of dual numbers. `slopes` has one more axis, for the directions."""
+    """An array of dual numbers. `tangents` has one more axis, for the directions."""
 
     values: Array
-    slopes: Array
+    tangents: Array
 
 
 def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
-    directions = arguments[0].slopes.shape[-1]
+    refuse_untraced(graph, "be checked with dual numbers")
+    with np.errstate(all="ignore"):
+        return _outputs(graph, arguments)[0]
+
+
+def _outputs(graph: Graph, arguments: Sequence[Duals]) -> list[Duals]:
+    directions = arguments[0].tangents.shape[-1]
 
     def rule(node: Node, *operands: Duals) -> Duals:
         if node.op == "constant":
@@ -30,8 +37,7 @@ def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
             return _entrywise(node, operands, directions)
         return RULES[node.op](node, *operands)
 
-    with np.errstate(all="ignore"):
-        return graph.interpret(rule, arguments)[0]
+    return graph.interpret(rule, arguments)
 
 
 def constant(values: Array, directions: int) -> Duals:
@@ -48,7 +54,7 @@ _ON_DUALS: dict[str, Callable[..., Dual]] = {
     "abs": operator.abs,
     "hold": lambda x: x,
     "spread": lambda x: x,
-    "custom": lambda x, value, slope: value,
+    "custom": lambda x, value, derivative: value,
     "select": lambda condition, a, b: a if condition.value != 0 else b,
     "zero_safe_multiply": lambda a, b: _zero_safe_product(a, b),
 }
@@ -64,17 +70,19 @@ def _entrywise(node: Node, operands: Sequence[Duals], directions: int) -> Duals:
     spread = [_broadcast(node, x) for x in operands]
     result = Duals(np.empty(node.shape), np.empty((*node.shape, directions)))
     for index in np.ndindex(node.shape):
-        dual = rule(*[Dual(x.values.item(index), x.slopes[index]) for x in spread])
-        result.values[index], result.slopes[index] = dual.value, dual.gradient
+        dual = rule(*[Dual(x.values.item(index), x.tangents[index]) for x in spread])
+        result.values[index], result.tangents[index] = dual.value, dual.gradient
     return result
 
 
 def _linear(move: Callable[..., Any]) -> Callable[..., Duals]:
-    """A linear map acts on slopes as on values. `move` is also told the shape of the directions."""
+    """A linear map acts on tangents as on values. `move` is also told the directions' shape."""
 
     def rule(node: Node, *operands: Duals) -> Duals:
-        values, slopes = zip(*operands, strict=True)
-        return Duals(np.asarray(move(node, (), *values)), move(node, slopes[0].shape[-1:], *slopes))
+        values, tangents = zip(*operands, strict=True)
+        return Duals(
+            np.asarray(move(node, (), *values)), move(node, tangents[0].shape[-1:], *tangents)
+        )
 
     return rule
 
@@ -86,15 +94,15 @@ def _max(node: Node, x: Duals) -> Duals:
     (axes,) = node.attrs
     best = x.values.max(axes, keepdims=True)
     winners = (x.values == best)[..., None]
-    return Duals(best, x.slopes.mean(axes, keepdims=True, where=winners))
+    return Duals(best, x.tangents.mean(axes, keepdims=True, where=winners))
 
 
 def _contract(node: Node, a: Duals, b: Duals) -> Duals:
     left, right, out = map(list, node.attrs)
     k = max(left + right, default=0) + 1
-    slopes = _zero_safe_einsum(a.slopes, [*left, k], b.values, right, [*out, k])
-    slopes = slopes + _zero_safe_einsum(a.values, left, b.slopes, [*right, k], [*out, k])
-    return Duals(np.asarray(np.einsum(a.values, left, b.values, right, out)), slopes)
+    tangents = _zero_safe_einsum(a.tangents, [*left, k], b.values, right, [*out, k])
+    tangents = tangents + _zero_safe_einsum(a.values, left, b.tangents, [*right, k], [*out, k])
+    return Duals(np.asarray(np.einsum(a.values, left, b.values, right, out)), tangents)
 
 
 def _zero_safe_einsum(a: Array, left: list[int], b: Array, right: list[int], out: list[int]) -> Any:
@@ -107,23 +115,60 @@ def _zero_safe_einsum(a: Array, left: list[int], b: Array, right: list[int], out
 
 def _take(node: Node, table: Duals, index: Duals) -> Duals:
     rows = index.values.astype(int)
-    return Duals(np.asarray(table.values[rows]), table.slopes[rows])
+    return Duals(np.asarray(table.values[rows]), table.tangents[rows])
 
 
 def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
-    result = Duals(np.zeros(node.shape), np.zeros((*node.shape, values.slopes.shape[-1])))
+    result = Duals(np.zeros(node.shape), np.zeros((*node.shape, values.tangents.shape[-1])))
     for table, rows in zip(result, values, strict=True):
         np.add.at(table, index.values.astype(int), rows)
     return result
 
 
+def _taps(sliding: Sliding) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """For each tap, where its entries lie among the windows, and in what they slide along."""
+    lead, counts = (slice(None),) * sliding.axis, sliding.counts
+    for tap in np.ndindex(sliding.taps):
+        axes = zip(tap, counts, sliding.strides, sliding.dilations, strict=True)
+        along = (slice(k * gap, k * gap + count * stride, stride) for k, count, stride, gap in axes)
+        yield (*lead, *[slice(None)] * len(tap), *tap), (*lead, *along)
+
+
+def _slide(node: Node, extra: tuple[int, ...], x: Array) -> Array:
+    result = np.zeros(node.shape + extra)
+    for keys in _taps(Sliding(*node.attrs)):
+        target, source = keys if node.op == "window" else keys[::-1]
+        result[target] += x[source]
+    return result
+
+
+def _loop(node: Node, *operands: Duals) -> Duals:
+    (loop,), directions = node.attrs, operands[0].tangents.shape[-1:]
+    states, sequences, constants = loop.split(operands)
+    stacks = [Duals(np.zeros(x), np.zeros(x + directions)) for x in loop.result_shapes]
+    stacks = stacks[loop.states :]
+    for k in range(loop.count)[:: -1 if loop.reverse else 1]:
+        if loop.conditional and not states[0].values:
+            break
+        items = [Duals(np.asarray(x.values[k]), x.tangents[k]) for x in sequences]
+        found = _outputs(loop.body, states + items + constants)
+        states = found[: loop.states]
+        for stack, output in zip(stacks, found[loop.states :], strict=True):
+            stack.values[k], stack.tangents[k] = output
+    values = [x.values.ravel() for x in states + stacks]
+    tangents = [x.tangents.reshape(x.values.size, *directions) for x in states + stacks]
+    return Duals(np.concatenate(values), np.concatenate(tangents))
+
+
 RULES: dict[str, Callable[..., Duals]] = {
+    "loop": _loop,
     "broadcast": _broadcast,
     "reshape": _linear(lambda node, extra, x: x.reshape(node.shape + extra)),
     "transpose": _linear(lambda node, extra, x: x.transpose(*node.attrs[0], *[-1] * len(extra))),
     "slice": _linear(lambda node, extra, x: x.take(range(*node.attrs[1:]), node.attrs[0])),
     "concatenate": _linear(lambda node, extra, *parts: np.concatenate(parts, *node.attrs)),
     "sum": _linear(lambda node, extra, x: x.sum(*node.attrs, keepdims=True)),
+    **dict.fromkeys(("window", "overlap_add"), _linear(_slide)),
     "max": _max,
     "contract": _contract,
     "take": _take,

@@ -28,13 +28,13 @@ _LARGEST_JACOBIAN = 2**21  # entries; past this, a check mixes the outputs into 
 
 
 def _along(graph: Graph, arguments: list[Array], directions: Array) -> Array:
-    """The output's slopes along each column of `directions`, which span the first arguments."""
+    """The output's derivative along each column of `directions`, which span the first inputs."""
     duals, start = [], 0
     for x in arguments:
         own = directions[start : start + len(x)]
         duals.append(Duals(x, own) if len(own) == len(x) else constant(x, directions.shape[1]))
         start += len(x)
-    return run_duals(graph, duals).slopes.reshape(-1, directions.shape[1])
+    return run_duals(graph, duals).tangents.reshape(-1, directions.shape[1])
 
 
 def _dual_columns(graph: Graph, arguments: list[Array], spanned: int, columns: range) -> Array:
@@ -49,9 +49,10 @@ def _for_each_row(
     model: Model, params: Any, x: Any, wrt: Wrt, jacobian: Callable[[Array, Array, range], Array]
 ) -> Array:
     count, width = as_model(model).param_size.dim, model.input_size.dim
-    flat, (rows, lone) = as_params(params, count).astype(float), as_rows(x, width)
-    check_finite(rows, FLOAT64)
-    check_indices(rows, model.predictor.index_columns)
+    flat, (shape, padding) = as_params(params, count).astype(float), model.predictor.signal
+    rows, lone = as_rows(x, width, shape=shape)
+    check_finite(rows, FLOAT64, padding=padding)
+    check_indices(rows, model.predictor.index_columns, padding=padding)
     columns = range(0 if 0 in wrt_inputs(wrt) else count, count + width * (1 in wrt_inputs(wrt)))
     found = [jacobian(flat, row, columns) for row in read_rows(rows, slice(None), FLOAT64)]
     return (
@@ -75,15 +76,20 @@ def numeric_jacobian(
     """`model.jacobian` by central differences, over `step` times each entry's size or 1."""
 
     def jacobian(flat: Array, row: Array, columns: range) -> Array:
-        point, slopes = np.concatenate([flat, row]), np.zeros((model.output_size.dim, len(columns)))
+        point, derivatives = (
+            np.concatenate([flat, row]),
+            np.zeros((model.output_size.dim, len(columns))),
+        )
         for k, column in enumerate(columns):
             if column - len(flat) in model.predictor.index_columns:
                 continue
             change = step * max(1, abs(point[column])) * np.eye(1, len(point), column)[0]
             ends = (np.split(point + sign * change, [len(flat)]) for sign in (1, -1))
-            above, below = (model.predict(p, inputs[None], engine="numpy")[0] for p, inputs in ends)
-            slopes[:, k] = (above - below) / (2 * change[column])
-        return slopes
+            above, below = (
+                model.real_outputs(p, inputs[None], engine="numpy")[0] for p, inputs in ends
+            )
+            derivatives[:, k] = (above - below) / (2 * change[column])
+        return derivatives
 
     return _for_each_row(model, params, x, wrt, jacobian)
 
@@ -100,7 +106,7 @@ def _random_points(model: Model, rng: np.random.Generator) -> list[tuple[Array, 
         x = x if attempt < 2 * _POINTS else np.exp(x / 4) * 10 ** rng.uniform(-2, 3)
         for column, count in model.predictor.index_columns.items():
             x[column] = rng.integers(count)
-        if np.isfinite(model.predict(params, x[None], engine="numpy")).all():
+        if np.isfinite(model.real_outputs(params, x[None], engine="numpy")).all():
             points.append((params, x))
         if len(points) == _POINTS:
             return points
@@ -117,7 +123,7 @@ def _compare(
     rng: np.random.Generator,
     entry: Callable[[int, int], str],
 ) -> float:
-    """The largest difference from the dual numbers, relative to the size of each row of slopes."""
+    """The largest difference from the dual numbers, relative to each row of the Jacobian."""
     sizes = np.abs(np.nan_to_num(derived, posinf=0, neginf=0)).max(axis=1, keepdims=True, initial=0)
 
     def differences(ours: Array, theirs: Array) -> Array:

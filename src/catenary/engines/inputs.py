@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,22 @@ from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.kernel import Rows, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
+from catenary.engines.tied_rows import is_tied
 from catenary.errors import DataError, SizeError
-from catenary.graph.primitives import Array, Graph
+from catenary.graph import control
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array, Graph, Node, Shape
+from catenary.graph.tracing import call, inputs_of, trace
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
+
+
+class Signal(NamedTuple):
+    """One input's shape, if it has one, and a byte for each column: whether NaN is padding."""
+
+    shape: Shape = ()
+    padding: bytes = b""
 
 
 def is_float32(x: Any) -> bool:
@@ -24,6 +36,8 @@ def is_float32(x: Any) -> bool:
 
 def as_numbers(given: Any, name: str) -> Array:
     """An array of a real type, with NaN for blanks. An array that is one already is not copied."""
+    if is_tied(given):
+        return given  # type: ignore[no-any-return]
     if isinstance(given, dict):
         raise DataError(f"{name} is a dict. Give an array, or make a data frame of it.")
     try:
@@ -55,9 +69,9 @@ def unmasked(given: Any) -> Any:
     if not hasattr(type(given), "filled"):
         return given
     values, mask = np.asarray(given), np.ma.getmaskarray(given)
-    if values.dtype.kind not in "biufUSTO" or not mask.any():
+    if values.dtype.kind not in "biufcUSTO" or not mask.any():
         return values
-    if values.dtype.kind in "iuf":
+    if values.dtype.kind in "iufc":
         return np.where(mask, np.nan, values)
     return np.where(mask, np.array(None), values.astype(object))
 
@@ -71,12 +85,26 @@ def is_blank(values: Array) -> Array:
         return np.asarray(test(values), bool)
 
 
-def as_rows(given: Any, width: int, name: str = "X") -> tuple[Rows, bool]:
-    """`given` as rows of `width` numbers, and whether it was one example."""
+def as_rows(given: Any, width: int, name: str = "X", shape: Shape = ()) -> tuple[Rows, bool]:
+    """`given` as rows of `width` numbers, and whether it was one example, flat or of `shape`."""
     if is_sparse(given):
         rows, lone = _shaped_as_rows(given, width, name)
         return rows.tocsr(), lone
-    return _shaped_as_rows(as_numbers(given, name), width, name)
+    x = as_numbers(given, name)
+    if x.ndim > 1 and x.shape[1:] != (width,):
+        wanted = shape, (*shape, 1), shape[: -1 if shape[-1:] == (1,) else None]
+        if x.shape[1:] in wanted if shape else math.prod(x.shape[1:]) == width:
+            return x.reshape(len(x), width), False
+        if x.shape in wanted:
+            return x.reshape(1, width), True
+        if shape:
+            raise SizeError(
+                f"The model takes inputs of shape {shape}, so {name} must have shape "
+                f"{('rows', *shape)}, but it has shape {x.shape}. The channels come last. For "
+                "another length, call the open model with that size: its parameters are the "
+                "same.".replace("'rows'", "rows")
+            )
+    return _shaped_as_rows(x, width, name)
 
 
 def _shaped_as_rows(x: Any, width: int, name: str) -> tuple[Rows, bool]:
@@ -121,12 +149,22 @@ def first_where(mask: Array, first_row: int = 0) -> tuple[int, int]:
     return first_row + int(row), int(column)
 
 
-def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X") -> None:
+def _unpadded(block: Array, padding: bytes) -> Array:
+    return np.where(np.isnan(block) & np.frombuffer(padding, bool), 0, block) if padding else block
+
+
+def has_nan(x: Rows) -> bool:
+    return bool(x.dtype.kind == "f" and x.size and np.isnan(x.min()))
+
+
+def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X", padding: bytes = b"") -> None:
+    """`padding` is as in `Signal`."""
     if x.dtype.kind != "f":
         return
     if is_sparse(x) and np.abs(x.data).max(initial=0) <= np.finfo(dtype).max:
         return
     for start, block in blocks(x, dtype):
+        block = _unpadded(block, padding)
         if not np.isfinite(block).all():
             row, column = first_where(~np.isfinite(block), start)
             value = x[row, column]
@@ -140,26 +178,53 @@ def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X") -> None:
 
 def index_columns(graph: Graph) -> dict[int, int]:
     """The columns of the graph's second input that pick rows of a table, and the table's length."""
-    takes = [x for x in graph.nodes if x.op == "take" and graph.nodes[x.args[1]].varying]
-    if not takes:
+    if all(node.op != "take" for node in graph.all_nodes()):
+        return {}
+    counts: list[int] = []
+    indexing = trace(lambda *x: tuple(_indices(graph, x, counts)), *inputs_of(graph))
+    varying = [k for k, node in enumerate(indexing.results) if node.varying]
+    if not varying:
         return {}
     # Numbers that no arithmetic makes by chance show where each column goes unchanged.
     tags = np.random.default_rng(0).uniform(-2, -1, (1, graph.inputs[1].size))
     columns = {tag: column for column, tag in enumerate(tags[0].tolist())}
     arguments = [np.broadcast_to(np.nan, graph.inputs[0].shape), tags]
-    indices = evaluate(graph.pruned([x.args[1] for x in takes]), arguments, Context(np, FLOAT64, 1))
+    indices = evaluate(indexing, arguments, Context(np, FLOAT64, 1))
     limits: dict[int, int] = {}
-    for take, index in zip(takes, indices, strict=True):
-        count = graph.nodes[take.args[0]].shape[0]
-        for column in [columns[tag] for tag in index.ravel().tolist() if tag in columns]:
-            limits[column] = min(limits.get(column, count), count)
+    for k in varying:
+        for column in [columns[tag] for tag in indices[k].ravel().tolist() if tag in columns]:
+            limits[column] = min(limits.get(column, counts[k]), counts[k])
     return limits
 
 
-def check_indices(x: Rows, limits: dict[int, int], name: str = "X") -> None:
+def _indices(graph: Graph, arguments: Sequence[Value], counts: list[int]) -> list[Value]:
+    """Every `take`'s index, stacked if it is in a loop. `counts` gets its table's length."""
+    found: list[Value] = []
+
+    def rule(node: Node, *operands: Value) -> Value:
+        if node.op == "take":
+            found.append(operands[1])
+            counts.append(len(operands[0]))
+        if node.op == "loop" and not control.has_conditional_loop([node]):
+            (loop,) = node.attrs
+            states, sequences, constants = loop.split(operands)
+
+            def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+                inputs = before + items + constants
+                return call(loop.body, *inputs)[: len(states)], _indices(loop.body, inputs, counts)
+
+            found.extend(control.loop_like(builder, loop, step, states, sequences)[1])
+        return builder.repeat(node, *operands)
+
+    builder = arguments[0].builder
+    graph.interpret(rule, arguments)
+    return found
+
+
+def check_indices(x: Rows, limits: dict[int, int], name: str = "X", padding: bytes = b"") -> None:
     columns, counts = list(limits), np.array(list(limits.values()))
     for start, block in blocks(x, FLOAT64) if limits else ():
-        picks = block[:, columns]
+        picks = _unpadded(block, padding)[:, columns]
         if (wrong := (picks < 0) | (picks >= counts) | (picks != np.floor(picks))).any():
             row, k = first_where(wrong, start)
             raise DataError(

@@ -20,6 +20,9 @@ class Work(NamedTuple):
     """Counts for one example, except `sums`: the entries of the outputs summed over examples.
 
     `matrices` has the shapes of the large products that go straight into those outputs.
+    `revisits` are the entries that loops compute again, in memory that they have used before.
+    `copies` are those of windows, which only NumPy stores. `weights` are the `products`, but
+    without the repeats of a weight at each step or window.
     """
 
     products: int
@@ -28,6 +31,9 @@ class Work(NamedTuple):
     operations: int
     sums: int
     matrices: tuple[Shape, ...] = ()
+    revisits: int = 0
+    copies: int = 0
+    weights: int = 0
 
     @property
     def product_seconds(self) -> float:
@@ -39,26 +45,40 @@ class Work(NamedTuple):
         return 2e-9 + self.product_seconds + self.other / 20e9
 
     def numpy_seconds(self, rows: int) -> float:
-        return (self.operations + 20) * 3e-6 + rows * (self.products / 20e9 + self.entries / 1e9)
+        each = self.products / 20e9 + (self.entries + self.revisits + self.copies) / 1e9
+        return (self.operations + 20) * 3e-6 + rows * each
 
 
 @functools.lru_cache(maxsize=256)
 def work_of(graph: Graph) -> Work:
-    products = other = entries = 0
+    products = other = entries = operations = revisits = copies = weights = 0
     for node in graph.nodes:
+        operands = [graph.nodes[position] for position in node.args]
+        if node.op == "loop":
+            step, count = work_of(node.attrs[0].body_for(operands)), node.attrs[0].usual_count
+            products, other = products + count * step.products, other + count * step.other
+            entries, operations = entries + step.entries, operations + count * step.operations
+            revisits += (count - 1) * step.entries + count * step.revisits
+            copies, weights = copies + step.copies, weights + step.weights
         if not node.varying and node.op not in TOTALS:
             continue
-        operands = [graph.nodes[position] for position in node.args]
         weight = node.primitive.cost
         if node.op.endswith("contract"):
             labels = node.attrs[0] + node.attrs[1]
             lengths = dict(zip(labels, operands[0].shape + operands[1].shape, strict=True))
             products += math.prod(lengths.values())
-        elif node.op in ("sum", "max", "total", "total_scatter"):
+            weights += sum(x.size for x in (node, *operands) if not x.varying)
+        elif node.op in ("sum", "max", "total", "total_scatter", "overlap_add"):
             other += weight * operands[0].size
         else:
             other += weight * node.size
         entries += node.size if node.varying and weight else 0
+        if node.op == "overlap_add" and operands[0].primitive.cost:  # its terms are not stored
+            entries, copies = (
+                entries - operands[0].size * node.varying,
+                copies + 3 * operands[0].size,
+            )
+        copies += node.size if node.op == "window" else 0
     sums = sum(node.size for node in graph.results if not node.varying)
     worked_on = {x for node in graph.nodes if node.op not in _MOVES for x in node.args}
     matrices = tuple(
@@ -66,4 +86,9 @@ def work_of(graph: Graph) -> Work:
         for position, node in enumerate(graph.nodes)
         if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
     )
-    return Work(products, other, entries, len(graph.nodes), sums, matrices)
+    if operations or copies:  # shards cut plain nests, and not loops or windows
+        matrices = ()
+    else:
+        weights = products
+    operations += len(graph.nodes)
+    return Work(products, other, entries, operations, sums, matrices, revisits, copies, weights)

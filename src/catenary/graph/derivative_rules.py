@@ -7,16 +7,17 @@ diagonal, so the same rule takes an operand's tangent to the result's.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from catenary.graph import ops
+from catenary.graph import ops, untraced_calls
 from catenary.graph.builder import Value
 from catenary.graph.ops import select, zero_safe_multiply
-from catenary.graph.primitives import COMPARISONS
+from catenary.graph.primitives import COMPARISONS, Node, Sliding
 
 Rule: TypeAlias = Callable[..., Any] | None
 
@@ -79,7 +80,8 @@ _EXTREMUM: Sequence[Rule] = (
     lambda g, y, a, b: select(y != b, 0, g),
 )
 
-# `slice` and `concatenate` are in `derivatives`, which gathers all the pieces of a value at once.
+# `slice` and `concatenate` are in `derivatives`, which gathers all the pieces of a value at once,
+# and `loop` is in `loop_derivatives`.
 RULES: dict[str, Sequence[Rule]] = {
     **{op: [_times(derivative)] for op, derivative in _UNARY.items()},
     **dict.fromkeys(("sign", "floor", "hold", "random"), (None,)),
@@ -113,7 +115,15 @@ RULES: dict[str, Sequence[Rule]] = {
     "transpose": [lambda g, y, x: ops.transpose(g, np.argsort(y.node.attrs[0]).tolist())],
     "sum": [lambda g, y, x: ops.broadcast(g, x.shape)],
     "max": [_max],
+    "untraced": [functools.partial(untraced_calls.cotangent, k) for k in (0, 1)],
+    "window": [lambda g, y, x: ops.overlap_add(g, Sliding(*y.node.attrs))],
+    "overlap_add": [lambda g, y, x: ops.window(g, Sliding(*y.node.attrs))],
     **dict.fromkeys(("contract", "total_contract"), (_contract_left, _contract_right)),
     "take": [lambda g, y, table, index: ops.scatter(g, index, len(table)), None],
     **dict.fromkeys(("scatter", "total_scatter"), (lambda g, y, x, at: ops.take(g, at), None)),
 }
+
+
+def differentiable_operands(node: Node) -> list[int]:
+    rules = RULES.get(node.op)
+    return [x for k, x in enumerate(node.args) if rules is None or rules[k]]

@@ -15,19 +15,23 @@ transpose       x               axes
 slice           x               axis, start, stop
 concatenate     x...            axis
 sum, max        x               axes                  the axes stay, with length 1
+window          x               a `Sliding`'s fields  a view with axes of windows, then of taps
+overlap_add     windows         a `Sliding`'s fields  its transpose: adds each tap back to its place
 contract        a, b            three label tuples    `einsum`; each label occurs at least twice
 take            table, index                          `table[index]`; NaN where there is no such row
 scatter         values, index   count                 adds values to those rows of a table of zeros
 total           x                                     the sum over the examples: a shared value
 total_contract, total_scatter                         `total` fused with `contract` or `scatter`
+loop            x...            a `Loop`              all its results, end to end in one vector
 ==============  ==============  ====================  ==============================================
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -111,13 +115,34 @@ class Graph:
         values = self.values(rule, arguments)
         return [values[position] for position in self.outputs]
 
-    def ancestors(self, roots: Sequence[int]) -> set[int]:
-        """The positions of `roots` and of everything that they are computed from."""
+    def all_nodes(self) -> Iterator[Node]:
+        """The nodes, and those of the loops' bodies."""
+        for node in self.nodes:
+            yield node
+            if node.op == "loop":
+                yield from node.attrs[0].body.all_nodes()
+
+    def ancestors(self, roots: Iterable[int], given: Collection[int] = ()) -> set[int]:
+        """The positions of `roots` and of all that they are computed from, back to `given`."""
         found = set(roots)
-        for position in range(max(roots, default=-1), -1, -1):
-            if position in found:
+        for position in range(max(found, default=-1), -1, -1):
+            if position in found and position not in given:
                 found.update(self.nodes[position].args)
         return found
+
+    def between(self, given: Sequence[int], ends: Sequence[int], varying: Sequence[bool]) -> Graph:
+        """The graph from the nodes `given` to `ends`. Only its inputs decide what is `varying`."""
+        moved = {position: place for place, position in enumerate(given)}
+        shapes = [self.nodes[position].shape for position in given]
+        nodes = [Node("input", (), (k, x, varying[k]), x, varying[k]) for k, x in enumerate(shapes)]
+        for position in sorted(self.ancestors(ends, moved) - moved.keys()):
+            op, args, attrs, shape, _ = self.nodes[position]
+            args = tuple([moved[x] for x in args])
+            moved[position] = args[0] if op == "spread" else len(nodes)
+            if op != "spread":
+                varies = op == "random" or any(nodes[x].varying for x in args)
+                nodes.append(Node(op, args, attrs, shape, varies and op not in TOTALS))
+        return Graph(tuple(nodes), tuple(moved[position] for position in ends))
 
     def pruned(self, outputs: Sequence[int]) -> Graph:
         """A graph with the same inputs that computes `outputs` and nothing else."""
@@ -125,10 +150,109 @@ class Graph:
         moved: dict[int, int] = {}
         nodes: list[Node] = []
         for position, (op, args, attrs, shape, varying) in enumerate(self.nodes):
-            if position in needed or op == "input":
+            if position in needed or (op == "input" and attrs[0] >= 0):  # see `control.loop`
                 moved[position] = len(nodes)
                 nodes.append(Node(op, tuple([moved[a] for a in args]), attrs, shape, varying))
         return Graph(tuple(nodes), tuple(moved[position] for position in outputs))
+
+
+class Loop(NamedTuple):
+    """Runs `body` `count` times. Its operands are `states`, then `sequences`, then constants.
+
+    The body takes the states, one item along the first axis of each sequence, and the constants.
+    It gives the next states, and then outputs. The loop's results are the last states, and then
+    each output stacked. A `reverse` loop takes the items, and stacks its outputs, from the end.
+
+    In a `conditional` loop the first state is 0 or 1. Once it is 0, the body keeps the states and
+    outputs zeros, so a back end may stop when it is 0 for every example at hand.
+
+    The body's values are all marked as shared. `body_for` says which vary in a given use.
+    """
+
+    body: Graph
+    count: int  # type: ignore[assignment]
+    states: int
+    sequences: int = 0
+    conditional: bool = False
+    reverse: bool = False
+
+    @property
+    def result_shapes(self) -> list[Shape]:
+        shapes = [node.shape for node in self.body.results]
+        return shapes[: self.states] + [(self.count, *shape) for shape in shapes[self.states :]]
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each result starts and stops in the loop's value."""
+        ends = itertools.accumulate(map(math.prod, self.result_shapes), initial=0)
+        return list(itertools.pairwise(ends))
+
+    def results_in(self, start: int, stop: int) -> list[int]:
+        """The results that a slice of the loop's value takes entries from."""
+        return [k for k, (a, b) in enumerate(self.spans) if max(a, start) < min(b, stop)]
+
+    def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+        """The states, the sequences and the constants."""
+        a, b = self.states, self.states + self.sequences
+        return list(operands[:a]), list(operands[a:b]), list(operands[b:])
+
+    @property
+    def usual_count(self) -> int:
+        """For estimates of the work."""
+        return min(self.count, 8) if self.conditional else self.count
+
+    def body_for(self, operands: Sequence[Node]) -> Graph:
+        """If any operand varies with the example, all the states do."""
+        varying = [x.varying for x in operands]
+        varying[: self.states] = [any(varying)] * self.states
+        return self.body.between(range(len(varying)), self.body.outputs, varying)
+
+    @property
+    def by_step(self) -> Graph:
+        """The body, with the steps for examples: all but the constants vary."""
+        places = range(len(self.body.inputs))
+        varying = [place < self.states + self.sequences for place in places]
+        return self.body.between(places, self.body.outputs, varying)
+
+
+class Sliding(NamedTuple):
+    """Windows of `taps` entries, along the axes from `axis` on, whose lengths are `lengths`."""
+
+    axis: int
+    lengths: Shape
+    taps: Shape
+    strides: Shape
+    dilations: Shape
+
+    @property
+    def counts(self) -> Shape:
+        """How many whole windows fit along each axis."""
+        axes = zip(*self[1:], strict=True)
+        return tuple((n - 1 - (taps - 1) * gap) // stride + 1 for n, taps, stride, gap in axes)
+
+    def split(self, shape: Shape, windowed: bool = False) -> tuple[Shape, Shape]:
+        """What comes before and after those axes, or after the windows' and taps' if `windowed`."""
+        return shape[: self.axis], shape[self.axis + len(self.taps) * (1 + windowed) :]
+
+    def places(self) -> Array:
+        """For each window and tap, its flat position among the `lengths`."""
+        grid, rank = np.indices(self.counts + self.taps, sparse=True), len(self.taps)
+        along = [
+            grid[k] * self.strides[k] + grid[rank + k] * self.dilations[k] for k in range(rank)
+        ]
+        return np.asarray(np.ravel_multi_index(along, self.lengths))
+
+    def sources(self) -> Array:
+        """The inverse: for each position, the flat windows and taps that lie there, along axis 0.
+
+        Where there are fewer than elsewhere, the rest are one past the last.
+        """
+        places = self.places().ravel()
+        order = np.argsort(places, kind="stable")
+        turns = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+        found = np.full((turns.max() + 1, math.prod(self.lengths)), len(order))
+        found[turns, places[order]] = order
+        return found.reshape(-1, *self.lengths)
 
 
 def make_node(
@@ -250,6 +374,27 @@ def _contract(a: Shape, b: Shape, *, attrs: tuple[Any, ...]) -> Shape:
     return tuple(lengths[label] for label in out)
 
 
+def _sliding(attrs: tuple[Any, ...]) -> Sliding:
+    (axis,), parts = _naturals(attrs[:1]), [*map(_naturals, attrs[1:])]
+    _require(len({*map(len, parts)}) == 1 and all(map(all, parts)), "a window's sizes are off")
+    sliding = Sliding(axis, *parts)
+    _require(min(sliding.counts, default=0) > 0, f"No window fits in shape {sliding.lengths}.")
+    return sliding
+
+
+def _window(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
+    before, after = (sliding := _sliding(attrs)).split(x)
+    _require(x == before + sliding.lengths + after, f"The windows are not for shape {x}.")
+    return before + sliding.counts + sliding.taps + after
+
+
+def _overlap_add(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
+    before, after = (sliding := _sliding(attrs)).split(x, windowed=True)
+    shape = before + sliding.lengths + after
+    _require(_window(shape, attrs=attrs) == x, f"Shape {x} is not that of these windows.")
+    return shape
+
+
 def _table_rows(count: int) -> None:
     _require(0 < count <= MAX_TABLE_ROWS, f"A table has from 1 to {MAX_TABLE_ROWS:,} rows.")
 
@@ -270,6 +415,25 @@ def _scatter(values: Shape, index: Shape, *, attrs: tuple[Any, ...]) -> Shape:
 def _total(x: Shape, *, attrs: tuple[Any, ...]) -> Shape:
     () = attrs
     return x
+
+
+def _loop(*operands: Shape, attrs: tuple[Any, ...]) -> Shape:
+    (loop,) = attrs
+    body, (count, states, sequences) = loop.body, _naturals(loop[1:4])
+    taken, given = ([node.shape for node in nodes] for nodes in (body.inputs, body.results))
+    wanted = [(count, *x) if states <= k < states + sequences else x for k, x in enumerate(taken)]
+    _require(0 < count <= MAX_TABLE_ROWS, f"A loop has from 1 to {MAX_TABLE_ROWS:,} steps.")
+    _require(wanted == list(operands) and states + sequences <= len(taken), "a loop's operands")
+    _require(
+        taken[:states] == given[:states],
+        f"A loop's states have shapes {taken[:states]}, but a step gives {given[:states]}.",
+    )
+    _require(not loop.conditional or taken[:states][:1] == [()], "a loop's condition is a scalar")
+    _require(
+        not any(node.varying or node.op in TOTALS for node in body.nodes),
+        "A loop's body cannot draw noise or sum over the examples.",
+    )
+    return (sum(map(math.prod, loop.result_shapes)),)
 
 
 class Primitive(NamedTuple):
@@ -335,8 +499,13 @@ PRIMITIVES: dict[str, Primitive] = {
     "transpose": _move(_transpose),
     "slice": _move(_slice),
     "concatenate": _move(_concatenate, cost=2),
+    "window": _move(_window),
+    "overlap_add": Primitive(_overlap_add, cost=2, linear="all", finite=True),
     "sum": Primitive(_reduce, cost=2, linear="all", finite=True),
     "max": Primitive(_reduce, cost=2, finite=True, kinked=True),
+    "loop": Primitive(_loop, cost=2),
+    # See `untraced_calls`. Only the array evaluator runs it.
+    "untraced": Primitive(lambda *operands, attrs: attrs[0].shape(*operands), cost=50),
     "take": Primitive(_take, cost=6, linear="first", finite=True),
     "total": Primitive(_total, cost=2, linear="all", finite=True),
     **dict.fromkeys(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from catenary.graph.primitives import Array, Shape
+from catenary.graph.primitives import Array, Shape, Sliding
 
 
 @dataclass(eq=False)
@@ -16,12 +17,19 @@ class Buffer:
     """A run of floats: the graph's input number `place`, constant `values`, or scratch memory.
 
     Scratch begins at `place`, and is either `shared` by a tile's examples or holds the `tile`.
+    A `window` begins `stride` floats further into its `parent` at each step of a loop.
     """
 
-    kind: Literal["argument", "constant", "shared", "tile"]
+    kind: Literal["argument", "constant", "shared", "tile", "window"]
     size: int
     place: int = 0
     values: Array | None = None
+    parent: Buffer | None = None
+    stride: int = 0
+
+    @property
+    def root(self) -> Buffer:
+        return self if self.parent is None else self.parent.root
 
 
 class Access(NamedTuple):
@@ -71,6 +79,13 @@ class View(NamedTuple):
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
         return self._replace(offset=self.offset + start * self.strides[axis], shape=shape)
 
+    def windowed(self, sliding: Sliding) -> View:
+        (lead, rest), (outer, inner) = sliding.split(self.shape), sliding.split(self.strides)
+        units = self.strides[len(outer) :][: len(sliding.taps)] * 2
+        strides = map(operator.mul, units, sliding.strides + sliding.dilations)
+        shape = lead + sliding.counts + sliding.taps + rest
+        return self._replace(shape=shape, strides=(*outer, *strides, *inner))
+
     def broadcast(self, shape: Shape) -> View:
         strides = tuple(0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape, strides=strides)
@@ -103,6 +118,7 @@ class Step(NamedTuple):
     - `random`: noise of the stream and size in `detail`, counted by the strides of `access`;
     - `reduced`: the result of the nest's reduction;
     - `store`: writes its argument to `access`;
+    - `store_add`: adds its argument to `access`, which may reach an entry more than once;
     - `scatter`: adds its first argument to `access`, at the row that its second picks.
     """
 
@@ -183,5 +199,30 @@ class Nest:
                 yield outer, inner
 
 
-def copy_nest(extents: Shape, source: Access, target: Access) -> Nest:
-    return Nest(extents, (Step("load", (), source), Step("store", (0,), target))).simplified()
+@dataclass(frozen=True)
+class Repeat:
+    """Runs `body` `count` times, moving its `windows` along.
+
+    It ends early, even before the first step, if the one float of `running` is 0. The buffers that
+    are `held` keep their contents throughout.
+    """
+
+    count: int
+    usual_count: int
+    body: list[Nest | Repeat]
+    windows: list[Buffer]
+    running: Buffer | None
+    held: list[Buffer]
+
+
+def nests_in(items: Sequence[Nest | Repeat], times: int = 1) -> Iterator[tuple[Nest, int]]:
+    """Each nest, and about how many times it runs."""
+    for item in items:
+        if isinstance(item, Nest):
+            yield item, times
+        else:
+            yield from nests_in(item.body, times * item.usual_count)
+
+
+def copy_nest(extents: Shape, source: Access, target: Access, op: str = "store") -> Nest:
+    return Nest(extents, (Step("load", (), source), Step(op, (0,), target))).simplified()

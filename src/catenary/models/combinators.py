@@ -5,22 +5,26 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from catenary.errors import SizeError
-from catenary.graph import ops
+from catenary.graph import complex_functions, ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import Array
+from catenary.graph.primitives import Array, Shape
 from catenary.models.activations import relu
+from catenary.models.atom import Atom
 from catenary.models.layers import affine, dense
 from catenary.models.model import Link, Mode, Model, as_model, brief
+from catenary.models.parameters import Param, ParameterArray
 from catenary.models.plain import Identity, identity
+from catenary.models.stages import stages_of, with_stages
 from catenary.models.term import real
-from catenary.models.wrappers import Named
+from catenary.models.wrappers import Each, Frozen, Named, Residual
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -61,6 +65,10 @@ class Chain(Combination):
             if not (a.is_open or a.sizes[2] is b.sizes[1] or a.output_size.joins(b.input_size)):
                 raise _mismatch(a, b)
 
+    @cached_property
+    def is_complex(self) -> bool:
+        return next((x.is_complex for x in self.parts[::-1] if not isinstance(x, Identity)), False)
+
     def close(self, size: Size) -> Model:
         return chain(self.parts[0](size), *self.parts[1:])
 
@@ -80,6 +88,18 @@ class Chain(Combination):
         for part, own in self._with_params(params):
             x = part.apply(own, x, mode)
         return x
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        last = _last_shaping(self.parts)
+        if self.signal_stages and isinstance(last, Each) and not last.interleaved:
+            return last.count.dim, last.inner.output_size.dim
+        return self.signal_shape(self.output_size)
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        for part in self.parts[:0:-1]:
+            passed_on = bool(part.takes_padding(passed_on).all())
+        return self.parts[0].takes_padding(passed_on)
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         gains = [part.gain for part in self.parts[1:]] + [gain]
@@ -112,10 +132,42 @@ def chain(*models: Model) -> Model:
     for model in map(as_model, models):
         if len(parts) == 1 and parts[0] == identity:  # else it would leave a closed model open
             parts = []
+        if parts and not parts[-1].is_open:
+            parts += _between_each_and_signal(parts, model)
         if parts and model.is_open and not parts[-1].is_open:
             model = model(parts[-1].output_size)
         parts += model.parts if isinstance(model, Chain) else [model]
     return Chain(tuple(parts)) if len(parts) > 1 else parts[0] if parts else identity
+
+
+def _between_each_and_signal(parts: list[Model], following: Model) -> list[Model]:
+    """Identities that turn blocks into steps, or steps into blocks. No entry moves.
+
+    `each` writes the count of its blocks last, and a shape has the count of its steps first.
+    """
+    size, first = parts[-1].output_size, following
+    if size.operator != "*":
+        return []
+    while first.children and not (first.is_signal or isinstance(first, Each)):
+        first = next((x for x in first.children if not _is_entrywise(x)), first.children[0])
+    last = _last_shaping(parts)
+    if isinstance(last, Each) and first.is_signal and size == last.output_size:
+        return [identity(size.dim), identity(size.operands[1] * size.operands[0])]
+    return [identity(size.dim)] if isinstance(first, Each) and last.signal_shape(size) else []
+
+
+def _last_shaping(parts: Sequence[Model]) -> Model:
+    """The stage that gives a chain's output its size."""
+    last = next((x for x in reversed(parts) if not _is_entrywise(x)), parts[0])
+    return (
+        _last_shaping(last.children)
+        if isinstance(last, Chain | Named | Frozen | Residual)
+        else last
+    )
+
+
+def _is_entrywise(model: Model) -> bool:
+    return isinstance(model, Atom) and model.is_entrywise
 
 
 def _mismatch(left: Model, right: Model) -> SizeError:
@@ -132,6 +184,15 @@ def _mismatch(left: Model, right: Model) -> SizeError:
 
 class Parallel(Combination):
     symbol: ClassVar[str] = "|"
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return all(part.is_complex for part in self.parts)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        names = tuple(name for part in self.parts for name in part.input_names)
+        return names if len(set(names)) == self.input_size.dim else ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -152,6 +213,9 @@ class Parallel(Combination):
             outputs.append(part.apply(own, ops.cut(x, start, start + part.input_size.dim), mode))
             start += part.input_size.dim
         return ops.concatenate(outputs)
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return np.concatenate([part.takes_padding(passed_on) for part in self.parts])
 
     def expression(self, implied: bool) -> str:
         return " | ".join(self._operand_text(part, False) for part in self.parts)
@@ -177,9 +241,21 @@ class SharedInput(Combination):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(len({None if x.is_open else x.input_size.dim for x in self.parts}) == 1)
+        if len(names := {x.input_names for x in self.parts} - {()}) > 1:
+            raise SizeError(
+                f"The parts share one input, but name its columns {sorted(map(list, names))}. List "
+                "the same `inputs=` for each."
+            )
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return max(part.input_names for part in self.parts)
 
     def close(self, size: Size) -> Model:
         return self.with_fields(parts=tuple(part(size) for part in self.parts))
+
+    def takes_padding(self, passed_on: bool) -> Array:
+        return np.asarray(np.all([part.takes_padding(passed_on) for part in self.parts], axis=0))
 
     def _operand_texts(self, implied: bool) -> list[str]:
         same = self.is_open or all(part.input_size == self.input_size for part in self.parts)
@@ -202,6 +278,10 @@ def _on_one_input(parts: tuple[Model, ...]) -> tuple[Model, ...]:
 class Branch(SharedInput):
     symbol: ClassVar[str] = "&"
 
+    @cached_property
+    def is_complex(self) -> bool:
+        return all(part.is_complex for part in self.parts)
+
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
         return _sum(params), inputs[0], _sum(outputs)
@@ -221,27 +301,64 @@ def branch(*models: Model) -> Model:
     return Branch(parts) if len(parts) > 1 else parts[0]
 
 
-class Sum(SharedInput):
+class Entrywise(SharedInput):
+    """Operands whose outputs are combined entry by entry."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        first, sign = self._leader, self.symbol
+        for part in () if self.is_open else self.parts:
+            if not (first.output_size.joins(part.output_size) or self._lacks_imaginary(part)):
+                verb, participle = (
+                    ("add to", "added") if sign == "+" else ("multiply", "multiplied")
+                )
+                raise SizeError(
+                    f"{brief(first)} gives size {first.output_size}, but {brief(part)} gives size "
+                    f"{part.output_size}, so they cannot be {participle}. Python binds `{sign}` "
+                    f"before `>>`: write (f >> g) {sign} h to {verb} a chain."
+                )
+
+    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+        return _sum(part.param_size for part in self.parts), *self._leader.sizes[1:]  # type: ignore[return-value]
+
+    @cached_property
+    def _leader(self) -> Model:
+        return next((part for part in self.parts if part.is_complex), self.parts[0])
+
+    def _lacks_imaginary(self, part: Model) -> bool:
+        is_real = self.is_complex and not part.is_complex
+        return is_real and 2 * part.output_size.dim == self._leader.output_size.dim
+
+    def _outputs(self, params: Value, x: Any, mode: Mode) -> Iterator[Any]:
+        for part, own in self._with_params(params):
+            y = part.apply(own, x, mode)
+            yield np.stack([y, np.zeros_like(y)], -1).ravel() if self._lacks_imaginary(part) else y
+
+
+class Product(Entrywise):
+    symbol: ClassVar[str] = "*"
+
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        factors = self._outputs(params, x, mode)
+        if not self.is_complex:
+            return functools.reduce(operator.mul, factors)
+        pairs = (complex_functions.Parts(*x.reshape(-1, 2).T) for x in factors)
+        return np.stack(functools.reduce(complex_functions.multiply, pairs), axis=-1).ravel()
+
+    def expression(self, implied: bool) -> str:
+        return " * ".join(self._operand_texts(implied))
+
+
+class Sum(Entrywise):
     subtracted: tuple[bool, ...]  # for each operand after the first
     symbol: ClassVar[str] = "+"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(len(self.parts) == len(self.subtracted) + 1)
-        first = self.parts[0]
-        for part in () if self.is_open else self.parts[1:]:
-            if not first.output_size.joins(part.output_size):
-                raise SizeError(
-                    f"{brief(first)} gives size {first.output_size}, but {brief(part)} gives size "
-                    f"{part.output_size}, so they cannot be added. Python binds `+` before `>>`: "
-                    "write (f >> g) + h to add to a chain."
-                )
-
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return _sum(part.param_size for part in self.parts), *self.parts[0].sizes[1:]  # type: ignore[return-value]
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        total, *terms = (part.apply(own, x, mode) for part, own in self._with_params(params))
+        total, *terms = self._outputs(params, x, mode)
         for term, subtracted in zip(terms, self.subtracted, strict=True):
             total = total - term if subtracted else total + term
         return total
@@ -282,8 +399,37 @@ class Scaled(SharedInput):
         return f"{self.factor} * {self._operand_text(self.parts[0], implied)}"
 
 
-def scale(f: Model, factor: float) -> Model:
+def multiply(f: Model, factor: Model | float) -> Model:
+    if isinstance(factor, Model):
+        return Product(_on_one_input(_spliced(Product, [f, factor])))
     return Scaled((f,), factor)
+
+
+def with_params(model: Model, described: Mapping[str, Any]) -> Model:
+    """A name may leave out its prefix, as `center` for `left.center`, and then means all such."""
+    arrays, chosen = model.param_layout.arrays, {}
+    for name, given in sorted(described.items(), key=lambda item: item[0].count(".")):
+        found = [x for key, x in arrays.items() if name == key or key.endswith(f".{name}")]
+        if not found:
+            raise ValueError(f"The model has no {name!r}. Use its names: {list(arrays)}.")
+        for array, positions in found:
+            if not array.start and array.size:
+                raise ValueError(f"{name!r} is a layer's. Only a formula's can be described anew.")
+            param = given if isinstance(given, Param) else Param(given)
+            new = ParameterArray.of(array.name, replace(param, shape=array.shape))
+            if new.shape != array.shape:
+                raise SizeError(f"{name!r} must have shape {array.shape}, not {new.shape}.")
+            chosen[positions.start, array.name] = new
+
+    def swap(number: int, stage: Any) -> Any:
+        if not (owners := stage.owners()) or not hasattr(stage, "arrays"):
+            return stage
+        own = owners[0].arrays
+        starts = itertools.accumulate((x.size for x in own), initial=stages_of(model)[number][1])
+        pairs = zip(starts, own, strict=False)
+        return stage.with_fields(arrays=tuple(chosen.get((at, x.name), x) for at, x in pairs))
+
+    return with_stages(model, swap)
 
 
 def named(f: Model, name: str) -> Model:

@@ -36,23 +36,31 @@ MODELS = {
     "Branch": Stored("models.combinators.Branch", "parts"),
     "Chain": Stored("models.combinators.Chain", "parts"),
     "Constant": Stored("models.plain.Constant", "size values"),
+    "Conv": Stored("models.convolution.Conv", "size channels kernel stride padding dilation"),
     "Dropout": Stored("models.plain.Dropout", "size share"),
     "Each": Stored("models.wrappers.Each", "inner count interleaved"),
     "Embedding": Stored("models.layers.Embedding", "count width"),
-    "Formula": Stored("models.custom.Formula", "name graph=function arrays inputs"),
+    "Formula": Stored(
+        "models.custom.Formula", "name graph=function arrays inputs input_names is_complex"
+    ),
     "Frozen": Stored("models.wrappers.Frozen", "inner values"),
+    "GruCell": Stored("models.recurrence.GruCell", "size width"),
     "Identity": Stored("models.plain.Identity", "size"),
     "LayerNorm": Stored("models.layers.LayerNorm", "size"),
+    "LstmCell": Stored("models.recurrence.LstmCell", "size width"),
     "Named": Stored("models.wrappers.Named", "inner name"),
     "Parallel": Stored("models.combinators.Parallel", "parts"),
     "ParameterArray": Stored(
-        "models.parameters.ParameterArray", "name shape penalized fixed start low high"
+        "models.parameters.ParameterArray", "name shape penalized fixed start low high unknown"
     ),
     "Periodic": Stored("models.layers.Periodic", "size width"),
     "Pointwise": Stored("models.custom.Pointwise", "size name graph=function"),
+    "Pool": Stored("models.convolution.Pool", "size kind kernel stride"),
+    "Product": Stored("models.combinators.Product", "parts"),
     "Rearrange": Stored("models.plain.Rearrange", "source target"),
     "Residual": Stored("models.wrappers.Residual", "inner"),
     "Scaled": Stored("models.combinators.Scaled", "parts factor"),
+    "Scan": Stored("models.recurrence.Scan", "inner size initial outputs sequence"),
     "Softmax": Stored("models.plain.Softmax", "size"),
     "Sum": Stored("models.combinators.Sum", "parts subtracted"),
     "WithDerivative": Stored("models.wrappers.WithDerivative", "inner"),
@@ -86,12 +94,19 @@ TRAINERS = {
 }
 
 RESULTS = {
+    "Clock": Stored("data.times.Clock", "unit origin zoned"),
     "Covariance": Stored("uncertainty.record.Covariance", "root blind standing freedom"),
     "Fit": Stored(
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
-        "target_weights state uncertainty numbered_columns target_columns weight_columns message",
+        "target_weights state uncertainty numbered_columns target_columns weight_columns message "
+        "clocks",
     ),
+    "Fits": Stored(
+        "fitting.many.result.Fits",
+        "model cost_function labels arrays shared known_noise columns clocks",
+    ),
+    "Labels": Stored("data.labelled.Labels", "shape names keys coordinates"),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),
     "Scaling": Stored("training.units.Scaling", "centre factor"),
     "StageUnits": Stored("training.units.StageUnits", "number inputs outputs"),
@@ -131,7 +146,7 @@ PRIMITIVES = Stored(
     "graph.primitives.PRIMITIVES",
     "abs add arccos arccosh arcsin arcsinh arctan arctan2 arctanh broadcast cbrt "
     "chain=zero_safe_multiply concatenate constant contract cos cosh custom divide equal erf erfc "
-    "exp exp2 expm1 floor fmod hold input less less_equal log log10 log1p log2 logistic max "
-    "maximum minimum multiply negative not_equal power reshape scatter select sign sin sinh slice "
-    "softplus spread sqrt subtract sum take tan tanh transpose",
+    "exp exp2 expm1 floor fmod hold input less less_equal log log10 log1p log2 logistic loop "
+    "max maximum minimum multiply negative not_equal overlap_add power reshape scatter select sign "
+    "sin sinh slice softplus spread sqrt subtract sum take tan tanh transpose window",
 ).attributes

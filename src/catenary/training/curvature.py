@@ -116,6 +116,16 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     return ops.total(cost), gradient, *strips
 
 
+def symmetric(strips: list[Any]) -> Any:
+    """The matrix, or stack of them, whose rows from the diagonal on are in these strips."""
+    *earlier, corner = strips
+    for strip in reversed(earlier):
+        beside = strip[..., strip.shape[-2] :]
+        axes = (*range(beside.ndim - 2), -1, -2)
+        corner = np.concatenate([strip, np.concatenate([beside.transpose(axes), corner], -1)], -2)
+    return corner
+
+
 def _affine_sums(
     stage: Affine, form: Form, row: Row, dz: Value, hessian: Value
 ) -> tuple[Value, Value]:
@@ -188,11 +198,11 @@ def curvature_moments(form: Form, params: Value, row: Row) -> Value:
 
 def sensitivities(objective: Objective, params: Array) -> Array:
     """The root mean square of the outputs' derivative in each parameter."""
-    (squares,) = replace(objective, calls=1).run(_squared_derivatives, params)
+    (squares,) = replace(objective, calls=1).run(squared_derivatives, params)
     return np.sqrt(squares / len(objective.examples))
 
 
-def _squared_derivatives(form: Form, params: Value, row: Row) -> Value:
+def squared_derivatives(form: Form, params: Value, row: Row) -> Value:
     jacobian = jacobian_rows(form, params, row)
     return ops.total((jacobian * jacobian).sum(axis=0))
 

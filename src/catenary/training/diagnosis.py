@@ -18,32 +18,35 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
+from catenary.models.linearity import stepped_positions
 from catenary.models.structure import structure_of
-from catenary.training import baseline, curvature
+from catenary.training import baseline, curvature, symptoms
 from catenary.training.loop import Outcome, Status
 from catenary.training.objective import Objective
 from catenary.training.quadratic import output_axes
 from catenary.training.second_order.solver import ended, has_curvature
+from catenary.training.symptoms import MUCH_SIGNAL, NOTHING, WORSE
 
 _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
 _NEAR = 1e-4  # in R²
 _FEW_STEPS, _FAR_WORSE = 100, -100
-_WORSE = -0.05  # an R² below this is not the luck of a sample
-_MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residuals
-_NOTHING = 0.1  # as a share of the signal that is there to explain
-_SIGNIFICANT = 3.5  # standard errors of a correlation
 _FAR_FROM_ZERO = 30  # in deviations of an input
 _MOST_PARAMETERS = 300  # for which the Jacobian's rank is looked at
 _START = "Give a better start, on the scale of the data, or bound the parameters with ct.Param."
 
 
 class Diagnosis(NamedTuple):
-    """A `status` replaces the trainer's. A fit that is `wrong` gets no error bars."""
+    """A `status` replaces the trainer's. A fit that is `wrong` gets no error bars.
+
+    Another start may do better for one that is `doubtful`, even if this one `is_minimum`.
+    """
 
     cause: str = ""
     remedy: str = ""
     status: Status | None = None
     wrong: bool = False
+    doubtful: bool = False
+    is_minimum: bool = False
 
     @property
     def message(self) -> str:
@@ -51,10 +54,30 @@ class Diagnosis(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
-    """`start` is in the objective's coordinates. `steps` counts small steps."""
+def diagnose(
+    objective: Objective, outcome: Outcome, start: Array, steps: float, naive: bool | None = None
+) -> Diagnosis:
+    """`start` is in the objective's coordinates. `steps` counts small steps.
+
+    `naive` is None unless other starts may be searched for, and then says whether this one was.
+    """
+    point = _FinalPoint(objective, outcome)
+    if naive is None:
+        return _diagnosis(point, outcome, start, steps)
+    point.free &= ~(stepped := stepped_positions(objective.model))  # the search moves these
+    found = _diagnosis(point, outcome, start, steps)
+    doubtful = bool(found.cause or outcome.status != "converged" or stepped.any())
+    if not doubtful and (naive or point.explained < 0.98):
+        count = len(objective.examples) * objective.examples.Y.shape[1]
+        doubtful = bool(symptoms.is_doubtful(point.explained, point.autocorrelation, count, naive))
+    is_minimum = doubtful and outcome.status == "converged" and point.pins_every_parameter()
+    return found._replace(doubtful=doubtful, is_minimum=is_minimum)
+
+
+def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float) -> Diagnosis:
+    objective = point.whole
     model, converged = objective.model, outcome.status == "converged" and not outcome.picked
-    point, curve = _FinalPoint(objective, outcome), structure_of(model).is_curve(objective.cost)
+    curve = structure_of(model).is_curve(objective.cost)
     if converged and not structure_of(model).is_network and point.is_short_of_a_minimum():
         cause = "The steps met the tolerance, but this is not a minimum."
         return Diagnosis(cause, "Lower the tolerance, or use ct.LevenbergMarquardt().", "limit")
@@ -71,8 +94,8 @@ def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float)
         cause = (
             f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved."
         )
-        return Diagnosis(cause, _START, "degenerate", wrong=point.explained < _NOTHING)
-    if (explained := point.explained) < _WORSE:
+        return Diagnosis(cause, _START, "degenerate", wrong=point.explained < NOTHING)
+    if (explained := point.explained) < WORSE:
         remedy = _START if curve else "Train for longer, change the rate, or leave out `start`."
         cause = f"The fit is worse than a constant (R² = {explained:.3g})."
         return Diagnosis(cause, remedy, "degenerate", wrong=True)
@@ -83,12 +106,12 @@ def diagnose(objective: Objective, outcome: Outcome, start: Array, steps: float)
         column = point.column_that_hides_a_parameter()
         remedy = _START if column is None else _offset_message(point.sample.examples, column)
         return Diagnosis(cause, remedy, "degenerate")
-    if (converged or explained < _NOTHING) and (left := point.signal_left()):
+    if (converged or explained < NOTHING) and (left := point.signal_left()):
         cause = (
             f"The fit leaves {min(left, 1):.0%} of the targets' variance as a pattern in its "
             "residuals, so it is a local minimum or the formula does not suit the data."
         )
-        useless = explained < _NOTHING * (explained + left)
+        useless = bool(symptoms.is_useless(explained, left))
         return Diagnosis(cause, _START, "degenerate" if useless else None, wrong=useless)
     return Diagnosis()
 
@@ -134,7 +157,7 @@ class _FinalPoint:
     def explained(self) -> float:
         """R², or its like for another cost: 0 for the best constant, and 1 for a perfect fit."""
         found = baseline.of(self.sample)
-        if found is None or (share := found.explained(self.cost)) >= 1 - _MUCH_SIGNAL:
+        if found is None or (share := found.explained(self.cost)) >= 1 - MUCH_SIGNAL:
             return 1.0 if found is None else share
         if self.objective.structure.is_network and share >= 0:
             return share
@@ -168,8 +191,8 @@ class _FinalPoint:
         """The parameters that could go much further to no effect, or are at a domain's edge."""
         params, quadratic = self.params, self.quadratic
         if quadratic is not None:
-            influences = (abs(params) * quadratic.norms)[self.free]
-            if influences.min(initial=math.inf) > 1e-4 * math.sqrt(abs(quadratic.cost)):
+            size = math.sqrt(abs(quadratic.cost))
+            if not symptoms.seems_faint(params, quadratic.norms, size)[self.free].any():
                 return np.zeros(len(params), bool)
         outputs, norms = self._outputs(params), curvature.sensitivities(self.sample, params)
         size = _length(outputs if self._residuals is None else self._residuals)
@@ -177,10 +200,14 @@ class _FinalPoint:
         lost = self.free & (norms == 0)
         if lost.any() and self.sample is not self.objective:
             lost &= curvature.sensitivities(self.objective, params) == 0
-        for k in np.flatnonzero(self.free & (norms > 0) & (abs(params) * norms < 1e-4 * size))[:50]:
+        for k in np.flatnonzero(
+            self.free & (norms > 0) & symptoms.seems_faint(params, norms, size)
+        )[:50]:
             step = np.where(np.arange(len(params)) == k, size / norms[k], 0)
             changes = [self._outputs(params + x) - outputs for x in (step, -step)]
-            lost[k] = any(np.isnan(x).any() or _length(x) < 1e-3 * size for x in changes)
+            lost[k] = any(
+                np.isnan(x).any() or symptoms.is_unmoved(_length(x), size) for x in changes
+            )
         return np.asarray(lost)
 
     @cached_property
@@ -200,6 +227,8 @@ class _FinalPoint:
         sample = self.sample
         if self._rank == np.count_nonzero(self.free) or len(params) > _MOST_PARAMETERS:
             return False
+        if columns is not None and sample.structure.is_untraced:
+            return False  # the function may be made for these very inputs
         if columns is not None:
             X = read_rows(sample.examples.X, slice(None), FLOAT64).copy()
             moved = X[:, columns]
@@ -237,23 +266,24 @@ class _FinalPoint:
             merged = self.free & (((seen / np.linalg.norm(seen, axis=0)) ** 2).sum(1) < 1 - 1e-6)
         return merged
 
-    def signal_left(self) -> float:
-        """The share of the targets' variance that neighbouring residuals have in common, if large.
+    def pins_every_parameter(self) -> bool:
+        return self._rank == np.count_nonzero(self.free) and not self.without_influence().any()
 
-        It is measured along each input, for each output, and the greatest counts.
-        """
-        examples = self.sample.examples
-        if self.explained > 1 - _MUCH_SIGNAL or self._residuals is None:
+    def signal_left(self) -> float:
+        """The share of the targets' variance that neighbouring residuals share, if it is large."""
+        if self.explained > 1 - MUCH_SIGNAL:
             return 0.0
-        X, shares = read_rows(examples.X, slice(None), FLOAT64), [0.0]
-        for x in X.T[:20]:
-            for residuals in self._residuals[np.argsort(x, kind="stable")].T[:20]:
-                r = residuals[residuals == residuals]
-                r = r - r.mean()
-                # A wave of four rows shows at the second lag alone.
-                alike = max(abs(r[1:] @ r[:-1]), abs(r[2:] @ r[:-2])) / (r @ r)
-                shares += [alike * (1 - self.explained)] * int(alike**2 * len(r) > _SIGNIFICANT**2)
-        return max(shares) * (max(shares) >= _MUCH_SIGNAL)
+        return float(symptoms.signal_left(self.autocorrelation, self.explained))
+
+    @cached_property
+    def autocorrelation(self) -> float:
+        """It is measured along each input, for each output, and the greatest counts."""
+        alike, X = 0.0, read_rows(self.sample.examples.X, slice(None), FLOAT64)
+        for x in () if self._residuals is None else X.T[:20]:
+            for residuals in np.asarray(self._residuals)[np.argsort(x, kind="stable")].T[:20]:
+                present = residuals[residuals == residuals]
+                alike = max(alike, symptoms.autocorrelation(np.ones(len(present)), present))
+        return alike
 
 
 def _length(rows: Array) -> float:

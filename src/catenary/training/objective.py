@@ -17,6 +17,7 @@ from catenary.data.checking import (
     checked_targets,
     checked_weights,
 )
+from catenary.data.complex_targets import target_parts, weight_parts
 from catenary.data.examples import Examples
 from catenary.data.labels import text_classes
 from catenary.data.pairing import headers_of, paired
@@ -24,7 +25,7 @@ from catenary.data.row_arrays import check_cost_arrays
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.dask_arrays import Summary
 from catenary.engines.inference import EXPECTED_CALLS
-from catenary.engines.inputs import as_params
+from catenary.engines.inputs import as_params, has_nan
 from catenary.engines.kernel import Kernel
 from catenary.errors import SizeError
 from catenary.graph import ops
@@ -47,11 +48,13 @@ class Form(NamedTuple):
     inputs: tuple[tuple[str, Input], ...]
     missing: bool
     layout: ScaledStages
+    padded: bool = False
 
     def prediction(
         self, params: Value, row: dict[str, Any], mode: Mode, body: Model | None = None
     ) -> Any:
         """The output for one row, of the model or of `body`, the model without its link."""
+        mode.padded = self.padded
         return rescaled(body or self.model, self.layout)(params, row.get("units"), row["x"], mode)
 
     def target(self, row: dict[str, Any]) -> Any:
@@ -189,10 +192,17 @@ class Objective:
         )
 
     @cached_property
+    def padded(self) -> bool:
+        """Whether any sequence may be padded. The graphs are faster if none is."""
+        if self.model.padding_columns is None:
+            return False
+        return isinstance(self.examples, SplitExamples) or has_nan(self.examples.X)
+
+    @cached_property
     def form(self) -> Form:
         inputs = [(name, Input(x.shape[-1:], x.ndim == 2)) for name, x in self.arguments.items()]
         missing = bool(count_missing(self.examples))
-        return Form(self.model, self.cost, tuple(inputs), missing, self.units.layout)
+        return Form(self.model, self.cost, tuple(inputs), missing, self.units.layout, self.padded)
 
     @cached_property
     def penalty(self) -> Array | None:
@@ -262,8 +272,10 @@ def objective_at(
     """The objective for a cost's `value` and `gradient`, and the checked parameters."""
     flat = as_params(params, as_model(model).param_size.dim)
     base, strength = as_cost(cost).split_penalty()
-    X, y, weights, _ = paired(headers_of(X, y, weights), X, y, weights, load=True)
+    headers = headers_of(X, y, weights)._replace(inputs=model.input_names or None)
+    X, y, weights, _ = paired(headers, X, y, weights, load=True)
     rows, outputs = checked_inputs(model, X, flat.dtype), model.output_size.dim
+    y, weights = target_parts(model, y), weight_parts(model, weights, rows.shape[0])
     Y = checked_targets(base, outputs, y, rows.shape[0], flat.dtype, text_classes(base, outputs, y))
     examples = Examples(rows, Y, None if weights is None else checked_weights(weights, Y))
     check_outputs(base, model, flat, rows)

@@ -24,7 +24,7 @@ from catenary.training.second_order.trust_region import free_positions
 from catenary.uncertainty.record import AT_BOUND, ESTIMATED, FIXED, UNIDENTIFIED, Covariance, Noise
 from catenary.uncertainty.targets import Targets
 
-_LEAST_FREEDOM = 3  # for an output to have a noise level of its own
+LEAST_FREEDOM = 3  # for an output to have a noise level of its own
 _WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
 
 
@@ -80,9 +80,9 @@ class Minimum:
         """Whether Newton's step is within half a standard error, or else in the sixth digit."""
         gradient, limits = self.quadratic.gradient, self.objective.limits
         free = free_positions(self.params, -gradient, limits)
-        directions, curvatures, slopes, _ = self.quadratic.spectrum(free, self.scale)
-        step = abs(slopes / curvatures @ directions) / self.scale[free]
-        near = slopes @ (slopes / curvatures) <= self._variance(root) / 4
+        directions, curvatures, derivatives, _ = self.quadratic.spectrum(free, self.scale)
+        step = abs(derivatives / curvatures @ directions) / self.scale[free]
+        near = derivatives @ (derivatives / curvatures) <= self._variance(root) / 4
         return bool(near or (step <= 1e-6 * abs(self.params[free])).all())
 
     def in_own_params(self, changes: Array) -> Array:
@@ -124,35 +124,35 @@ def _of_several(
 ) -> tuple[Array, Array, Array]:
     """The outputs' weights need not match their noise, so the covariance is a sandwich."""
     objective, params, inverse = minimum.objective, minimum.params, minimum.inverse
-    rows, outputs = len(objective.examples), len(targets.counts)
+    rows, count = len(objective.examples), len(targets.counts)
+    outputs = (objective.model.output_shape or (count,))[-1]  # a signal's steps share their noise
     apart = bool(as_affine(objective.model))  # each output then has parameters of its own
 
     def products(weights: Array, errors: Array) -> Array:
-        whitened = np.where(weights > 0, errors * np.sqrt(weights), 0)
+        whitened = np.where(weights > 0, errors * np.sqrt(weights), 0).reshape(-1, outputs)
         return np.asarray(whitened.T @ whitened)
 
+    def directions(whitened: Array) -> Array:
+        return np.asarray(whitened.reshape(-1, outputs, len(params) + 1)[..., :-1] @ inverse)
+
     def leverages(whitened: Array) -> Array:
-        return np.asarray(((whitened[..., :-1] @ inverse) ** 2).sum(axis=(0, 2)) / rows)
+        return np.asarray((directions(whitened) ** 2).sum(axis=(0, 2)) / rows)
 
     if known is not None:
-        noise, freedom = np.diag(known), np.zeros(outputs)
+        noise, freedom = np.diag(known[:outputs]), np.zeros(outputs)
     else:
         noise = curvature.summarize_rows(
             objective, curvature.residuals, params, products, operator.add
         )
-        freedom = targets.counts - (
+        freedom = targets.counts.reshape(-1, outputs).sum(axis=0) - (
             minimum._uses().reshape(-1, outputs).sum(axis=0)
             if apart
             else curvature.summarize_rows(
                 objective, curvature.whitened_rows, params, leverages, operator.add
             )
         )
-        # An output with too few targets of its own borrows the noise of all.
-        starved = freedom < (1e-6 if apart else _LEAST_FREEDOM)
-        pooled = np.diag(starved * np.trace(noise))
-        noise = np.where(starved | starved[:, None], pooled, noise)
-        freedom = np.where(starved, freedom.sum(), freedom)
-        noise = noise / np.sqrt(np.outer(freedom, freedom))
+        least = 1e-6 if apart else LEAST_FREEDOM
+        noise, freedom = noise_of_outputs(noise, freedom, least, objective.model.is_complex)
     deviations = np.sqrt(noise.diagonal())
     if apart:
         root = inverse * np.resize(deviations, len(params))[:, None] / math.sqrt(rows)
@@ -161,13 +161,36 @@ def _of_several(
     mixing = _root_of(noise / sizes / sizes[:, None]).T * sizes
 
     def spread(whitened: Array) -> Array:
-        return triangle(np.concatenate(mixing @ (whitened[..., :-1] @ inverse)) / rows)
+        return triangle(np.concatenate(mixing @ directions(whitened)) / rows)
 
     middle = curvature.summarize_rows(objective, curvature.whitened_rows, params, spread, triangle)
     if objective.penalty is not None:
         prior = np.sqrt(objective.penalty * noise.diagonal().mean() / rows)
         middle = triangle(middle, prior[:, None] * inverse)
-    return inverse @ middle.T, deviations**2, freedom
+    return inverse @ middle.T, np.resize(deviations**2, count), np.resize(freedom, count)
+
+
+def summed_in_pairs(x: Array) -> Array:
+    return np.asarray((x[..., ::2] + x[..., 1::2]).repeat(2, axis=-1))
+
+
+def noise_of_outputs(
+    products: Array, freedom: Array, least: float, in_pairs: bool
+) -> tuple[Array, Array]:
+    """The outputs' noise covariance and each one's freedom, with any leading axes.
+
+    `products` sums those of the residuals. An output with under the `least` freedom of its own
+    borrows the noise of all. Outputs `in_pairs` are the parts of complex numbers, with one noise.
+    """
+    if in_pairs:
+        squares, freedom = map(summed_in_pairs, (products.diagonal(axis1=-2, axis2=-1), freedom))
+        products = squares[..., None] * np.eye(freedom.shape[-1])
+    starved = freedom < least
+    pooled = starved * np.trace(products, axis1=-2, axis2=-1)[..., None]
+    alone = pooled[..., None] * np.eye(freedom.shape[-1])
+    noise = np.where(starved[..., None] | starved[..., None, :], alone, products)
+    freedom = np.where(starved, freedom.sum(axis=-1, keepdims=True), freedom)
+    return noise / np.sqrt(freedom[..., None] * freedom[..., None, :]), freedom
 
 
 def of_likelihood(minimum: Minimum, targets: Targets, trials: bool) -> Array:

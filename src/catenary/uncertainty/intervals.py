@@ -7,15 +7,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from catenary.data.complex_targets import weight_parts
 from catenary.data.reading import examples_of, weights_of
 from catenary.engines.choice import Engine
 from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import Rows, read_rows, row_slices
+from catenary.engines.tied_rows import tied
 from catenary.errors import DataError, UncertaintyError
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
 from catenary.models.custom import formula
 from catenary.models.model import Model
+from catenary.models.structure import structure_of
 from catenary.models.term import real
 from catenary.training.curvature import LINKS
 from catenary.uncertainty.record import Covariance, Uncertainty, as_scores
@@ -24,7 +27,7 @@ _BLOCK_ENTRIES = 2**20
 _CALIBRATE = "For prediction intervals, call calibrate(X, y) with rows that the fit has not seen."
 
 
-class Fitted(Protocol):
+class Assessed(Protocol):
     """What intervals need of a fit."""
 
     @property
@@ -37,7 +40,7 @@ class Fitted(Protocol):
     def uncertainty(self) -> Uncertainty: ...
 
 
-def covariance_of(fit: Fitted) -> Covariance:
+def covariance_of(fit: Assessed) -> Covariance:
     if fit.uncertainty.covariance is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
         raise UncertaintyError(f"This fit has no standard errors. {fit.uncertainty.reason}{remedy}")
@@ -53,10 +56,12 @@ def critical_value(level: float, freedom: Array | float) -> Any:
 
 
 def interval(
-    fit: Fitted, rows: Rows, level: float, kind: str, weights: Any = None, sigma: Any = None
+    fit: Assessed, rows: Rows, level: float, kind: str, weights: Any = None, sigma: Any = None
 ) -> list[Array]:
     """The two ends, each with a column for each output."""
     level, found = real("level", level, 0, 1, "()"), fit.uncertainty
+    rows = tied(rows) if structure_of(fit.model).is_untraced else rows
+    weights, sigma = (weight_parts(fit.model, x, rows.shape[0]) for x in (weights, sigma))
     if kind == "mean":
         return _of_the_mean(fit, rows, level)
     if kind != "prediction":
@@ -65,7 +70,7 @@ def interval(
         raise UncertaintyError(
             "A class label has no prediction interval. Use kind='mean' to bound its probability."
         )
-    centre = fit.model.predict(fit.params, rows)
+    centre = fit.model.real_outputs(fit.params, rows)
     if found.scores:
         half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
     elif found.noise is not None and found.covering is not None:
@@ -79,7 +84,7 @@ def interval(
     return [np.maximum(centre - half, least), centre + half]
 
 
-def _of_the_mean(fit: Fitted, rows: Rows, level: float) -> list[Array]:
+def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
     if not found.bands or found.covering is None:
         remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
@@ -90,7 +95,7 @@ def _of_the_mean(fit: Fitted, rows: Rows, level: float) -> list[Array]:
     model = fit.model if body is None else body
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
-    centre = model.predict(fit.params, rows)
+    centre = model.real_outputs(fit.params, rows)
     half = reach * _errors(model, fit, found.covering, rows)
     ends = [centre - half, centre + half]
     if link is None:
@@ -107,7 +112,7 @@ def _log_odds(logits: Any) -> Any:
     return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
-def _errors(model: Model, fit: Fitted, covariance: Covariance, rows: Rows) -> Array:
+def _errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> Array:
     """The outputs' standard errors: infinite where they depend on what the data never showed."""
     errors = np.empty((rows.shape[0], model.output_size.dim))
     size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
@@ -156,15 +161,16 @@ def _quantiles(scores: tuple[Array, ...], level: float) -> Array:
     return np.array([x[rank - 1] for rank, x in zip(ranks, scores, strict=True)])
 
 
-def _is_classifier(fit: Fitted) -> bool:
+def _is_classifier(fit: Assessed) -> bool:
     return fit.cost.unpenalized.link in ("logistic", "softmax")
 
 
-def calibrated(fit: Fitted, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
     examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)
-    predictions = fit.model.predict(fit.params, examples.X)
+    weights, sigma = (weight_parts(fit.model, x, len(examples)) for x in (weights, sigma))
+    predictions = fit.model.real_outputs(fit.params, examples.X)
     if predictions.shape != examples.Y.shape:
         raise UncertaintyError("calibrate needs a model with one output for each target.")
     if not np.isfinite(predictions).all():

@@ -19,14 +19,14 @@ from catenary.engines import noise
 from catenary.engines.arrays.program import (
     CONTEXT,
     ROWS,
+    ArrayPlace,
+    CallList,
     Operand,
-    Plan,
     Program,
     Rule,
-    Slot,
     with_rows,
 )
-from catenary.graph.primitives import COMPARISONS, Graph, Node, Shape
+from catenary.graph.primitives import COMPARISONS, Array, Graph, Node, Shape, Sliding
 
 
 @dataclass
@@ -69,16 +69,16 @@ def _shape(node: Node, axes: Sequence[int]) -> Shape:
     return with_rows(node, [node.shape[axis] for axis in axes if node.shape])
 
 
-def _along(p: Plan, x: Operand, axes: Sequence[int]) -> Slot:
+def _along(p: CallList, x: Operand, axes: Sequence[int]) -> ArrayPlace:
     return p.shaped(x.slot, _shape(x.node, axes))
 
 
-def _aligned(p: Plan, x: Operand, axes: Sequence[int]) -> Slot:
+def _aligned(p: CallList, x: Operand, axes: Sequence[int]) -> ArrayPlace:
     """As `_along`, for broadcasting, which a lone shared number needs no axes for."""
     return _along(p, x, axes if x.node.varying or x.node.size != 1 else ())
 
 
-def _spread(p: Plan, x: Slot) -> Slot:
+def _spread(p: CallList, x: ArrayPlace) -> ArrayPlace:
     """With an axis of rows, even if it is the same for all."""
     shape = (ROWS, *x.shape)
     return x if ROWS in x.shape else p.call(shape, Context.broadcast, CONTEXT, x, shape)
@@ -93,7 +93,7 @@ def _library(name: str) -> Rule:
     return lambda p, node, *operands: _on_entries(p, node, operands, getattr(p.xp, name))
 
 
-def _on_entries(p: Plan, node: Node, operands: Sequence[Operand], *function: Any) -> Slot:
+def _on_entries(p: CallList, node: Node, operands: Sequence[Operand], *function: Any) -> ArrayPlace:
     axes = _long_axes(node)
     return p.call(_shape(node, axes), *function, *[_aligned(p, x, axes) for x in operands])
 
@@ -119,30 +119,30 @@ def _zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
     return product
 
 
-def _constant(p: Plan, node: Node) -> Slot:
+def _constant(p: CallList, node: Node) -> ArrayPlace:
     array = node.array.squeeze()
     return p.call(array.shape, lambda c: c.array(array.copy()), CONTEXT)
 
 
-def _broadcast(p: Plan, node: Node, x: Operand) -> Slot:
+def _broadcast(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axes = _long_axes(node)
     shape = _shape(node, axes)
     return p.call(shape, Context.broadcast, CONTEXT, _aligned(p, x, axes), shape)
 
 
-def _permuted(p: Plan, x: Slot, order: Sequence[int]) -> Slot:
+def _permuted(p: CallList, x: ArrayPlace, order: Sequence[int]) -> ArrayPlace:
     if list(order) == sorted(order):
         return x
     return p.call(tuple(x.shape[axis] for axis in order), p.xp.permute_dims, x, tuple(order))
 
 
-def _transpose(p: Plan, node: Node, x: Operand) -> Slot:
+def _transpose(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axes = _long_axes(x.node)
     order = [node.varying + axes.index(axis) for axis in node.attrs[0] if axis in axes]
     return _permuted(p, _along(p, x, axes), [0] * node.varying + order)
 
 
-def _slice(p: Plan, node: Node, x: Operand) -> Slot:
+def _slice(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axis, start, stop = node.attrs
     axes = _long_axes(x.node, axis)
     before = [slice(None)] * (node.varying + axes.index(axis))
@@ -150,26 +150,26 @@ def _slice(p: Plan, node: Node, x: Operand) -> Slot:
     return p.call(_shape(node, _long_axes(node)), operator.getitem, _along(p, x, axes), key)
 
 
-def _concatenate(p: Plan, node: Node, *parts: Operand) -> Slot:
+def _concatenate(p: CallList, node: Node, *parts: Operand) -> ArrayPlace:
     axes = _long_axes(node, *node.attrs)
     slots = [_spread(p, _along(p, x, axes)) if node.varying else _along(p, x, axes) for x in parts]
     concat, axis = p.xp.concat, node.varying + axes.index(*node.attrs)
     return p.call(_shape(node, axes), lambda *arrays: concat(arrays, axis=axis), *slots)
 
 
-def _reduce(p: Plan, node: Node, x: Operand) -> Slot:
+def _reduce(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     axes = _long_axes(x.node, *node.attrs[0])
     reduced = tuple(node.varying + axes.index(axis) for axis in node.attrs[0])
     function = functools.partial(getattr(p.xp, node.op), axis=reduced)
     return p.call(_shape(node, _long_axes(node)), function, _along(p, x, axes))
 
 
-def _total(p: Plan, node: Node, x: Operand) -> Slot:
+def _total(p: CallList, node: Node, x: Operand) -> ArrayPlace:
     rows = _spread(p, x.slot)
     return p.call(rows.shape[1:], functools.partial(p.xp.sum, axis=0), rows)
 
 
-def _contract(p: Plan, node: Node, a: Operand, b: Operand) -> Slot:
+def _contract(p: CallList, node: Node, a: Operand, b: Operand) -> ArrayPlace:
     """One `matmul`, in which the examples are just another label."""
     lengths, slots, labels = {ROWS: ROWS}, [], []
     for x, given in zip((a, b), node.attrs, strict=False):
@@ -185,7 +185,7 @@ def _contract(p: Plan, node: Node, a: Operand, b: Operand) -> Slot:
     def shape(groups: list[list[int]]) -> Shape:
         return tuple(max(math.prod(lengths[label] for label in group), ROWS) for group in groups)
 
-    def grouped(k: int, groups: list[list[int]]) -> Slot:
+    def grouped(k: int, groups: list[list[int]]) -> ArrayPlace:
         order = [labels[k].index(label) for group in groups for label in group]
         return p.shaped(_permuted(p, slots[k], order), shape(groups))
 
@@ -203,6 +203,32 @@ def _contract(p: Plan, node: Node, a: Operand, b: Operand) -> Slot:
     return _permuted(p, product, [order.index(label) for label in out])
 
 
+def _loop(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
+    (loop,) = node.attrs
+    body = loop.body_for([x.node for x in operands])
+    run = functools.partial(_run_loop, node, body, Program(body, p.xp, p.rules))
+    arrays = [p.shaped(x.slot, with_rows(x.node)) for x in operands]
+    return p.call(with_rows(node), run, CONTEXT, *arrays)
+
+
+def _run_loop(node: Node, body: Graph, program: Program, c: Context, *arrays: Any) -> Any:
+    (loop,), xp, lead = node.attrs, c.xp, (c.rows,) * node.varying
+    shapes, scanned = [(*lead, *x.shape) for x in body.results], loop.states + loop.sequences
+    states = list(map(c.broadcast, arrays[: loop.states], shapes))
+    sequences = list(zip(arrays, body.inputs, strict=True))[loop.states : scanned]
+    zeros = [c.broadcast(c.array(0), shape) for shape in shapes[loop.states :]]
+    outputs = [zeros] * loop.count
+    for k in range(loop.count)[:: -1 if loop.reverse else 1]:
+        if loop.conditional and not xp.any(states[0] != 0):
+            break
+        items = [x[:, k] if item.varying else x[k] for x, item in sequences]
+        results = list(map(c.broadcast, program(c, [*states, *items, *arrays[scanned:]]), shapes))
+        states, outputs[k] = results[: loop.states], results[loop.states :]
+    stacks = [xp.stack([step[k] for step in outputs], axis=len(lead)) for k in range(len(zeros))]
+    pairs = zip([*states, *stacks], loop.result_shapes, strict=True)
+    return xp.concat([xp.reshape(x, (*lead, math.prod(shape))) for x, shape in pairs], axis=-1)
+
+
 def on_whole_arrays(function: Callable[..., Any]) -> Rule:
     """The rule for `function(context, node, *arrays)`, whose arrays have all their axes.
 
@@ -212,7 +238,7 @@ def on_whole_arrays(function: Callable[..., Any]) -> Rule:
     def whole(node: Node) -> Shape:
         return (ROWS if node.varying else 1, *node.shape)
 
-    def rule(p: Plan, node: Node, *operands: Operand) -> Slot:
+    def rule(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
         arrays = [p.shaped(x.slot, whole(x.node)) for x in operands]
         return p.shaped(p.call(whole(node), function, CONTEXT, node, *arrays), with_rows(node))
 
@@ -224,6 +250,11 @@ def _random(c: Context, node: Node, like: Any) -> Any:
     counter = np.arange(c.first_row * node.size, (c.first_row + c.rows) * node.size)
     bits = noise.draw(key, node.attrs[0], counter.astype(np.uint32))
     return c.array(bits.reshape(c.rows, *node.shape) * noise.UNIT)
+
+
+def _untraced(c: Context, node: Node, params: Any, x: Any) -> Any:
+    (params,) = params
+    return c.array(node.attrs[0](np.asarray(params, float), np.asarray(x, float)))
 
 
 def _places(c: Context, index: Any, count: int, tables: int) -> tuple[Any, Any]:
@@ -262,6 +293,28 @@ def scatter(
     return xp.reshape(table, (tables, *node.shape))
 
 
+def _picked(c: Context, node: Node, x: Any, places: Array, rest: Shape) -> Any:
+    """The entries at `places` of the axes that lie between those before a window and `rest`."""
+    lead = x.shape[: 1 + node.attrs[0]]
+    flat = c.xp.reshape(x, (*lead, math.prod(x.shape[len(lead) : x.ndim - len(rest)]), *rest))
+    taken = c.xp.take(flat, c.xp.asarray(places.ravel(), device=c.device), axis=len(lead))
+    return c.xp.reshape(taken, (*lead, *places.shape, *rest))
+
+
+def _window(c: Context, node: Node, x: Any) -> Any:
+    sliding = Sliding(*node.attrs)
+    return _picked(c, node, x, sliding.places(), sliding.split(node.shape, windowed=True)[1])
+
+
+def _overlap_add(c: Context, node: Node, windows: Any) -> Any:
+    sliding, xp = Sliding(*node.attrs), c.xp
+    lead, (_, rest) = windows.shape[: 1 + sliding.axis], sliding.split(node.shape)
+    flat = xp.reshape(windows, (*lead, math.prod(sliding.counts + sliding.taps), *rest))
+    zero = xp.zeros((*lead, 1, *rest), dtype=c.dtype, device=c.device)
+    terms = _picked(c, node, xp.concat([flat, zero], axis=len(lead)), sliding.sources(), rest)
+    return xp.sum(terms, axis=len(lead))
+
+
 _STANDARD = (
     *("negative", "abs", "sign", "sqrt", "floor", "exp", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "exp2"),
@@ -280,7 +333,9 @@ RULES: dict[str, Rule] = {
     "softplus": entrywise(lambda c, x: np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))),
     "zero_safe_multiply": entrywise(_zero_safe_multiply),
     "select": entrywise(lambda c, condition, a, b: c.xp.where(condition != 0, a, b)),
-    "custom": entrywise(lambda c, x, value, slope: np.broadcast_arrays(x, value, slope)[1]),
+    "custom": entrywise(
+        lambda c, x, value, derivative: np.broadcast_arrays(x, value, derivative)[1]
+    ),
     **dict.fromkeys(("hold", "reshape"), lambda p, node, x: x.slot),
     "spread": lambda p, node, x: _spread(p, x.slot),
     "constant": _constant,
@@ -290,8 +345,12 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     **dict.fromkeys(("sum", "max"), _reduce),
     "total": _total,
+    "loop": _loop,
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
+    "untraced": on_whole_arrays(_untraced),
+    "window": on_whole_arrays(_window),
+    "overlap_add": on_whole_arrays(_overlap_add),
     "take": on_whole_arrays(_take),
     **dict.fromkeys(("scatter", "total_scatter"), on_whole_arrays(scatter)),
 }

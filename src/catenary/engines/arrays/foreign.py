@@ -7,7 +7,7 @@ side of a `where` need arranging.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def _rules(library: Library) -> dict[str, Rule]:
     xp = library.xp
 
     def zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
-        product = a * b  # kept wherever it is a number, since it has a slope even at 0
+        product = a * b  # kept wherever it is a number, since it has a derivative even at 0
         return xp.where(xp.isnan(product) & ((a == 0) | (b == 0)), c.array(0), product)
 
     # These two are smooth at 0, so their parts must all take the same side of it.
@@ -64,7 +64,7 @@ def _rules(library: Library) -> dict[str, Rule]:
         "cbrt": lambda c, x: library.cbrt(x),
         "exp2": lambda c, x: 2.0**x,
         "abs": lambda c, x: xp.where(x == 0, c.array(0), xp.abs(x)),
-        # On a tie the slope follows the second operand, so that a relu's is 0 at 0.
+        # On a tie the derivative follows the second operand, so that a relu's is 0 at 0.
         "maximum": lambda c, a, b: xp.where((a <= b) | xp.isnan(b), b, a),
         "minimum": lambda c, a, b: xp.where((a >= b) | xp.isnan(b), b, a),
         "logistic": logistic,
@@ -81,20 +81,26 @@ def _rules(library: Library) -> dict[str, Rule]:
     }
 
 
-def _may_be_unselected(graph: Graph) -> set[Node]:
+def _may_be_unselected(graph: Graph, ends: Iterable[int] = ()) -> set[Node]:
     """The work that leads to a choice. A formula's products in it are spelled out when traced."""
-    found: set[int] = set()
+    found, in_loops = set(ends), set[Node]()
     for position, node in reversed(list(enumerate(graph.nodes))):
-        if node.op == "zero_safe_multiply":
+        chooses = node.op == "loop" and any(
+            x.op in _CHOICES for x in node.attrs[0].body.all_nodes()
+        )
+        if chooses or node.op == "zero_safe_multiply":
             found.add(position)
+        if node.op == "loop" and position in found:  # one step may lead to the next one's choice
+            body = node.attrs[0].by_step
+            in_loops |= _may_be_unselected(body, body.outputs)
         if node.op in _CHOICES or (position in found and node.op != "contract"):
             found.update(node.args[node.op == "select" :])
-    return {graph.nodes[position] for position in found}
+    return {graph.nodes[position] for position in found} | in_loops
 
 
 def _guarded(graph: Graph) -> Graph:
-    """The same values, but work that may be unselected passes nothing back through a slope that
-    is not finite. The libraries would multiply that slope by 0, and get NaN.
+    """The same values, but work that may be unselected passes nothing back through a derivative
+    that is not finite. The libraries would multiply it by 0, and get NaN.
     """
     exposed = _may_be_unselected(graph)
 
@@ -114,7 +120,7 @@ def _held_where_singular(y: Value, operands: list[Value]) -> list[Value]:
     held = []
     for x, rule in zip(operands, derivative_rules.RULES[op], strict=True):
         if rule is not None and x.node.op != "constant":
-            slope = y if op == "max" else rule(one, y, *operands)
-            x = ops.select((abs(slope) < np.inf) * (abs(y) < np.inf), x, ops.hold(x))
+            derivative = y if op == "max" else rule(one, y, *operands)
+            x = ops.select((abs(derivative) < np.inf) * (abs(y) < np.inf), x, ops.hold(x))
         held.append(x)
     return held

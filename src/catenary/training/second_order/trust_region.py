@@ -10,9 +10,10 @@ import numpy as np
 from catenary.graph.primitives import Array
 from catenary.models.parameters import Limits
 from catenary.training.quadratic import Quadratic, Spectrum
+from catenary.training.second_order import rules
 
 
-class Step(NamedTuple):
+class TrialStep(NamedTuple):
     """Where it ends, its scaled length, and the decrease in cost that is expected of it."""
 
     params: Array
@@ -27,8 +28,7 @@ def free_positions(params: Array, downhill: Array, limits: Limits | None) -> Arr
 
 
 def _held(params: Array, downhill: Array, limits: Limits) -> Array:
-    pressed = ((params <= limits.low) & (downhill < 0)) | ((params >= limits.high) & (downhill > 0))
-    held: Array = limits.fixed | pressed
+    held: Array = limits.fixed | rules.is_pressed(params, downhill, limits.low, limits.high)
     return held
 
 
@@ -38,16 +38,16 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
     The damping comes from Newton's method on the reciprocal of the length, which is nearly linear
     in it (Moré, 1978).
     """
-    move = spectrum.slopes / spectrum.curvatures
+    move = spectrum.derivatives / spectrum.curvatures
     if not math.sqrt(move.dot(move)) > radius:
         return -move.dot(spectrum.directions), False
     # Begin where no one direction is too long, so that nothing overflows.
-    damping = max(0.0, *(abs(spectrum.slopes) / radius - spectrum.curvatures).tolist())
+    damping = max(0.0, *(abs(spectrum.derivatives) / radius - spectrum.curvatures).tolist())
     for _ in range(30):
         curvatures = spectrum.curvatures + damping
-        move = spectrum.slopes / curvatures
+        move = spectrum.derivatives / curvatures
         length = math.sqrt(move.dot(move))
-        if not length > 1.1 * radius:
+        if not length > rules.RADIUS_SLACK * radius:
             break
         unit = move / length  # the move's own square may overflow
         damping += (length / radius - 1) / float(unit.dot(unit / curvatures))
@@ -64,9 +64,9 @@ class Region:
     ) -> None:
         self.quadratic, self.params, self.scale, self.limits = quadratic, params, scale, limits
         self.free = free_positions(params, -quadratic.gradient, limits)
-        self.spectrum = _, curvatures, slopes, _ = quadratic.spectrum(self.free, scale)
+        self.spectrum = _, curvatures, derivatives, _ = quadratic.spectrum(self.free, scale)
         # How much the undamped step is expected to lower the cost.
-        self.decrement = float(slopes.dot(slopes / curvatures)) / 2
+        self.decrement = float(derivatives.dot(derivatives / curvatures)) / 2
 
     def move(self, radius: float = math.inf) -> tuple[Array, bool]:
         """As `damped_move`, in the parameters, and without those that would leave their bound."""
@@ -82,24 +82,16 @@ class Region:
                 return move / self.scale, damped
             free, spectrum = still_free, self.quadratic.spectrum(still_free, self.scale)
 
-    def step(self, radius: float) -> Step:
+    def step(self, radius: float) -> TrialStep:
         move, damped = self.move(radius)
         end = self.params + move
         if self.limits is not None:
             end = self._within_bounds(move, self.limits)
             move = end - self.params
         scaled = move * self.scale
-        return Step(end, math.sqrt(scaled.dot(scaled)), self.quadratic.decrease(move), damped)
+        return TrialStep(end, math.sqrt(scaled.dot(scaled)), self.quadratic.decrease(move), damped)
 
     def _within_bounds(self, move: Array, limits: Limits) -> Array:
         """The better of clipping the move, and of following it as far as the first bound."""
-        reached = self.params + move
-        clipped: Array = np.minimum(np.maximum(reached, limits.low), limits.high)
-        crossing = clipped != reached
-        if not np.count_nonzero(crossing):
-            return clipped
-        shares = np.where(crossing, (clipped - self.params) / move, 1)
-        shortened = np.clip(self.params + shares.min() * move, limits.low, limits.high)
-        shortened[shares.argmin()] = clipped[shares.argmin()]
-        ends: list[Array] = [clipped, shortened]
+        ends: tuple[Array, Array] = rules.ends_within(self.params, move, limits.low, limits.high)
         return max(ends, key=lambda end: self.quadratic.decrease(end - self.params))

@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catenary.engines.native.codegen.frame import Frame
+from catenary.engines.native.codegen.frame import CallFrame
 from catenary.engines.native.codegen.ir import (
     I32,
     I64,
     POINTER,
     VOID,
     Function,
-    Value,
+    Register,
 )
 from catenary.engines.native.codegen.nest_writer import call_nest, element_type, panel_size
 from catenary.engines.native.codegen.ordering import Order, window_bytes
 from catenary.engines.native.codegen.points import Tile
 from catenary.engines.native.codegen.vectorize import Machine, plan
 from catenary.loops.memory import in_whole_lines
-from catenary.loops.nests import Buffer, Nest, View
+from catenary.loops.nests import Buffer, Nest, Repeat, View
 from catenary.loops.schedule import Schedule
 
 _CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
@@ -33,9 +33,9 @@ _LINE_BYTES = 64
 class Span(NamedTuple):
     """The places from `begin` to `end` of a batch that starts at place `first`."""
 
-    first: Value
-    begin: Value
-    end: Value
+    first: Register
+    begin: Register
+    end: Register
 
 
 def panel_room(nests: Iterable[Nest], machine: Machine) -> int:
@@ -61,14 +61,15 @@ class Tiles:
         self,
         schedule: Schedule,
         machine: Machine,
-        scratch: Value,
-        inputs: Sequence[Value],
-        outputs: Sequence[Value] = (),
+        scratch: Register,
+        inputs: Sequence[Register],
+        outputs: Sequence[Register] = (),
     ) -> None:
         self.schedule, self.machine, self.scratch = schedule, machine, scratch
         self.inputs, self.outputs = inputs, outputs
         self.code: Function = scratch.code
         self.element = element_type(machine)
+        self.windows: dict[Buffer, Register] = {}  # where those of the open loops begin
 
     def emit(self, span: Span, batch: Tile, order: Order | None = None) -> None:
         """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
@@ -89,38 +90,64 @@ class Tiles:
                     self._copy_run(pointer, view, turn.index, rows, inward=False)
         self.run(schedule.after, batch)
 
-    def order(self, frame: Frame, step: Value) -> Order:
+    def order(self, frame: CallFrame, step: Register) -> Order:
         """To be made in every step, even by a part without rows."""
         window = self.scratch.offset(self.element, self.schedule.scratch)
         lanes = self.machine.lanes * self.machine.itemsize // 4
         return Order(frame, step, window, self.schedule.layout, lanes)
 
-    def locate(self, buffer: Buffer, offset: int = 0) -> Value:
+    def locate(self, buffer: Buffer, offset: int = 0) -> Register:
         if buffer.values is not None:
             with np.errstate(over="ignore"):
                 content = buffer.values.astype(f"f{self.machine.itemsize}").tobytes()
-            return Value(self.code, POINTER, self.code.module.data(content)).offset(
+            return Register(self.code, POINTER, self.code.module.data(content)).offset(
                 self.element, offset
             )
+        if buffer.kind == "window":
+            return self.windows[buffer].offset(self.element, offset)
         if buffer.kind == "argument":
             return self.inputs[buffer.place].offset(self.element, offset)
         return self.scratch.offset(self.element, buffer.place + offset)
 
-    def run(self, nests: Sequence[Nest], tile: Tile, panel: Value | None = None) -> None:
+    def run(
+        self, nests: Sequence[Nest | Repeat], tile: Tile, panel: Register | None = None
+    ) -> None:
         panel = panel or self.scratch.offset(self.element, panel_place(self.schedule, self.machine))
         if len(nests) <= _CALLS_PER_FUNCTION:
             for nest in nests:
-                call_nest(self.code, nest, self.machine, self.locate, tile, panel)
+                if isinstance(nest, Repeat):
+                    self._repeat(nest, tile, panel)
+                else:
+                    call_nest(self.code, nest, self.machine, self.locate, tile, panel)
             return
-        arguments = [*tile, panel, self.scratch, *self.inputs]
+        arguments = [*tile, panel, self.scratch, *self.inputs, *self.windows.values()]
         for start in range(0, len(nests), _CALLS_PER_FUNCTION):
             code = Function(self.code.module, VOID, [argument.type for argument in arguments])
-            panel, scratch, *inputs = code.arguments[len(tile) :]
-            some = Tiles(self.schedule, self.machine, scratch, inputs)
+            panel, scratch, *pointers = code.arguments[len(tile) :]
+            some = Tiles(self.schedule, self.machine, scratch, pointers[: len(self.inputs)])
+            some.windows = dict(zip(self.windows, pointers[len(self.inputs) :], strict=True))
             some.run(nests[start:][:_CALLS_PER_FUNCTION], Tile(*code.arguments[: len(tile)]), panel)
             self.code.call(VOID, code.finish(), *arguments)
 
-    def read(self, order: Order | None, first: Value, rows: Value) -> None:
+    def _repeat(self, loop: Repeat, tile: Tile, panel: Register) -> None:
+        code, outer = self.code, self.windows
+
+        def goes_on(steps: Register) -> Register:
+            more = steps < loop.count
+            return (
+                more & (self.locate(loop.running).load(self.element) > 0) if loop.running else more
+            )
+
+        with code.when(goes_on(code.integer(0))), code.repeat([code.integer(0)]) as turn:
+            (step,), self.windows = turn.carried, dict(outer)
+            for window in loop.windows:
+                start = self.locate(window.parent or window)
+                self.windows[window] = start.offset(self.element, step * window.stride)
+            self.run(loop.body, tile, panel)
+            turn.carried, turn.index = [step + 1], goes_on(step + 1)
+        self.windows = outer
+
+    def read(self, order: Order | None, first: Register, rows: Register) -> None:
         """Rows past the tile's last keep stale numbers, which no sum and no output reads."""
         listed = order.listed(first, first + rows) if order else None
         for place, view in self.schedule.inputs.items():
@@ -129,14 +156,16 @@ class Tiles:
             else:
                 self._gather(self.inputs[place], view, listed, first, rows)
 
-    def _gather(self, data: Value, view: View, order: Value, first: Value, rows: Value) -> None:
+    def _gather(
+        self, data: Register, view: View, order: Register, first: Register, rows: Register
+    ) -> None:
         code, size = self.code, math.prod(view.shape)
         shuffled = order.exists()
         with code.when(~shuffled):
             self._copy_run(data, view, first, rows, inward=True)
         with code.when(shuffled), code.loop(0, rows) as turn:
 
-            def row(k: Value) -> Value:
+            def row(k: Register) -> Register:
                 return data.offset(self.element, order.offset(I64, first + k).load(I64) * size)
 
             if size > self.machine.lanes:
@@ -146,7 +175,9 @@ class Tiles:
             target = self.locate(view.buffer).offset(self.element, turn.index * view.pitch)
             self._copy_row(row(turn.index), target, size)
 
-    def _copy_run(self, data: Value, view: View, first: Value, rows: Value, inward: bool) -> None:
+    def _copy_run(
+        self, data: Register, view: View, first: Register, rows: Register, inward: bool
+    ) -> None:
         """Copy consecutive rows between the caller's array and the tile."""
         code, size = self.code, math.prod(view.shape)
         outside, inside = data.offset(self.element, first * size), self.locate(view.buffer)
@@ -160,10 +191,10 @@ class Tiles:
             inside = inside.offset(self.element, turn.index * view.pitch)
             self._copy_row(*((outside, inside) if inward else (inside, outside)), size)
 
-    def _copy_row(self, source: Value, target: Value, size: int) -> None:
+    def _copy_row(self, source: Register, target: Register, size: int) -> None:
         vector = self.element.times(min(self.machine.lanes, 1 << size.bit_length() - 1))
 
-        def copy(start: Value | int) -> None:
+        def copy(start: Register | int) -> None:
             target.offset(vector, start).store(source.offset(vector, start).load(vector))
 
         with self.code.loop(0, size - size % vector.lanes, vector.lanes) as turn:
@@ -172,6 +203,6 @@ class Tiles:
             copy(size - vector.lanes)  # overlapping the last whole vector needs no mask
 
 
-def _prefetch(address: Value) -> None:
+def _prefetch(address: Register) -> None:
     read, second_cache, data = (address.code.constant(I32, n) for n in (0, 2, 1))
     address.code.call(VOID, "llvm.prefetch.p0", address, read, second_cache, data)
