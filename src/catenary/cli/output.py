@@ -38,9 +38,9 @@ def working(task: str) -> Iterator[None]:
 
 def show_importances(columns: Sequence[str], shares: Sequence[float]) -> None:
     """The columns with at least half a percent of the importance, largest first."""
-    heading("Columns that mattered")
+    heading("Columns that mattered, by share of the predictions' variance")
     ranked = sorted(zip(shares, columns, strict=True), reverse=True)[:20]
-    grid([(name, f"{share:.0%}") for share, name in ranked if share > 0.005], right=(1,))
+    grid([(name, f"{share:.2f}") for share, name in ranked if share > 0.005], right=(1,))
 
 
 def grid(

@@ -144,6 +144,7 @@ def test_dates_keep_only_the_cycles_that_vary(frequency, periods, cycles):
         ("store_id", [1, 2, 3, 4] * 10, "4 categories"),
         *[(name, range(40), "numbers") for name in ("x", "t", "time (s)", "Day", "dose")],
         ("paid", [i**2 for i in range(40)], "numbers"),
+        ("tenure", range(1, 41), "numbers; they count the rows"),
         ("Reynolds number", [i**3 for i in range(40)], "numbers"),
         ("heat index", np.linspace(0, 1, 40), "numbers"),
         ("logged", [f"2024-01-01 00:{i:02}" for i in range(40)], "dates"),

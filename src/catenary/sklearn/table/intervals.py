@@ -69,12 +69,14 @@ class NoiseModel(NamedTuple):
 
 
 def _column_basis(scaled: Array, encoding: Encoding) -> Array:
-    """What the noise may depend on: numbers and their ranks, flags, and the commonest codes."""
+    """What the noise may depend on: numbers, ranks and steps, flags, and the commonest codes."""
     numbers, flags, _ = encoding.counts
     plain, codes = np.split(scaled, [2 * numbers + flags], axis=1)
     ranks = plain[:, numbers : 2 * numbers]
     levels = (x[:, None] == np.arange(_COMMONEST_CODES) for x in codes.T)
-    return np.hstack([plain, ranks**2, ranks**3, *levels], dtype=float)
+    return np.hstack(
+        [plain, ranks**2, *(ranks > x for x in (-0.6, -0.2, 0, 0.2, 0.6)), *levels], dtype=float
+    )
 
 
 def _prediction_basis(predicted: Array, knots: Array) -> Array:

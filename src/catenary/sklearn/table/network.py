@@ -30,7 +30,7 @@ _FAR = 1e9  # interquartile ranges from the median, where softening has reached 
 _SCALING_ROWS = 50_000
 _LOWEST_FREQUENCY = 0.11  # cycles per unit of rank
 _OTHER_RATE = 0.25
-_MANY_NUMBERS = 24  # from which they are screened
+_SCREENED_ROWS = 300  # fewer hide real effects, so only a wide table is then screened
 
 
 class Recipe(NamedTuple):
@@ -180,8 +180,8 @@ def start(
 ) -> Start:
     """A member begins at random, but predicting the same for every row.
 
-    Among many numbers, those that show no effect in its `rows` start at a scale of 0. They can
-    still enter, as a pure interaction must, but against a stronger lasso.
+    Numbers that show no effect of their own in its `rows` start at a scale of 0. They can still
+    enter, as a pure interaction must, but against a stronger lasso.
     """
     values = network.unpack(network.init(rng))
     rates: dict[str, Any] = dict.fromkeys(values, _OTHER_RATE)
@@ -204,7 +204,8 @@ def start(
         sizes = multiples[..., None] ** -recipe.falloff
         values["numbers.mixing"] = rng.normal(0, recipe.mixing_start, (*shape, _CURVES)) * sizes
         rates["numbers.mixing"] = recipe.mixing_rate * sizes
-    if (count := len(values.get("numbers.scale", ()))) >= _MANY_NUMBERS:
+    count = len(values.get("numbers.scale", ()))
+    if count and (len(rows) >= _SCREENED_ROWS or count > len(rows) / 4):
         rows = rows.take(rows.evenly(2000))
         Y = rows.Y if rows.Y.dtype.kind == "f" else np.unique(rows.Y) == rows.Y
         related = _related(rows.X[:, count : 2 * count], Y)
