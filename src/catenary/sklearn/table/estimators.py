@@ -64,7 +64,7 @@ class _Given(NamedTuple):
 class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
     model: Model | None = None
     _: KW_ONLY
-    members: int = 5
+    members: int | None = None
     loss: Any = None
     categorical: Iterable[object] = ()
     keep: Iterable[object] = ()
@@ -120,7 +120,6 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
             X_val: With `y_val`, your own rows to hold out. The members train on all of `X`.
         """
         check_options("auto", self.threads)
-        whole("members", self.members, 2)
         before = dict(vars(self))
         try:
             self._target_names = target_names(y)
@@ -186,10 +185,13 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
                 "with dense(n) in place of affine(m, n) or mlp."
             )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        # Members vary most on few rows, where they also cost least.
+        usual = 9 if 200 <= len(strata) < 2500 else 5
+        count = usual if self.members is None else whole("members", self.members, 2)
         encoding, rows, splits = (
             self.encoding_,
             data.training,
-            data.splits(strata, self.members, rng),
+            data.splits(strata, count, rng),
         )
         first = network.scaling(rows, encoding.counts[0])
         kernel = prepare(first.model.graph, FLOAT64, len(strata), threads=1)
@@ -198,7 +200,7 @@ class _TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
             network.member(encoding, body, task.head),
             task,
             replace(data.rows, X=scaled, Y=task.Y),
-            rng.integers(2**31, size=self.members).tolist(),
+            rng.integers(2**31, size=count).tolist(),
             data.repeated,
         )
         trained = training.run(splits, data.order is not None, self.threads or permitted_cores())
@@ -300,7 +302,8 @@ class TableClassifier(PairedScore, ClassifierMixin, _TableEstimator):  # type: i
 
     Args:
         model: Any open stage, as the body of each network. By default, three layers of ReLUs.
-        members: How many networks to average, at least 2. Each holds out its own share of the rows.
+        members: How many networks to average, at least 2. Each holds out its own share of the
+            rows. By default 5, or 9 for a small table. A trial of the other recipe may join them.
         loss: "log_loss", a cost, or `fn(probabilities, one_hot)` for one row. With two classes,
             both vectors have one entry, for the second class.
         class_weight: "balanced", or a weight for each label. It multiplies `sample_weight`.

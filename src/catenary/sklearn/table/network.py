@@ -57,8 +57,8 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "smooth": Recipe(0.08, 16, 0.8, 0.27, 0.27, 10, 0.5, 0.1, 0.06),
-    "detailed": Recipe(0.06, 80, 0.5, 0.12, 0.36, 4, 0.1, 0.03, 0.005),
+    "smooth": Recipe(0.065, 12, 0.8, 0.15, 0.2, 10, 0.5, 0.05, 0.05),
+    "detailed": Recipe(0.06, 80, 0.5, 0.12, 0.36, 4, 0.1, 0.02, 0.005),
 }
 
 
@@ -190,7 +190,7 @@ def start(
     # Weights move in proportion to their starting size, which shrinks with their inputs.
     matrices = [x for x in fnmatch.filter(values, "[bh]*.weight") if values[x].ndim == 2]
     rates |= {name: 1 / math.sqrt(values[name].shape[1]) for name in matrices}
-    rates[matrices[0]], lasso[matrices[0]] = 1.4 * rates[matrices[0]], recipe.weight_lasso
+    lasso[matrices[0]] = recipe.weight_lasso
     for name in fnmatch.filter(values, "code*"):
         values[name][:], rates[name] = 0, 1  # so a category that training lacks has no effect
     for name in values.keys() & {"numbers.scale", "flags.scale"}:

@@ -38,8 +38,8 @@ _TOLERANCE = 0.08  # of the lowest error, where the fit explains nearly everythi
 _CLOSE = 1.12  # the ratio of errors within which the losing recipe is still of use
 
 # In shares of a member's steps:
-_AVERAGED = 1 / 20
-_PATIENCE = 1 / 3
+_AVERAGED = 1 / 30
+_PATIENCE = 1 / 4
 
 
 class Checkpoint(NamedTuple):
@@ -93,7 +93,7 @@ def _stopping_point(runs: list[Run]) -> float:
     errors = np.nan_to_num(np.mean(curves, axis=0), nan=np.inf)
     first, lowest = errors[0], errors.min()
     explained = 1 - lowest / first if lowest > 0 else 0
-    return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained))[-1]])
+    return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained**3))[-1]])
 
 
 def _params_at(run: Run, common: float) -> Array:
@@ -201,7 +201,7 @@ class Training:
 
     def _member(self, seed: int, split: Split, recipe: Recipe, limit: float = 1) -> Run:
         count = len(split.train)
-        steps = max(min(2 * count, 600 + 24 * math.sqrt(count)), _FEWEST_STEPS)
+        steps = max(min(2.5 * count, 700 + 24 * math.sqrt(count)), _FEWEST_STEPS)
         passes = max(steps * _BATCH / count, _FEWEST_PASSES)
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)

@@ -5,7 +5,7 @@ An encoder returns None for a cell that needs its column: to settle a spelling, 
 
 import math
 from collections.abc import Callable, Sequence
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -24,7 +24,7 @@ Cell = tuple[Sequence[float], bool]
 CellEncoder = Callable[[Any], Cell | None]
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-_SCALARS = (str, *_NUMBERS, date, timedelta)
+_SCALARS = (str, *_NUMBERS, date, time, timedelta)
 
 
 def cell_encoder(feature: Category | Quantity, missing: tuple[str, ...]) -> CellEncoder:
@@ -61,14 +61,13 @@ def _quantity(feature: Quantity, missing: tuple[str, ...]) -> CellEncoder:
     blank = feature.slot_values(feature.fill, True), not feature.flags_blanks
     words = {word.casefold() for word in missing + feature.strays}
     sentinels = {number for word in missing + feature.strays for number in spell_number(word)[:2]}
-    read, slot_values = _READERS[feature.kind], feature.slot_values
+    read, slot_values, flagged = _READERS[feature.kind], feature.slot_values, feature.flags_blanks
 
     def encode(value: Any) -> Cell | None:
-        if type(value) is not float or value != value:
-            if _is_blank(value) or (isinstance(value, str) and is_placeholder(value)):
-                return blank
-            if not isinstance(value, _SCALARS) and feature.kind != "time":
-                return None
+        if _is_blank(value) or (isinstance(value, str) and is_placeholder(value)):
+            return blank
+        if not isinstance(value, _SCALARS):
+            return None
         if words and tidy(str(value)).casefold() in words:
             return blank if isinstance(value, str | int) else None
         number = read(feature, value)
@@ -76,7 +75,12 @@ def _quantity(feature: Quantity, missing: tuple[str, ...]) -> CellEncoder:
             return None
         return slot_values(number, False), False
 
-    return encode
+    def encode_number(value: Any) -> Cell | None:
+        if (type(value) is float or type(value) is int) and -1e300 < value < 1e300:
+            return ((value, 0) if flagged else (value,)), False
+        return encode(value)
+
+    return encode_number if feature.kind == "number" and not words else encode
 
 
 def _is_blank(value: Any) -> bool:
@@ -84,8 +88,6 @@ def _is_blank(value: Any) -> bool:
 
 
 def _number(feature: Quantity, value: Any) -> float:
-    if type(value) is float or (type(value) is int and abs(value) < 2**63):
-        return float(value)
     point, comma, unit = spell_number(value)
     if not isinstance(value, str):
         return point
