@@ -37,6 +37,12 @@ def test_each_loss_finds_its_own_statistic(loss, offset, tmp_path):
     assert abs(errors.mean()) < 120 and errors.std() < 250
 
 
+@pytest.mark.parametrize("loss", ["absolute_error", "huber"])
+def test_a_robust_loss_withstands_wild_targets(loss):
+    y = X[:500, 0] + 1e6 * (np.arange(500) % 40 == 0)
+    assert TableRegressor(loss=loss).fit(X[:500], y).score(X, X[:, 0]) > 0.95
+
+
 def test_several_quantiles_get_a_column_each():
     fitted = TableRegressor(loss=ct.quantile([0.1, 0.9])).fit(X, SKEWED)
     np.testing.assert_allclose(

@@ -399,7 +399,7 @@ class TableRegressor(PairedScore, RegressorMixin, _TableEstimator):  # type: ign
         return y
 
     def _learn(self, data: Dataset) -> None:
-        task, units = targets.regression(data.rows, self.loss)
+        task, units = targets.regression(data.rows, self.loss, data.order is not None)
         training, trained, effects = self._train(data, task, np.zeros(len(data.rows), int))
         self._calibration: Calibration | None = None
         if len(task.bias) > len(units.centre):  # several quantiles of each target

@@ -32,6 +32,7 @@ REGRESSION_LOSSES = {
 }
 
 _LINKS = {"exp": exp, "logistic": logistic, "softmax": softmax}
+_FREE_OF_UNITS = (Quantile, costs.AbsoluteError, costs.SquaredError)
 _NEAR_ZERO = 4  # deviations; a positive target with a mean below this is predicted through softplus
 _SHARPNESS = 3.0  # of that softplus, per deviation
 _LARGEST = float(np.finfo(float).max)
@@ -93,61 +94,54 @@ def in_target_units(z: Any, centre: Any, spread: Any, low: Any, high: Any) -> An
     return np.clip(z * spread + centre, low, high)
 
 
-def regression(rows: Examples, loss: Any) -> tuple[Task, Units]:
+def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]:
+    """A target that `may_drift` is not taken for a percentage."""
     cost, strength = as_loss(loss, REGRESSION_LOSSES).split_penalty()
-    Y, each = rows.Y, len(cost.levels) if isinstance(cost, Quantile) else 1
+    Y, levels = rows.Y, getattr(cost, "levels", [0.5])
     power = np.ldexp(0.5, np.frexp(abs(Y).max(axis=0))[1])  # so that no square overflows
-    mean, deviation = (power * x for x in spread_of(Y / power, rows)[:2])
-    low, high = np.array([_bounds(y) for y in Y.T]).T
-    head, positive = (
-        dense(len(mean) * each).named("head"),
-        (low >= 0) & (mean / _NEAR_ZERO < deviation),
-    )
-    units = Units(np.where(positive, 0, mean), deviation, low, high)
+    mean, spread = (power * x for x in spread_of(Y / power, rows)[:2])
+    start = mean[None]
+    if not (cost.link or cost == costs.squared_error):  # it may be meant to withstand outliers
+        found = np.quantile(Y, [0.05, 0.5, 0.95, *levels], axis=0, weights=row_weights(rows), method="inverted_cdf")
+        varies, start = found[2] > found[0], found[3:]
+        mean, spread = np.where(varies, [found[1], (found[2] - found[0]) / 3.3], [mean, spread])
+    low, high = np.array([_bounds(y, (1,) if may_drift else (1, 100)) for y in Y.T]).T
+    positive = (low >= 0) & (mean / _NEAR_ZERO < spread)
+    units, head = Units(np.where(positive, 0, mean), spread, low, high), dense(start.size).named("head")
+    bias = units.standardized(start).T.ravel()
     if cost.link:
-        if Y.min() < 0 or (cost.link != "exp" and Y.max() > 1):
-            wanted = "of 0 or more" if cost.link == "exp" else "from 0 to 1"
-            raise DataError(
-                f"The loss {cost} needs targets {wanted}, but y runs from {Y.min():g} to "
-                f"{Y.max():g}. Use another loss."
-            )
+        _require_within_link(Y, cost)
         units = units._replace(centre=0 * mean, spread=mean if cost.link == "exp" else 1 + 0 * mean)
         head, bias = head >> _LINKS[cost.link], 0 * mean
-    else:
-        bias = units.standardized(mean)
-        if isinstance(cost, Quantile | costs.AbsoluteError):
-            levels = getattr(cost, "levels", [0.5])
-            bias = units.standardized(
-                np.quantile(Y, levels, axis=0, weights=row_weights(rows), method="inverted_cdf")
-            ).T.ravel()
-        if positive.any():
-            head, bias = _kept_positive(head, bias, np.repeat(positive, each))
+    elif positive.any():
+        head, bias = _kept_positive(head, bias, np.repeat(positive, len(levels)))
 
     Z = units.standardized(Y)
-    if not (
-        isinstance(loss, str)
-        or cost.link
-        or isinstance(cost, Quantile | costs.AbsoluteError | costs.SquaredError)
-    ):
+    if not (isinstance(loss, str) or cost.link or isinstance(cost, _FREE_OF_UNITS)):
         cost = _in_own_units(cost, units, replace(rows, Y=Z))
     # Predictions stay above a floor of 0, as a mean does.
-    floor = np.where(low == 0, 1e-9 * mean, low)
-    constants = {
-        name: np.repeat(x, each) for name, x in units._replace(low=floor)._asdict().items()
-    }
+    limited = units._replace(low=np.where(low == 0, 1e-9 * spread, low))
+    constants = {name: np.repeat(x, len(levels)) for name, x in limited._asdict().items()}
     last = with_constants(in_target_units, len(bias), **constants)
-    return Task(
-        Z, head, bias, last, costs.regularize(cost, strength) if strength else cost, cost
-    ), units
+    return Task(Z, head, bias, last, costs.regularize(cost, strength) if strength else cost, cost), units
 
 
-def _bounds(y: Array) -> tuple[float, float]:
-    """A positive target stays so, and a share stays below 1. Values pile up at any other limit."""
+def _require_within_link(Y: Array, cost: Cost) -> None:
+    if Y.min() < 0 or (cost.link != "exp" and Y.max() > 1):
+        wanted = "of 0 or more" if cost.link == "exp" else "from 0 to 1"
+        raise DataError(
+            f"The loss {cost} needs targets {wanted}, but y runs from {Y.min():g} to "
+            f"{Y.max():g}. Use another loss."
+        )
+
+
+def _bounds(y: Array, wholes: tuple[float, ...]) -> tuple[float, float]:
+    """A positive target stays so, and a share within its whole. Values pile up at other limits."""
     low, high, enough = float(y.min()), float(y.max()), max(5, 0.01 * len(y))
     floor = low if np.count_nonzero(y == low) >= enough else 0 if low >= 0 else -_LARGEST
     if np.count_nonzero(y == high) >= enough:
         return floor, high
-    return floor, next((x for x in (1, 100) if low >= 0 and 0.9 * x < high <= x), _LARGEST)
+    return floor, next((x for x in wholes if low >= 0 and 0.9 * x < high <= x), _LARGEST)
 
 
 def _kept_positive(head: Model, bias: Array, positive: Array) -> tuple[Model, Array]:
