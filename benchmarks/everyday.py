@@ -99,8 +99,36 @@ FAMILIES = {
         (0, 5),
         "3 Y, 0.5 1/X, 5 1/X",
     ),
+    "fast sine": (
+        lambda x, a, f, p, c: a * sin(2 * pi * f * x + p) + c,
+        (0, 5),
+        "2 Y, 0.39 N/X, 0.8 1, 1 Y0",
+    ),
+    "two sines": (
+        lambda x, a, w, p, b, v, q: a * sin(w * x + p) + b * sin(v * x + q),
+        (0, 5),
+        "2 Y, 0.5 N/X, 0.8 1, 1 Y, 1.5 N/X, 2 1",
+    ),
+    "step": (
+        lambda x, m, a, b: np.where(x < m, a, b),
+        (0, 10),
+        "4 X0, 1 Y0, 3 Y0",
+    ),
+    "hinge": (lambda x, m, s, c: c + s * (x - m) * (x > m), (0, 10), "4 X0, 1 Y/X, 3 Y0"),
 }
-STARTS = ("ones", "ones, in units near 1", "within a factor of 3")
+STARTS = ("none", "ones", "ones, in units near 1", "within a factor of 3")
+
+
+def spectrum(count):
+    """So many peaks on a sloping background, with a parameter of its own for each number."""
+    names = [f"{name}{k}" for k in range(count) for name in "amw"]
+    peaks = " + ".join(f"a{k} * bell(x, m{k}, w{k})" for k in range(count))
+    typical = [f"{1 + k % 3} Y, {10 * (k + 1) / (count + 1)} X, 0.17 X" for k in range(count)]
+    function = eval(f"lambda x, {', '.join(names)}, c, s: {peaks} + c + s * x")
+    return function, (0, 11), ", ".join([*typical, "1 Y0, 0.1 Y/X"])
+
+
+FAMILIES |= {f"{count} peaks": spectrum(count) for count in (3, 5, 8)}
 
 
 class Curve(NamedTuple):
@@ -117,7 +145,12 @@ def draw(family, start, rng):
     names = list(inspect.signature(function).parameters)[1:]
     typical, units = zip(*map(str.split, described.split(", ")), strict=True)
     plain = np.array(typical, float) * rng.uniform(0.8, 1.25, len(names))
-    u = np.linspace(*ends, rng.choice([25, 60, 200]))
+    u = np.linspace(*ends, 400 if family[0].isdigit() else rng.choice([25, 60, 200]))
+    if family[0].isdigit():  # the peaks may overlap, but keep their order
+        places = np.array(typical, float)[1:-2:3]
+        plain[1:-2:3] = places + rng.uniform(-0.3, 0.3, len(places))
+    # N is the sampling rate, in the plain units.
+    plain *= [1 / (u[1] - u[0]) if unit.startswith("N") else 1 for unit in units]
     v = function(u, *plain)
     v = v + rng.normal(0, rng.choice([0.003, 0.01, 0.05]) * v.std(), len(u))
 
@@ -126,7 +159,7 @@ def draw(family, start, rng):
         name: (name in units) * rng.choice([0, 10, 1000]) * unit
         for name, unit in (("X0", X), ("Y0", Y))
     }
-    known = {"X": X, "Y": Y, "X0": X, "Y0": Y, **dict(zip(names, plain, strict=True))}
+    known = {"N": 1, "X": X, "Y": Y, "X0": X, "Y0": Y, **dict(zip(names, plain, strict=True))}
     scaled = plain * [eval(unit, known) for unit in units]
     offsets = np.array([shifts.get(unit, 0) for unit in units])
     guess = offsets + scaled * 3 ** rng.uniform(-1, 1, len(names))
@@ -136,7 +169,7 @@ def draw(family, start, rng):
         u * X + shifts["X0"],
         v * Y + shifts["Y0"],
         dict(zip(names, scaled + offsets, strict=True)),
-        np.ones(len(names)) if start.startswith("ones") else guess,
+        np.ones(len(names)) if start.startswith("ones") else None if start == "none" else guess,
     )
 
 
@@ -159,7 +192,8 @@ def polished(curve, params):
 
 
 def ours(curve):
-    model = ct.formula(curve.function, dict(zip(curve.truth, curve.start, strict=True)))
+    starts = {} if curve.start is None else dict(zip(curve.truth, curve.start, strict=True))
+    model = ct.formula(curve.function, starts)
     fit = ct.fit(model, curve.x, curve.y)
     return fit.params, fit.status == "converged", fit.status == "converged"
 
@@ -198,10 +232,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=6, help="of each family and kind of start")
+    parser.add_argument("--starts", nargs="*", default=STARTS, choices=STARTS)
     options = parser.parse_args()
     rng, fitters, notes = np.random.default_rng(options.seed), [ours, scipy], []
     print("| start | library | " + " | ".join(COLUMNS) + " |\n" + "| --- " * 7 + "|")
-    for start in STARTS:
+    for start in options.starts:
         counts = [Counter(), Counter()]
         for family in [*FAMILIES] * options.draws:
             curve = draw(family, start, rng)
@@ -209,7 +244,7 @@ def main():
             found = [outcomes(fitter, curve, best) for fitter in fitters]
             for count, columns in zip(counts, found, strict=True):
                 count.update(columns)
-            notes += [f"{x}: {family}" for x in found[0] if x in COLUMNS[2:]]
+            notes += [f"{x}: {family}, from {start}" for x in found[0] if x in COLUMNS[1:]]
         for name, count in zip(("Catenary", "`curve_fit`"), counts, strict=True):
             print(f"| {start} | {name} | " + " | ".join(str(count[x]) for x in COLUMNS) + " |")
     print(

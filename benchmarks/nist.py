@@ -6,6 +6,7 @@ and nonlinear least squares. SciPy's `curve_fit`, also with its defaults, is sho
 
 import argparse
 import re
+import time
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -70,6 +71,10 @@ class Problem(NamedTuple):
     errors: np.ndarray
 
     @property
+    def inputs(self):
+        return len(self.x) if self.x.ndim > 1 else 1
+
+    @property
     def function(self):
         return next(f for names, f in MODELS.items() if re.fullmatch(names, self.name))
 
@@ -93,9 +98,28 @@ def digits(found, certified):
 def ours(problem, start):
     """A linear problem begins at 0, because most of Wampler's answers are `curve_fit`'s start."""
     start = np.zeros(len(problem.params)) if start is None else start
-    inputs = len(problem.x) if problem.x.ndim > 1 else 1
-    fit = ct.fit(ct.formula(problem.function, {"b": start}, inputs), problem.x.T, problem.y)
+    model = ct.formula(problem.function, {"b": start}, problem.inputs)
+    fit = ct.fit(model, problem.x.T, problem.y, start=start)
     return fit.params, fit.standard_errors, len(fit.history["cost"])
+
+
+def in_lanes(problem, start):
+    start, inputs = np.zeros(len(problem.params)) if start is None else start, problem.inputs
+    model = ct.formula(problem.function, {"b": start}, inputs)
+    fits = ct.fit_each(model, problem.x.T, problem.y, start=start)
+    return fits.params, fits.errors["b"]
+
+
+def without_starts(problem, seeds):
+    """How many seeds reach the certified sum of squares, and the median seconds once warm."""
+    model = ct.formula(problem.function, {"b": ct.Param(shape=len(problem.params))}, problem.inputs)
+    certified = np.mean((problem.function(problem.x, problem.params) - problem.y) ** 2) / 2
+    reached, seconds = 0, []
+    for seed in range(seeds):
+        began, fit = time.perf_counter(), ct.fit(model, problem.x.T, problem.y, seed=seed)
+        seconds.append(time.perf_counter() - began)
+        reached += fit.history["cost"][-1] <= certified * (1 + 1e-6) + 1e-22
+    return reached, seconds[0], np.median(seconds[1:])
 
 
 def scipy(problem, start):
@@ -124,7 +148,14 @@ def graded(problem, params, errors):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    parser.add_argument("--seeds", type=int, help="fit with no starts, on so many seeds")
+    options = parser.parse_args()
+    folder = options.folder
+    if options.seeds:
+        print("| problem | seeds that reach it | first fit, s | later fits, s |\n" + "| --- " * 4 + "|")
+        for problem in (x for x in map(read, sorted(folder.glob("*.dat"))) if len(x.starts) > 1):
+            print("| {} | {} | {:.2f} | {:.3f} |".format(problem.name, *without_starts(problem, options.seeds)))
+        return
     print("| problem | start | iterations | parameters | errors | curve_fit: parameters | errors |")
     print("|" + " --- |" * 7)
     passes, fewest = [], []
@@ -134,12 +165,12 @@ def main():
             texts, passed = zip(
                 graded(problem, *found), graded(problem, *scipy(problem, start)), strict=True
             )
-            passes.append(passed)
+            passes.append((*passed, graded(problem, *in_lanes(problem, start))[1]))
             fewest.append((digits(found[0], problem.params), problem.name))
             print(f"| {problem.name} | {number} | {iterations} | {texts[0]} | {texts[1]} |")
-    catenary, curve_fit = np.sum(passes, axis=0)
+    catenary, curve_fit, lanes = np.sum(passes, axis=0)
     print(
         f"\nOf {len(passes)} runs, Catenary has 6 digits in the parameters and 4 in their errors "
-        f"in {catenary}, and curve_fit in {curve_fit}. Catenary's fewest: "
+        f"in {catenary} (fit_each in {lanes}), and curve_fit in {curve_fit}. Catenary's fewest: "
         + ", ".join(f"{name} {count:.1f}" for count, name in sorted(fewest)[:3])
     )
