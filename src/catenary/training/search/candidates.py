@@ -65,6 +65,26 @@ class Scales:
         sized = np.exp(self.by_span[:, 0, position, None])
         return np.asarray(sized * (2 * np.pi * cycles) ** -self.dimensions.degrees[position])
 
+    def cycles(self, position: int, values: Array) -> Array:
+        """The inverse of `size_for`."""
+        ratios = abs(values) / self.size_for(position, np.ones(1))
+        return np.asarray(ratios ** (-1 / self.dimensions.degrees[position]))
+
+    def is_aliased(self, candidates: Array, start: Array) -> Array:
+        """Whether a frequency is past the sampling limit, or a phase has lost its digits.
+
+        Rounding errors can make such a minimum a little lower than the one that it stands for.
+        """
+        found, given = np.zeros(candidates.shape[:2], bool), ~self.model.param_layout.unknown
+        for k in np.flatnonzero(self.dimensions.frequencies).tolist():
+            limit = self.steps(self.axis(k)) / 2 + 0.25
+            if given[k] and (start[:, k] != 1).all():  # a wave may be undersampled on purpose
+                limit = np.maximum(limit, 1.5 * self.cycles(k, start[:, k, None]))
+            found |= self.cycles(k, candidates[..., k]) > limit
+        turns = abs(candidates) / np.exp(self.by_span[:, :1])
+        found |= (turns > 1e4)[..., self.dimensions.phases].any(axis=2)
+        return np.asarray(found & ~found.all(axis=1, keepdims=True))
+
     def steps(self, feature: int) -> Array:
         """How many of the shortest usual steps between points make up a feature's range."""
         gaps = np.diff(np.sort(self.features[..., feature], axis=1), axis=1)
@@ -101,7 +121,7 @@ class Scales:
         exponents = dimensions.exponents[sets[:, 0]]
         drawn = np.where(exponents == exponents, exponents, drawn)
         # The analysis can mislead, or see nothing, so some entries are drawn without it.
-        kinds = rng.random(shape)
+        kinds = np.where(dimensions.frequencies | dimensions.phases, 0.5, rng.random(shape))
         drawn = np.where(
             kinds < np.where(dimensions.opaque, 0.9, 0.1),
             signs * self._of_any_scale(rng, shape),

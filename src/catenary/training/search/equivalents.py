@@ -70,8 +70,7 @@ def _variants(scales: Scales, params: Array) -> Array:
         for phase in (params[:, [k]], params[:, [k]] + half):
             changed([k], phase - 2 * half * np.round(phase / half / 2))
     for k in np.flatnonzero(dimensions.frequencies).tolist():
-        steps, power = scales.steps(scales.axis(k)), -1 / dimensions.degrees[k]
-        cycles = (abs(params[:, [k]]) / scales.size_for(k, np.ones(1))) ** power
+        steps, cycles = scales.steps(scales.axis(k)), scales.cycles(k, params[:, [k]])
         folded = cycles - steps * np.round(cycles / steps)
         changed([k], np.sign(folded * params[:, [k]]) * scales.size_for(k, abs(folded)))
     for first, second in _alike_terms(scales):

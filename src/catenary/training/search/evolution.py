@@ -60,10 +60,11 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
     plain = sampled(replace(whole, cost=squared_error), MOST_POINTS, seed)
     plain = plain if whole.predicts_targets else batch
     Y = np.fmax.reduce(whole.arguments["y"], axis=2)
-    drawn = Scales(whole).drawn(rng, effort.drawn, start, np.nan_to_num(Y - _median(Y, 1)))
+    scales = Scales(whole)
+    drawn = scales.drawn(rng, effort.drawn, start, np.nan_to_num(Y - _median(Y, 1)))
     drawn = drawn if kept is None else np.where(kept, start[:, None], drawn)
     drawn[:, 0] = start
-    elite = _distinct(_promising(plain, drawn, effort.iterated), effort.finished)
+    elite = _distinct(_promising(plain, scales, drawn, effort.iterated, start), effort.finished)
 
     terms, waited = terms_of(batch.model), np.zeros(len(batch))
     patience = effort.patience + 3 * stepped_positions(batch.model).any()
@@ -77,7 +78,7 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
         scales, errors = Scales(some), residuals(some, best["params"][left])[..., 0]
         drawn = scales.drawn(rng, count, start[left], errors)
         children = scales.varied(rng, elite["params"][left][:, parents], drawn)
-        later = _promising(plain.take(left), children, effort.iterated // 3)
+        later = _promising(plain.take(left), scales, children, effort.iterated // 3, start[left])
         before = best["cost"][left]
         elite[left] = _distinct(np.concatenate([elite[left], later], axis=1), effort.finished)
         waited[left] = (waited[left] + 1) * ~(elite["cost"][left, 0] < before * (1 - 1e-4))
@@ -134,13 +135,16 @@ def costs_of(found: Array) -> Array:
     )
 
 
-def _promising(batch: Batch, candidates: Array, count: int) -> Array:
+def _promising(batch: Batch, scales: Scales, candidates: Array, count: int, start: Array) -> Array:
     """Iterates those that begin lowest, and as many others, since a good start may begin high."""
     first = tried(batch, candidates, 0)
     ranks = np.argsort(costs_of(first), axis=1, kind="stable")
     others = np.geomspace(count // 2, candidates.shape[1] * 0.6, count - count // 2).astype(int)
     chosen = ranks[:, np.r_[: count // 2, np.maximum(others, np.arange(count // 2, count))]]
-    return tried(batch, np.take_along_axis(first["params"], chosen[..., None], axis=1), _TRIALS)
+    found = tried(batch, np.take_along_axis(first["params"], chosen[..., None], axis=1), _TRIALS)
+    aliased = scales.is_aliased(found["params"], start)
+    found["cost"][aliased], found["params"][aliased] = np.inf, np.nan
+    return found
 
 
 def _distinct(found: Array, count: int) -> Array:
