@@ -1,5 +1,8 @@
 """An algebra of supervised models that compiles to native vector code."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from catenary.checks.gradients import check_gradient, dual_jacobian, numeric_jacobian
 from catenary.errors import (
     ConvergenceWarning,
@@ -47,6 +50,7 @@ from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
 from catenary.models.recurrence import gru, lstm, scan
+from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.storage.files import load
 from catenary.tensors.distance import distance
@@ -60,7 +64,17 @@ from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 
+if TYPE_CHECKING:
+    from catenary import shapes
+
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name == "shapes":  # its formulas take a moment to trace, so it waits until it is wanted
+        return importlib.import_module("catenary.shapes")
+    raise AttributeError(f"module 'catenary' has no attribute {name!r}")
+
 
 __all__ = [
     "LBFGS",
@@ -133,10 +147,12 @@ __all__ = [
     "relu",
     "residual",
     "scan",
+    "shapes",
     "silu",
     "softmax",
     "softplus",
     "squared_error",
     "tanh",
+    "untraced",
     "with_derivative",
 ]

@@ -17,6 +17,7 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import MAX_ENTRIES, Array, Graph
 from catenary.graph.tracing import call, inputs_of, per_example, shared, trace
+from catenary.graph.untraced_calls import refuse_untraced
 from catenary.models.model import Carry, Mode, Model, brief
 from catenary.tensors.sizes import shape_of
 
@@ -38,6 +39,7 @@ def export_c(
     """
     from catenary.export.c.files import write_c
 
+    refuse_untraced(model.graph, "be exported")
     params = as_params(params, model.param_size.dim)
     with_jacobian = _with_jacobian(model) if jacobian else None
     described, one_step = _described(model, notes), _one_step(model)
@@ -57,6 +59,7 @@ def export_onnx(
     """
     from catenary.export.onnx.files import write_onnx
 
+    refuse_untraced(model.graph, "be exported")
     params = as_params(params, model.param_size.dim)
     dtype = params.dtype if dtype is None else np.dtype(dtype)
     if dtype not in (FLOAT32, FLOAT64):
@@ -104,6 +107,7 @@ def _described(model: Model, notes: Iterable[str]) -> list[str]:
         f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN."
         for column, count in sorted(model.predictor.index_columns.items())
     ]
+    notes = [*notes, *["y holds real and imaginary parts in turn."] * model.is_complex]
     shapes = [
         f"{name} has shape {shape} in C order, with the channels last."
         for name, shape in (("x", model.input_shape), ("y", model.output_shape))

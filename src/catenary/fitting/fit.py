@@ -24,6 +24,7 @@ from catenary.models.costs import LINKED_COSTS, Cost, regularize, squared_error
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
+from catenary.models.untraced import suited_to_targets
 from catenary.tensors.sizes import size_of
 from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
@@ -74,8 +75,8 @@ def fit(
             rows for its parameters and no `start` or `validation`, short trials on held-out rows
             choose that Adam's weight decay, which `fit.trainer` then shows.
         start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
-            Without it, training works in standardized units, and a search finds a formula's
-            starts if it has none, or if those that it has lead to a doubtful fit.
+            Without it, training works in standardized units, and a search finds a formula's starts
+            if it has none, or if those that it has lead to a doubtful fit.
         weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
         sigma: Known standard deviations of the targets, in place of `weights`.
         validation: A share of the rows to hold out, a pair `(X, y)`, or `(X, y, weights)`. The
@@ -96,11 +97,12 @@ def fit(
         quick = repeated.fitted(model, X, y, start, weights, sigma, seed)
         if quick is not None:
             return quick
-    headers = headers_of(X, y, weights, sigma)
-    numbered = headers.inputs is not None and is_numbered(X)
+    headers = headers_of(X, y, weights, sigma).for_inputs(X, as_model(model).input_names)
+    numbered = headers.inputs is not None and is_numbered(X) and not model.input_names
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
-    model = _closed(as_model(model), X)
+    model = _closed(model, X)
+    model = suited_to_targets(model, y) if structure_of(model).is_untraced else model
     outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
     base, strength = defaults.cost_for(model, cost, sigma is not None).split_penalty()
@@ -116,11 +118,12 @@ def fit(
 
     base = base.bound_to(outputs, examples.Y.shape[1])
     check_cost_arrays(base, len(examples.Y))
-    relative = cost is None and not link and sigma is None and examples.Y.shape[1] > 1
+    relative = cost is None and not link and sigma is None
+    relative = relative and examples.Y.shape[1] > 1 + model.is_complex
     relative = relative and model.output_shape[-1:] != (1,)  # one channel has one unit
     if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
-    scales = target_weights(model, examples) if relative else None
+    scales = target_weights(examples, model.is_complex, model.output_shape) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
@@ -154,6 +157,7 @@ def fit(
         numbered_columns=numbered,
         target_columns=headers.targets,
         weight_columns=headers.weights,
+        clocks=headers.clocks,
         missing=0,
         flat_target=np.ndim(y) < 2,
         units=objective.units,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from catenary.errors import SizeError
-from catenary.graph import ops
+from catenary.graph import complex_functions, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Shape
 from catenary.models.activations import relu
@@ -64,6 +64,10 @@ class Chain(Combination):
         for a, b in itertools.pairwise(self.parts):
             if not (a.is_open or a.sizes[2] is b.sizes[1] or a.output_size.joins(b.input_size)):
                 raise _mismatch(a, b)
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return next((x.is_complex for x in self.parts[::-1] if not isinstance(x, Identity)), False)
 
     def close(self, size: Size) -> Model:
         return chain(self.parts[0](size), *self.parts[1:])
@@ -177,6 +181,15 @@ def _mismatch(left: Model, right: Model) -> SizeError:
 class Parallel(Combination):
     symbol: ClassVar[str] = "|"
 
+    @cached_property
+    def is_complex(self) -> bool:
+        return all(part.is_complex for part in self.parts)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        names = tuple(name for part in self.parts for name in part.input_names)
+        return names if len(set(names)) == self.input_size.dim else ()
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for part in self.parts:
@@ -224,6 +237,15 @@ class SharedInput(Combination):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(len({None if x.is_open else x.input_size.dim for x in self.parts}) == 1)
+        if len(names := {x.input_names for x in self.parts} - {()}) > 1:
+            raise SizeError(
+                f"The parts share one input, but name its columns {sorted(map(list, names))}. List "
+                "the same `inputs=` for each."
+            )
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return max(part.input_names for part in self.parts)
 
     def close(self, size: Size) -> Model:
         return self.with_fields(parts=tuple(part(size) for part in self.parts))
@@ -252,6 +274,10 @@ def _on_one_input(parts: tuple[Model, ...]) -> tuple[Model, ...]:
 class Branch(SharedInput):
     symbol: ClassVar[str] = "&"
 
+    @cached_property
+    def is_complex(self) -> bool:
+        return all(part.is_complex for part in self.parts)
+
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
         return _sum(params), inputs[0], _sum(outputs)
@@ -276,9 +302,9 @@ class Entrywise(SharedInput):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        first, sign = self.parts[0], self.symbol
-        for part in () if self.is_open else self.parts[1:]:
-            if not first.output_size.joins(part.output_size):
+        first, sign = self._leader, self.symbol
+        for part in () if self.is_open else self.parts:
+            if not (first.output_size.joins(part.output_size) or self._lacks_imaginary(part)):
                 verb, participle = (
                     ("add to", "added") if sign == "+" else ("multiply", "multiplied")
                 )
@@ -289,15 +315,31 @@ class Entrywise(SharedInput):
                 )
 
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return _sum(part.param_size for part in self.parts), *self.parts[0].sizes[1:]  # type: ignore[return-value]
+        return _sum(part.param_size for part in self.parts), *self._leader.sizes[1:]  # type: ignore[return-value]
+
+    @cached_property
+    def _leader(self) -> Model:
+        return next((part for part in self.parts if part.is_complex), self.parts[0])
+
+    def _lacks_imaginary(self, part: Model) -> bool:
+        is_real = self.is_complex and not part.is_complex
+        return is_real and 2 * part.output_size.dim == self._leader.output_size.dim
+
+    def _outputs(self, params: Value, x: Any, mode: Mode) -> Iterator[Any]:
+        for part, own in self._with_params(params):
+            y = part.apply(own, x, mode)
+            yield np.stack([y, np.zeros_like(y)], -1).ravel() if self._lacks_imaginary(part) else y
 
 
 class Product(Entrywise):
     symbol: ClassVar[str] = "*"
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        factors = (part.apply(own, x, mode) for part, own in self._with_params(params))
-        return functools.reduce(operator.mul, factors)
+        factors = self._outputs(params, x, mode)
+        if not self.is_complex:
+            return functools.reduce(operator.mul, factors)
+        pairs = (complex_functions.Parts(*x.reshape(-1, 2).T) for x in factors)
+        return np.stack(functools.reduce(complex_functions.multiply, pairs), axis=-1).ravel()
 
     def expression(self, implied: bool) -> str:
         return " * ".join(self._operand_texts(implied))
@@ -312,7 +354,7 @@ class Sum(Entrywise):
         self._require(len(self.parts) == len(self.subtracted) + 1)
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        total, *terms = (part.apply(own, x, mode) for part, own in self._with_params(params))
+        total, *terms = self._outputs(params, x, mode)
         for term, subtracted in zip(terms, self.subtracted, strict=True):
             total = total - term if subtracted else total + term
         return total

@@ -62,6 +62,10 @@ class Scan(Wrapper):
     def is_open(self) -> bool:
         return self.size is None
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return ()  # those of a cell are no columns
+
     def close(self, size: Size) -> Model:
         both = len(self.initial) + size_of(signal_shape("scan", size)[1:])
         return self.with_fields(

@@ -40,7 +40,9 @@ MODELS = {
     "Dropout": Stored("models.plain.Dropout", "size share"),
     "Each": Stored("models.wrappers.Each", "inner count interleaved"),
     "Embedding": Stored("models.layers.Embedding", "count width"),
-    "Formula": Stored("models.custom.Formula", "name graph=function arrays inputs"),
+    "Formula": Stored(
+        "models.custom.Formula", "name graph=function arrays inputs input_names is_complex"
+    ),
     "Frozen": Stored("models.wrappers.Frozen", "inner values"),
     "GruCell": Stored("models.recurrence.GruCell", "size width"),
     "Identity": Stored("models.plain.Identity", "size"),
@@ -92,14 +94,17 @@ TRAINERS = {
 }
 
 RESULTS = {
+    "Clock": Stored("data.times.Clock", "unit origin zoned"),
     "Covariance": Stored("uncertainty.record.Covariance", "root blind standing freedom"),
     "Fit": Stored(
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
-        "target_weights state uncertainty numbered_columns target_columns weight_columns message",
+        "target_weights state uncertainty numbered_columns target_columns weight_columns message "
+        "clocks",
     ),
     "Fits": Stored(
-        "fitting.many.result.Fits", "model cost_function labels arrays shared known_noise columns"
+        "fitting.many.result.Fits",
+        "model cost_function labels arrays shared known_noise columns clocks",
     ),
     "Labels": Stored("data.labelled.Labels", "shape names keys coordinates"),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),

@@ -227,6 +227,8 @@ class _FinalPoint:
         sample = self.sample
         if self._rank == np.count_nonzero(self.free) or len(params) > _MOST_PARAMETERS:
             return False
+        if columns is not None and sample.structure.is_untraced:
+            return False  # the function may be made for these very inputs
         if columns is not None:
             X = read_rows(sample.examples.X, slice(None), FLOAT64).copy()
             moved = X[:, columns]

@@ -151,7 +151,8 @@ def _of_several(
                 objective, curvature.whitened_rows, params, leverages, operator.add
             )
         )
-        noise, freedom = noise_of_outputs(noise, freedom, 1e-6 if apart else LEAST_FREEDOM)
+        least = 1e-6 if apart else LEAST_FREEDOM
+        noise, freedom = noise_of_outputs(noise, freedom, least, objective.model.is_complex)
     deviations = np.sqrt(noise.diagonal())
     if apart:
         root = inverse * np.resize(deviations, len(params))[:, None] / math.sqrt(rows)
@@ -169,12 +170,21 @@ def _of_several(
     return inverse @ middle.T, np.resize(deviations**2, count), np.resize(freedom, count)
 
 
-def noise_of_outputs(products: Array, freedom: Array, least: float) -> tuple[Array, Array]:
+def summed_in_pairs(x: Array) -> Array:
+    return np.asarray((x[..., ::2] + x[..., 1::2]).repeat(2, axis=-1))
+
+
+def noise_of_outputs(
+    products: Array, freedom: Array, least: float, in_pairs: bool
+) -> tuple[Array, Array]:
     """The outputs' noise covariance and each one's freedom, with any leading axes.
 
     `products` sums those of the residuals. An output with under the `least` freedom of its own
-    borrows the noise of all.
+    borrows the noise of all. Outputs `in_pairs` are the parts of complex numbers, with one noise.
     """
+    if in_pairs:
+        squares, freedom = map(summed_in_pairs, (products.diagonal(axis1=-2, axis2=-1), freedom))
+        products = squares[..., None] * np.eye(freedom.shape[-1])
     starved = freedom < least
     pooled = starved * np.trace(products, axis1=-2, axis2=-1)[..., None]
     alone = pooled[..., None] * np.eye(freedom.shape[-1])

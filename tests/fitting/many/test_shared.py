@@ -67,7 +67,7 @@ def test_bounds_everything_shared_and_no_starts():
     held = ct.fit_each(BOUNDED, T, Y, shared=["k"])
     assert held.values["k"] == 1.1 and np.isnan(held.errors["k"])
     pooled, fit = (
-        ct.fit_each(DECAY, T, drawn(3)[1], shared=[*"akc"]),
+        quietly(ct.fit_each, DECAY, T, drawn(3)[1], shared=[*"akc"]),
         ct.fit(DECAY, np.tile(T, 3), drawn(3)[1].ravel()),
     )
     assert_allclose(

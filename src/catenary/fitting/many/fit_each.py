@@ -12,11 +12,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from catenary.data.columns import column_names, is_numbered
+from catenary.data.columns import column_names
 from catenary.data.groups import Grouped, grouped
 from catenary.data.indexes import aligned_rows, pandas_index
 from catenary.data.labelled import Labels, is_labelled, unlabelled
-from catenary.data.series import Block, Series, Stacked, series_per_block
+from catenary.data.series import (
+    Block,
+    Series,
+    Stacked,
+    as_inputs,
+    complex_parts,
+    headers_for,
+    series_per_block,
+)
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.cores import permitted_cores
 from catenary.errors import ConvergenceWarning
@@ -104,10 +112,16 @@ def fit_each(
         raise ValueError(
             f"fit_each needs a cost with curvature, and {base} has none. Use ct.huber(delta)."
         )
+    parts = 1 + model.is_complex
     spreads, name = (weights, "weights") if sigma is None else (sigma, "sigma")
-    series, labels = _series(X, y, spreads, by, dim, (model.input_size.dim, targets, name))
-    per_target = getattr(series, "spreads", None) is not None and series.spreads.shape[-1] > 1  # type: ignore[attr-defined]
-    relative = cost is None and not link and sigma is None and targets > 1 and not per_target
+    X, y, spreads, labels, codes = _labelled(X, y, spreads, by, dim, targets // parts)
+    headers = headers_for(X, model.input_names, model.input_size.dim)
+    y = complex_parts(y, targets > 2) if model.is_complex else y
+    given = as_inputs(X, headers), y, spreads, model.input_size.dim, targets, name
+    series = Stacked(*given) if codes is None else Grouped(*given, codes)
+    labels = labels or Labels(series.shape)
+    per_target = series.spreads is not None and series.spreads.shape[-1] > 1
+    relative = cost is None and not link and sigma is None and targets > parts and not per_target
     job = Job(
         *(model, base, strength, sigma is not None, relative, start is not None),
         *(
@@ -128,12 +142,13 @@ def fit_each(
     finally:
         bar.close(len(series), {})
     _warn(found["verdict"])
-    columns = column_names(X) if by is not None and not is_numbered(X) else None
     arrays, whole = (
         {x: found[x] for x in FITS_ARRAYS},
         regularize(base, strength) if strength else base,
     )
-    return Fits(model, whole, labels, arrays, values, sigma is not None, columns)
+    return Fits(
+        model, whole, labels, arrays, values, sigma is not None, headers.inputs, headers.clocks
+    )
 
 
 def _closed(model: Model, X: Any, y: Any, by: Any) -> Model:
@@ -146,26 +161,25 @@ def _closed(model: Model, X: Any, y: Any, by: Any) -> Model:
     return model
 
 
-def _series(
-    X: Any, y: Any, spreads: Any, by: Any, dim: str | None, sizes: tuple[int, int, str]
-) -> tuple[Series, Labels]:
+def _labelled(
+    X: Any, y: Any, spreads: Any, by: Any, dim: str | None, targets: int
+) -> tuple[Any, Any, Any, Labels | None, Array | None]:
+    """The data paired by their labels, the labels of the series, and with `by` each row's series."""
     if by is not None:
-        X, y, spreads, by = aligned_rows(X=X, y=y, **{sizes[2]: spreads}, by=by)
+        X, y, spreads, by = aligned_rows(X=X, y=y, weights=spreads, by=by)
         keys, codes = grouped(by)
         names = column_names(by) or ([] if getattr(by, "name", None) is None else [str(by.name)])
-        return Grouped(X, y, spreads, *sizes, codes), Labels(keys.shape, tuple(names), keys)
+        return X, y, spreads, Labels(keys.shape, tuple(names), keys), codes
     if is_labelled(y):
-        X, y, spreads, labels = unlabelled(X, y, spreads, dim, sizes[1])
-        return Stacked(X, y, spreads, *sizes), labels
+        return *unlabelled(X, y, spreads, dim, targets), None
     if dim is not None:
         raise ValueError("dim names a dimension of an xarray DataArray, and y is not one.")
-    if (index := pandas_index(y)) is None or y.ndim != 2 or sizes[1] > 1:
-        series = Stacked(X, y, spreads, *sizes)
-        return series, Labels(series.shape)
+    if (index := pandas_index(y)) is None or y.ndim != 2 or targets > 1:
+        return X, y, spreads, None, None
     if pandas_index(spreads) is not None and len(spreads) == len(y):
-        y, spreads = aligned_rows(y=y, **{sizes[2]: spreads})
+        y, spreads = aligned_rows(y=y, weights=spreads)
     names = [str(x) for x in index.names] if any(index.names) or index.nlevels > 1 else []
-    return Stacked(X, y, spreads, *sizes), Labels((len(y),), tuple(names), np.asarray(index))
+    return X, y, spreads, Labels((len(y),), tuple(names), np.asarray(index)), None
 
 
 def _shared(job: Job, names: Sequence[str]) -> Array:

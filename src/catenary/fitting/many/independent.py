@@ -19,13 +19,14 @@ from catenary.training.lanes.batch import Batch
 from catenary.training.lanes.verdicts import Verdict
 from catenary.training.objective import Recipe
 from catenary.training.search import equivalents, evolution, policy
+from catenary.uncertainty.covariance import summed_in_pairs
 from catenary.uncertainty.series import Minima
 
 
 def solved(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
     """The records, and which series need the careful solver. See `located` for `start`."""
     if job.relative:
-        batch = batch.given(target_weights=target_weights(*target_moments(batch)))
+        batch = batch.given(target_weights=target_weights(job, *target_moments(batch)))
     found, start = located(job, batch, start)
     if job.relative and structure_of(job.model).has_formula:
         batch = _weighted_by_noise(job, batch, found)
@@ -67,7 +68,8 @@ def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -
         verdicts.confirm_faint(some, other, job.scanned)
         wanted = np.ones(len(series), bool)
         if not job.lacks_starts:
-            wanted = ~policy.is_another_feature(some, ours["params"], other["params"])
+            errors = (evolution.residuals(some, x["params"]) for x in (ours, other))
+            wanted = ~policy.is_another_feature(some.arguments["y"], *errors)
             wanted |= ~solving.is_sound(ours)
         solving.keep_better(found, series[wanted], other[wanted])
         changed[series] = found["cost"][series] != ours["cost"]
@@ -84,7 +86,7 @@ def minima(batch: Batch, found: Array) -> Minima:
     def run(recipe: Recipe, series: Any, extras: dict[str, Array]) -> list[Array]:
         return batch.given(**extras).take(series).run(recipe, found["params"][series])
 
-    return Minima(found, batch.cost, "weights" in batch.arguments, run)
+    return Minima(found, batch.cost, batch.model.is_complex, "weights" in batch.arguments, run)
 
 
 @np.errstate(all="ignore")
@@ -96,9 +98,10 @@ def target_moments(batch: Batch) -> list[Array]:
     return [mean, (weights * (Y - mean[:, None]) ** 2).sum(axis=1) / weights.sum(axis=1)]
 
 
-def target_weights(mean: Array, variance: Array) -> Array:
+def target_weights(job: Job, mean: Array, variance: Array) -> Array:
     """As `standardizing.target_weights`."""
     sizes = np.where(variance > (1e-15 * mean) ** 2, variance, mean * mean)
+    sizes = summed_in_pairs(sizes) if job.model.is_complex else sizes
     return np.asarray(1 / np.where(sizes > 0, sizes, 1))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from catenary.data.checking import checked_inputs
 from catenary.data.examples import Examples
 from catenary.engines.inputs import FLOAT64
 from catenary.errors import ConvergenceWarning, DataError, DivergenceError
@@ -111,6 +112,7 @@ def write(job: Job, found: Array, series: int, result: Fit, examples: Examples) 
         record["used"] = covariance.root.shape[1]
     if uncertainty.noise is not None:
         record["variance"], record["freedom"] = uncertainty.noise
+    examples = replace(examples, X=checked_inputs(job.model, examples.X, FLOAT64))
     objective = Objective(job.model, job.cost, 0.0, examples, FLOAT64, engine="numpy")
     with np.errstate(all="ignore"):
         plain = baseline.of(objective)
@@ -134,7 +136,7 @@ def solved_networks(job: Job, batch: Batch) -> Array:
         ).any():
             with contextlib.suppress(DataError):
                 found["verdict"][k] = Verdict.INVALID
-                scales = target_weights(examples) if job.relative else None
+                scales = target_weights(examples, model.is_complex) if job.relative else None
                 objective = Objective(
                     model,
                     job.cost,

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from catenary.data.columns import in_order
 from catenary.data.labelled import is_labelled
-from catenary.data.series import shaped_inputs
+from catenary.data.pairing import Headers
+from catenary.data.series import as_inputs, shaped_inputs
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.inputs import FLOAT64, as_numbers, check_finite
 from catenary.errors import DataError
@@ -22,7 +22,7 @@ from catenary.graph.primitives import Array
 from catenary.graph.tracing import Input, per_example, trace
 from catenary.models.costs import SquaredError
 from catenary.models.linearity import free_positions
-from catenary.models.model import brief
+from catenary.models.model import as_complex, brief
 from catenary.models.structure import structure_of
 from catenary.record import FitsRecord
 from catenary.storage.files import save
@@ -108,24 +108,32 @@ class Fits(FitsRecord):
     def predict(self, X: Any, *, engine: Engine = "auto", threads: int | None = None) -> Any:
         """Each series' curve, at inputs that are common to all or have the leading axes."""
         width, outputs = self.model.input_size.dim, self.model.output_size.dim
-        given = X if is_labelled(X) else as_numbers(in_order(X, self.columns), "X")
+        given = as_inputs(
+            np.asarray(X) if is_labelled(X) else X, Headers(self.columns, clocks=self.clocks)
+        )
+        given = as_numbers(given, "X")
         lone = given.shape == ((width,) if width > 1 else ())
-        rows = shaped_inputs(np.asarray(given)[None] if lone else given, self.shape, None, width)
+        rows = shaped_inputs(given[None] if lone else given, self.shape, None, width)
         check_finite(rows.reshape(-1, width), FLOAT64)
         count, own, params = rows.shape[-2], rows.ndim > 2, self.arrays["params"]
         curves = np.empty((len(self), count, outputs))
-        if curves.size:
+        if structure_of(self.model).is_untraced:
+            inputs = np.broadcast_to(rows.reshape(-1, count, width), (len(self), count, width))
+            for k in np.flatnonzero(self.arrays["verdict"] < Verdict.EMPTY):
+                curves[k] = self.model.real_outputs(params[k], inputs[k])
+        elif curves.size:
             graph = trace(
                 lambda *given: call_on_rows(self.model.graph, given, count)[0],
                 *(per_example(params.shape[1]), Input((count, width), own)),
             )
             kernel = prepare(graph, FLOAT64, len(self), engine=engine, threads=threads)
             (curves,) = kernel([params, rows.reshape(-1, count, width) if own else rows])
-            curves[self.arrays["verdict"] >= Verdict.EMPTY] = np.nan
+        curves[self.arrays["verdict"] >= Verdict.EMPTY] = np.nan
+        curves = as_complex(curves) if self.model.is_complex else curves
         curves = curves[:, 0] if lone else curves
         along = X.dims if is_labelled(X) and X.ndim == 1 else ("point",) * (not lone)
         found = self.labels.wrapped(
-            curves[..., 0] if outputs == 1 else curves, "prediction", *along
+            curves[..., 0] if curves.shape[-1] == 1 else curves, "prediction", *along
         )
         return found.assign_coords(X.coords) if is_labelled(found) and is_labelled(X) else found
 
@@ -152,7 +160,8 @@ class Fits(FitsRecord):
             classes=None,
             columns=self.columns,
             missing=0,
-            flat_target=len(own["counts"]) == 1,
+            clocks=self.clocks,
+            flat_target=len(own["counts"]) == 1 + self.model.is_complex,
             units=Units(),
             target_weights=None,
             state=State(own["params"].copy(), 0, int(own["steps"])),

@@ -9,8 +9,6 @@ from catenary.models.costs import Cost
 from catenary.models.linearity import free_positions, terms_of
 from catenary.models.model import Model
 from catenary.models.structure import structure_of
-from catenary.training.lanes.batch import Batch
-from catenary.training.search.evolution import residuals
 from catenary.training.symptoms import SIGNIFICANT
 
 MOST_PARAMETERS = 100
@@ -29,19 +27,18 @@ def is_naive(model: Model) -> bool:
 
 
 @np.errstate(all="ignore")
-def is_another_feature(batch: Batch, ours: Array, lower: Array) -> Array:
-    """Whether the curve of `ours` is still there in the residuals of a lower minimum.
+def is_another_feature(Y: Array, ours: Array, lower: Array) -> Array:
+    """From the residuals of two minima: whether our curve is still there in those of the lower.
 
     That is so for the smaller of two peaks, and not for a wave of the wrong frequency.
     """
-    Y, left = batch.arguments["y"], -residuals(batch, lower)
     counts = (Y == Y).sum(axis=1, keepdims=True)
 
     def centred(x: Array) -> Array:
         x = np.where(Y == Y, x, 0)
         return np.where(Y == Y, x - x.sum(axis=1, keepdims=True) / counts, 0)
 
-    curve, left = centred(Y + residuals(batch, ours)), centred(left)
+    curve, left = centred(Y + ours), centred(-lower)
     both, own, rest = (
         (a * b).sum(axis=(1, 2)) for a, b in ((curve, left), (curve, curve), (left, left))
     )
