@@ -2,9 +2,12 @@
 
 import numpy as np
 
+import catenary as ct
 from catenary.graph import ops
 from catenary.graph.derivatives import total_gradient
-from catenary.graph.tracing import per_example, shared, trace
+from catenary.graph.tracing import inputs_of, per_example, shared, trace
+from catenary.models.model import Mode
+from catenary.tensors.sizes import size_of
 
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33]
 
@@ -43,6 +46,31 @@ def random_step(rng, x, pool, fresh):
             lambda: x[::-2],
         ]
     return pick(rng, moves)()
+
+
+def random_signal_case(seed):
+    """A graph to a drawn signal model's output, and to the gradient of its summed sines."""
+    rng = np.random.default_rng(seed)
+    rank = 1 + seed % 2
+
+    def lengths(most):
+        return rng.integers(1, most + 1, rank).tolist()
+
+    def conv(padding):
+        return ct.conv(pick(rng, LENGTHS[:12]), lengths(4), lengths(2), padding, lengths(2))
+
+    pool = pick(rng, [ct.max_pool, ct.mean_pool])(lengths(2), lengths(3))
+    cell = pick(rng, [ct.gru, ct.lstm])(pick(rng, LENGTHS[:12]), bool(rng.integers(2)))
+    model = conv("valid") >> ct.tanh >> pool >> conv(pick(rng, ["same", "causal"])) >> cell
+    model = model(size_of((*rng.integers(9, 40 // rank, rank), pick(rng, LENGTHS[:9]))))
+
+    def function(params, x):
+        y = model.apply(params, x, Mode())
+        return y, total_gradient(np.sin(y).sum(), params)
+
+    graph = trace(function, *inputs_of(model.graph))
+    rows = pick(rng, [1, 3, 8, 15, 16, 17, 33, 65])
+    return graph, [model.init(rng), rng.normal(size=(rows, model.input_size.dim))]
 
 
 def random_case(seed, steps=8):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
-from random_graphs import random_case
+from random_graphs import random_case, random_signal_case
 
 import catenary as ct
 from catenary.engines import cores, work
@@ -59,6 +59,8 @@ def exercise(seed, at_end):
     rng, dtype = np.random.default_rng(seed), np.dtype([np.float32, np.float64][seed % 2])
     graph, arguments = random_case(seed)
     prepare(graph, dtype, [len(arguments[1]), 16, 3][seed % 3], engine="native")(arguments)
+    graph, arguments = random_signal_case(seed)
+    prepare(graph, dtype, len(arguments[1]), engine="native")(arguments)
 
     inputs, hidden, outputs, rows, batch = (int(n) for n in rng.integers(1, 40, 5))
     model = ct.mlp(inputs, [hidden], outputs, ct.tanh)

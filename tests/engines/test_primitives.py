@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from random_graphs import random_case
+from random_graphs import random_case, random_signal_case
 
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import NoiseKey
@@ -128,6 +128,11 @@ def test_random_graphs(seed, layout):
 @pytest.mark.parametrize("seed", range(100, 103))
 def test_random_graphs_on_each_instruction_set(seed, cpu):
     assert_engines_agree(*random_case(seed), DTYPES[1])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_signals_on_each_instruction_set(seed, cpu, layout):
+    assert_engines_agree(*random_signal_case(seed), DTYPES[seed])
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "rows"), [(150, 131, 70), (300, 7, 3), (2, 500, 40)])

@@ -138,6 +138,16 @@ def test_pytorch_differentiates_them_alike(name):
     close(params.grad, jacobian.sum(axis=(0, 1))[:6])
 
 
+@pytest.mark.parametrize("name", ["reverse", "conditional in fixed", "shared conditional"])
+def test_jax_compiles_them_as_loops(name):
+    jax = pytest.importorskip("jax")
+    model, _, jacobian = case(name)
+    with jax.enable_x64():
+        gradient = jax.grad(lambda params: model.predict(params, X).sum())
+        assert "scan" in str(jax.make_jaxpr(gradient)(PARAMS))
+        close(jax.jit(gradient)(PARAMS), jacobian.sum(axis=(0, 1))[:6])
+
+
 def reloaded(model, folder):
     document = codec.encode(model, schema())
     path = folder / "loops.safetensors"

@@ -147,6 +147,7 @@ def test_nan_is_refused_where_it_is_no_padding():
     "model",
     [
         ct.conv(3, 3) >> ct.tanh >> ct.dropout(0.1) >> ct.mean_pool() >> ct.dense(1),
+        ct.conv(3, 3, padding="causal") >> ct.relu >> ct.max_pool() >> ct.dense(1),
         ct.lstm(3) >> ct.dense(1),
         ct.scan(ct.dense(3) >> ct.dropout(0.1) >> ct.tanh, 3) >> ct.dense(1),
         ct.gru(3, True) >> ct.conv(1, 1),
@@ -158,6 +159,7 @@ def test_units_do_not_matter(model, tmp_path):
     y = np.cumsum(X[..., :1], axis=1)
     y = y if model(S(6) * 2).output_shape else y[:, 3]
     options = {"trainer": ct.Adam(epochs=5, batch_size=8), "engine": "numpy"}
+    X -= np.nanmean(X, axis=(0, 1))
     other = X * [1e-4, 300] + [5, -1e4]
     plain, raw = ct.fit(model, X, y, **options), ct.fit(model, other, 1e3 * y + 7e4, **options)
     raw.save(tmp_path / "fit.safetensors")
@@ -206,7 +208,9 @@ def test_mistakes_name_both_shapes_or_the_remedy(mistake, message):
 
 
 def test_shapes_show_and_a_repr_rebuilds():
-    model = ct.conv(4, (3, 2), 2, "same") >> ct.relu >> ct.max_pool(2, 1) >> ct.lstm(3, True)
+    model = (
+        ct.conv(4, (3, 2), 2, "same", fill=3) >> ct.relu >> ct.max_pool(2, 1) >> ct.lstm(3, True)
+    )
     model >>= ct.scan(ct.dense(2), 2, initial=[1, 2], outputs=1)
     closed = model(S(8) * 6 * 1)
     assert [eval(repr(x), vars(ct)) for x in (model, closed)] == [model, closed]
@@ -237,7 +241,7 @@ def test_no_window_is_copied():
 
 
 def test_exported_c_takes_one_step_at_a_time(tmp_path):
-    front = ct.conv(3, 3, padding="causal", dilation=2) >> ct.tanh >> ct.lstm(2, True)
+    front = ct.conv(3, 3, padding="causal", dilation=2, fill=[1, 2]) >> ct.tanh >> ct.lstm(2, True)
     model = front >> ct.scan(ct.dense(2) >> ct.tanh, 2, initial=[1, -1]) >> ct.dense(1)
     X, params = padded([8])[0], model(S(8) * 2).init()
     path = export_c(model(S(5) * 2), params, tmp_path / "filter.c")

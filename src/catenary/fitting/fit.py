@@ -32,6 +32,7 @@ from catenary.training.first_order.optimizers import Adam
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, Monitor, own_params
 from catenary.training.objective import Objective
+from catenary.training.scaling.fills import with_fills
 from catenary.training.scaling.skeleton import skeleton_of
 from catenary.training.scaling.standardizing import standardized, target_weights, with_step_sizes
 from catenary.training.search.policy import can_search, is_naive
@@ -128,7 +129,7 @@ def fit(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
     if start is None:
-        objective = standardized(objective, dtype is not None)
+        objective = standardized(with_fills(objective), dtype is not None)
         params = _chosen_start(objective, trainer, seed)
     else:
         params = starts.given_start(model, start, seed)
@@ -146,7 +147,7 @@ def fit(
     if trainer is usual and isinstance(usual, LevenbergMarquardt) and not base.curved:
         trainer = usual if has_curvature(objective, params) else LBFGS()
     untrained = Fit(
-        model=model,
+        model=objective.model,
         params=params,
         cost=regularize(base, strength) if strength else base,
         trainer=trainer,

@@ -99,13 +99,14 @@ def overlap_add(windows: Value, sliding: Sliding) -> Value:
     return windows.builder.emit("overlap_add", [windows], *sliding)
 
 
-def pad(x: Value, before: int, after: int, axis: int = 0) -> Value:
-    """With so many zeros at the ends of an axis."""
+def pad(x: Value, before: int, after: int, axis: int = 0, fill: Any = 0) -> Value:
+    """With so many entries of `fill`, which broadcasts, at the ends of an axis."""
 
-    def zeros(count: int) -> list[Value]:
-        return [full(x.builder, (*x.shape[:axis], count, *x.shape[axis + 1 :]), 0)] if count else []
+    def margin(count: int) -> list[Value]:
+        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        return [broadcast(x.builder.lift(fill), shape)] if count else []
 
-    return concatenate([*zeros(before), x, *zeros(after)], axis)
+    return concatenate([*margin(before), x, *margin(after)], axis)
 
 
 def reduce(op: str, x: Value, axes: Iterable[int]) -> Value:

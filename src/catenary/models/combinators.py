@@ -159,7 +159,11 @@ def _between_each_and_signal(parts: list[Model], following: Model) -> list[Model
 def _last_shaping(parts: Sequence[Model]) -> Model:
     """The stage that gives a chain's output its size."""
     last = next((x for x in reversed(parts) if not _is_entrywise(x)), parts[0])
-    return _last_shaping(last.children) if isinstance(last, Chain | Named | Frozen | Residual) else last
+    return (
+        _last_shaping(last.children)
+        if isinstance(last, Chain | Named | Frozen | Residual)
+        else last
+    )
 
 
 def _is_entrywise(model: Model) -> bool:

@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from catenary.engines.inputs import as_numbers
 from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
@@ -95,11 +97,14 @@ class _Windowed(Atom):
 
 
 class Conv(_Windowed):
+    """Without a `fill` it pads with zeros, and `fit` may choose one."""
+
     channels: int
     kernel: Shape
     stride: Shape
     padding: Padding
     dilation: Shape
+    fill: tuple[float, ...] | None
 
     scales_inputs: ClassVar[bool] = True
     scales_outputs: ClassVar[bool] = True
@@ -110,6 +115,15 @@ class Conv(_Windowed):
         lengths = {x: _lengths(x, getattr(self, x)) for x in ("kernel", "stride", "dilation")}
         vars(self).update(lengths, channels=whole("channels", self.channels))
         super().__post_init__()
+        counts = (1, len(self.fill or ()) if self.size is None else self.shape[-1])
+        if self.fill is not None and not (
+            len(self.fill) in counts and np.isfinite(self.fill).all()
+        ):
+            raise ValueError(f"fill is {self.fill}. Give a finite number, or one for each channel.")
+
+    @property
+    def _fill(self) -> Any:
+        return np.broadcast_to(self.fill, self.shape[-1:]) if self.fill and any(self.fill) else 0
 
     @property
     def options(self) -> tuple[Shape, Shape, Shape]:
@@ -148,7 +162,7 @@ class Conv(_Windowed):
     def weighed(self, x: Any) -> Any:
         x = x.reshape(self.shape)
         for axis, margins in enumerate(self.all_margins):
-            x = ops.pad(x, *margins, axis)
+            x = ops.pad(x, *margins, axis, self._fill)
         return x
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
@@ -160,7 +174,9 @@ class Conv(_Windowed):
         if not mode.padded or len(self.shape) > 2:
             return self._product(params, ops.window(scale(self.weighed(x)), self.sliding)).ravel()
         steps = x.reshape(self.shape)
-        y = self._product(params, ops.window(scale(self.weighed(filled(steps))), self.sliding))
+        y = self._product(
+            params, ops.window(scale(self.weighed(filled(steps, self._fill))), self.sliding)
+        )
         # As on the shorter sequence: a window needs all its steps, or just its own if it pads.
         needed = self.sliding._replace(lengths=self.shape[:1])
         needed = needed if self.padding == "valid" else needed._replace(taps=(1,))
@@ -180,7 +196,8 @@ class Conv(_Windowed):
         (reach, *others), width = self.reaches, self.shape[-1]
         if others or self.stride != (1,) or (reach > 1 and self.padding != "causal"):
             raise self.not_by_steps()
-        recent = ops.concatenate([mode.carry.take([0.0] * (reach - 1) * width), x])
+        first = np.resize(self._fill, (reach - 1) * width)
+        recent = ops.concatenate([mode.carry.take(first.tolist()), x])
         mode.carry.following.append(recent[width:])
         sliding = self.sliding._replace(lengths=(reach,))
         return self._product(params, ops.window(recent.reshape(reach, width), sliding)).ravel()
@@ -189,7 +206,8 @@ class Conv(_Windowed):
         text = f"conv({self.channels}, {_text(self.kernel)}"
         text += f", stride={_text(self.stride)}" * (self.stride != (1,))
         text += f", padding={self.padding!r}" * (self.padding != "valid")
-        return text + f", dilation={_text(self.dilation)}" * (self.dilation != (1,)) + ")"
+        text += f", dilation={_text(self.dilation)}" * (self.dilation != (1,))
+        return f"{text}, fill={list(self.fill)})" if self.fill else f"{text})"
 
 
 def conv(
@@ -198,6 +216,8 @@ def conv(
     stride: Lengths = 1,
     padding: Padding = "valid",
     dilation: Lengths = 1,
+    *,
+    fill: ArrayLike | None = None,
 ) -> Model:
     """A convolution of a sequence `(steps, channels)` or an image `(height, width, channels)`.
 
@@ -206,10 +226,16 @@ def conv(
     "causal" adds them all in front, so that no output depends on a later step. The penalized
     `weight` has shape `(channels, input channels, *kernel)`, as in PyTorch.
 
+    `fill` takes the place of those zeros, for each channel. Without one, `fit` gives the channels'
+    means to a stage whose data lie far from 0, as `fit.model` then shows.
+
     >>> conv(1, 2)(4).predict([-1, 1, 0], [1, 2, 4, 8])
     array([1., 2., 4.])
     """
-    given: Any = channels, kernel, stride, padding, dilation
+    margin = (
+        None if fill is None else tuple(as_numbers(fill, "fill").astype(float).ravel().tolist())
+    )
+    given: Any = channels, kernel, stride, padding, dilation, margin
     return Conv(None, *given)
 
 

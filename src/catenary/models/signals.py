@@ -40,8 +40,8 @@ def present(steps: Value) -> Value:
     return ops.entrywise("equal", ops.reduce("sum", steps != steps, [1]), 0)
 
 
-def filled(steps: Value) -> Value:
-    return ops.select(present(steps), steps, 0)
+def filled(steps: Value, fill: Any = 0) -> Value:
+    return ops.select(present(steps), steps, fill)
 
 
 def as_padded(kept: Value, steps: Value) -> Value:

@@ -36,7 +36,7 @@ MODELS = {
     "Branch": Stored("models.combinators.Branch", "parts"),
     "Chain": Stored("models.combinators.Chain", "parts"),
     "Constant": Stored("models.plain.Constant", "size values"),
-    "Conv": Stored("models.convolution.Conv", "size channels kernel stride padding dilation"),
+    "Conv": Stored("models.convolution.Conv", "size channels kernel stride padding dilation fill"),
     "Dropout": Stored("models.plain.Dropout", "size share"),
     "Each": Stored("models.wrappers.Each", "inner count interleaved"),
     "Embedding": Stored("models.layers.Embedding", "count width"),

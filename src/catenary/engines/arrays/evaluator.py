@@ -26,7 +26,7 @@ from catenary.engines.arrays.program import (
     Rule,
     with_rows,
 )
-from catenary.graph.primitives import COMPARISONS, Array, Graph, Node, Shape, Sliding
+from catenary.graph.primitives import COMPARISONS, Array, Graph, Loop, Node, Shape, Sliding
 
 
 @dataclass
@@ -203,30 +203,45 @@ def _contract(p: CallList, node: Node, a: Operand, b: Operand) -> ArrayPlace:
     return _permuted(p, product, [order.index(label) for label in out])
 
 
-def _loop(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
-    (loop,) = node.attrs
-    body = loop.body_for([x.node for x in operands])
-    run = functools.partial(_run_loop, node, body, Program(body, p.xp, p.rules))
-    arrays = [p.shaped(x.slot, with_rows(x.node)) for x in operands]
-    return p.call(with_rows(node), run, CONTEXT, *arrays)
-
-
-def _run_loop(node: Node, body: Graph, program: Program, c: Context, *arrays: Any) -> Any:
-    (loop,), xp, lead = node.attrs, c.xp, (c.rows,) * node.varying
-    shapes, scanned = [(*lead, *x.shape) for x in body.results], loop.states + loop.sequences
-    states = list(map(c.broadcast, arrays[: loop.states], shapes))
-    sequences = list(zip(arrays, body.inputs, strict=True))[loop.states : scanned]
-    zeros = [c.broadcast(c.array(0), shape) for shape in shapes[loop.states :]]
+def repeated(loop: Loop, c: Context, step: Any, states: Any, sequences: Any, zeros: Any) -> Any:
+    """The last states, and the outputs stacked on a new first axis, with `zeros` after the end."""
     outputs = [zeros] * loop.count
     for k in range(loop.count)[:: -1 if loop.reverse else 1]:
-        if loop.conditional and not xp.any(states[0] != 0):
+        if loop.conditional and not c.xp.any(states[0] != 0):
             break
-        items = [x[:, k] if item.varying else x[k] for x, item in sequences]
-        results = list(map(c.broadcast, program(c, [*states, *items, *arrays[scanned:]]), shapes))
-        states, outputs[k] = results[: loop.states], results[loop.states :]
-    stacks = [xp.stack([step[k] for step in outputs], axis=len(lead)) for k in range(len(zeros))]
-    pairs = zip([*states, *stacks], loop.result_shapes, strict=True)
-    return xp.concat([xp.reshape(x, (*lead, math.prod(shape))) for x, shape in pairs], axis=-1)
+        states, outputs[k] = step(states, [x[k] for x in sequences])
+    return states, [c.xp.stack(stack) for stack in zip(*outputs, strict=True)]
+
+
+def looping(repeat: Callable[..., Any]) -> Rule:
+    """The rule for a loop, given a function like `repeated`."""
+
+    def run(node: Node, body: Graph, program: Program, c: Context, *arrays: Any) -> Any:
+        (loop,), xp, lead = node.attrs, c.xp, (c.rows,) * node.varying
+        states, sequences, constants = loop.split(arrays)
+        shapes = [(*lead, *x.shape) for x in body.results]
+
+        def step(before: list[Any], items: list[Any]) -> tuple[list[Any], list[Any]]:
+            results = list(map(c.broadcast, program(c, [*before, *items, *constants]), shapes))
+            return results[: loop.states], results[loop.states :]
+
+        pairs = zip(sequences, loop.split(body.inputs)[1], strict=True)
+        by_step = [xp.moveaxis(x, int(item.varying), 0) for x, item in pairs]
+        zeros = [c.broadcast(c.array(0), shape) for shape in shapes[loop.states :]]
+        last, stacks = repeat(loop, c, step, [*map(c.broadcast, states, shapes)], by_step, zeros)
+        results = [*last, *(xp.moveaxis(x, 0, len(lead)) for x in stacks)]
+        spans = zip(results, loop.spans, strict=True)
+        return xp.concat(
+            [xp.reshape(x, (*lead, stop - start)) for x, (start, stop) in spans], axis=-1
+        )
+
+    def rule(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
+        body = node.attrs[0].body_for([x.node for x in operands])
+        arrays = [p.shaped(x.slot, with_rows(x.node)) for x in operands]
+        planned = functools.partial(run, node, body, Program(body, p.xp, p.rules))
+        return p.call(with_rows(node), planned, CONTEXT, *arrays)
+
+    return rule
 
 
 def on_whole_arrays(function: Callable[..., Any]) -> Rule:
@@ -345,7 +360,7 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     **dict.fromkeys(("sum", "max"), _reduce),
     "total": _total,
-    "loop": _loop,
+    "loop": looping(repeated),
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
     "window": on_whole_arrays(_window),

@@ -6,6 +6,7 @@ side of a `where` need arranging.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,9 +17,9 @@ from catenary.engines.arrays import evaluator
 from catenary.engines.arrays.evaluator import Context
 from catenary.engines.arrays.libraries import Library
 from catenary.engines.arrays.program import Program, Rule
-from catenary.graph import derivative_rules, ops
+from catenary.graph import control, derivative_rules, ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import ENTRYWISE, Graph, Node
+from catenary.graph.primitives import ENTRYWISE, Graph, Loop, Node
 from catenary.graph.tracing import rebuilt
 
 _CHOICES = ("select", "maximum", "minimum", "zero_safe_multiply")
@@ -57,6 +58,18 @@ def _rules(library: Library) -> dict[str, Rule]:
         quotient, b = (xp.where(xp.isfinite(x), x, c.array(0)) for x in (quotient, b))
         return rest - quotient * (b - library.hold(b))
 
+    def scanned(loop: Loop, c: Context, step: Any, states: Any, sequences: Any, zeros: Any) -> Any:
+        if loop.conditional or control.has_conditional_loop(loop.body.nodes):
+            with contextlib.suppress(TypeError):  # under `jit`, the condition is not known
+                return evaluator.repeated(loop, c, step, states, sequences, zeros)
+
+        def unless_ended(before: Any, items: Any) -> Any:
+            going = xp.any(before[0] != 0)
+            return library.lax.cond(going, step, lambda x, _: (x, zeros), before, items)
+
+        body = unless_ended if loop.conditional else step
+        return library.lax.scan(body, states, sequences, loop.count, loop.reverse)
+
     functions: dict[str, Callable[..., Any]] = {
         "fmod": fmod,
         "erf": lambda c, x: library.special.erf(x),
@@ -76,6 +89,7 @@ def _rules(library: Library) -> dict[str, Rule]:
     scatter = functools.partial(evaluator.scatter, added_at=library.added_at)
     return {
         **evaluator.RULES,
+        "loop": evaluator.looping(scanned if library.lax else evaluator.repeated),
         **{op: evaluator.entrywise(function) for op, function in functions.items()},
         **dict.fromkeys(("scatter", "total_scatter"), evaluator.on_whole_arrays(scatter)),
     }

@@ -14,7 +14,10 @@ _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array", "cupy": "ndarray"}
 
 
 class Library(NamedTuple):
-    """`hold` and `custom` are the primitives. `added_at(table, rows, values)` is a scatter."""
+    """`hold` and `custom` are the primitives. `added_at(table, rows, values)` is a scatter.
+
+    `lax` is JAX's module of control flow. It compiles a loop in Python step by step.
+    """
 
     xp: Any
     special: Any
@@ -25,6 +28,7 @@ class Library(NamedTuple):
     widest: Callable[[], Any]
     device_of: Callable[[Any], Any]
     to_numpy: Callable[[Any], Any]
+    lax: Any = None
 
 
 def library_of(x: Any) -> Library | None:
@@ -93,6 +97,7 @@ def _jax() -> Library:
         widest=lambda: jax.dtypes.canonicalize_dtype(np.float64),
         device_of=lambda x: None,  # a new array follows the ones that it meets
         to_numpy=lambda x: np.asarray(x, np.float32 if x.dtype == xp.bfloat16 else None),
+        lax=jax.lax,
     )
 
 

@@ -25,7 +25,7 @@ def input_scalings(survey: Survey, centres: Array, factors: Array) -> list[Scali
             spread = Spread(*(x[site.columns] for x in survey.columns))
         else:
             arrivals = arrivals or survey.skeleton.run(centres, survey.sample.X)[1:]
-            spread = _spread_at(survey, site, arrivals[k])
+            spread = spread_at(survey, site, arrivals[k])
         found.append(_for_dropout(site, spread) if drops else _for_a_layer(survey, site, spread))
     return _with_states(survey, found, centres, factors)
 
@@ -50,7 +50,7 @@ def _with_states(
     return found
 
 
-def _spread_at(survey: Survey, site: Site, arrival: Array) -> Spread:
+def spread_at(survey: Survey, site: Site, arrival: Array) -> Spread:
     sample, direct = survey.sample, site.columns >= 0
     padded = survey.objective.padded
     rows = np.nan_to_num(arrival.reshape(-1, len(direct)), True, np.nan if padded else 0, 0, 0)
