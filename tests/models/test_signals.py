@@ -181,6 +181,32 @@ def test_levenberg_marquardt_finds_a_recurrence_from_one_record():
 
 
 @pytest.mark.parametrize(
+    "cell", [ct.dense(1), ct.affine(2, 1) + ct.formula(lambda x: x[0], inputs=2)]
+)
+def test_a_drawn_start_does_not_blow_up(cell):
+    model = ct.scan(cell, 1)(1000)
+    starts = (model.init(seed) for seed in range(8))
+    assert max(abs(model.predict(x, np.ones(1000))) for x in starts) < 1000
+
+
+def test_each_keeps_the_shapes_of_signals():
+    frames = (ct.each(3, ct.conv(2, (3, 3)) >> ct.mean_pool()) >> ct.gru(4))(S(3) * 5 * 5 * 3)
+    assert [x.shape for x in frames.unpack(frames.init()).values()][:3] == [
+        (2, 3, 3, 3),
+        (2,),
+        (12, 2),
+    ]
+    assert (ct.gru(4, True) >> ct.each(7, ct.dense(2)) >> ct.tanh)(7).output_shape == (7, 2)
+
+
+def test_a_signal_that_fits_worse_than_a_constant_is_reported():
+    cell = ct.formula(lambda x, a: a * x[1], {"a": ct.Param(5, low=5)}, inputs=2)
+    u = np.random.default_rng(0).normal(size=(1, 50))
+    with pytest.warns(ct.ConvergenceWarning, match="worse than a constant"):
+        ct.fit(ct.scan(cell, 1, True), u, -u, start=[6])
+
+
+@pytest.mark.parametrize(
     ("mistake", "message"),
     [
         (
@@ -252,6 +278,10 @@ def test_exported_c_takes_one_step_at_a_time(tmp_path):
     for n, x in enumerate(X, 1):
         library.filter_step(x.ctypes, state.ctypes, y.ctypes)
         close(y, model(S(n) * 2).predict(params, X[None, :n], engine="numpy")[0])
-    for other in (ct.conv(2, 2) >> ct.gru(2), ct.gru(2, True) >> ct.softmax):
+    for other in (
+        ct.conv(2, 2) >> ct.gru(2),
+        ct.gru(2, True) >> ct.softmax,
+        ct.gru(1) >> ct.gru(2),
+    ):
         other = other(S(5) * 2)
         assert "_step" not in export_c(other, other.init(), tmp_path / "other.c").read_text()

@@ -84,7 +84,7 @@ def fit(
             parameters with the lowest cost on it, without the penalty, are returned.
         patience: Stop after this many epochs without a lower validation cost, or training cost if
             there is no validation.
-        seed: Decides the start, the search, the split, the shuffling and dropout. None draws a fresh one.
+        seed: Decides the start, the search, the split, shuffling and dropout. None draws afresh.
         dtype: float32 or float64. By default, gradient descent and Adam follow a float32 `X`.
         threads: The most to use. By default, as many as the work repays and the process may use.
         engine: "native", "numpy", or "auto", which compiles when the work repays it.
@@ -124,7 +124,7 @@ def fit(
     relative = relative and model.output_shape[-1:] != (1,)  # one channel has one unit
     if relative and examples.weights is not None and structure_of(model).has_formula:
         relative = examples.weights.shape[1] == 1  # or else they say how the outputs compare
-    scales = target_weights(examples, model.is_complex, model.output_shape) if relative else None
+    scales = target_weights(model, examples) if relative else None
     objective = Objective(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )

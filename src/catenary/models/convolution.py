@@ -197,7 +197,7 @@ class Conv(_Windowed):
         if others or self.stride != (1,) or (reach > 1 and self.padding != "causal"):
             raise self.not_by_steps()
         first = np.resize(self._fill, (reach - 1) * width)
-        recent = ops.concatenate([mode.carry.take(first.tolist()), x])
+        recent = ops.concatenate([mode.carry.take(first.tolist(), x, self.shape), x])
         mode.carry.following.append(recent[width:])
         sliding = self.sliding._replace(lengths=(reach,))
         return self._product(params, ops.window(recent.reshape(reach, width), sliding)).ravel()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -53,12 +54,17 @@ class Mode:
 class Carry:
     """What a model that takes one step at a time keeps between steps, cut from one vector."""
 
-    def __init__(self, state: Value) -> None:
-        self.state, self.initial = state, list[float]()
+    def __init__(self, state: Value, steps: int) -> None:
+        self.state, self.steps, self.initial = state, steps, list[float]()
         self.following: list[Value] = []
 
-    def take(self, initial: Sequence[float]) -> Value:
-        """The next part, which begins as `initial`. Add its next value to `following`."""
+    def take(self, initial: Sequence[float], x: Value, shape: Shape) -> Value:
+        """The next part, for a stage that gets the step `x` of a signal of `shape`.
+
+        It begins as `initial`. Add its next value to `following`.
+        """
+        if (self.steps, len(x)) != (shape[0], math.prod(shape[1:])):
+            raise SizeError(f"A signal of shape {shape} does not come in the input's steps.")
         self.initial += initial
         return ops.cut(self.state, len(self.initial) - len(initial), len(self.initial))
 
@@ -236,12 +242,12 @@ class Model(Term):
 
     @cached_property
     def input_shape(self) -> Shape:
-        """That of a signal, with the channels last, or () if the input is just a vector."""
+        """The shape of one input, with the channels last, or `()` if it is just a vector."""
         return self.signal_shape(self.input_size)
 
     @cached_property
     def output_shape(self) -> Shape:
-        """The same for the output, which `predict` gives flat."""
+        """The shape of one output, which `predict` gives flat, or `()` if it is just a vector."""
         return self.signal_shape(self.output_size)
 
     def signal_shape(self, size: Size) -> Shape:

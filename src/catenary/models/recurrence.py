@@ -98,7 +98,7 @@ class Scan(Wrapper):
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         if mode.carry is not None:
-            before = np.concatenate([mode.carry.take(self.initial), x])
+            before = np.concatenate([mode.carry.take(self.initial, x, self.shape), x])
             mode.carry.following.append(after := self.inner.apply(params, before, Mode()))
             return after[: self.outputs]
         cell = self.inner.traced(mode.of_one_step(), x.builder.rewriting)

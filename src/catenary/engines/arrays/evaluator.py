@@ -363,9 +363,9 @@ RULES: dict[str, Rule] = {
     "loop": looping(repeated),
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
+    "untraced": on_whole_arrays(_untraced),
     "window": on_whole_arrays(_window),
     "overlap_add": on_whole_arrays(_overlap_add),
-    "untraced": on_whole_arrays(_untraced),
     "take": on_whole_arrays(_take),
     **dict.fromkeys(("scatter", "total_scatter"), on_whole_arrays(scatter)),
 }

@@ -136,7 +136,7 @@ def solved_networks(job: Job, batch: Batch) -> Array:
         ).any():
             with contextlib.suppress(DataError):
                 found["verdict"][k] = Verdict.INVALID
-                scales = target_weights(examples, model.is_complex) if job.relative else None
+                scales = target_weights(model, examples) if job.relative else None
                 objective = Objective(
                     model,
                     job.cost,

@@ -1,153 +1,261 @@
-"""Trains a table estimator's members, each without its own fold of the rows."""
+"""Trains a table estimator's members: the choice of recipe, early stopping and held-out outputs."""
 
 from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from catenary.data.examples import Examples
 from catenary.data.samples import row_weights
+from catenary.data.splits import Split
+from catenary.engines.choice import prepare
+from catenary.engines.inputs import FLOAT32
+from catenary.engines.kernel import Kernel
 from catenary.fitting.fit import fit
 from catenary.graph.primitives import Array
 from catenary.models.model import Model
 from catenary.sklearn.table import network
+from catenary.sklearn.table.network import RECIPES, Recipe, Start
+from catenary.sklearn.table.targets import Task, mean_cost
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.loop import History
+from catenary.training.objective import Objective
 
-_RATE = 0.06
 _BATCH = 128
-_STEPS = 2500
-_FEWEST_STEPS = 60
-_FEWEST_EPOCHS = 16
+_FEWEST_STEPS = 100
+_FEWEST_PASSES = 4
 _FEWEST_TO_VALIDATE = 10  # held-out rows
+_CHECKS = 20
+_USUAL_ROWS = 3000  # for which a recipe gives its penalties; they fall with the root of the rows
+_TOLERANCE = 0.08  # of the lowest error, where the fit explains nearly everything
+_CLOSE = 1.12  # the ratio of errors within which the losing recipe is still of use
 
-# In shares of a member's epochs:
-_BETWEEN_CHECKS = 1 / 40
-_AVERAGED = 1 / 12
+# In shares of a member's steps:
+_AVERAGED = 1 / 20
 _PATIENCE = 1 / 3
 
 
-class Recipe(NamedTuple):
-    """The highest frequency of a number's embedding, and the weight decay."""
+class Checkpoint(NamedTuple):
+    """A running average of the parameters, after the share `progress` of a member's steps."""
 
-    top_frequency: float
-    weight_decay: float
-
-
-RECIPES = {"smooth": Recipe(12, 0.6), "detailed": Recipe(400, 0.6), "exact": Recipe(400, 0.1)}
-
-
-class Member(NamedTuple):
-    """Trained parameters, and their mean squared error on the rows that were held out."""
-
-    params: Array
+    progress: float
     error: float
+    params: Array
 
 
-class _Adam(Adam):
+# A member's checkpoints, from its start on.
+Run = list[Checkpoint]
+
+
+class Trained(NamedTuple):
+    """The members' parameters, and the `outputs` for the rows that were `held` out."""
+
+    recipe: str
+    members: list[Array]
+    held: Array
+    outputs: Array
+
+
+class _SparseAdam(Adam):
+    """Adam with a rate for each parameter, and a lasso that is decoupled as its weight decay is."""
+
+    arrays: tuple[Array, ...] = ()  # the multipliers, and the lasso relative to the weight decay
+
     is_assessed: ClassVar[bool] = False  # `_EarlyStopping` picks the epoch
+
+    def per_parameter(self, objective: Objective) -> dict[str, Array]:
+        rates, lasso = self.arrays
+        return {**super().per_parameter(objective), "multiplier": rates, "lasso": rates * lasso}
+
+    @staticmethod
+    def update(values: dict[str, Any]) -> dict[str, Any]:
+        new, step = Adam.update(values), values["decay"] * values["lasso"]
+        return {**new, "params": new["params"] - np.clip(new["params"], -step, step)}
+
+
+def _stopping_point(runs: list[Run]) -> float:
+    """The latest progress at which the runs' mean error is nearly its lowest.
+
+    Averaging the members removes much of the variance that each gains by training on, above all
+    where there is little noise.
+    """
+    grid = [x.progress for x in max(runs, key=lambda run: run[-1].progress)]
+    curves = [np.interp(grid, *np.array([x[:2] for x in run]).T) for run in runs]
+    if not (curves := [x for x in curves if np.isfinite(x[0])]):
+        return grid[-1]
+    errors = np.nan_to_num(np.mean(curves, axis=0), nan=np.inf)
+    first, lowest = errors[0], errors.min()
+    explained = 1 - lowest / first if lowest > 0 else 0
+    return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained))[-1]])
+
+
+def _params_at(run: Run, common: float) -> Array:
+    """Between the members' common stopping point, which is steadier, and the run's own."""
+    progress = math.sqrt(common * max(_stopping_point([run]), common / 4))
+    return min(run, key=lambda x: abs(x.progress - progress)).params
 
 
 @dataclass
 class _EarlyStopping:
-    """A fit's callback. It keeps a running average of the parameters, and the best such average.
+    """A fit's callback. It adds a checkpoint to `run`, and ends a run that no longer improves."""
 
-    Classes too are validated by squared error. Log loss, which a few confident mistakes dominate,
-    would stop a member while its answers are still improving.
-    """
-
-    network: Model
-    held: Examples
+    run: Run
+    error: Callable[[Array], float]
     epochs: int
+    limit: float
     cancelled: threading.Event
-    average: Array
-    best: Member | None = None
-    best_epoch: int = 0
 
     def __call__(self, epoch: int, params: Array, history: History) -> bool:
-        share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch))
-        self.average = params if epoch == 1 else self.average + share * (params - self.average)
-        is_due = (self.epochs - epoch) % math.ceil(_BETWEEN_CHECKS * self.epochs) == 0
-        if is_due and len(self.held.X) >= _FEWEST_TO_VALIDATE:
-            error = self._error()
-            if self.best is None or error < self.best.error:
-                self.best, self.best_epoch = Member(self.average, error), epoch
-            if epoch - self.best_epoch > _PATIENCE * self.epochs:
-                return True
-        return self.cancelled.is_set()
-
-    def _error(self) -> float:
-        Y, weights = self.held.Y, row_weights(self.held)
-        outputs = self.network.predict(self.average, self.held.X, threads=1)
-        targets = Y if Y.shape == outputs.shape else np.arange(outputs.shape[1]) == Y
-        return float(np.average(np.mean((outputs - targets) ** 2, axis=1), weights=weights))
+        share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch - 3))
+        average = self.run[-1].params + share * (params - self.run[-1].params)
+        self.run.append(Checkpoint(epoch / self.epochs, self.error(average), average))
+        limit = min(self.limit, _stopping_point([self.run]) + _PATIENCE)
+        return epoch / self.epochs >= limit or self.cancelled.is_set()
 
 
 @dataclass(frozen=True)
 class Training:
-    """Member `k` starts from `seeds[k]` and holds out the rows where `fold` is `k`."""
+    """Member `k` starts from `seeds[k]`. Each has one thread, so no result depends on threads.
+
+    `repeated` is the share of new rows that are expected to be copies of a training row.
+    """
 
     network: Model
+    task: Task
     rows: Examples
-    fold: Array
     seeds: list[int]
+    repeated: float
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, threads: int) -> tuple[str, list[Array]]:
-        """The recipe that serves the first member best, and all members' parameters under it.
+    def run(self, splits: list[Split], refit: bool, threads: int) -> Trained:
+        """Try both recipes on the first split, and train a member on each of the others.
 
-        Each member has one thread, so the result does not depend on their number.
+        With `refit`, those only show when to stop, and the members then train on all the rows.
         """
-        first, *rivals = RECIPES
-        trials = {first: self._member(0, first)}  # alone, so that the others find it compiled
-        rivals = rivals if math.isfinite(trials[first].error) else []
         with ThreadPoolExecutor(threads) as pool:
             try:
-                trials.update(pool.map(lambda name: (name, self._member(0, name)), rivals))
-                chosen = min(trials, key=lambda name: trials[name].error)
-                others = pool.map(lambda k: self._member(k, chosen), range(1, len(self.seeds)))
-                return chosen, [member.params for member in (trials[chosen], *others)]
+                self._compile(pool)
+                name, recipes, runs, spare = self._trials(pool, splits[0])
+                runs += pool.map(self._member, self.seeds[1:], splits[1:], recipes[1:])
+                stop = _stopping_point(runs)
+                members = validated = [_params_at(run, stop) for run in runs + spare]
+                if refit:
+                    whole = Split(np.arange(len(self.rows)), np.arange(0))
+                    runs = list(
+                        pool.map(
+                            lambda seed, x: self._member(seed, whole, x, stop), self.seeds, recipes
+                        )
+                    )
+                    members = [run[-1].params for run in runs]
             finally:
                 self._cancelled.set()  # after Ctrl-C or an error, let the pool's threads end
+        counts = np.bincount(np.concatenate([x.held for x in splits]), minlength=len(self.rows))
+        sums = np.zeros((len(counts), self.network.output_size.dim))
+        for (_, held), params in zip(splits, validated, strict=False):
+            sums[held] += self.outputs(params, self.rows.X[held])
+        held = np.flatnonzero(counts)
+        return Trained(name, members, held, sums[held] / counts[held, None])
 
-    def held_out_outputs(self, members: list[Array]) -> Array:
-        """Each row's outputs from the member that did not train on it, or NaN if all did."""
-        outputs = np.full((len(self.fold), self.network.output_size.dim), np.nan)
-        for k, params in enumerate(members):
-            held = self.fold == k
-            outputs[held] = self.network.predict(params, self.rows.X[held], engine="numpy")
-        return outputs
+    def _trials(
+        self, pool: ThreadPoolExecutor, split: Split
+    ) -> tuple[str, list[Recipe], list[Run], list[Run]]:
+        """The better recipe's name, each member's recipe, the winning run, and any close loser.
 
-    def _member(self, k: int, recipe: str) -> Member:
-        top_frequency, weight_decay = RECIPES[recipe]
-        rows = self.rows.take(self.fold != k)
-        steps = min(max(2 * len(rows), _FEWEST_STEPS), _STEPS)
-        epochs = max(steps // math.ceil(len(rows) / _BATCH), _FEWEST_EPOCHS)
-        multipliers = network.rate_multipliers(self.network)
-        adam = _Adam(
-            _RATE, epochs, _BATCH, weight_decay, betas=(0.9, 0.95), multipliers=multipliers
+        One split is a noisy judge, and unlike members average well, so every other member leans
+        towards the losing recipe.
+        """
+        names = list(RECIPES)[: None if len(split.held) >= _FEWEST_TO_VALIDATE else 1]
+        runs = dict(pool.map(lambda x: (x, self._member(self.seeds[0], split, RECIPES[x])), names))
+        errors = {name: min(x.error for x in run) for name, run in runs.items()}
+        best, worst = (sorted(names, key=errors.__getitem__)[k] for k in (0, -1))
+        is_close = errors[worst] < _CLOSE * errors[best]
+        between = RECIPES[best].towards(RECIPES[worst], 0.5 if is_close else 0.15)
+        recipes = [between if k % 2 else RECIPES[best] for k in range(len(self.seeds))]
+        return best, recipes, [runs[best]], [runs[worst]] * is_close
+
+    def outputs(self, params: Array, X: Array) -> Array:
+        """One member's, for scaled rows."""
+        return self._kernel([params, X])[0]
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return prepare(
+            self.network.graph, FLOAT32, _BATCH, engine="native", threads=1, tile_for=_BATCH
         )
-        seed = self.seeds[k]
-        start = network.start(self.network, top_frequency, np.random.default_rng(seed))
-        stopping = _EarlyStopping(
-            self.network, self.rows.take(self.fold == k), epochs, self._cancelled, start
+
+    def _compile(self, pool: ThreadPoolExecutor) -> None:
+        """Both kernels at once, and each only once, which the members would not ensure."""
+        recipe = RECIPES["smooth"]
+        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(0))
+        rows = self.rows.take(np.arange(_BATCH) % len(self.rows))
+        forward = pool.submit(self.outputs, start.params.astype(FLOAT32), rows.X)
+        self._fit(rows, start, recipe, 1, 1, 0, None)
+        forward.result()
+
+    def _member(self, seed: int, split: Split, recipe: Recipe, limit: float = 1) -> Run:
+        count = len(split.train)
+        steps = max(min(2 * count, 600 + 24 * math.sqrt(count)), _FEWEST_STEPS)
+        passes = max(steps * _BATCH / count, _FEWEST_PASSES)
+        # An epoch is several passes over few rows, since each returns to Python.
+        repeats = math.ceil(passes / _CHECKS)
+        rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
+        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(seed))
+        error, params = self._error_on(split), start.params.astype(FLOAT32)
+        run = [Checkpoint(0, error(params), params)]
+        stopping = _EarlyStopping(run, error, epochs, limit, self._cancelled)
+        self._fit(
+            rows, start, recipe, min(1.5, math.sqrt(_USUAL_ROWS / count)), epochs, seed, stopping
+        )
+        return run
+
+    def _error_on(self, split: Split) -> Callable[[Array], float]:
+        """The error that parameters can expect on new rows, or infinity if too few can tell."""
+        if len(split.held) < _FEWEST_TO_VALIDATE:
+            return lambda params: math.inf
+        parts = [(1 - self.repeated, self.rows.take(split.held))]
+        if self.repeated:
+            parts.append(
+                (self.repeated, self.rows.take(self.rows.subset(split.train).evenly(1000)))
+            )
+        return lambda params: sum(
+            share * mean_cost(self.task.metric, self.outputs(params, x.X), x.Y, row_weights(x))
+            for share, x in parts
+        )
+
+    def _fit(
+        self,
+        rows: Examples,
+        start: Start,
+        recipe: Recipe,
+        penalty: float,
+        epochs: int,
+        seed: int,
+        callback: _EarlyStopping | None,
+    ) -> None:
+        decay, arrays = (
+            penalty * recipe.weight_decay,
+            (start.rates, start.lasso / recipe.weight_decay),
         )
         fit(
             self.network,
             rows.X,
             rows.Y,
+            cost=self.task.cost,
             weights=row_weights(rows),
-            trainer=adam,
-            start=start,
+            trainer=_SparseAdam(
+                recipe.rate, epochs, _BATCH, decay, betas=(0.9, 0.95), arrays=arrays
+            ),
+            start=start.params,
             seed=seed,
             threads=1,
             engine="native",  # the members together repay compiling, however few the rows
             progress=False,
-            callback=stopping,
+            callback=callback,
         )
-        return stopping.best or Member(stopping.average, math.inf)

@@ -14,7 +14,7 @@ import numpy as np
 from catenary.data.examples import Examples
 from catenary.data.moments import spread_of
 from catenary.engines.inputs import FLOAT64
-from catenary.graph.primitives import Array, Shape
+from catenary.graph.primitives import Array
 from catenary.models.custom import Formula
 from catenary.models.model import Model
 from catenary.models.plain import Dropout
@@ -65,11 +65,11 @@ def with_step_sizes(objective: Objective, start: Array) -> Objective:
     return replace(objective, units=replace(units, sizes=sizes, cost=float(unit)))
 
 
-def target_weights(examples: Examples, in_pairs: bool = False, shape: Shape = ()) -> Array:
+def target_weights(model: Model, examples: Examples) -> Array:
     """Weights that measure each target, or each complex pair, in its own standard deviations."""
-    spread = spread_of(examples.Y, examples, has_gaps=True).pooled(shape)
+    spread = spread_of(examples.Y, examples, has_gaps=True).pooled(model.output_shape)
     sizes = np.where(spread.deviation > 0, spread.deviation, abs(spread.mean))
-    sizes = np.hypot(sizes[::2], sizes[1::2]).repeat(2) if in_pairs else sizes
+    sizes = np.hypot(sizes[::2], sizes[1::2]).repeat(2) if model.is_complex else sizes
     return np.asarray(np.where(sizes > 0, sizes, 1) ** -2.0)
 
 

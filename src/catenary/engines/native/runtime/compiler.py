@@ -50,7 +50,9 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
     # Small values should stay in the cache, but large weights should be read as seldom as can be.
     fitting = max(_NEAR_BYTES, 4 * work.weights * itemsize) // row_bytes
     # Products need rows enough to fill their register tiles; entry-wise work does not.
-    wanted = min(max(fitting, 64 if work.weights > 2 * work.entries else 16), 256)
+    # Those of windows and steps need fewer, since they use each weight many times in one row.
+    heavy = work.weights > 2 * work.entries, work.products > 2 * work.entries
+    wanted = min(max(fitting, 64 if heavy[0] else 32 if heavy[1] else 16), 256)
     most = 1 << max(1, min(wanted, _MOST_BYTES // row_bytes)).bit_length() - 1
     share = -(-rows // min(threads, -(-rows // FEWEST_SHARED_ROWS)))
     if share > 8 * most:
