@@ -24,6 +24,7 @@ SECTIONS = {
         "tensors.tensor",
     ),
     "Models": ("models.model", "models.layers", "models.plain"),
+    "Signals and sequences": ("models.convolution", "models.recurrence"),
     "Activations": ("models.activations",),
     "Combinators": ("models.combinators", "models.wrappers"),
     "Your own functions": ("models.custom", "models.untraced", "models.parameters"),
@@ -36,6 +37,7 @@ SECTIONS = {
 FOR_USERS = {
     *("is_open", "param_size", "input_size", "output_size", "penalized", "init", "pack", "unpack"),
     *("predict", "jacobian", "named", "summary", "value", "gradient"),
+    *("input_shape", "output_shape"),
 }
 
 

@@ -1,3 +1,4 @@
+import math
 import re
 from xml.etree import ElementTree
 
@@ -22,7 +23,7 @@ def cells(model):
 
 
 def count(text):
-    return int(text.replace(",", ""))
+    return math.prod(map(int, text.replace(",", "").split("x")))
 
 
 def texts(model):

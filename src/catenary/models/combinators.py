@@ -133,9 +133,10 @@ def chain(*models: Model) -> Model:
         if len(parts) == 1 and parts[0] == identity:  # else it would leave a closed model open
             parts = []
         if parts and not parts[-1].is_open:
-            parts += _between_each_and_signal(parts, model)
-        if parts and model.is_open and not parts[-1].is_open:
-            model = model(parts[-1].output_size)
+            size, bridge = parts[-1].output_size, _between_each_and_signal(parts, model)
+            size = bridge[-1].output_size if len(bridge) > 1 else size
+            model = model(size) if model.is_open else model
+            parts += bridge
         parts += model.parts if isinstance(model, Chain) else [model]
     return Chain(tuple(parts)) if len(parts) > 1 else parts[0] if parts else identity
 

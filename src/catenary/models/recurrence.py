@@ -62,6 +62,10 @@ class Scan(Wrapper):
     def is_open(self) -> bool:
         return self.size is None
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return ()  # those of a cell are no columns
+
     def close(self, size: Size) -> Model:
         both = len(self.initial) + size_of(signal_shape("scan", size)[1:])
         return self.with_fields(
@@ -94,7 +98,7 @@ class Scan(Wrapper):
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         if mode.carry is not None:
-            before = np.concatenate([mode.carry.take(self.initial), x])
+            before = np.concatenate([mode.carry.take(self.initial, x, self.shape), x])
             mode.carry.following.append(after := self.inner.apply(params, before, Mode()))
             return after[: self.outputs]
         cell = self.inner.traced(mode.of_one_step(), x.builder.rewriting)
