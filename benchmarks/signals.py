@@ -293,19 +293,23 @@ def tanks(folder):
         lower, upper, pump = x
         return [lower + c * upper - d * lower + offset, upper + a * pump - b * upper]
 
-    def draining(x, a, b, c, d, offset):
+    def draining(x, a, b, c, d, offset, spill):
         lower, upper, pump = x
         passed, lost = np.sqrt(np.maximum(upper, 1e-6)), np.sqrt(np.maximum(lower, 1e-6))
-        lower = np.minimum(lower + c * passed - d * lost + offset, 10)
-        return [lower, np.minimum(upper + a * pump - b * passed, 10)]
+        upper = upper + a * pump - b * passed
+        lower = lower + c * passed - d * lost + offset + spill * np.maximum(upper - 10, 0)
+        return [np.minimum(lower, 10), np.minimum(upper, 10)]
 
     starts = dict.fromkeys("abcd", 0.05) | {"offset": 0.0}
-    cells = {x.__name__: ct.formula(x, starts, inputs=3) for x in (linear, draining)}
-    for name, cell in cells.items():
-        model, start = ct.scan(cell, 2, True, initial=y[0], outputs=1), time.perf_counter()
-        fit = ct.fit(model, u[None], y[None], trainer=ct.LevenbergMarquardt())
-        error = np.sqrt(np.mean((fit.predict(u_test[None]) - y_test) ** 2))
-        print(f"Tanks, {name}: test error {error:.3f} V in {duration(time.perf_counter() - start)}")
+    cells = ct.formula(linear, starts, 3), ct.formula(draining, starts | {"spill": 0.5}, 3)
+    for cell in cells:
+        start = time.perf_counter()
+        fit = ct.fit(ct.scan(cell, 2, True, initial=y[0], outputs=1), u[None], y[None])
+        simulation = ct.scan(cell, 2, True, initial=y_test[0], outputs=1)(len(u_test))
+        error = np.sqrt(np.mean((simulation.predict(fit.params, u_test) - y_test) ** 2))
+        print(
+            f"Tanks, {cell.name}: test error {error:.3f} V, {duration(time.perf_counter() - start)}"
+        )
 
 
 def main():

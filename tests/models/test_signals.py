@@ -147,6 +147,7 @@ def test_nan_is_refused_where_it_is_no_padding():
     "model",
     [
         ct.conv(3, 3) >> ct.tanh >> ct.dropout(0.1) >> ct.mean_pool() >> ct.dense(1),
+        ct.conv(3, 3, padding="causal") >> ct.relu >> ct.max_pool() >> ct.dense(1),
         ct.lstm(3) >> ct.dense(1),
         ct.scan(ct.dense(3) >> ct.dropout(0.1) >> ct.tanh, 3) >> ct.dense(1),
         ct.gru(3, True) >> ct.conv(1, 1),
@@ -158,6 +159,7 @@ def test_units_do_not_matter(model, tmp_path):
     y = np.cumsum(X[..., :1], axis=1)
     y = y if model(S(6) * 2).output_shape else y[:, 3]
     options = {"trainer": ct.Adam(epochs=5, batch_size=8), "engine": "numpy"}
+    X -= np.nanmean(X, axis=(0, 1))
     other = X * [1e-4, 300] + [5, -1e4]
     plain, raw = ct.fit(model, X, y, **options), ct.fit(model, other, 1e3 * y + 7e4, **options)
     raw.save(tmp_path / "fit.safetensors")
@@ -176,6 +178,32 @@ def test_levenberg_marquardt_finds_a_recurrence_from_one_record():
         fit.standard_errors, 0.1 * np.diag(np.linalg.inv(jacobian.T @ jacobian)) ** 0.5, 0.1
     )
     assert (abs(fit.params - [0.9, 2]) < 3 * fit.standard_errors).all()
+
+
+@pytest.mark.parametrize(
+    "cell", [ct.dense(1), ct.affine(2, 1) + ct.formula(lambda x: x[0], inputs=2)]
+)
+def test_a_drawn_start_does_not_blow_up(cell):
+    model = ct.scan(cell, 1)(1000)
+    starts = (model.init(seed) for seed in range(8))
+    assert max(abs(model.predict(x, np.ones(1000))) for x in starts) < 1000
+
+
+def test_each_keeps_the_shapes_of_signals():
+    frames = (ct.each(3, ct.conv(2, (3, 3)) >> ct.mean_pool()) >> ct.gru(4))(S(3) * 5 * 5 * 3)
+    assert [x.shape for x in frames.unpack(frames.init()).values()][:3] == [
+        (2, 3, 3, 3),
+        (2,),
+        (12, 2),
+    ]
+    assert (ct.gru(4, True) >> ct.each(7, ct.dense(2)) >> ct.tanh)(7).output_shape == (7, 2)
+
+
+def test_a_signal_that_fits_worse_than_a_constant_is_reported():
+    cell = ct.formula(lambda x, a: a * x[1], {"a": ct.Param(5, low=5)}, inputs=2)
+    u = np.random.default_rng(0).normal(size=(1, 50))
+    with pytest.warns(ct.ConvergenceWarning, match="worse than a constant"):
+        ct.fit(ct.scan(cell, 1, True), u, -u, start=[6])
 
 
 @pytest.mark.parametrize(
@@ -206,7 +234,9 @@ def test_mistakes_name_both_shapes_or_the_remedy(mistake, message):
 
 
 def test_shapes_show_and_a_repr_rebuilds():
-    model = ct.conv(4, (3, 2), 2, "same") >> ct.relu >> ct.max_pool(2, 1) >> ct.lstm(3, True)
+    model = (
+        ct.conv(4, (3, 2), 2, "same", fill=3) >> ct.relu >> ct.max_pool(2, 1) >> ct.lstm(3, True)
+    )
     model >>= ct.scan(ct.dense(2), 2, initial=[1, 2], outputs=1)
     closed = model(S(8) * 6 * 1)
     assert [eval(repr(x), vars(ct)) for x in (model, closed)] == [model, closed]
@@ -237,7 +267,7 @@ def test_no_window_is_copied():
 
 
 def test_exported_c_takes_one_step_at_a_time(tmp_path):
-    front = ct.conv(3, 3, padding="causal", dilation=2) >> ct.tanh >> ct.lstm(2, True)
+    front = ct.conv(3, 3, padding="causal", dilation=2, fill=[1, 2]) >> ct.tanh >> ct.lstm(2, True)
     model = front >> ct.scan(ct.dense(2) >> ct.tanh, 2, initial=[1, -1]) >> ct.dense(1)
     X, params = padded([8])[0], model(S(8) * 2).init()
     path = export_c(model(S(5) * 2), params, tmp_path / "filter.c")
@@ -248,6 +278,10 @@ def test_exported_c_takes_one_step_at_a_time(tmp_path):
     for n, x in enumerate(X, 1):
         library.filter_step(x.ctypes, state.ctypes, y.ctypes)
         close(y, model(S(n) * 2).predict(params, X[None, :n], engine="numpy")[0])
-    for other in (ct.conv(2, 2) >> ct.gru(2), ct.gru(2, True) >> ct.softmax):
+    for other in (
+        ct.conv(2, 2) >> ct.gru(2),
+        ct.gru(2, True) >> ct.softmax,
+        ct.gru(1) >> ct.gru(2),
+    ):
         other = other(S(5) * 2)
         assert "_step" not in export_c(other, other.init(), tmp_path / "other.c").read_text()

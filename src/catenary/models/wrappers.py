@@ -19,7 +19,7 @@ from catenary.graph.tracing import call
 from catenary.models.model import Link, Mode, Model, as_model, brief, size_text
 from catenary.models.parameters import Owner
 from catenary.models.signals import as_padded, filled, present
-from catenary.tensors.sizes import Size, SizeLike
+from catenary.tensors.sizes import Size, SizeLike, shape_of, size_of
 
 
 class Wrapper(Model):
@@ -117,6 +117,9 @@ class Each(Wrapper):
         return ()
 
     def close(self, size: Size) -> Model:
+        first, *rest = shape_of(size)
+        if rest and first == self.count.dim and self.inner.signal_stages and not self.interleaved:
+            return super().close(size_of(rest))  # each block is a signal
         if size.operator == "*" and size.operands[not self.interleaved] == self.count:
             return super().close(size.operands[self.interleaved])
         if not self.count.dim or size.dim % self.count.dim:

@@ -152,7 +152,7 @@ class _Loops:
 
     def _reduce(self, points: list[Point]) -> list[Register]:
         start = self.code.constant(self.vectors.vector, self._neutral)
-        # The vectors' axis comes last, unless it is a single vector, whose mask then holds throughout.
+        # The vectors' axis comes last, unless it is one vector, whose mask holds throughout.
         single = self.axis == self.nest.counted == 0 and self.nest.extents[0] <= self.lanes
         axes = sorted(self.nest.reduced, key=lambda axis: (axis == self.axis and not single, axis))
         results = self._accumulate(axes, points, [start] * len(points), None)
