@@ -30,16 +30,26 @@ _WIDE_GAP = 0.2  # of a column's range
 
 
 class NoiseModel(NamedTuple):
-    """One target's log-linear model of the size of errors, and the sorted errors relative to it."""
+    """One target's log-linear model of the size of errors, and the sorted errors relative to it.
+
+    The errors are those of single members. Averaging removes about `averaged` of that size.
+    """
 
     knots: Array
     weights: Array
     limits: Array
     scores: Array
+    averaged: float
 
     @classmethod
     def fit(
-        cls, columns: Array, predicted: Array, errors: Array, independent: int, symmetric: bool
+        cls,
+        columns: Array,
+        predicted: Array,
+        errors: Array,
+        disagreement: float,
+        independent: int,
+        symmetric: bool,
     ) -> NoiseModel:
         """From held-out rows, which are worth `independent` ones."""
         knots = np.quantile(predicted, _KNOTS)
@@ -51,12 +61,19 @@ class NoiseModel(NamedTuple):
         scores = np.sort(errors / np.exp(logs))
         if symmetric:
             scores = np.quantile(np.r_[scores, -scores], np.linspace(0, 1, len(scores)))
-        return cls(knots, weights, np.array([logs.min(), logs.max()]), scores)
+        return cls(
+            knots,
+            weights,
+            np.array([logs.min(), logs.max()]),
+            scores,
+            disagreement / (scores.std() or 1),
+        )
 
     def reach(self, columns: Array, predicted: Array, level: float) -> Array:
         """How far each row's interval goes down and up, with equal shares in both tails."""
         basis = np.hstack([_prediction_basis(predicted, self.knots), columns])
         scale = np.exp(np.clip(_product(basis, self.weights), *self.limits))
+        scale = np.sqrt(np.maximum(scale**2 - self.averaged**2, (0.85 * scale) ** 2))
         count = len(self.scores)
         outside = (
             count + 1 - conformal_rank(count, level)
@@ -136,7 +153,7 @@ class Novelty(NamedTuple):
 
     @classmethod
     def fit(
-        cls, numbers: Array, earlier: Array | None, slopes: Array, effects: Array, members: Array
+        cls, numbers: Array, earlier: Array | None, slopes: Array, effects: Array, deviations: Array
     ) -> Novelty:
         """With rows in time, a column may go on as far as it has moved since the `earlier` rows."""
         ordered, each = (
@@ -156,7 +173,7 @@ class Novelty(NamedTuple):
             seen = numbers[earlier] / 4
             low, high = low - 1.5 * (seen.min(axis=0) - low), high + 1.5 * (high - seen.max(axis=0))
         spans = np.array([low, below, above, high]) + _SLACK * size * [[-1], [1], [-1], [1]]
-        return cls(spans, spread, slopes, effects, np.quantile(members.std(axis=1), 0.99, axis=0))
+        return cls(spans, spread, slopes, effects, np.quantile(deviations, 0.99, axis=0))
 
     def reach(
         self, matrix: Array, unseen: Cells, members: Array, level: float
@@ -201,19 +218,19 @@ class Calibration(NamedTuple):
         # Errors are alike within a group, and among neighbours in time, where they may also drift.
         independent = len(np.unique(rows if data.groups is None else data.groups[rows]))
         is_timed = data.order is not None
-        noise = tuple(
-            NoiseModel.fit(
-                columns, *pair, math.ceil(independent / (4 if is_timed else 1)), is_timed
-            )
-            for pair in zip(predicted.T, errors.T, strict=True)
-        )
+        independent = math.ceil(independent / 4) if is_timed else independent
         sample = held.X[held.evenly(2000)]
+        deviations = np.std([training.outputs(x, sample) for x in trained.members], axis=0)
+        # Only with plain folds are these rows like new ones, and each error that of one member.
+        is_plain = not (is_timed or data.given or data.groups is not None) and len(rows) >= 200
+        each = zip(predicted.T, errors.T, is_plain * np.median(deviations, axis=0), strict=True)
+        noise = tuple(NoiseModel.fit(columns, p, e, d, independent, is_timed) for p, e, d in each)
         novelty = Novelty.fit(
             data.rows.X[:, : encoding.counts[0]],
             None if data.order is None else ~is_latest(data.order, 0.25),
             effects[len(encoding.columns) :],
             effects[: len(encoding.columns)],
-            np.stack([training.outputs(x, sample) for x in trained.members], axis=1),
+            deviations,
         )
         return cls(units, novelty, noise), errors * units.spread
 

@@ -102,12 +102,17 @@ def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]
     mean, spread = (power * x for x in spread_of(Y / power, rows)[:2])
     start = mean[None]
     if not (cost.link or cost == costs.squared_error):  # it may be meant to withstand outliers
-        found = np.quantile(Y, [0.05, 0.5, 0.95, *levels], axis=0, weights=row_weights(rows), method="inverted_cdf")
+        found = np.quantile(
+            Y, [0.05, 0.5, 0.95, *levels], axis=0, weights=row_weights(rows), method="inverted_cdf"
+        )
         varies, start = found[2] > found[0], found[3:]
         mean, spread = np.where(varies, [found[1], (found[2] - found[0]) / 3.3], [mean, spread])
     low, high = np.array([_bounds(y, (1,) if may_drift else (1, 100)) for y in Y.T]).T
     positive = (low >= 0) & (mean / _NEAR_ZERO < spread)
-    units, head = Units(np.where(positive, 0, mean), spread, low, high), dense(start.size).named("head")
+    units, head = (
+        Units(np.where(positive, 0, mean), spread, low, high),
+        dense(start.size).named("head"),
+    )
     bias = units.standardized(start).T.ravel()
     if cost.link:
         _require_within_link(Y, cost)
@@ -123,7 +128,9 @@ def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]
     limited = units._replace(low=np.where(low == 0, 1e-9 * spread, low))
     constants = {name: np.repeat(x, len(levels)) for name, x in limited._asdict().items()}
     last = with_constants(in_target_units, len(bias), **constants)
-    return Task(Z, head, bias, last, costs.regularize(cost, strength) if strength else cost, cost), units
+    return Task(
+        Z, head, bias, last, costs.regularize(cost, strength) if strength else cost, cost
+    ), units
 
 
 def _require_within_link(Y: Array, cost: Cost) -> None:
