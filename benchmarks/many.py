@@ -199,7 +199,9 @@ def in_a_loop(seed):
     }
     for points, calls in ((32, 1), (32, 10_000), (500, 10_000)):
         setup = _LOOP.format(seed=seed, points=points)
-        seconds = {x: in_new_process(setup, work.format(calls=calls))[0] for x, work in works.items()}
+        seconds = {
+            x: in_new_process(setup, work.format(calls=calls))[0] for x, work in works.items()
+        }
         report(f"{calls:,} calls of fit on {points} points", seconds)
 
 
@@ -217,7 +219,9 @@ def agreement(seed):
             theirs = fit.standard_errors if fit.status == "converged" else fits.errors["p"][k]
             errors = np.sort([fits.errors["p"][k], theirs])
             alike += abs(ratio - 1) > 1e-7 or np.allclose(*errors, 1e-4, 0, equal_nan=True)
-    print(f"Of {total:,}, {same:,} end where fit ends or lower, and {total - alike} differ in errors")
+    print(
+        f"Of {total:,}, {same:,} end where fit ends or lower, and {total - alike} differ in errors"
+    )
 
 
 def main():

@@ -152,9 +152,17 @@ def main():
     options = parser.parse_args()
     folder = options.folder
     if options.seeds:
-        print("| problem | seeds that reach it | first fit, s | later fits, s |\n" + "| --- " * 4 + "|")
+        print(
+            "| problem | seeds that reach it | first fit, s | later fits, s |\n"
+            + "| --- " * 4
+            + "|"
+        )
         for problem in (x for x in map(read, sorted(folder.glob("*.dat"))) if len(x.starts) > 1):
-            print("| {} | {} | {:.2f} | {:.3f} |".format(problem.name, *without_starts(problem, options.seeds)))
+            print(
+                "| {} | {} | {:.2f} | {:.3f} |".format(
+                    problem.name, *without_starts(problem, options.seeds)
+                )
+            )
         return
     print("| problem | start | iterations | parameters | errors | curve_fit: parameters | errors |")
     print("|" + " --- |" * 7)

@@ -30,13 +30,18 @@ def timed(*arguments, **options):
 
 
 def dose_responses(folder):
-    Y = np.genfromtxt(folder / "dose_responses.tsv", delimiter="\t", skip_header=1, comments=None)[:, 1:]
+    path = folder / "dose_responses.tsv"
+    Y = np.genfromtxt(path, delimiter="\t", skip_header=1, comments=None)[:, 1:]
     start, low, high = np.array([[1, 0.5, 0, 1], [0, 0, -5, 0.1], [3, 3, 4, 10]], float)
     described = map(ct.Param, start, low, high)
-    model = ct.formula(response, dict(zip(("top", "bottom", "log_ec50", "slope"), described, strict=True)))
+    model = ct.formula(
+        response, dict(zip(("top", "bottom", "log_ec50", "slope"), described, strict=True))
+    )
     (fits, seconds), began = timed(model, DOSES, Y), time.perf_counter()
     theirs = [
-        least_squares(lambda p, y=y: (response(DOSES, *p) - y)[y == y], start, bounds=(low, high)).cost
+        least_squares(
+            lambda p, y=y: (response(DOSES, *p) - y)[y == y], start, bounds=(low, high)
+        ).cost
         for y in Y
     ]
     ratios = fits.cost * len(DOSES) / theirs
@@ -56,7 +61,9 @@ def diffusion(folder):
     image = np.tile([x["data"] for x in tissues.values()], (512, 37, 1))
     bounds = {"f": ct.Param(0.1, 0, 1), "D": ct.Param(1e-3, 0, 5e-3), "Dp": ct.Param(0.03, 5e-3, 1)}
     fits, seconds = timed(ct.formula(ivim, {"s": 1.0, **bounds}), b, image)
-    print(f"An image of {fits.shape} voxels in {seconds:.2f} s. Errors from the truth, in standard errors:")
+    print(
+        f"An image of {fits.shape} voxels in {seconds:.2f} s. Misses, in standard errors:"
+    )
     for k, (tissue, truth) in enumerate(tissues.items()):
         off = [(fits.values[x][0, k] - truth[x]) / fits.errors[x][0, k] for x in bounds]
         print(f"| {tissue} | {fits.status[0, k]} | " + " | ".join(f"{x:.1f}" for x in off) + " |")

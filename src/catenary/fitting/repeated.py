@@ -185,7 +185,7 @@ def _graph(model: Model, length: int) -> Graph:
         results = [found["params"], np.where(errors >= 0, errors, -1), *found["history"]]
         return ops.spread(ops.select(fine, np.concatenate(results), np.nan))
 
-    return trace(outputs, shared(5 * count + 4), per_example((width + 2) * length))
+    return trace(outputs, shared(5 * count + 5), per_example((width + 2) * length))
 
 
 def _assessed(

@@ -67,7 +67,7 @@ def diagnose(
     point.free &= ~(stepped := stepped_positions(objective.model))  # the search moves these
     found = _diagnosis(point, outcome, start, steps)
     doubtful = bool(found.cause or outcome.status != "converged" or stepped.any())
-    if not doubtful and (naive or point.explained < 0.98):
+    if not doubtful and (naive or point.explained < symptoms.CONVINCING):
         count = len(objective.examples) * objective.examples.Y.shape[1]
         doubtful = bool(symptoms.is_doubtful(point.explained, point.autocorrelation, count, naive))
     is_minimum = doubtful and outcome.status == "converged" and point.pins_every_parameter()

@@ -9,6 +9,7 @@ import numpy as np
 WORSE = -0.05  # an R² below this is not the luck of a sample
 MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residuals
 NOTHING = 0.1  # as a share of the signal that is there to explain
+CONVINCING = 0.98  # an R² above which a fit from a real start is in no doubt
 SIGNIFICANT = 3.5  # standard errors of a correlation
 
 
@@ -46,7 +47,7 @@ def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: bool) -
     Among few targets a pattern cannot be told from noise, so then any poor fit is in doubt.
     """
     poor = (count < 60) & np.logical_not(explained > (0.95 if naive else 0.5))
-    return poor | (autocorrelation * (1 - explained) > (1e-12 if naive else 0.02))
+    return poor | (autocorrelation * (1 - explained) > (1e-12 if naive else 1 - CONVINCING))
 
 
 def is_useless(explained: Any, left: Any) -> Any:

@@ -112,5 +112,6 @@ class Job:
             arguments["rows"] = block.lengths
         if self.penalty is not None:
             arguments["penalty"] = self.penalty
-        options = self.dtype, self.engine, self.threads
-        return Batch(self.model, self.cost, arguments, missing, *options), invalid
+        suspicious = self.searches and self.is_naive
+        options = self.model, self.cost, arguments, missing, self.dtype, self.engine, self.threads
+        return Batch(*options, suspicious=suspicious), invalid

@@ -48,6 +48,7 @@ class Batch:
     engine: Engine = "auto"
     threads: int | None = None
     layout: ScaledStages = ()
+    suspicious: bool = True  # whether even a convincing fit's residuals are looked at
 
     def __len__(self) -> int:
         return len(self.arguments["y"])

@@ -11,6 +11,7 @@ import numpy as np
 from catenary.engines.inputs import FLOAT32, FLOAT64
 from catenary.graph import ops
 from catenary.graph.builder import Value
+from catenary.graph.control import loop
 from catenary.graph.primitives import Array, Shape
 from catenary.models.costs import Cost, SquaredError, squared_error
 from catenary.models.linearity import free_positions, linear_positions
@@ -59,13 +60,18 @@ def tolerances(dtype: np.dtype[Any]) -> Tolerances:
 
 
 def controls(
-    model: Model, cost: Cost, trials: int, held: Array | None = None, eager: bool = False
+    model: Model,
+    cost: Cost,
+    trials: int,
+    held: Array | None = None,
+    eager: bool = False,
+    suspicious: bool = True,
 ) -> Array:
     """What may change from call to call without compiling again."""
     rows = _fixed_controls(model, isinstance(cost, SquaredError)).copy()
     if held is not None:
         rows[2, held] = 1
-    return np.append(rows, [trials, eager])
+    return np.append(rows, [trials, eager, 1 if suspicious else symptoms.CONVINCING])
 
 
 @functools.lru_cache(maxsize=128)
@@ -84,7 +90,9 @@ def iterated(
 
     With `eager`, the first trial solves for the linear parameters.
     """
-    batch = batch.given(controls=controls(batch.model, batch.cost, trials, held, eager))
+    batch = batch.given(
+        controls=controls(batch.model, batch.cost, trials, held, eager, batch.suspicious)
+    )
     (table,) = batch.kernel(_record, tolerances(batch.dtype))([start, *batch.arguments.values()])
     kind = record_type(start.shape[1], batch.arguments["y"].shape[2])
     return np.asarray(table.astype(FLOAT64, copy=False).view(kind)[:, 0])
@@ -143,7 +151,7 @@ def _record(form: Form, start: Value, data: Data, within: Tolerances) -> Value:
 def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int = 0) -> Data:
     """From one traced series to the fields of its record, and a "history" of `kept` trials."""
     count, structure, given = len(start), structure_of(form.model), data.pop("controls")
-    low, high, held, linear = given[:-2].reshape(4, count)
+    (low, high, held, linear), (trials, eager, enough) = given[:-3].reshape(4, count), given[-3:]
     weights, sums, counts = on_points(form, _target_sums, start, data)
     rows = data["rows"][0] if "rows" in data else len(data["y"])
     weight = data["weights"].mean(axis=1).sum() if "weights" in data else start.builder.lift(rows)
@@ -174,8 +182,8 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         within=within,
         bounds=(low, high) if limits and np.isfinite([limits.low, limits.high]).any() else None,
         linear=linear,
-        eager=given[-1],
-        trials=given[-2],
+        eager=eager,
+        trials=trials,
         baseline=(constant - perfect) / weight if structure.is_network else None,
         is_linear=structure.is_linear,
     )
@@ -185,9 +193,18 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
     variances = (root * root).sum(axis=0)
     is_known = (variances > 0) & (variances * squares < within.condition)
     unpenalized = cost - 0.5 * (data["penalty"] * params) @ params if "penalty" in data else cost
-    pattern = 0
+    explained = 1 - (unpenalized * weight - perfect) / (constant - perfect)
+    faint = (inside & symptoms.seems_faint(params, np.sqrt(squares), abs(cost) ** 0.5)).any()
+    condition, pattern = (variances * squares).max(), start.builder.lift(0)
+
+    def looked(states: list[Any], _: object) -> tuple[list[Any], list[Any]]:
+        residuals = on_points(form, curvature.residuals, states[1], data)
+        return [0, states[1], symptoms.autocorrelation(*residuals)], []
+
     if matched and len(data["y"]) > symptoms.SIGNIFICANT**2:
-        pattern = symptoms.autocorrelation(*on_points(form, curvature.residuals, params, data))
+        is_good = (explained > enough) & (ending == AT_MINIMUM) & (condition < within.condition)
+        wanted = (faint | ~is_good) & (trials > 1)
+        pattern = loop(looked, [wanted, params, 0], count=1, conditional=True)[0][2]
     return {
         "params": params,
         "root": root.T / np.sqrt(weight),
@@ -197,10 +214,10 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         "usual": weights / counts / data.get("target_weights", 1),
         "cost": cost,
         "weight": weight,
-        "explained": 1 - (unpenalized * weight - perfect) / (constant - perfect),
+        "explained": explained,
         "pattern": pattern,
-        "condition": (variances * squares).max(),
-        "faint": (inside & symptoms.seems_faint(params, np.sqrt(squares), abs(cost) ** 0.5)).any(),
+        "condition": condition,
+        "faint": faint,
         "ending": ending,
         "steps": steps,
         "history": history,

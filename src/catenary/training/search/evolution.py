@@ -45,7 +45,7 @@ def lowest_minima(
     batch: Batch, start: Array, effort: Effort, seed: int, kept: Array | None = None
 ) -> Array:
     """Records for each series, the lowest first. The candidates have the start's `kept` entries."""
-    batch = replace(batch, dtype=FLOAT64)
+    batch = replace(batch, dtype=FLOAT64, suspicious=True)
     each = effort.drawn * (min(batch.points, MOST_POINTS) + start.shape[1] ** 2 + 20)
     parts = row_slices(len(batch), max(1, _ENTRIES // (each + 64 * batch.points)))
     return np.concatenate([_searched(batch.take(x), start[x], effort, seed, kept) for x in parts])
