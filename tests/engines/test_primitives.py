@@ -188,7 +188,7 @@ def test_a_cost_shares_a_nest_with_its_slope(layout):
 
     graph, rng = trace(function, shared(21), per_example(3)), np.random.default_rng(0)
     assert_engines_agree(graph, [rng.normal(size=21), rng.normal(size=(19, 3))], DTYPES[1])
-    nests = compiler.schedule(graph, compiler.Layout(8, 8)).each_tile
+    nests = compiler.schedule(graph, compiler.TileLayout(8, 8)).each_tile
     (with_exp,) = [nest for nest in nests if any(step.op == "exp" for step in nest.body)]
     assert sum(step.op == "store" for step in with_exp.body) == 2  # the terms, and the slopes
 
