@@ -146,7 +146,7 @@ def test_one_row_is_enough():
         ({"y": y * 1e-200}, "Column 0 is too small"),
         ({"X": X[:0], "y": y[:0]}, "no rows"),
         ({"X": X.astype(str)}, "real numbers"),
-        ({"X": np.stack([X, X], axis=2)}, "must have shape"),
+        ({"model": NET(3), "X": np.stack([X, X], axis=2)}, "must have shape"),
         ({"y": spoilt(y, 5, np.inf)}, "y has inf at row 5"),
         ({"y": y * np.nan}, "Every target"),
         ({"y": y[:1]}, "X has 60 rows"),

@@ -135,6 +135,16 @@ def test_signals_on_each_instruction_set(seed, cpu, layout):
     assert_engines_agree(*random_signal_case(seed), DTYPES[seed])
 
 
+@pytest.mark.parametrize("steps", [300, 701])
+def test_a_long_sum_is_added_up_in_pieces(steps, layout):
+    def function(a, b):
+        return ops.total(ops.contract(a, b, [0, 1], [0, 2], [1, 2]))
+
+    rng, shapes = np.random.default_rng(0), [(steps, 11), (steps, 3)]
+    graph = trace(function, *(per_example(*shape) for shape in shapes))
+    assert_engines_agree(graph, [rng.normal(size=(75, *x)) for x in shapes], DTYPES[1], 32)
+
+
 @pytest.mark.parametrize(("inputs", "outputs", "rows"), [(150, 131, 70), (300, 7, 3), (2, 500, 40)])
 def test_wide_products_with_packed_panels(inputs, outputs, rows, layout):
     def function(flat, x):

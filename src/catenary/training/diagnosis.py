@@ -163,7 +163,8 @@ class _FinalPoint:
             return share
         # That cost may be an epoch's mean, and a sample can miss the rows that matter most.
         whole = found if self.sample is self.objective else found.on(self.objective)
-        return whole.explained(self.objective.value(self.params))
+        dtype = self.whole.dtype if self.objective.structure.is_network else FLOAT64
+        return whole.explained(replace(self.objective, dtype=dtype).value(self.params))
 
     def is_short_of_a_minimum(self) -> bool:
         """For a trainer that judged by the length of a step or a gradient, which have units."""

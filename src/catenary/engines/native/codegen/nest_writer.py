@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from catenary.engines.native.codegen.arithmetic import RULES, as_number
 from catenary.engines.native.codegen.ir import I32, VOID, Function, Register, Type
@@ -35,8 +36,9 @@ def call_nest(
     locate: Callable[[Buffer, int], Register],
     tile: Tile,
     panel: Register,
+    chosen: Plan | None = None,
 ) -> None:
-    """Run `nest` from `code`.
+    """Run `nest` from `code`, by its best plan unless one is `chosen`.
 
     Each nest is a function of its own. So compile time is linear in their number, and equal
     layers share their code.
@@ -47,7 +49,9 @@ def call_nest(
     inner = Function(code.module, VOID, [argument.type for argument in (*arguments, *tile)])
     bases = dict(zip(places, inner.arguments, strict=False))
     own_panel, *own_tile = inner.arguments[len(arguments) - 1 :]
-    _Loops(inner, nest, machine, bases, own_panel, Tile(*own_tile)).emit()
+    _Loops(
+        inner, nest, chosen or plan(nest, machine), machine, bases, own_panel, Tile(*own_tile)
+    ).emit()
     code.call(VOID, inner.finish(), *arguments, *tile)
 
 
@@ -56,13 +60,14 @@ class _Loops:
         self,
         code: Function,
         nest: Nest,
+        chosen: Plan,
         machine: Machine,
         bases: dict[tuple[Buffer, int], Register],
         panel: Register,
         tile: Tile,
     ) -> None:
         self.code, self.nest, self.machine, self.panel, self.tile = code, nest, machine, panel, tile
-        self.plan = plan(nest, machine)
+        self.plan = chosen
         self.axis, self.lanes = self.plan.axis, self.plan.lanes
         self.element = element_type(machine)
         self.vectors = Evaluator(code, self.element, bases, tile, self.axis, self.lanes)
@@ -71,7 +76,21 @@ class _Loops:
 
     def emit(self) -> None:
         rank = len(self.nest.extents)
-        self._loop(self.plan.order, Point((None,) * rank, (0,) * rank), {})
+        origin, axis = Point((None,) * rank, (0,) * rank), self.plan.divided
+        if axis is None:
+            self._loop(self.plan.order, origin, {})
+        else:
+            for start, length in self._blocks(axis, origin):
+                self._piece(axis, start, length)
+
+    def _piece(self, axis: int, start: Point, length: int) -> None:
+        """Part of a sum over the examples. It adds to the sum so far, as a later tile does."""
+        nest, counter = self.nest, start.counters[axis] or self.code.integer(start.shifts[axis])
+        piece = replace(nest, extents=(*nest.extents[:axis], length, *nest.extents[axis + 1 :]))
+        pointers = {x[:2]: self.vectors.address(x, start) for x in nest.accesses}
+        tile = self.tile._replace(is_first=self.tile.is_first & counter.equals(0))
+        whole = self.plan._replace(divided=None)
+        call_nest(self.code, piece, self.machine, lambda *x: pointers[x], tile, self.panel, whole)
 
     def _blocks(self, axis: int, corner: Point) -> Iterator[tuple[Point, int]]:
         """The start and length of the whole blocks of an axis, inside a loop, and of the rest."""

@@ -27,7 +27,8 @@ class Plan(NamedTuple):
     """Vectors of `lanes` run along `axis`, and each axis advances by its entry of `blocks`.
 
     The axes that are kept are looped over in `order`, outermost first. Inside the loop over `axis`,
-    the product's operand number `packed` is first copied to a contiguous panel.
+    the product's operand number `packed` is first copied to a contiguous panel. A long sum
+    over the examples is added up in pieces along its `divided` axis, each of which fits the cache.
     """
 
     cycles: float
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     blocks: tuple[int, ...]
     order: tuple[int, ...]
     packed: int | None = None
+    divided: int | None = None
 
 
 def transposed_axes(nest: Nest) -> tuple[int, int] | None:
@@ -182,7 +184,14 @@ def _plan_long_sums(nest: Nest, machine: Machine, axis: int, lanes: int) -> Plan
     pairs = itertools.product(sides(a, b), sides(b, a))
     room = machine.registers - 2
     fitting = [(x, y) for x, y in pairs if x[1] * y[1] + min(x[1], y[1]) <= room]
-    return min(itertools.starmap(candidate, fitting), key=lambda plan: plan.cycles)
+    best = min(itertools.starmap(candidate, fitting), key=lambda plan: plan.cycles)
+    outer = max(nest.reduced - {axis}, key=lambda k: a.strides[k] + b.strides[k])
+    slab = (a.strides[outer] + b.strides[outer]) * machine.itemsize
+    pieces = -(-extents[outer] * slab // _SECOND_CACHE_BYTES)
+    if pieces < 2 or a[:2] == b[:2]:  # operands that begin at one place share their pointer
+        return best
+    blocks = (*best.blocks[:outer], -(-extents[outer] // pieces), *best.blocks[outer + 1 :])
+    return best._replace(blocks=blocks, divided=outer)
 
 
 def _plan_stacked_products(nest: Nest, machine: Machine, axis: int, lanes: int) -> Plan:
