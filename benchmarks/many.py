@@ -195,7 +195,7 @@ def in_a_loop(seed):
     """Each in a new process, with no machine code on the disk."""
     works = {
         "catenary": "for y in Y[:{calls}]: fit = ct.fit(model, t, y); fit.values, fit.errors",
-        "curve_fit": "for y in Y[:{calls}]: np.sqrt(curve_fit(decay, t, y, [2, 0.5, 0.5])[1].diagonal())",
+        "curve_fit": "for y in Y[:{calls}]: curve_fit(decay, t, y, [2, 0.5, 0.5])",
     }
     for points, calls in ((32, 1), (32, 10_000), (500, 10_000)):
         setup = _LOOP.format(seed=seed, points=points)

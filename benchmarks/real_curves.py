@@ -46,8 +46,9 @@ def dose_responses(folder):
     ]
     ratios = fits.cost * len(DOSES) / theirs
     print(
-        f"{len(Y):,} dose responses in {seconds:.2f} s, and SciPy's in {time.perf_counter() - began:.1f} s: "
-        f"{np.sum(ratios < 1 - 1e-4)} lower than SciPy's, and {np.sum(~(ratios < 1 + 1e-6))} higher. "
+        f"{len(Y):,} dose responses in {seconds:.2f} s, "
+        f"and SciPy's in {time.perf_counter() - began:.1f} s: {np.sum(ratios < 1 - 1e-4)} lower "
+        f"than SciPy's, and {np.sum(~(ratios < 1 + 1e-6))} higher. "
         f"{dict(Counter(fits.status.tolist()))}"
     )
 

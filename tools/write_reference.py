@@ -28,6 +28,7 @@ SECTIONS = {
     "Activations": ("models.activations",),
     "Combinators": ("models.combinators", "models.wrappers"),
     "Your own functions": ("models.custom", "models.untraced", "models.parameters"),
+    "Shapes": ("shapes",),
     "Costs": ("models.costs",),
     "Checking": ("checks", "tensors"),
     "Training": ("training", "fitting", "storage"),
@@ -91,7 +92,17 @@ def members(kind):
             yield f"**`.{name}{call}`**: {as_markdown(inspect.getdoc(getattr(kind, name)))}"
 
 
+def shapes(module):
+    for name, shape in vars(module).items():
+        if isinstance(shape, catenary.Model):
+            yield f"**`shapes.{name}`** ({', '.join(shape.param_layout.arrays)}): {shape.__doc__}"
+        elif inspect.isfunction(shape) and shape.__module__ == module.__name__ and name[0] != "_":
+            yield f"**`shapes.{name}{signature(shape)}`**: {shape.__doc__}"
+
+
 def entry(name, thing):
+    if inspect.ismodule(thing):
+        return [as_markdown(thing.__doc__), *shapes(thing)]
     if inspect.isfunction(thing):
         return [f"### `{name}`", f"`{name}{signature(thing)}`", as_markdown(thing.__doc__)]
     if not inspect.isclass(thing):
@@ -107,7 +118,8 @@ def page():
     for package in (catenary, catenary.sklearn):
         for name in package.__all__:
             thing = getattr(package, name)
-            module = thing.__module__.removeprefix("catenary.")
+            module = getattr(thing, "__module__", None) or thing.__name__
+            module = module.removeprefix("catenary.")
             title = next(title for title, starts in SECTIONS.items() if module.startswith(starts))
             sections[title] += entry(name, thing)
     parts = [

@@ -64,7 +64,7 @@ def test_sizes_that_do_not_fit(build, message):
         (lambda: ct.elu(beta=1), "alpha"),
         (lambda: ct.affine(1, 1).predict({"0.bias": 1}, 1), "model.pack"),
         (lambda: ct.dropout(1), r"\[0, 1\)"),
-        (lambda: ct.tanh * ct.relu, "factor"),
+        (lambda: ct.tanh * "2", "factor"),
         (lambda: ct.formula(lambda x, a: a * x, {"b": 1}), "by name"),
         (lambda: ct.formula(lambda x, a: a * x, {"a": ct.Param(1, high=0)}), "within its bounds"),
         (lambda: ct.affine(1, 1).pack({"0.weight": [[1]]}), "0.bias"),

@@ -39,10 +39,11 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
     in it (Moré, 1978).
     """
     move = spectrum.derivatives / spectrum.curvatures
-    if not math.sqrt(move.dot(move)) > radius:
+    if not (length := math.sqrt(move.dot(move))) > radius:
         return -move.dot(spectrum.directions), False
-    # Begin where no one direction is too long, so that nothing overflows.
-    damping = max(0.0, *(abs(spectrum.derivatives) / radius - spectrum.curvatures).tolist())
+    damping = 0.0  # as in the lanes, so that one fit and many take the same path
+    if length > 1e9 * radius:  # begin where no one direction is too long, so that nothing overflows
+        damping = max(0.0, *(abs(spectrum.derivatives) / radius - spectrum.curvatures).tolist())
     for _ in range(30):
         curvatures = spectrum.curvatures + damping
         move = spectrum.derivatives / curvatures
