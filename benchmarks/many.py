@@ -195,11 +195,13 @@ def in_a_loop(seed):
     """Each in a new process, with no machine code on the disk."""
     works = {
         "catenary": "for y in Y[:{calls}]: fit = ct.fit(model, t, y); fit.values, fit.errors",
-        "curve_fit": "for y in Y[:{calls}]: np.sqrt(curve_fit(decay, t, y, [2, 0.5, 0.5])[1].diagonal())",
+        "curve_fit": "for y in Y[:{calls}]: curve_fit(decay, t, y, [2, 0.5, 0.5])",
     }
     for points, calls in ((32, 1), (32, 10_000), (500, 10_000)):
         setup = _LOOP.format(seed=seed, points=points)
-        seconds = {x: in_new_process(setup, work.format(calls=calls))[0] for x, work in works.items()}
+        seconds = {
+            x: in_new_process(setup, work.format(calls=calls))[0] for x, work in works.items()
+        }
         report(f"{calls:,} calls of fit on {points} points", seconds)
 
 
@@ -217,7 +219,9 @@ def agreement(seed):
             theirs = fit.standard_errors if fit.status == "converged" else fits.errors["p"][k]
             errors = np.sort([fits.errors["p"][k], theirs])
             alike += abs(ratio - 1) > 1e-7 or np.allclose(*errors, 1e-4, 0, equal_nan=True)
-    print(f"Of {total:,}, {same:,} end where fit ends or lower, and {total - alike} differ in errors")
+    print(
+        f"Of {total:,}, {same:,} end where fit ends or lower, and {total - alike} differ in errors"
+    )
 
 
 def main():
