@@ -62,9 +62,7 @@ def diffusion(folder):
     image = np.tile([x["data"] for x in tissues.values()], (512, 37, 1))
     bounds = {"f": ct.Param(0.1, 0, 1), "D": ct.Param(1e-3, 0, 5e-3), "Dp": ct.Param(0.03, 5e-3, 1)}
     fits, seconds = timed(ct.formula(ivim, {"s": 1.0, **bounds}), b, image)
-    print(
-        f"An image of {fits.shape} voxels in {seconds:.2f} s. Misses, in standard errors:"
-    )
+    print(f"An image of {fits.shape} voxels in {seconds:.2f} s. Misses, in standard errors:")
     for k, (tissue, truth) in enumerate(tissues.items()):
         off = [(fits.values[x][0, k] - truth[x]) / fits.errors[x][0, k] for x in bounds]
         print(f"| {tissue} | {fits.status[0, k]} | " + " | ".join(f"{x:.1f}" for x in off) + " |")

@@ -11,7 +11,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import row_slices
 from catenary.graph.primitives import Array
 from catenary.models.costs import SquaredError, squared_error
-from catenary.models.linearity import stepped_positions, terms_of
+from catenary.models.linearity import linear_positions, stepped_positions, terms_of
 from catenary.models.structure import is_of_residuals
 from catenary.training import curvature
 from catenary.training.lanes import solving
@@ -44,7 +44,10 @@ THOROUGH, BRISK = Effort(2048, 192, 16, 2, 4), Effort(128, 16, 4, 0, 2)
 def lowest_minima(
     batch: Batch, start: Array, effort: Effort, seed: int, kept: Array | None = None
 ) -> Array:
-    """Records for each series, the lowest first. The candidates have the start's `kept` entries."""
+    """Records for each series, the lowest first.
+
+    The start's `kept` entries are held until the others are found, and only the best goes on.
+    """
     batch = replace(batch, dtype=FLOAT64, suspicious=True)
     each = effort.drawn * (min(batch.points, MOST_POINTS) + start.shape[1] ** 2 + 20)
     parts = row_slices(len(batch), max(1, _ENTRIES // (each + 64 * batch.points)))
@@ -64,7 +67,9 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
     drawn = scales.drawn(rng, effort.drawn, start, np.nan_to_num(Y - _median(Y, 1)))
     drawn = drawn if kept is None else np.where(kept, start[:, None], drawn)
     drawn[:, 0] = start
-    elite = _distinct(_promising(plain, scales, drawn, effort.iterated, start), effort.finished)
+    held = None if kept is None else kept & ~linear_positions(batch.model)
+    first = _promising(plain, scales, drawn, effort.iterated, start, held)
+    elite = _distinct(first, effort.finished if held is None or not held.any() else 1)
 
     terms, waited = terms_of(batch.model), np.zeros(len(batch))
     patience = effort.patience + 3 * stepped_positions(batch.model).any()
@@ -117,9 +122,10 @@ def residuals(batch: Batch, params: Array) -> Array:
     return np.where((weights > 0) & np.isfinite(errors), errors, 0)
 
 
-def tried(batch: Batch, candidates: Array, trials: int) -> Array:
+def tried(batch: Batch, candidates: Array, trials: int, held: Array | None = None) -> Array:
     """A record for each series and candidate, after the linear parameters and then these trials."""
-    eager, held = isinstance(batch.cost, SquaredError), stepped_positions(batch.model)
+    eager, stepped = isinstance(batch.cost, SquaredError), stepped_positions(batch.model)
+    held = stepped if held is None else stepped | held
     found = solving.iterated(*_flat(batch, candidates), 1 + trials, held, eager)
     return found.reshape(candidates.shape[:2])
 
@@ -135,13 +141,21 @@ def costs_of(found: Array) -> Array:
     )
 
 
-def _promising(batch: Batch, scales: Scales, candidates: Array, count: int, start: Array) -> Array:
+def _promising(
+    batch: Batch,
+    scales: Scales,
+    candidates: Array,
+    count: int,
+    start: Array,
+    held: Array | None = None,
+) -> Array:
     """Iterates those that begin lowest, and as many others, since a good start may begin high."""
-    first = tried(batch, candidates, 0)
+    first = tried(batch, candidates, 0, held)
     ranks = np.argsort(costs_of(first), axis=1, kind="stable")
     others = np.geomspace(count // 2, candidates.shape[1] * 0.6, count - count // 2).astype(int)
     chosen = ranks[:, np.r_[: count // 2, np.maximum(others, np.arange(count // 2, count))]]
-    found = tried(batch, np.take_along_axis(first["params"], chosen[..., None], axis=1), _TRIALS)
+    starts = np.take_along_axis(first["params"], chosen[..., None], axis=1)
+    found = tried(batch, starts, _TRIALS, held)
     aliased = scales.is_aliased(found["params"], start)
     found["cost"][aliased], found["params"][aliased] = np.inf, np.nan
     return found
