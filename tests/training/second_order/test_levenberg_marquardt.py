@@ -227,13 +227,13 @@ def test_a_minimum_outside_the_domain_is_not_called_converged():
 def test_a_start_out_of_the_domain_names_the_row(trainer):
     model = ct.formula(lambda x, b: np.log(x - b), {"b": 1.5})
     with pytest.raises(ct.DataError, match="row 2"):
-        ct.fit(model, [3, 2, 1], [0, 0, 0], trainer=trainer)
+        ct.fit(model, [3, 2, 1], [0, 0, 0], trainer=trainer, start=[1.5])
 
 
 def test_a_start_without_a_slope_names_the_parameter():
     model = ct.formula(lambda x, a, b: a * x + np.sqrt(b), {"a": 1.0, "b": 0.0})
     with pytest.raises(ct.DataError, match=r"\['b'\]"):
-        ct.fit(model, [1, 2, 3], [2, 3, 4])
+        ct.fit(model, [1, 2, 3], [2, 3, 4], start=model.init())
 
 
 def test_an_underdetermined_problem_is_interpolated():
@@ -307,7 +307,7 @@ def test_a_small_fit_needs_neither_scipy_nor_llvm():
     program = """
 import sys, numpy as np, catenary as ct
 t = np.linspace(0, 1, 100)
-ct.fit(ct.formula(lambda t, a, k: a * np.exp(-k * t), {"a": 1.0, "k": 1.0}), t, 2 - t).errors
+ct.fit(ct.formula(lambda t, a, k: a * np.exp(-k * t), {"a": 1.0, "k": 0.5}), t, 2 - t).errors
 assert not {"scipy", "llvmlite"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -349,4 +349,4 @@ def test_huber_from_a_start_where_no_row_has_curvature(seed):
 def test_a_peak_that_starts_far_from_the_data_is_not_called_converged():
     peak = ct.formula(lambda t, a, m: a * np.exp(-((t - m) ** 2)), {"a": 1.0, "m": 20.0})
     with pytest.warns(ct.ConvergenceWarning, match="flat.*better start"):
-        ct.fit(peak, TIMES, np.exp(-9 * (TIMES - 1) ** 2))
+        ct.fit(peak, TIMES, np.exp(-9 * (TIMES - 1) ** 2), start=peak.init())

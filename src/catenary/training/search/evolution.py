@@ -46,7 +46,7 @@ def lowest_minima(
 ) -> Array:
     """Records for each series, the lowest first.
 
-    The start's `kept` entries are held until the others are found, and only the best goes on.
+    The start's `kept` entries are held until the others are found, and should then move little.
     """
     batch = replace(batch, dtype=FLOAT64, suspicious=True)
     each = effort.drawn * (min(batch.points, MOST_POINTS) + start.shape[1] ** 2 + 20)
@@ -69,7 +69,7 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
     drawn[:, 0] = start
     held = None if kept is None else kept & ~linear_positions(batch.model)
     first = _promising(plain, scales, drawn, effort.iterated, start, held)
-    elite = _distinct(first, effort.finished if held is None or not held.any() else 1)
+    elite = _distinct(first, effort.finished)
 
     terms, waited = terms_of(batch.model), np.zeros(len(batch))
     patience = effort.patience + 3 * stepped_positions(batch.model).any()
@@ -89,7 +89,18 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
         waited[left] = (waited[left] + 1) * ~(elite["cost"][left, 0] < before * (1 - 1e-4))
 
     finished = solving.minimized(*_flat(batch, elite["params"]), stepped_positions(batch.model))
-    return _distinct(finished.reshape(len(batch), -1), effort.finished)
+    finished = finished.reshape(len(batch), -1)
+    if held is not None and held.any():
+        finished["cost"][_strayed(finished, start, held)] = np.inf
+    return _distinct(finished, effort.finished)
+
+
+def _strayed(found: Array, start: Array, held: Array) -> Array:
+    """The minima that took the given starts much further than another sound one did."""
+    sound = solving.is_sound(found)
+    moves = np.where(sound[..., None], abs(found["params"] - start[:, None])[..., held], np.nan)
+    distances = np.fmax.reduce(moves / np.fmax.reduce(moves, axis=1, keepdims=True), axis=2)
+    return np.asarray(distances > np.maximum(5 * np.fmin.reduce(distances, axis=1), 0.5)[:, None])
 
 
 def _without_outliers(Y: Array) -> Array:

@@ -42,7 +42,7 @@ def damped_move(spectrum: Spectrum, radius: float) -> tuple[Array, bool]:
     if not (length := math.sqrt(move.dot(move))) > radius:
         return -move.dot(spectrum.directions), False
     damping = 0.0  # as in the lanes, so that one fit and many take the same path
-    if length > 1e9 * radius:  # begin where no one direction is too long, so that nothing overflows
+    if length > 100 * radius:  # begin where no direction is too long, lest rounding choose the path
         damping = max(0.0, *(abs(spectrum.derivatives) / radius - spectrum.curvatures).tolist())
     for _ in range(30):
         curvatures = spectrum.curvatures + damping
