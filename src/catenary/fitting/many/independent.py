@@ -16,6 +16,7 @@ from catenary.models.structure import structure_of
 from catenary.training import symptoms
 from catenary.training.lanes import solving, verdicts
 from catenary.training.lanes.batch import Batch
+from catenary.training.lanes.iteration import UNFINISHED
 from catenary.training.lanes.verdicts import Verdict
 from catenary.training.objective import Recipe
 from catenary.training.search import equivalents, evolution, policy
@@ -65,6 +66,8 @@ def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -
     if len(series):
         some, ours = batch.take(series), found[series]
         other = evolution.lowest_minima(some, start[series], evolution.BRISK, job.seed)[:, 0]
+        if len(left := np.flatnonzero(other["ending"] == UNFINISHED)):
+            other[left] = solving.minimized(some.take(left), other["params"][left], job.scanned)
         verdicts.confirm_faint(some, other, job.scanned)
         wanted = np.ones(len(series), bool)
         if not job.lacks_starts:

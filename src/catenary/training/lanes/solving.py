@@ -98,25 +98,29 @@ def iterated(
     return np.asarray(table.astype(FLOAT64, copy=False).view(kind)[:, 0])
 
 
-def minimized(batch: Batch, start: Array, held: Array | None = None) -> Array:
-    """As `iterated`, to the end, and by the way of least squares too where `fit` would take it."""
-    found = _in_rounds(batch, start, held)
+def minimized(batch: Batch, start: Array, held: Array | None = None, brief: bool = False) -> Array:
+    """As `iterated`, to the end, and by the way of least squares too where `fit` would take it.
+
+    If `brief`, a fit that explains little does not get the last and longest round.
+    """
+    found = _in_rounds(batch, start, held, brief)
     is_curve = structure_of(batch.model).is_curve(batch.cost)
     if not isinstance(batch.cost, SquaredError) and is_curve and batch.predicts_targets:
         again = np.flatnonzero(is_of_residuals(batch.cost) | ~is_sound(found, batch.dtype))
         if len(again):
             some = batch.take(again)
-            plain = _in_rounds(replace(some, cost=squared_error), start[again], held)
-            keep_better(found, again, _in_rounds(some, plain["params"], held))
+            plain = _in_rounds(replace(some, cost=squared_error), start[again], held, brief)
+            keep_better(found, again, _in_rounds(some, plain["params"], held, brief))
     if batch.dtype == FLOAT32 and len(again := np.flatnonzero(~is_sound(found, FLOAT32))):
         found[again] = minimized(replace(batch.take(again), dtype=FLOAT64), start[again], held)
     return found
 
 
-def _in_rounds(batch: Batch, start: Array, held: Array | None) -> Array:
+def _in_rounds(batch: Batch, start: Array, held: Array | None, brief: bool) -> Array:
     found = iterated(batch, start, _ROUNDS[0], held)
     for trials in _ROUNDS[1:]:
-        if not len(left := np.flatnonzero(found["ending"] == UNFINISHED)):
+        hopeless = (found["explained"] < 0.5) & (brief and trials == _ROUNDS[-1])
+        if not len(left := np.flatnonzero((found["ending"] == UNFINISHED) & ~hopeless)):
             break
         later = iterated(batch.take(left), found["params"][left], trials, held)
         later["steps"] += found["steps"][left]

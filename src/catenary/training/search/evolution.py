@@ -88,7 +88,8 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
         elite[left] = _distinct(np.concatenate([elite[left], later], axis=1), effort.finished)
         waited[left] = (waited[left] + 1) * ~(elite["cost"][left, 0] < before * (1 - 1e-4))
 
-    finished = solving.minimized(*_flat(batch, elite["params"]), stepped_positions(batch.model))
+    stepped = stepped_positions(batch.model)
+    finished = solving.minimized(*_flat(batch, elite["params"]), stepped, brief=True)
     finished = finished.reshape(len(batch), -1)
     if held is not None and held.any():
         finished["cost"][_strayed(finished, start, held)] = np.inf
