@@ -1,13 +1,10 @@
-"""`fit_each`: settles the defaults, and takes the blocks of series through the threads."""
+"""`fit_each`: checks the arguments, settles the defaults, and gathers the results."""
 
 from __future__ import annotations
 
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -17,39 +14,29 @@ from catenary.data.groups import Grouped, grouped
 from catenary.data.indexes import aligned_rows, pandas_index
 from catenary.data.labelled import Labels, is_labelled, unlabelled
 from catenary.data.series import (
-    Block,
-    Series,
     Stacked,
     as_inputs,
     complex_parts,
     headers_for,
-    series_per_block,
 )
 from catenary.engines.choice import Engine, check_options
-from catenary.engines.cores import permitted_cores
 from catenary.errors import ConvergenceWarning
 from catenary.fitting.fit import as_seed
-from catenary.fitting.many import independent, one_by_one
+from catenary.fitting.many.blocks import global_fit, independent_fits
 from catenary.fitting.many.job import Job
-from catenary.fitting.many.learned_starts import learned_starts
 from catenary.fitting.many.result import Fits
-from catenary.fitting.many.shared import GlobalFit
+from catenary.fitting.many.starts import starts_for
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, regularize
 from catenary.models.model import Model, as_model, brief
-from catenary.models.structure import is_of_residuals, structure_of
+from catenary.models.structure import structure_of
 from catenary.record import FITS_ARRAYS
 from catenary.training import defaults
-from catenary.training.lanes.batch import Batch
-from catenary.training.lanes.solving import record_type
 from catenary.training.lanes.verdicts import MEANINGS, Verdict
 from catenary.training.progress import ProgressBar
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 
-Result = TypeVar("Result")
-
 _BLOCK_WORK = 2**20  # points times parameters, which take some milliseconds
-_IN_DOUBT = [*range(Verdict.PATTERN, Verdict.EMPTY), Verdict.UNDEFINED]
 
 
 def fit_each(
@@ -134,11 +121,11 @@ def fit_each(
     entries, common = _BLOCK_WORK // ((model.param_size.dim + 2) * targets), _shared(job, shared)
     bar = ProgressBar(len(series), progress, "series")
     try:
-        starts = _starts(job, series, labels, start, entries)
+        starts = starts_for(job, series, labels, start, entries)
         if common.any() and len(series):
-            found, values = _global_fit(job, series, starts, entries, common, bar)
+            found, values = global_fit(job, series, starts, entries, common, bar)
         else:
-            found, values = _independent_fits(job, series, starts, entries, targets, bar), {}
+            found, values = independent_fits(job, series, starts, entries, targets, bar), {}
     finally:
         bar.close(len(series), {})
     _warn(found["verdict"])
@@ -191,141 +178,13 @@ def _shared(job: Job, names: Sequence[str]) -> Array:
             )
         mask[layout.arrays[name].positions] = True
     if mask.any() and (
-        job.penalty is not None or not _suits_lanes(job) or structure_of(job.model).is_network
+        job.penalty is not None or not job.suits_lanes or structure_of(job.model).is_network
     ):
         raise ValueError(
             "A global fit takes a traced formula or a linear model of up to 100 parameters, with "
             "an output for each target and no penalty. Leave out `shared`, or change the model."
         )
     return mask
-
-
-def _suits_lanes(job: Job) -> bool:
-    cost = job.cost
-    return job.in_lanes and (cost.link in ("exp", "logistic") or is_of_residuals(cost))
-
-
-def _starts(job: Job, series: Series, labels: Labels, start: Any, entries: int) -> Array:
-    """A row for each series, or for each series several to choose among."""
-    model, layout = job.model, job.model.param_layout
-    if start is None:
-        learns = job.lacks_starts and _suits_lanes(job)
-        rows = learned_starts(job, series, entries) if learns else model.init(job.seed)
-        return np.broadcast_to(rows, (len(series), *rows.shape))
-    start = start.params if isinstance(start, Fits) else start
-    if not (isinstance(start, Mapping) or column_names(start)):
-        rows = labels.for_each(start, (layout.count,), "start")
-    else:
-        rows = np.tile(model.init(job.seed), (len(series), 1))
-        for name in start:
-            if name not in layout.arrays:
-                raise ValueError(
-                    f"The model has no {name!r}. Use its names: {list(layout.arrays)}."
-                )
-            array, positions = layout.arrays[name]
-            given = labels.for_each(start[name], array.shape, f"The start of {name!r}")
-            rows[:, positions] = given.reshape(len(rows), array.size, order="F")
-    if (limits := layout.limits) is not None:
-        outside: Any = ((rows < limits.low) | (rows > limits.high)).any(axis=0)
-        if names := layout.names_where(outside):
-            raise ValueError(f"start puts {names} out of bounds. Start within them.")
-    return rows
-
-
-def _independent_fits(
-    job: Job, series: Series, starts: Array, entries: int, targets: int, bar: ProgressBar
-) -> Array:
-    """Threads take whole blocks. Work on single series stays here, where Ctrl-C is heard."""
-    found, done = np.empty(len(series), record_type(job.model.param_size.dim, targets)), 0
-    in_lanes, scales = _suits_lanes(job), structure_of(job.model).is_network and not job.exact_start
-    several = in_lanes and not scales and len(series) > series_per_block(entries, series.points)
-    threads = (job.threads or permitted_cores()) if several else 1
-    job = replace(job, threads=1) if threads > 1 else job
-
-    def solved(block: Block) -> tuple[Block, Batch, Array, Any]:
-        (batch, invalid), careful = job.batch(block), np.empty(0, int)
-        if not in_lanes:
-            return block, batch, invalid, np.arange(len(batch))
-        if scales:
-            records = one_by_one.solved_networks(job, batch)
-        else:
-            records, careful = independent.solved(job, batch, starts[block.positions])
-        found[block.positions] = records
-        return block, batch, invalid, careful
-
-    for block, batch, invalid, careful in _in_threads(solved, series.blocks(entries), threads):
-        if len(invalid) or len(careful):
-            positions, firsts = np.r_[block.positions], starts[block.positions]
-            records, firsts = found[positions], firsts[:, 0] if firsts.ndim == 3 else firsts
-            for count, k in enumerate(careful.tolist()):
-                if in_lanes:
-                    one_by_one.improve(job, batch, records, k, firsts[k])
-                else:
-                    records[k] = one_by_one.solved(job, batch, firsts, k)[0]
-                bar.show(done + len(batch) - len(careful) + count, {})
-            records["verdict"][invalid] = Verdict.INVALID
-            found[positions] = records
-        bar.show(done := done + len(batch), {})
-    independent.blank_what_failed(job, found)
-    return found
-
-
-def _in_threads(
-    work: Callable[[Any], Result], items: Iterable[Any], threads: int
-) -> Iterator[Result]:
-    """As `map`, a few items ahead. The first is done here, so that its code is compiled once."""
-    waiting, items = deque[Future[Result]](), iter(items)
-    for item in items:
-        yield work(item)
-        if threads > 1:
-            break
-    else:
-        return
-    pool = ThreadPoolExecutor(threads, "catenary")
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > 2 * threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _global_fit(
-    job: Job, series: Series, starts: Array, entries: int, shared: Array, bar: ProgressBar
-) -> tuple[Array, dict[str, tuple[Array, Array]]]:
-    """From the given start, and from separate fits if there is none or it ends in doubt."""
-
-    def attempt(rows: Array) -> tuple[Array, Array, float]:
-        fit = GlobalFit(job, series, entries, shared)
-        found = fit.solved(rows, lambda: bar.show(0, {}))
-        return found, fit.errors, float(np.sum((found["cost"] * found["weight"])[fit.active]))
-
-    best = None if starts.ndim == 3 else attempt(starts)
-    if best is None or (job.searches and np.isin(best[0]["verdict"], _IN_DOUBT).any()):
-        apart = _independent_fits(job, series, starts, entries, job.model.output_size.dim, bar)
-        good = apart["verdict"] <= max(Verdict.PATTERN, apart["verdict"].min())
-        rows = apart["params"].copy()
-        usual = np.median(rows[good], axis=0)
-        rows[~good] = usual
-        rows = np.where(np.isnan(rows), job.model.init(job.seed), rows)
-        other = attempt(rows)
-        failed = [
-            np.count_nonzero(x[0]["verdict"] >= Verdict.EMPTY) for x in (best or other, other)
-        ]
-        if best is None or (failed[1], other[2] + 1e-9 * abs(other[2])) < (failed[0], best[2]):
-            best = other
-    found, errors, _ = best
-    params, spread = np.full((2, len(shared)), np.nan)
-    if (fitted := found["verdict"] < Verdict.EMPTY).any():
-        params, spread[shared] = found["params"][fitted.argmax()].copy(), errors
-    independent.blank_what_failed(job, found)
-    layout = job.model.param_layout
-    values, errors_by_name = layout.unpack(params), layout.unpack(spread)
-    names = layout.names_where(shared)
-    return found, {x: (np.asarray(values[x]), np.asarray(errors_by_name[x])) for x in names}
 
 
 def _warn(verdicts: Array) -> None:

@@ -14,7 +14,7 @@ from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
 from catenary.models.linearity import free_positions, stepped_positions
 from catenary.models.model import Model
-from catenary.models.structure import structure_of
+from catenary.models.structure import is_of_residuals, structure_of
 from catenary.training.lanes.batch import Batch
 from catenary.training.search.policy import can_search, is_naive
 
@@ -71,6 +71,13 @@ class Job:
         """Whether a series suits a lane. Each lane has a whole Gauss-Newton matrix."""
         small = np.count_nonzero(free_positions(self.model)) and self.model.param_size.dim <= 100
         return bool(small and not structure_of(self.model).is_untraced)
+
+    @property
+    def suits_lanes(self) -> bool:
+        """As `in_lanes`, and with an output for each target, as searches and global fits need."""
+        return self.in_lanes and (
+            self.cost.link in ("exp", "logistic") or is_of_residuals(self.cost)
+        )
 
     @np.errstate(all="ignore")
     def batch(self, block: Block) -> tuple[Batch, Array]:

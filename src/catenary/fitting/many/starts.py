@@ -1,11 +1,17 @@
-"""Learns starts for many series from a thorough search on a few."""
+"""The starts of many series: as given, or learned from a thorough search on a few."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
+from catenary.data.columns import column_names
+from catenary.data.labelled import Labels
 from catenary.data.series import Series
 from catenary.fitting.many.job import Job
+from catenary.fitting.many.result import Fits
 from catenary.graph.primitives import Array
 from catenary.training.lanes import solving, verdicts
 from catenary.training.lanes.batch import Batch
@@ -15,7 +21,34 @@ _SAMPLE, _MOST_STARTS = 16, 6
 _EFFORT = evolution.Effort(512, 48, 8, 1, 3)
 
 
-def learned_starts(job: Job, series: Series, entries: int) -> Array:
+def starts_for(job: Job, series: Series, labels: Labels, start: Any, entries: int) -> Array:
+    """A row for each series, or for each series several to choose among."""
+    model, layout = job.model, job.model.param_layout
+    if start is None:
+        learns = job.lacks_starts and job.suits_lanes
+        rows = _learned(job, series, entries) if learns else model.init(job.seed)
+        return np.broadcast_to(rows, (len(series), *rows.shape))
+    start = start.params if isinstance(start, Fits) else start
+    if not (isinstance(start, Mapping) or column_names(start)):
+        rows = labels.for_each(start, (layout.count,), "start")
+    else:
+        rows = np.tile(model.init(job.seed), (len(series), 1))
+        for name in start:
+            if name not in layout.arrays:
+                raise ValueError(
+                    f"The model has no {name!r}. Use its names: {list(layout.arrays)}."
+                )
+            array, positions = layout.arrays[name]
+            given = labels.for_each(start[name], array.shape, f"The start of {name!r}")
+            rows[:, positions] = given.reshape(len(rows), array.size, order="F")
+    if (limits := layout.limits) is not None:
+        outside: Any = ((rows < limits.low) | (rows > limits.high)).any(axis=0)
+        if names := layout.names_where(outside):
+            raise ValueError(f"start puts {names} out of bounds. Start within them.")
+    return rows
+
+
+def _learned(job: Job, series: Series, entries: int) -> Array:
     """The fewest rows of parameters from which the steps reach all the sample's minima."""
     first, batches = job.model.init(job.seed), _sample(job, series, entries)
     unknown, minima = job.model.param_layout.unknown, []
