@@ -73,6 +73,16 @@ class Labels(NamedTuple):
         places = [range(n)[k] for k, n in zip(index, self.shape, strict=True)]
         return int(np.ravel_multi_index(places, self.shape)) if places else 0
 
+    def positions_in(self, earlier: Labels) -> Array:
+        """Where each series was among those of an earlier fit."""
+        places = earlier.wrapped(np.arange(math.prod(earlier.shape)), "position")
+        if earlier.keys is not None:
+            places = earlier.row_index().to_frame().assign(_place=places)["_place"]
+        if np.isnan(found := self.for_each(places, (), "The earlier fits")).any():
+            absent = self.row_index()[np.isnan(found)][:5].tolist()
+            raise DataError(f"The earlier fits lack {absent}. Give the starts by name instead.")
+        return found.astype(int)
+
     def for_each(self, given: Any, inner: Shape, name: str) -> Array:
         """`given` with an axis of series before the shape `inner`. Labels that it has decide."""
         if is_labelled(given) and self.coordinates is not None:
@@ -115,7 +125,9 @@ def unlabelled(
 
     def plain(given: Any, last: list[str]) -> Any:
         if not is_labelled(given):
-            return given
+            if y.ndim < 2 or np.shape(given) != y.shape:
+                return given
+            given = y.copy(data=given)  # its axes are in the order of y's
         given = given.reindex_like(y)
         axes = [*(leading if set(leading) & set(given.dims) else ()), dim, *last]
         return (

@@ -11,6 +11,7 @@ MUCH_SIGNAL = 0.2  # of the targets' variance, left as a pattern in the residual
 NOTHING = 0.1  # as a share of the signal that is there to explain
 CONVINCING = 0.98  # an R² above which a fit from a real start is in no doubt
 SIGNIFICANT = 3.5  # standard errors of a correlation
+_LUCK = 30  # a fall in chi-square that the best of many fits to noise seldom reaches
 
 
 def seems_faint(params: Any, norms: Any, size: Any) -> Any:
@@ -44,9 +45,11 @@ def signal_left(autocorrelation: Any, explained: Any) -> Any:
 def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: bool) -> Any:
     """Whether a minimum may well be only a local one. A `naive` start gets less credit.
 
-    Among few targets a pattern cannot be told from noise, so then any poor fit is in doubt.
+    Among few targets a pattern cannot be told from noise, so then any poor fit is in doubt. So is
+    one that explains no more than a lucky fit to noise would, since it may have missed the signal.
     """
     poor = (count < 60) & np.logical_not(explained > (0.95 if naive else 0.5))
+    poor = poor | (naive & (explained * count < _LUCK * (1 - explained)))
     return poor | (autocorrelation * (1 - explained) > (1e-12 if naive else 1 - CONVINCING))
 
 

@@ -52,6 +52,15 @@ def is_unequal(minimum: Minimum) -> bool:
     return bool(_is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1))
 
 
+def variances_differ(squares: Array, freedom: Array) -> bool:
+    """Bartlett's test, from each series' sum of squares and degrees of freedom."""
+    if (count := len(squares)) < 2 or not squares.sum() > 0:
+        return False
+    ratios = np.maximum(squares / freedom * (freedom.sum() / squares.sum()), 1e-30)
+    correction = 1 + ((1 / freedom).sum() - 1 / freedom.sum()) / (3 * (count - 1))
+    return bool(_is_significant(-(freedom @ np.log(ratios)) / correction, count - 1))
+
+
 def _centred(x: Array) -> Array:
     return np.asarray(x - x.sum() / max(len(x), 1))
 

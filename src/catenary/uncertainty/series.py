@@ -39,7 +39,7 @@ class Minima:
     shared: Array | None = None
 
     def pooled(self, sums: Array) -> Array:
-        """A global fit has one noise, which all its series tell of."""
+        """A global fit has one noise, unless its series show otherwise."""
         return sums if self.shared is None else np.broadcast_to(sums.sum(axis=0), sums.shape)
 
     def _with_inverse(self, recipe: Recipe, series: Any = _ALL, **extras: Array) -> list[Array]:
@@ -73,6 +73,8 @@ class Minima:
             squares = 2 * found["weight"] * np.maximum(found["cost"] - penalty, 0)
             found["factor"] = self.pooled(squares) / freedom
             found["variance"] = found["factor"][:, None] / scales
+            if self.shared is not None:
+                self._allow_for_own_noise(squares)
         else:
             noise, found["freedom"] = self.output_noise()
             found["variance"] = noise.diagonal(axis1=1, axis2=2) / scales
@@ -80,6 +82,17 @@ class Minima:
             found["factor"] = 1 + 0 * freedom
         errors = found["errors"]
         errors *= np.where(errors == 0, 1, np.sqrt(found["factor"])[:, None])
+
+    def _allow_for_own_noise(self, squares: Array) -> None:
+        """In a global fit, give each series its own noise if they differ."""
+        found, (_, _, *strips) = self.found, self.run(curvature.normal_equations, _ALL, {})
+        leverages = found["root"].mT @ curvature.symmetric(strips) @ found["root"]
+        freedom = found["counts"][:, 0] - np.trace(leverages, axis1=1, axis2=2)
+        told = freedom > 0.5
+        if dispersion.variances_differ(squares[told], freedom[told]):
+            found["variance"][told, 0] = (squares / freedom)[told]
+            found["freedom"][told, 0], found["factor"] = freedom[told], 1
+            self._widen(_ALL, leverages * found["variance"][..., None])
 
     def _of_other_costs(self, count: Array, used: Array, freedom: Array) -> None:
         found, counted = self.found, np.zeros(len(count), bool)

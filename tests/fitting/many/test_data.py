@@ -221,3 +221,19 @@ def test_maps_for_an_image_and_histograms_otherwise(fits):
 def test_mistakes(arguments, options, advice):
     with pytest.raises(ValueError, match=advice):
         ct.fit_each(DECAY, *arguments, **options)
+
+
+def test_earlier_fits_are_paired_by_their_keys():
+    t, groups = np.tile(T, 3), np.repeat(["a", "b", "c"], 32)
+    earlier = ct.fit_each(DECAY, t, FLAT[:3].ravel(), by=groups)
+    held = DECAY.with_params(k=ct.Param(1, fixed=True))
+    later = ct.fit_each(held, t[32:], FLAT[1:3].ravel(), by=groups[32:], start=earlier)
+    assert_array_equal(later.values["k"], earlier.values["k"][1:])
+    with pytest.raises(ct.DataError, match=r"lack \['z'\]"):
+        ct.fit_each(held, T, FLAT[0], by=["z"] * 32, start=earlier)
+
+
+def test_a_plain_sigma_has_the_axes_of_a_square_data_array():
+    data, sigma = xr.DataArray(FLAT[:32].T, {"t": T}, ("t", "well")), np.geomspace(0.02, 0.5, 32)
+    fits = ct.fit_each(DECAY, None, data, dim="t", sigma=np.tile(sigma[:, None], 32))
+    assert_allclose(fits.errors["k"], ct.fit_each(DECAY, T, FLAT[:32], sigma=sigma).errors["k"])

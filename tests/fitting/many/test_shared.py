@@ -83,3 +83,13 @@ def test_a_shared_parameter_that_the_others_can_make_up_for_is_not_determined():
     model = ct.formula(lambda t, a, b, c: decay(t, a * b, 1.3, c), {"a": 2.0, "b": 2.0, "c": 1.0})
     with pytest.warns(ct.ConvergenceWarning, match="did not determine"):
         assert np.isnan(ct.fit_each(model, T, Y, shared=["b"]).errors["b"])
+
+
+def test_errors_cover_when_the_series_differ_in_noise():
+    rng, heights, misses = np.random.default_rng(0), np.geomspace(1, 100, 12)[:, None], []
+    for _ in range(40):
+        noisy = decay(T, heights, 0.8, 1) + heights * rng.normal(0, 0.03, (12, len(T)))
+        fits = ct.fit_each(DECAY, T, noisy, shared=["k"])
+        found = [fits.values["k"] - 0.8, *(fits.values["c"] - 1)]
+        misses.append(np.divide(found, [fits.errors["k"], *fits.errors["c"]]))
+    assert_allclose(np.std(misses, axis=0), 1, 0.35)

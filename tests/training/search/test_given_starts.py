@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from curves import DECAY, T, drawn, quietly
 from numpy.testing import assert_allclose
 
 import catenary as ct
 from catenary.training.search import evolution
-from tests.curves import DECAY, T, drawn, quietly
 
 X = np.linspace(0, 100, 300)
 NOISE = np.random.default_rng(0).normal(0, 0.01, 300)

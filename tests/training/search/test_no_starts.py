@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from curves import T, decay, drawn, quietly
 from numpy.testing import assert_allclose, assert_array_equal
 
 import catenary as ct
 from catenary import shapes
-from tests.curves import T, decay, drawn, quietly
 
 RNG = np.random.default_rng(1)
 X = np.linspace(0, 10, 200)
@@ -82,6 +82,23 @@ def test_an_untraced_function():
 
     fit = ct.fit(ct.untraced(python), T * 1e4, decay(T, 5e-6, 1, 0))
     assert_allclose(fit.params, [5e-6, 1e-4], 1e-6)
+
+
+def test_fringes_in_the_reciprocal_of_the_input():
+    def airy(x, a, f, d):
+        return a / (1 + f * np.sin(2 * np.pi * d / x) ** 2)
+
+    x = np.linspace(600e-9, 700e-9, 200)
+    fit = ct.fit(ct.formula(airy), x, airy(x, 0.9, 12, 2.1e-5) + NOISE)
+    assert_allclose(fit.params / [0.9, 12, 2.1e-5], 1, 0.02)
+
+
+def test_many_weak_waves_of_any_frequency():
+    rng = np.random.default_rng(0)
+    frequencies = rng.uniform(0.5, 8, (100, 1))
+    Y = np.sin(2 * np.pi * frequencies * X + rng.uniform(0, 7, (100, 1)))
+    fits = ct.fit_each(shapes.sine, X, Y + rng.normal(size=Y.shape))
+    assert_allclose(fits.values["frequency"], frequencies[:, 0], 0, 0.03)
 
 
 def test_many_series_whose_peaks_lie_anywhere():

@@ -17,7 +17,7 @@ from catenary.training.lanes import solving, verdicts
 from catenary.training.lanes.batch import Batch
 from catenary.training.search import equivalents, evolution
 
-_SAMPLE, _MOST_STARTS = 16, 6
+_SAMPLE, _LEADERS, _MOST_STARTS = 16, 3, 6
 _EFFORT = evolution.Effort(512, 48, 8, 1, 3)
 
 
@@ -28,7 +28,8 @@ def starts_for(job: Job, series: Series, labels: Labels, start: Any, entries: in
         learns = job.lacks_starts and job.suits_lanes
         rows = _learned(job, series, entries) if learns else model.init(job.seed)
         return np.broadcast_to(rows, (len(series), *rows.shape))
-    start = start.params if isinstance(start, Fits) else start
+    if isinstance(start, Fits):
+        start = start.arrays["params"][labels.positions_in(start.labels)].reshape(*labels.shape, -1)
     if not (isinstance(start, Mapping) or column_names(start)):
         rows = labels.for_each(start, (layout.count,), "start")
     else:
@@ -50,15 +51,16 @@ def starts_for(job: Job, series: Series, labels: Labels, start: Any, entries: in
 
 def _learned(job: Job, series: Series, entries: int) -> Array:
     """The fewest rows of parameters from which the steps reach all the sample's minima."""
-    first, batches = job.model.init(job.seed), _sample(job, series, entries)
-    unknown, minima = job.model.param_layout.unknown, []
-    for batch in batches:
+    first, (batches, leaders) = job.model.init(job.seed), _sample(job, series, entries)
+    known = ~job.model.param_layout.unknown
+
+    def searched(batch: Batch, effort: evolution.Effort, seed: int) -> Array:
         start = np.broadcast_to(first, (len(batch), len(first)))
-        found = evolution.lowest_minima(
-            batch, start, _EFFORT, job.seed, ~unknown if (~unknown).any() else None
-        )[:, 0]
-        found["params"] = equivalents.natural(batch, found["params"], start, ~unknown)
-        minima.append(found)
+        found = evolution.lowest_minima(batch, start, effort, seed, known if known.any() else None)
+        found["params"][:, 0] = equivalents.natural(batch, found["params"][:, 0], start, known)
+        return found[:, 0]
+
+    minima = [searched(batch, _EFFORT, job.seed) for batch in batches]
     if not minima:
         return first[None]
     found = np.concatenate(minima)
@@ -70,11 +72,18 @@ def _learned(job: Job, series: Series, entries: int) -> Array:
         return first[None]
     good = quality == quality.max()
     ranked = found["params"][good][np.argsort(found["cost"][good])]
-    starts = np.vstack([np.sort(ranked, axis=0)[len(ranked) // 2], ranked])
+    # The sample's searches share their draws, and so may share a miss.
+    surer = [searched(x, evolution.THOROUGH, job.seed + k + 1) for k, x in enumerate(leaders)]
+    starts = np.vstack(
+        [np.sort(ranked, axis=0)[len(ranked) // 2], ranked, *(x["params"] for x in surer)]
+    )
     ends = [
-        evolution.tried(x, np.broadcast_to(starts, (len(x), *starts.shape)), 15) for x in batches
+        evolution.tried(x, np.broadcast_to(starts, (len(x), *starts.shape)), 25) for x in batches
     ]
-    costs, goals = evolution.costs_of(np.concatenate(ends)[good]), found["cost"][good, None]
+    ended = np.concatenate(ends)[good]
+    costs = evolution.costs_of(ended)
+    lowest = np.where(solving.is_sound(ended), costs, np.inf).min(axis=1)
+    goals = np.minimum(found["cost"][good], lowest)[:, None]
     reaches, chosen = costs <= goals + 1e-4 * abs(goals) + 1e-300, list[int]()
     while reaches.any() and len(chosen) < _MOST_STARTS:
         chosen.append(int(reaches.sum(axis=0).argmax()))
@@ -82,8 +91,11 @@ def _learned(job: Job, series: Series, entries: int) -> Array:
     return np.asarray(starts[chosen or [1]])
 
 
-def _sample(job: Job, series: Series, entries: int) -> list[Batch]:
-    """The series whose targets have the lowest hashes, so that their order does not matter."""
+def _sample(job: Job, series: Series, entries: int) -> tuple[list[Batch], list[Batch]]:
+    """The series whose targets have the lowest hashes, so that their order does not matter.
+
+    Second come the first few of those again, each alone.
+    """
     kept: list[tuple[Array, Batch]] = []
     for block in series.blocks(entries):
         batch = job.batch(block)[0]
@@ -97,4 +109,6 @@ def _sample(job: Job, series: Series, entries: int) -> list[Batch]:
             last = everything[:_SAMPLE][-1]
             kept = [(x[x <= last], some.take(np.flatnonzero(x <= last))) for x, some in kept]
         kept = [pair for pair in kept if len(pair[0])][:_SAMPLE]
-    return [batch for _, batch in kept]
+    ranked = sorted((x, n, k) for n, (hashes, _) in enumerate(kept) for k, x in enumerate(hashes))
+    leaders = [kept[n][1].take(slice(k, k + 1)) for _, n, k in ranked[:_LEADERS]]
+    return [batch for _, batch in kept], leaders

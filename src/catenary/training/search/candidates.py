@@ -184,6 +184,7 @@ class Scales:
         highest = cycles[np.argsort(-peaks, axis=1, kind="stable")[:, :_PEAKS]]
         ranks = np.minimum(_PEAKS * rng.random(count) ** 3, highest.shape[1] - 1).astype(int)
         near = abs(highest[:, ranks] + rng.normal(0, 0.1, count))
+        near = near * np.where(rng.random(count) < 0.25, 0.5, 1)  # a squared wave is twice as fast
         return np.where(rng.random(count) < 0.6, near, most * rng.random(count) ** 2)
 
     @np.errstate(all="ignore")

@@ -123,6 +123,10 @@ class _Analysis:
         varies = any(x.varies for x in operands)
         if not any(x.fitted for x in operands):
             return _Sized(value, None, False, varies)
+        if node.op == "divide" and not operands[1].fitted and operands[1].varies:
+            # A wave in `d / x` is evenly spaced in `1 / x`, so that is the feature.
+            inverse = operands[1]._replace(value=1 / operands[1].value)
+            node, operands = node._replace(op="multiply"), (operands[0], inverse)
         size = self.logs.builder.lift(self._size(node, *map(self._sized, operands)))
         return _Sized(value, ops.broadcast(size, node.shape), True, varies)
 
