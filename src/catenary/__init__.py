@@ -15,7 +15,11 @@ from catenary.errors import (
     TraceError,
     UncertaintyError,
 )
+from catenary.fitting.comparison import Comparison, compare
 from catenary.fitting.fit import fit
+from catenary.fitting.fit_density import fit_density
+from catenary.fitting.fitted import fitted
+from catenary.uncertainty.derived import Estimate
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
@@ -120,6 +124,11 @@ __all__ = [
     "exp",
     "fit",
     "fit_each",
+"fit_density",
+"fitted",
+"compare",
+"Comparison",
+"Estimate",
     "formula",
     "frozen",
     "gelu",

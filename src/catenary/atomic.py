@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
-FileKind = Literal["model", "C", "ONNX", "predictions", "CSV"]
+FileKind = Literal["model", "C", "ONNX", "predictions", "estimates", "figure", "CSV"]
 
 # What to call each kind of file that we write, and how one begins.
 _KINDS: dict[FileKind, tuple[str, bytes]] = {
@@ -24,6 +24,8 @@ _KINDS: dict[FileKind, tuple[str, bytes]] = {
         rb'(?:[^"\n]|"[^"]*")*,(?:new )*prediction(?: 1)?'
         rb'(?:,"?(?:new )*(?:prediction |probability of |low|high)|\r?\n)',
     ),
+    "estimates": ("a table of estimates", rb'(?:[^"\n]|"[^"]*")*,points,cost,status\r?\n'),
+    "figure": ("a figure that Catenary drew", rb"(?:\x89PNG|%PDF|<\?xml)(?s:.*)Drawn by Catenary"),
     # Text whose first two lines both have a comma, or both hold one value.
     "CSV": ("a CSV file", rb"(?!.*\0)(?:.*,.*\n(?:.*,|\Z)|[^,\n]*\n(?:[^,\s]*\r?\n|\Z))"),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 from catenary.data.columns import numbered
 from catenary.data.labelled import Labels
@@ -13,6 +13,7 @@ from catenary.data.plot_sample import PlotSample
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost
 from catenary.models.model import Model
+from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import History, Status
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
@@ -41,9 +42,26 @@ class FitRecord:
     weight_columns: tuple[str, ...] | None = None  # of `weights` or `sigma`, if not those of `y`
     message: str = ""
     clocks: Clocks = ()
+    span: tuple[float, ...] = ()  # the ends of the one input: of the data, or of a density's domain
+    method: Literal["rows", "x_sigma", "noise_covariance", "density", "extended"] = "rows"
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
+
+    @property
+    def ending(self) -> str:
+        """Such as "converged after 9 iterations"."""
+        count, unit = len(self.history["cost"]), "epoch" if self.is_stepped else "iteration"
+        count = max(count, self.state.epoch)  # one of many fits keeps only its last cost
+        return f"{self.status} after {count} {unit}{'s' * (count != 1)}" if count else "not trained"
+
+    @property
+    def is_stepped(self) -> bool:
+        return isinstance(self.trainer, Stepper)
+
+    @property
+    def is_density(self) -> bool:
+        return self.method in ("density", "extended")
 
     @property
     def headers(self) -> Headers:
@@ -70,6 +88,7 @@ class FitsRecord:
     known_noise: bool
     columns: tuple[str, ...] | None = None
     clocks: Clocks = ()
+    span: tuple[float, ...] = ()
 
     def __len__(self) -> int:
         return len(self.arrays["params"])

@@ -29,7 +29,7 @@ _POSITIVE = Param(low=0)
 def _shape(**params: Param) -> Callable[[Any], Model]:
     def build(function: Any) -> Model:
         model = formula(function, params)
-        vars(model)["__doc__"] = function.__doc__
+        vars(model).update(__doc__=function.__doc__, definition=function)
         return model
 
     return build

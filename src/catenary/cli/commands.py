@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import catenary as ct
+from catenary.atomic import FileKind, require_replaceable
 from catenary.cli.output import say
 
 if TYPE_CHECKING:
+    from catenary.cli.curves import Options
     from catenary.tables import Table
 
 app = typer.Typer(
@@ -40,6 +42,8 @@ def _option(metavar: str, text: str) -> Any:
 TablePath = Annotated[Path, typer.Argument(help="CSV, TSV, Excel or Parquet.")]
 ModelPath = Annotated[Path, typer.Argument(help="A saved model.")]
 Texts = list[str] | None
+Sigma = Annotated[str | None, _option("COLUMN", "The target's known errors, or one number.")]
+Weights = Annotated[str | None, _option("COLUMN", "The rows' relative weights.")]
 
 Separator = Annotated[str | None, _option("SIGN", "Between fields: a character, tab or space.")]
 Encoding = Annotated[str | None, _option("NAME", "The text's encoding, such as cp1251.")]
@@ -70,7 +74,7 @@ def _before_any_command(
 def fit(
     table: TablePath,
     target: Annotated[str, _option("COLUMN", "The column to predict.")],
-    output: Annotated[Path | None, _option("MODEL", "Where to save the model.")] = None,
+    output: Annotated[Path | None, _option("FILE", "The model; with --by, a CSV.")] = None,
     drop: Annotated[Texts, _option("COLUMN", "A column not to use. Repeatable.")] = None,
     task: Annotated[Task | None, typer.Option(help="By default, the target decides.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and fit.")] = 0,
@@ -82,6 +86,13 @@ def fit(
     formula: Annotated[str | None, _option("TEXT", "A curve to fit: 'a * exp(-k * t)'.")] = None,
     start: Annotated[Texts, _option("NAME=VALUE", "A parameter's start. Repeatable.")] = None,
     bounds: Annotated[Texts, _option("NAME=LOW:HIGH", "A parameter's range. Repeatable.")] = None,
+    sigma: Sigma = None,
+    x_sigma: Annotated[str | None, _option("COLUMN", "The input's errors, or a number.")] = None,
+    weights: Weights = None,
+    derive: Annotated[Texts, _option("NAME=TEXT", "Of the parameters. Repeatable.")] = None,
+    by: Annotated[Texts, _option("COLUMN", "Fit the formula to each group. Repeatable.")] = None,
+    shared: Annotated[Texts, _option("NAME", "One value for all groups. Repeatable.")] = None,
+    plot: Annotated[Path | None, _option("FILE", "Draw the formula: PNG, PDF or SVG.")] = None,
     categorical: Annotated[Texts, _option("COLUMN", "Read it as labels. Repeatable.")] = None,
     keep: Annotated[Texts, _option("COLUMN", "Use it, though like an ID. Repeatable.")] = None,
     separator: Separator = None,
@@ -94,49 +105,116 @@ def fit(
     missing: Missing = None,
 ) -> None:
     """Learn to predict one column from the others, or fit a formula."""
-    from catenary.atomic import require_replaceable
-    from catenary.cli.expression import parse
-
-    if formula is None and (start or bounds):
-        raise ValueError("--start and --bounds are for the parameters of a --formula.")
+    noise = _given(sigma=sigma, x_sigma=x_sigma, weights=weights)
+    curving = noise | _given(start=start, bounds=bounds, derive=derive, by=by, shared=shared)
+    if formula is None and (curving := curving | _given(plot=plot)):
+        raise ValueError(f"--{next(iter(curving)).replace('_', '-')} is for a --formula.")
+    if shared and not by:
+        raise ValueError("--shared is for groups. Name their column with --by.")
+    if sigma and weights:
+        raise ValueError("Give --sigma, which is known, or --weights, which are relative; not both.")
+    if x_sigma and (by or not sigma):
+        raise ValueError("--x-sigma needs the target's errors too, as --sigma, and takes no --by.")
     if formula is not None and task == Task.classification:
         raise ValueError("A formula predicts numbers. Leave out --task.")
     if formula is not None and (groups or order or validation or loss or class_weight):
         raise ValueError(
             "--groups, --order, --validation, --loss and --class-weight are not for a --formula."
         )
-    expression = None if formula is None else parse(formula)
     if output is not None:
         _require_writable(output, table, validation or table)
-        require_replaceable(output, "model")
-        if output.suffix.lower() in _TABLE_SUFFIXES:
-            raise ValueError(f"--output saves a model, not a table. Name it {output.stem}.cat.")
+        _require_output(output, bool(by))
+    if plot is not None:
+        from catenary.cli.figures import require_figure_path
+
+        _require_writable(plot, table)
+        require_figure_path(plot)
     spelling = separator, encoding, header, last_line, sheet, decimal, date_order, missing
     read = _read(table, *spelling, categorical=categorical or (), keep=keep or ())
-    say(f"{table}: {len(read.frame):,} rows, {len(read.frame.columns):,} columns", "bold")
+    say(f"{table}: {len(read.frame):,} rows, {len(read.frame.columns):,} columns", "bold", bool(by))
     for note in read.notes:
-        say(note)
+        say(note, stderr=bool(by))
     name, dropped = read.name(target), {read.name(x) for x in drop or ()}
     if name in dropped:
         raise ValueError(f"{name!r} is the target, so it cannot be dropped.")
     read = type(read)(read.frame.drop(columns=list(dropped)), read.notes)
 
-    if formula is not None and expression is not None:
-        from catenary.cli.curves import fit_curve
+    if formula is not None:
+        from catenary.cli import curves
 
-        model: Any = fit_curve(read, name, formula, expression, start or (), bounds or ())
+        given = start or (), bounds or (), noise, derive or (), by or (), shared or ()
+        _fit_formula(read, name, curves.Options(formula, *given, seed), output, plot)
     else:
-        from catenary.cli.learning import Options, fit_table
+        from catenary.cli import learning
 
         kind: Any = task and {Task.classification: "labels", Task.regression: "numbers"}[task]
         held = None if validation is None else _read(validation, *spelling)
-        options = Options(kind, seed, groups, order, held, loss, class_weight or ())
-        model = fit_table(read, name, options, wanted=output is not None)
+        options = learning.Options(kind, seed, groups, order, held, loss, class_weight or ())
+        _save(learning.fit_table(read, name, options, wanted=output is not None), output)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: x for name, x in options.items() if x}
+
+
+def _is_for_a_model(output: Path | None) -> bool:
+    """With `--by`, any other name gets the table of estimates."""
+    return output is not None and output.suffix.lower() in (".cat", ".safetensors")
+
+
+def _require_output(output: Path, grouped: bool) -> None:
+    if grouped and not _is_for_a_model(output):
+        from catenary.tables.writing import require_csv_path
+
+        return require_csv_path(output, "estimates")
+    require_replaceable(output, "model")
+    if output.suffix.lower() in _TABLE_SUFFIXES:
+        raise ValueError(f"--output saves a model, not a table. Name it {output.stem}.cat.")
+    return None
+
+
+def _fit_formula(
+    table: "Table", target: str, options: "Options", output: Path | None, plot: Path | None
+) -> None:
+    from catenary.cli import curves, figures
+
+    curve = curves.read_curve(table, target, options)
+    if options.by:
+        fitted: Any = curves.fit_groups(curve, options)
+        columns, saves = curves.estimates(fitted, curve), _is_for_a_model(output)
+        if not (fitted.status == "converged").any():
+            _write_table(columns, None, "estimates")
+            raise ValueError("No group's fit converged, so nothing was saved. See their status.")
+        _write_table(columns, None if saves else output, "estimates")
+        if saves:
+            _save(fitted, output, stderr=True)
+    else:
+        _save(fitted := curves.fit_curve(curve, options.seed), output)
+    if plot is not None:
+        figures.save_figure(fitted, curve, plot)
+        say(f"Drew {plot}.", stderr=bool(options.by))
+
+
+def _save(model: Any, output: Path | None, stderr: bool = False) -> None:
     if output is None:
         say("\nNothing was saved. --output MODEL saves the model.")
     else:
         model.save(output)
-        say(f"\nSaved {output}, fitted to all the usable rows.")
+        say(f"\nSaved {output}, fitted to all the usable rows.", stderr=stderr)
+
+
+def _write_table(columns: list[tuple[str, Any]], output: Path | None, kind: FileKind) -> None:
+    from catenary.tables.writing import csv_text, save_csv
+
+    text = csv_text(columns)
+    if output is not None:
+        save_csv(text, output, kind)
+        say(f"Wrote {len(columns[0][1]):,} rows to {output}.", stderr=True)
+    elif sys.stdout.isatty():
+        say(text.removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.buffer.flush()
 
 
 @app.command()
@@ -146,6 +224,8 @@ def predict(
     output: Annotated[Path | None, _option("CSV", "By default, standard output.")] = None,
     interval: Annotated[float | None, _option("LEVEL", "Add bounds, as for 0.95.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Add each column's part.")] = False,
+    sigma: Sigma = None,
+    weights: Weights = None,
     separator: Separator = None,
     encoding: Encoding = None,
     header: Header = None,
@@ -157,7 +237,7 @@ def predict(
 ) -> None:
     """Write the table as CSV, with the model's predictions added."""
     from catenary.cli.saved import with_predictions
-    from catenary.tables.writing import csv_text, require_csv_path, save_csv
+    from catenary.tables.writing import require_csv_path
 
     if interval is not None and not 0 < interval < 1:
         raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {interval:g}.")
@@ -169,15 +249,8 @@ def predict(
     read = _read(table, *spelling, every_row=True)
     for note in read.notes:
         say(note, stderr=True)
-    text = csv_text(with_predictions(saved, read, interval, explain))
-    if output is not None:
-        save_csv(text, output, "predictions")
-        say(f"Wrote {len(read.original):,} rows to {output}.", stderr=True)
-    elif sys.stdout.isatty():
-        say(text.removesuffix("\n"))
-    else:
-        sys.stdout.buffer.write(text.encode(errors="replace"))
-        sys.stdout.buffer.flush()
+    noise = _given(sigma=sigma, weights=weights)
+    _write_table(with_predictions(saved, read, interval, explain, noise), output, "predictions")
 
 
 @app.command()

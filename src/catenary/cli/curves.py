@@ -1,95 +1,114 @@
-"""`catenary fit --formula`: from an expression and a table to a fitted curve."""
+"""`catenary fit --formula`: from an expression and a table to one fitted curve, or one a group."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import catenary as ct
-from catenary.cli.expression import Expression, FormulaError, Name, evaluate, is_base, names_in
-from catenary.cli.numeric import read_numbers
+from catenary.cli import formulas
+from catenary.cli.expression import FormulaError
+from catenary.cli.numeric import read_input, read_labels, read_noise, read_numbers, require_positive
 from catenary.cli.output import grid, heading, say
-from catenary.graph.primitives import Array
+from catenary.data.named_inputs import clock_notes, clocks_for, read_inputs
 from catenary.tables import Table
-from catenary.tables.hints import counted, find_name, listing, quote
+from catenary.tables.hints import counted, listing, quote
 
-_PI = Name("pi")
-_GUESSES = 2000
-_TRIALS = 20  # of guesses at random, and as many of the most promising
-_GUESS_ROWS = 500
 _OTHER_START = (
     "Check that the formula suits the data, give better starts with --start NAME=VALUE, or keep "
     "the parameters in range with --bounds NAME=LOW:HIGH."
 )
 
 
-def fit_curve(
-    table: Table,
-    target: str,
-    text: str,
-    expression: Expression,
-    starts: Sequence[str],
-    bounds: Sequence[str],
-) -> ct.Fit:
-    given = {x: _number(value, x) for x, value in _assignments(starts, "--start k=0.1")}
-    ranges = {x: _range(value, x) for x, value in _assignments(bounds, "--bounds k=0:5")}
-    columns, names = _roles(expression, list(table.frame.columns), target, {*given, *ranges})
-    inputs = list(dict.fromkeys(columns.values()))
-    params = {}
-    for name in names:
-        low, high = ranges.get(name, (-math.inf, math.inf))
-        params[name] = ct.Param(given.get(name, _within(1.0, low, high)), low, high)
+class Options(NamedTuple):
+    """`noise` has the text of `sigma`, `x_sigma` and `weights`, as far as they were given."""
 
-    def curve(x: Any, /, **values: Any) -> Any:
-        row = [x] if len(inputs) == 1 else x
-        known = {name: row[inputs.index(column)] for name, column in columns.items()}
-        known |= {Name(name): value for name, value in values.items()}
-        return evaluate(expression, {_PI: np.float64(math.pi), **known})
+    formula: str
+    starts: Sequence[str]
+    bounds: Sequence[str]
+    noise: dict[str, str]
+    derive: Sequence[str]
+    by: Sequence[str]
+    shared: Sequence[str]
+    seed: int
 
-    curve.__name__ = f"{target} = {' '.join(text.split())}"
-    model = ct.formula(curve, params, len(inputs))
 
-    numbers, descriptions = read_numbers(table, [target, *inputs])
-    heading("Columns")
-    grid(zip([target, *inputs], descriptions, strict=True))
-    complete = ~np.isnan(numbers).any(axis=1)
-    if blank := len(numbers) - int(complete.sum()):
-        say(f"Left out {counted(blank, 'row')} with no number in one of these columns.")
-    X, y = numbers[complete, 1:], numbers[complete, 0]
-    if len(y) < len(names):
+class Curve(NamedTuple):
+    """A model and its data, as pandas objects. An incomplete row of a group has no `y`."""
+
+    model: ct.Model
+    derived: dict[str, Callable[..., Any]]
+    X: Any
+    y: Any
+    noise: dict[str, Any]
+    groups: Any
+
+
+def read_curve(table: Table, target: str, options: Options) -> Curve:
+    """Says how the columns were read. With groups that is on standard error, beside the table."""
+    frame, aside = table.frame, bool(options.by)
+    model, inputs = formulas.model_of(
+        options.formula, list(frame.columns), target, options.starts, options.bounds
+    )
+    names = list(model.param_layout.arrays)
+    derived = formulas.derived(options.derive, names)
+    if unknown := [x for x in options.shared if x not in names]:
+        raise FormulaError(f"The formula has no {quote(unknown[0])} to share: {listing(names, 30)}.")
+    if target in (by := list(dict.fromkeys(map(table.name, options.by)))):
+        raise FormulaError(f"{quote(target)} is the target, so it cannot also name the groups.")
+
+    read = {target: read_numbers(frame[target])} | {x: read_input(frame[x]) for x in inputs}
+    noise = {name: read_noise(table, name, text) for name, text in options.noise.items()}
+    heading("Columns", aside)
+    grid([(name, description) for name, (_, description) in read.items()], stderr=aside)
+    X, y = pd.DataFrame({x: read[x][0] for x in inputs}), read[target][0]
+    complete = pd.concat([X, y, *noise.values()], axis=1).notna().all(axis=1)
+    if blank := int((~complete).sum()):
+        say(f"Left out {counted(blank, 'row')} with a blank in a column of the fit.", stderr=aside)
+    groups, kept = None, complete
+    if by:
+        groups = pd.DataFrame({x: read_labels(frame[x]) for x in by})
+        if blank := int((~(kept := groups.notna().all(axis=1))).sum()):
+            say(f"Left out {counted(blank, 'row')} with no group.", stderr=True)
+    else:
+        for name, values in noise.items():
+            require_positive(values[kept], name)
+    if (count := int((complete & kept).sum())) < len(names):
         raise ct.DataError(
             f"The formula has {counted(len(names), 'parameter')} ({listing(names)}), but the table "
-            f"has only {counted(len(y), 'complete row')}."
+            f"has only {counted(count, 'complete row')}."
         )
+    noise = {name: x[kept] for name, x in noise.items()}
+    return Curve(model, derived, X[kept], y.where(complete)[kept], noise, by and groups[kept])  # type: ignore[index]
 
-    start = _best_start(model, X, y, [name not in given for name in names])
-    if not (defined := np.isfinite(model.predict(start, X, engine="numpy")[:, 0])).all():
-        lines = table.frame.index[complete]
-        raise ct.DataError(
-            f"The formula has no finite value on {lines.name} {lines[defined.argmin()]}, from the "
-            f"start {dict(zip(names, start.tolist(), strict=True))}. Give another with --start, or "
-            "leave that row out."
-        )
-    fit = _converged_fit(model, X, y, start, names)
-    heading(f"Fit to {counted(len(y), 'row')}")
+
+def fit_curve(curve: Curve, seed: int) -> ct.Fit:
+    fit = _converged_fit(curve, seed)
+    heading(f"Fit to {counted(len(curve.y), 'row')}")
     say(fit.summary())
-    return replace(fit, columns=tuple(inputs))
+    if curve.derived:
+        heading("Derived")
+        rows = [(name, *fit.derive(x).texts()) for name, x in curve.derived.items()]
+        grid(rows, ("quantity", "estimate", "standard error", "2.5%", "97.5%"), range(1, 5))
+    return fit
 
 
-def _converged_fit(model: ct.Model, X: Array, y: Array, start: Array, names: list[str]) -> ct.Fit:
+def _converged_fit(curve: Curve, seed: int) -> ct.Fit:
     """Any other fit is an error. The library's advice is for Python, so only its cause is shown."""
     try:
         with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
-            fit = ct.fit(model, X, y, start=start)
+            fit = ct.fit(curve.model, curve.X, curve.y, seed=seed, **curve.noise)
     except ct.DivergenceError as error:
         raise FormulaError(f"The fit diverged, so nothing was saved. {_OTHER_START}") from error
+    except ct.DataError:
+        _require_defined(curve)
+        raise
     cause = re.split(r"(?<=\.) (?=[A-Z])", fit.message)[0]
     message = f"{cause} {_OTHER_START}".lstrip()
     if fit.status == "converged":
@@ -97,108 +116,46 @@ def _converged_fit(model: ct.Model, X: Array, y: Array, start: Array, names: lis
             warnings.warn(message, ct.ConvergenceWarning, stacklevel=1)
         return fit
     if fit.status == "limit":
-        ended = (f"--start {x}={value:.10g}" for x, value in zip(names, fit.params, strict=True))
+        ended = (f"--start {name}={value:.10g}" for name, value in fit.values.items())
         message += f" To go on from where it ended, pass {' '.join(ended)}."
     raise FormulaError(f"The fit did not converge, so nothing was saved. {message}")
 
 
-def _assignments(texts: Sequence[str], example: str) -> Iterator[tuple[str, str]]:
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals or "=" in value:
-            raise FormulaError(f"{quote(text)} must be one name and its value, as in {example}.")
-        yield name.strip(), value
+def _require_defined(curve: Curve) -> None:
+    """The library counts rows from 0, where the user knows the file's lines."""
+    model, lines, names = curve.model, curve.X.index, tuple(curve.X.columns)
+    X = read_inputs(curve.X, names, clocks_for(curve.X, names))
+    if not (defined := np.isfinite(model.predict(model.init(), X, engine="numpy")[:, 0])).all():
+        raise ct.DataError(
+            f"The formula has no finite value on {lines.name} {lines[defined.argmin()]}, from any "
+            "start that was tried. Give another with --start, or leave that row out."
+        ) from None
 
 
-def _number(text: str, name: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise FormulaError(f"{quote(text)}, for {name}, is not a number such as 0.5.") from None
+def fit_groups(curve: Curve, options: Options) -> ct.Fits:
+    given: dict[str, Any] = {"by": curve.groups, "shared": options.shared, "seed": options.seed}
+    fits = ct.fit_each(curve.model, curve.X, curve.y, **given, **curve.noise)
+    say(f"\n{fits.summary()}", stderr=True)
+    for note in clock_notes(fits.clocks, fits.columns):
+        say(note, stderr=True)
+    return fits
 
 
-def _range(text: str, name: str) -> tuple[float, float]:
-    low, colon, high = text.partition(":")
-    ends = _number(low or "-inf", name), _number(high or "inf", name)
-    if not (colon and ends[0] <= ends[1]):
-        raise FormulaError(f"The bounds of {name} must be LOW:HIGH, LOW: or :HIGH, not {text!r}.")
-    return ends
+def in_file_order(fits: ct.Fits, groups: Any) -> list[Any]:
+    """The groups' keys. Sorted as text, 10 would come before 2."""
+    rows = groups.drop_duplicates().itertuples(index=False, name=None)
+    return [row if len(fits.labels.names) > 1 else row[0] for row in rows]
 
 
-def _within(guess: float, low: float, high: float) -> float:
-    """`guess` if the bounds allow it, and else a number within them that varies with it."""
-    if low < guess < high:
-        return guess
-    if math.isfinite(high - low):
-        return low + (high - low) / (1 + abs(guess))
-    return low + abs(guess) if math.isfinite(low) else high - abs(guess)
-
-
-def _roles(
-    expression: Expression, headers: list[str], target: str, declared: set[str]
-) -> tuple[dict[Name, str], list[str]]:
-    """The column of each name that has one, and the parameters. `declared` ones are parameters."""
-    columns, params = dict[Name, str](), list[str]()
-    for name in names_in(expression):
-        text = name.text
-        alike = [x for x in headers if x.casefold() == text.casefold() and x != target]
-        if name.quoted or (text in headers and text not in declared):
-            columns[name] = headers[find_name(text, headers)]
-        elif text in declared:
-            params.append(text)
-        elif alike or (text == "e" and is_base(name, expression)):
-            meant = f"the column {quote(alike[0])}" if alike else "exp(...)"
-            raise FormulaError(
-                f"The formula's {text} could mean {meant}. If so, write that; if it is a "
-                f"parameter, say so with --start {text}=1."
-            )
-        elif name != _PI:
-            params.append(text)
-    others = listing((quote(x) for x in headers if x != target), 30)
-    if target in columns.values():
-        raise FormulaError(f"The formula uses the target, {quote(target)}. Write it with {others}.")
-    if not columns:
-        raise FormulaError(f"The formula uses none of the table's columns: {others}.")
-    if unused := sorted(declared - set(params)):
-        raise FormulaError(f"The formula has no {quote(unused[0])}. Check --start and --bounds.")
-    if not params:
-        raise FormulaError("The formula has nothing to fit. Add a parameter, as in a * x.")
-    return columns, params
-
-
-def _best_start(model: ct.Model, X: Array, y: Array, free: list[bool]) -> Array:
-    """Where short fits lead, from the model's start and from guesses at the `free` parameters."""
-    first = best = model.init()
-    if not any(free):
-        return first
-    every, lowest = -(-len(y) // _GUESS_ROWS), math.inf
-    X, y = X[::every], y[::every]
-    guesses = np.where(free, _guesses(model, np.column_stack([X, y])), first)
-    # A curve of the right shape is promising whatever its height, which a fit soon puts right.
-    with np.errstate(all="ignore"):
-        curves = np.array([model.predict(guess, X, engine="numpy")[:, 0] for guess in guesses])
-        curves -= curves.mean(axis=1, keepdims=True)
-        likeness = np.nan_to_num(curves @ y / np.linalg.norm(curves, axis=1), posinf=0)
-    for start in (first, *guesses[:_TRIALS], *guesses[np.argsort(-likeness)[:_TRIALS]]):
-        with (
-            warnings.catch_warnings(action="ignore"),
-            contextlib.suppress(ct.DataError, ct.DivergenceError),
-        ):
-            trial = ct.fit(model, X, y, start=start, trainer=ct.LevenbergMarquardt(60))
-            # Among fits that are equal but for rounding, the plainest start wins.
-            if trial.history["cost"][-1] < lowest * (1 - 1e-6) - 1e-24 * np.mean(y * y):
-                best, lowest = trial.params, trial.history["cost"][-1]
-    return best
-
-
-def _guesses(model: ct.Model, numbers: Array) -> Array:
-    """A position, a width or a rate is likely to be on the data's scale, or its reciprocal."""
-    rng, shape = np.random.default_rng(0), (_GUESSES, model.param_size.dim)
-    sizes = np.append(np.quantile(abs(numbers), [0.25, 0.5, 0.75], axis=0), numbers.std(axis=0) / 2)
-    sizes = sizes[sizes > 1e-100]
-    guesses = rng.choice([1.0, 1.0, *sizes, *1 / sizes], shape)
-    guesses *= 10 ** rng.normal(0, rng.choice([0.02, 0.5, 1.5], shape))
-    guesses *= rng.choice([1, -1], shape, p=[0.85, 0.15])
-    if (limits := model.param_layout.limits) is None:
-        return np.asarray(guesses)
-    return np.asarray(np.vectorize(_within)(guesses, limits.low, limits.high))
+def estimates(fits: ct.Fits, curve: Curve) -> list[tuple[str, Any]]:
+    """The table of `--by`, as named columns, with a row for each group."""
+    frame, keys = fits.to_frame(), in_file_order(fits, curve.groups)
+    frame.insert(len(frame.columns) - 2, "points", fits.arrays["counts"].sum(1).astype(int), True)
+    columns = list(frame.loc[keys].items())
+    for name, function in curve.derived.items():
+        pairs = np.full((2, len(keys)), np.nan)
+        for place, key in enumerate(keys):
+            with contextlib.suppress(ct.DataError):  # the group has no fit
+                pairs[:, place] = fits[key].derive(function)[:2]
+        columns[-3:-3] = zip((name, f"{name}_error"), pairs, strict=True)
+    return [*curve.groups.drop_duplicates().items(), *columns]

@@ -3,26 +3,54 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import special
 
+from catenary import shapes
+from catenary.models.custom import Formula
 from catenary.tables.hints import quote
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
 
-FUNCTIONS: dict[str, np.ufunc] = {
+class Function(NamedTuple):
+    """It takes `count` arguments, or more if it is `open_ended`. A `shape` names all but x."""
+
+    call: Callable[..., Any]
+    count: int
+    open_ended: bool = False
+    shape: Formula | None = None
+
+
+def _lambertw(x: Any) -> Any:
+    return np.where(x >= -1 / math.e, special.lambertw(x).real, np.nan)
+
+
+_UFUNCS: dict[str, np.ufunc] = {
     **{x: getattr(np, x) for x in ("exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "abs")},
     **{x: getattr(np, x) for x in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{x + y: getattr(np, f"arc{y}") for x in ("a", "arc") for y in ("sin", "cos", "tan")},
-    "ln": np.log,
-    "min": np.minimum,
-    "max": np.maximum,
+    **{"ln": np.log, "min": np.minimum, "max": np.maximum},
+    **{x: getattr(special, x) for x in ("erf", "erfc", "erfcx", "dawsn", "voigt_profile")},
+    **{x: getattr(special, x) for x in ("expit", "logit", "ndtr", "gamma", "gammaln")},
+    **{x: getattr(special, x) for x in ("j0", "j1", "i0", "i1", "i0e", "i1e")},
+}
+FUNCTIONS = {
+    **{name: Function(x, x.nin) for name, x in _UFUNCS.items()},
+    "lambertw": Function(_lambertw, 1),
+    "polynomial": Function(lambda x, *c: np.polyval(c[::-1], x), 2, open_ended=True),
+    **{
+        name: Function(vars(x)["definition"], 1 + len(x.arrays), shape=x)
+        for name, x in vars(shapes).items()
+        if isinstance(x, Formula)
+    },
 }
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -44,15 +72,17 @@ _TOKEN = re.compile(
 
 
 class Name(NamedTuple):
-    """A column or a parameter. One that was in quotes can only be a column."""
+    """A column or a parameter. A `quoted` one is a column, and an `implied` one a parameter."""
 
     text: str
     quoted: bool = False
+    implied: bool = False
 
 
 class Operation(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[Expression, ...]
+    shape: Formula | None = None
 
 
 Expression: TypeAlias = float | Name | Operation
@@ -82,7 +112,7 @@ def parse(text: str) -> Expression:
             source.append(f"_{len(atoms)}")
             atoms[source[-1]] = _atom(token)
     try:
-        return _checked(ast.parse(" ".join(source), mode="eval").body, atoms, 0)
+        tree = _checked(ast.parse(" ".join(source), mode="eval").body, atoms, 0)
     except (RecursionError, MemoryError):  # the parser's own limits
         raise _too_deep() from None
     except SyntaxError:
@@ -90,6 +120,8 @@ def parse(text: str) -> Expression:
             f"The formula {quote(text)} cannot be read. Check its brackets, write * for every "
             "product and a point in decimals, and put a name that has spaces in quotes."
         ) from None
+    bare = sum(x.shape is not None and len(x.operands) == 1 for x in _operations(tree))
+    return _completed(tree, map(str, itertools.count(1)) if bare > 1 else itertools.repeat(""))
 
 
 def _atom(token: re.Match[str]) -> float | Name:
@@ -108,6 +140,7 @@ def _atom(token: re.Match[str]) -> float | Name:
 
 def _checked(node: ast.expr, atoms: Mapping[str, float | Name], depth: int) -> Expression:
     _require_shallow(depth)
+    shape = None
     match node:
         case ast.Name(placeholder):
             return atoms[placeholder]
@@ -116,22 +149,47 @@ def _checked(node: ast.expr, atoms: Mapping[str, float | Name], depth: int) -> E
         case ast.UnaryOp(sign, operand):
             function, operands = _OPERATORS[type(sign)], [operand]
         case ast.Call(ast.Name(placeholder), operands, []):
-            function = _function(atoms[placeholder], len(operands))
+            function, *_, shape = _function(atoms[placeholder], len(operands))
         case _:
             raise SyntaxError
-    return Operation(function, tuple(_checked(x, atoms, depth + 1) for x in operands))
+    return Operation(function, tuple(_checked(x, atoms, depth + 1) for x in operands), shape)
 
 
-def _function(atom: float | Name, arguments: int) -> np.ufunc:
+def _function(atom: float | Name, arguments: int) -> Function:
     name = atom.text if isinstance(atom, Name) else f"{atom:g}"
     if name not in FUNCTIONS:
         raise FormulaError(
             f"The formula calls {quote(name)}. For a product, write * before the bracket; for a "
             f"column, put its whole name in quotes. The functions are {', '.join(FUNCTIONS)}."
         )
-    if arguments != (wanted := FUNCTIONS[name].nin):
-        raise FormulaError(f"{name} takes {wanted} argument(s), not {arguments}.")
-    return FUNCTIONS[name]
+    found = FUNCTIONS[name]
+    if arguments == found.count or (found.open_ended and arguments > found.count):
+        return found
+    if found.shape is None:
+        more = " or more" * found.open_ended
+        raise FormulaError(f"{name} takes {found.count}{more} argument(s), not {arguments}.")
+    if arguments != 1:
+        names = ", ".join(x.name for x in found.shape.arrays)
+        raise FormulaError(f"Write {name}(x), or with all its parameters, {name}(x, {names}).")
+    return found
+
+
+def _completed(expression: Expression, suffixes: Iterator[str]) -> Expression:
+    """A shape that was given only its input gets parameters of its own names."""
+    if not isinstance(expression, Operation):
+        return expression
+    _, operands, shape = expression
+    if shape is not None and len(operands) == 1:
+        suffix = next(suffixes)
+        operands += tuple(Name(x.name + suffix, implied=True) for x in shape.arrays)
+    return expression._replace(operands=tuple(_completed(x, suffixes) for x in operands))
+
+
+def _operations(expression: Expression) -> Iterator[Operation]:
+    if isinstance(expression, Operation):
+        yield expression
+        for operand in expression.operands:
+            yield from _operations(operand)
 
 
 def _too_deep() -> FormulaError:
@@ -152,10 +210,18 @@ def names_in(expression: Expression) -> list[Name]:
 
 def is_base(name: Name, expression: Expression) -> bool:
     """Whether `name` is raised to a power anywhere."""
-    return isinstance(expression, Operation) and (
-        (expression.function is operator.pow and expression.operands[0] == name)
-        or any(is_base(name, x) for x in expression.operands)
-    )
+    powers = (x for x in _operations(expression) if x.function is operator.pow)
+    return any(x.operands[0] == name for x in powers)
+
+
+def bounds_in(expression: Expression) -> dict[str, tuple[float, float]]:
+    """The bounds that shapes have for their arguments, where those are plain names."""
+    return {
+        operand.text: (array.low[0], array.high[0])
+        for _, operands, shape in _operations(expression)
+        for operand, array in zip(operands[1:], shape.arrays if shape else (), strict=False)
+        if isinstance(operand, Name) and math.isfinite(array.low[0])
+    }
 
 
 def evaluate(expression: Expression, values: Mapping[Name, Any]) -> Any:

@@ -1,7 +1,9 @@
-"""Columns as plain numbers, for formulas and other models that do not type a table themselves."""
+"""Columns as numbers or dates, for formulas and other models that do not type a table."""
 
 from __future__ import annotations
 
+import contextlib
+import math
 import re
 from collections.abc import Sequence
 from datetime import time, timedelta
@@ -9,28 +11,90 @@ from typing import Any
 
 import numpy as np
 
+from catenary.data.named_inputs import Clocks
+from catenary.errors import DataError
 from catenary.graph.primitives import Array
-from catenary.tables import Table, read_target
-from catenary.tables.columns import single_column
-from catenary.tables.dates import DAY, Times
+from catenary.tables import Table, kinds, read_target
+from catenary.tables.columns import Column, single_column
+from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.numbers import Numbers
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")  # with two parts, 5:30 may be hours or minutes
 
 
-def read_numbers(table: Table, names: Sequence[str]) -> tuple[Array, list[str]]:
-    """A matrix with NaN for blanks, and how each of its columns was read."""
-    matrix, descriptions = np.full((len(table.frame), len(names)), np.nan), []
-    for position, name in enumerate(names):
+def read_numbers(cells: Any) -> tuple[Any, str]:
+    """A series with NaN for blanks, and how it was read."""
+    if (seconds := _elapsed_seconds(cells)) is not None:
+        return _series(seconds, cells), "elapsed times, in seconds"
+    column, numbers = read_target(cells, "numbers"), _series(np.nan, cells)
+    numbers[column.present] = column.values
+    return numbers, column.description
+
+
+def read_input(cells: Any) -> tuple[Any, str]:
+    """As `read_numbers`, but dates stay dates. What can be read as numbers is."""
+    column = single_column(cells)
+    if Numbers(column).readable[~column.absent].all() or kinds.type_column(column).kind != "date":
+        return read_numbers(cells)
+    return _dates(cells, column)
+
+
+def inputs_for(table: Table, names: Sequence[str], clocks: Clocks) -> Any:
+    """A frame of the columns, each read as the kind of thing that a saved model was fitted on."""
+    found = {}
+    for name, clock in zip(names, clocks or [None] * len(names), strict=True):
         cells = table.frame[table.name(name)]
-        if (seconds := _elapsed_seconds(cells)) is not None:
-            matrix[:, position] = seconds
-            descriptions.append("elapsed times, in seconds")
-            continue
-        column = read_target(cells, "numbers")
-        matrix[column.present, position] = column.values
-        descriptions.append(column.description)
-    return matrix, descriptions
+        if clock and clock.origin:
+            found[name] = _dates(cells, single_column(cells))[0]
+        elif clock and (seconds := _elapsed_seconds(cells)) is not None:
+            found[name] = _series(np.round(seconds * 1e6).astype("m8[us]"), cells)
+        else:
+            found[name] = read_numbers(cells)[0]
+    return type(table.frame)(found)
+
+
+def read_labels(cells: Any) -> Any:
+    """A series of text, with None for blanks."""
+    column = single_column(cells).factored()
+    labels = np.array([x or None for x in column.labels()], object)
+    return _series(column.per_row(labels), cells, object)
+
+
+def read_noise(table: Table, name: str, text: str) -> Any:
+    """A column, or one number for all rows."""
+    with contextlib.suppress(ValueError):
+        if text not in table.frame.columns and math.isfinite(number := float(text)):
+            return _series(number, table.frame.iloc[:, 0])
+    return read_numbers(table.frame[table.name(text)])[0]
+
+
+def require_positive(values: Any, name: str) -> None:
+    """A weight of 0 leaves a row out, and an `x_sigma` of 0 makes its input exact."""
+    if (wrong := (values <= 0) if name == "sigma" else (values < 0)).any():
+        raise DataError(
+            f"--{name.replace('_', '-')} is {values[wrong].iloc[0]:g} on {values.index.name} "
+            f"{values.index[wrong][0]}. Give a positive number there, or a blank to leave it out."
+        )
+
+
+def _series(values: Any, like: Any, dtype: Any = None) -> Any:
+    """pandas is not imported by name, since `show` and `export` do without it."""
+    return type(like)(values, like.index, dtype, like.name)
+
+
+def _dates(cells: Any, column: Column) -> tuple[Any, str]:
+    reader = Dates(column)
+    strays, zoned = kinds.stray_values(column, reader), zoned_values(column) & reader.readable
+    if strays.any() and not reader.readable.any():
+        raise column.error(f"must hold dates, but has {column.cite(int(strays.argmax()))}.")
+    if zoned.any() and (bare := reader.readable & ~zoned).any():
+        raise column.error(
+            f"has times with a zone, and {column.cite(int(bare.argmax()))} with none. Give all one."
+        )
+    microseconds = np.round(column.per_row(reader.values()) * 1e6)
+    times = _series(microseconds.astype("M8[us]"), cells)
+    remarks = "dates", kinds.describe_strays(column, strays, "date")
+    return times.dt.tz_localize("UTC") if zoned.any() else times, "; ".join(filter(None, remarks))
 
 
 def _elapsed_seconds(cells: Any) -> Array | None:
@@ -38,7 +102,8 @@ def _elapsed_seconds(cells: Any) -> Array | None:
     column = single_column(cells)
     present = column.values[~column.absent]
     if not len(present) or not all(
-        isinstance(x, time | timedelta) or _CLOCK.fullmatch(str(x)) for x in present
+        isinstance(x, time | timedelta | np.timedelta64) or _CLOCK.fullmatch(str(x))
+        for x in present
     ):
         return None
     seconds = column.per_row(np.fmax(Times(column).values(), Numbers(column).values()))

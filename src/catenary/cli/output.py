@@ -24,8 +24,8 @@ def say(message: object = "", style: str = "", stderr: bool = False) -> None:
     Console(stderr=stderr).print(plain(message, style), soft_wrap=True)
 
 
-def heading(title: str) -> None:
-    say(f"\n{title}", "bold")
+def heading(title: str, stderr: bool = False) -> None:
+    say(f"\n{title}", "bold", stderr)
 
 
 @contextlib.contextmanager
@@ -44,7 +44,7 @@ def show_importances(columns: Sequence[str], shares: Sequence[float]) -> None:
 
 
 def grid(
-    rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: Collection[int] = ()
+    rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: Collection[int] = (), stderr: bool = False
 ) -> None:
     """Aligned columns, of which those numbered in `right` are set flush right."""
     table = Table(box=None, show_header=bool(header), header_style="dim")
@@ -53,4 +53,4 @@ def grid(
     for k, column in enumerate(table.columns):
         column.header = plain(header[k]) if header else ""
         column.justify, column.overflow = "right" if k in right else "left", "fold"
-    Console().print(table)
+    Console(stderr=stderr).print(table)

@@ -1,7 +1,8 @@
-"""What the commands do with a saved model: a `Fit`, or any of the four estimators."""
+"""What the commands do with a saved model: a `Fit`, `Fits`, or any of the four estimators."""
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from catenary.cli.numeric import read_numbers
+from catenary.cli.numeric import inputs_for, read_labels, read_noise, require_positive
 from catenary.cli.output import grid, heading, say, show_importances
-from catenary.errors import DataError
+from catenary.errors import DataError, UncertaintyError
+from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
 from catenary.tables import Table
+from catenary.tables.columns import label
 from catenary.tables.hints import counted
 
 
 def show(saved: Any) -> None:
-    if isinstance(saved, Fit):
+    if isinstance(saved, Fit | Fits):
         say(saved.summary())
     else:
         say(f"{type(saved).__name__}, with {saved._network()[1].size:,} parameters", "bold")
@@ -31,6 +34,9 @@ def show(saved: Any) -> None:
     elif (columns := _columns(saved)) is not None:
         heading("Columns")
         grid([x] for x in columns)
+    if isinstance(saved, Fits) and saved.keys is not None and saved.labels.names:
+        heading("Groups, by")
+        grid([x] for x in saved.labels.names)
     if (classes := _classes(saved)) is not None:
         heading("Classes")
         grid([x] for x in classes)
@@ -40,6 +46,11 @@ def show(saved: Any) -> None:
 
 
 def export(saved: Any, path: Path, name: str | None, jacobian: bool, single: bool) -> None:
+    if isinstance(saved, Fits):
+        raise ValueError(
+            "The file holds many fits, and an export takes one. Fit that group alone, or in Python "
+            "call to_c or to_onnx on catenary.load(path)[key]."
+        )
     if path.suffix.lower() == ".c" and not single:
         saved.to_c(path, name, jacobian)
         say(f"Wrote {path} and {path.with_suffix('.h')}, which says what the inputs are.")
@@ -54,19 +65,21 @@ def export(saved: Any, path: Path, name: str | None, jacobian: bool, single: boo
 
 
 def with_predictions(
-    saved: Any, table: Table, level: float | None, explain: bool
+    saved: Any, table: Table, level: float | None, explain: bool, noise: dict[str, str]
 ) -> list[tuple[str, Any]]:
     """The table's own columns, and then the model's. Rows that it cannot predict get blanks."""
     X, usable = _inputs(saved, table)
+    spreads = {x: y[usable] for x, y in _noise(saved, table, level, noise).items()}
+    if isinstance(saved, Fits):
+        found = _of_groups(saved, table, usable, X, level, spreads)
+    else:
+        found = list(_predictions(saved, X, level, spreads))
     predicted = table.original.index.isin(table.frame.index[usable])
     if broken := len(table.original) - len(table.frame):
         warnings.warn(f"No prediction for {counted(broken, 'broken row')}.", stacklevel=1)
     # A column's array gives float32 its own digits, where a list would give those of float64.
     columns = [(name, cells.array) for name, cells in table.original.items()]
-    for name, values in [
-        *_predictions(saved, X, level),
-        *(_contributions(saved, X) if explain else ()),
-    ]:
+    for name, values in [*found, *(_contributions(saved, X) if explain else ())]:
         while name in table.frame.columns:
             name = f"new {name}"
         cells = np.full(len(predicted), None)
@@ -76,7 +89,7 @@ def with_predictions(
 
 
 def _columns(saved: Any) -> Any:
-    return saved.columns if isinstance(saved, Fit) else getattr(saved, "feature_names_in_", None)
+    return getattr(saved, "columns" if isinstance(saved, Fit | Fits) else "feature_names_in_", None)
 
 
 def _classes(saved: Any) -> Any:
@@ -91,14 +104,15 @@ def _inputs(saved: Any, table: Table) -> tuple[Any, Array]:
     if hasattr(saved, "encoding_"):
         return frame, np.ones(len(frame), bool)
     names = _columns(saved)
-    width = saved.model.input_size.dim if isinstance(saved, Fit) else saved.n_features_in_
+    width = saved.model.input_size.dim if isinstance(saved, Fit | Fits) else saved.n_features_in_
     if names is None and len(frame.columns) != width:
         raise DataError(
             f"The model was fitted on {counted(width, 'column')} without names, so the table must "
             f"have just those, in order. It has {len(frame.columns)}."
         )
-    numbers = read_numbers(table, list(frame.columns if names is None else names))[0]
-    usable = np.asarray(~np.isnan(numbers).any(axis=1))
+    wanted = list(frame.columns if names is None else names)
+    X = inputs_for(table, wanted, getattr(saved, "clocks", ()))
+    usable = X.notna().all(axis=1).to_numpy()
     if not usable.all():
         message = (
             f"No prediction for {counted(int((~usable).sum()), 'row')} without a number, such "
@@ -107,11 +121,58 @@ def _inputs(saved: Any, table: Table) -> tuple[Any, Array]:
         if not usable.any():
             raise DataError(message)
         warnings.warn(message, stacklevel=1)
-    X = numbers[usable]
-    return X if names is None else type(frame)(X, columns=list(names)), usable
+    return X[usable] if names is not None or hasattr(saved, "clocks") else X[usable].values, usable
 
 
-def _predictions(saved: Any, X: Any, level: float | None) -> Iterator[tuple[str, Array]]:
+def _noise(saved: Any, table: Table, level: float | None, given: dict[str, str]) -> dict[str, Any]:
+    """The new rows' `sigma` or `weights`, on which their intervals depend."""
+    if given and (level is None or not isinstance(saved, Fit | Fits)):
+        raise ValueError("--sigma and --weights are for the --interval of a formula.")
+    known = getattr(getattr(saved, "uncertainty", saved), "known_noise", False)
+    if level is not None and known != ("sigma" in given):
+        raise ValueError(
+            "This fit was given sigma, so the intervals of new rows need theirs: pass --sigma."
+            if known
+            else "This fit estimated the noise itself. Leave out --sigma."
+        )
+    found = {name: read_noise(table, name, text) for name, text in given.items()}
+    for name, values in found.items():
+        require_positive(values, name)
+    return found
+
+
+def _of_groups(
+    fits: Fits, table: Table, usable: Array, X: Any, level: float | None, noise: dict[str, Any]
+) -> list[tuple[str, Array]]:
+    """Each row by the fit of its group."""
+    if fits.keys is None or not fits.labels.names:
+        raise ValueError(
+            "The file holds many fits, and no column says which is for a row. Fit with --by, or "
+            "in Python call catenary.load(path).predict(X)."
+        )
+    keys = {tuple(map(label, x if type(x) is tuple else [x])): x for x in fits.keys}
+    groups = [read_labels(table.frame[table.name(x)])[usable] for x in fits.labels.names]
+    found: dict[str, Any] = {}
+    for labels, rows in X.groupby(groups):
+        own = {name: x[rows.index] for name, x in noise.items()}
+        # A group may have no fit, or no errors.
+        with contextlib.suppress(KeyError, DataError, UncertaintyError):
+            for name, values in _predictions(fits[keys[labels]], rows, level, own):
+                found.setdefault(name, np.full(len(X), None))[X.index.get_indexer(rows.index)] = values
+    if not found:
+        raise DataError(f"No row is of a group that has a fit, such as {fits.keys[0]!r}.")
+    if (blank := np.equal(next(iter(found.values())), np.array(None))).any():
+        warnings.warn(
+            f"No prediction for {counted(int(blank.sum()), 'row')} whose group has no fit, such as "
+            f"{X.index.name} {X.index[blank][0]}.",
+            stacklevel=1,
+        )
+    return list(found.items())
+
+
+def _predictions(
+    saved: Any, X: Any, level: float | None, noise: dict[str, Any]
+) -> Iterator[tuple[str, Array]]:
     is_fit, classes = isinstance(saved, Fit), _classes(saved)
     interval = getattr(saved, "interval" if is_fit else "predict_interval", None)
     if level is not None and (interval is None or classes is not None):
@@ -124,7 +185,10 @@ def _predictions(saved: Any, X: Any, level: float | None) -> Iterator[tuple[str,
         p = np.hstack([1 - p, p]) if p.shape[1] < len(classes) else p
         yield from ((f"probability of {x}", p[:, k]) for k, x in enumerate(classes))
     if level is not None and interval is not None:
-        for end, values in zip(("low", "high"), interval(X, level), strict=True):
+        ends = interval(X, level, **{name: x.fillna(1) for name, x in noise.items()})
+        for end, values in zip(("low", "high"), ends, strict=True):
+            for x in noise.values():
+                values[x.isna()] = np.nan
             yield from _spread(end, values)
 
 

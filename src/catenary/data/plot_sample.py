@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,8 @@ _STANDS_OUT = 6  # median steps between neighbours, which normal noise seldom re
 class PlotSample:
     """A copy of some of `total` rows. `typical` marks the evenly spaced ones, if there are others.
 
-    Only those are scored, since the others were chosen for their extreme targets.
+    Only those are scored, since the others were chosen for their extreme targets. `names` are those
+    of a lone input and a lone target, where they had any.
     """
 
     X: Array
@@ -29,6 +32,15 @@ class PlotSample:
     total: int
     held_out: bool = False
     typical: Array | None = None
+    weights: Array | None = None
+    x_sigma: Array | None = None
+    names: tuple[str | None, str | None] = (None, None)
+
+    def described(self, X: Any, y: Any, x_sigma: Array | None = None) -> PlotSample:
+        """With the names of the user's series, and the inputs' errors if all rows are here."""
+        first, second = (x if isinstance(x := getattr(z, "name", None), str) else None for z in (X, y))
+        x_sigma = x_sigma if len(self.Y) == self.total else None
+        return replace(self, names=(first, second), x_sigma=x_sigma)
 
     def without_noise(self) -> PlotSample:
         """Drops the extremes that lie near the typical rows. They would look like two bands."""
@@ -43,7 +55,27 @@ class PlotSample:
                 continue
             step = np.median(abs(np.diff(y[even])))
             kept |= abs(y - np.interp(x, x[even], y[even])) > _STANDS_OUT * step
-        return replace(self, X=self.X[kept], Y=self.Y[kept], typical=self.typical[kept])
+        X, Y, weights = self.X[kept], self.Y[kept], self.weights
+        weights = None if weights is None else weights[kept]
+        return replace(self, X=X, Y=Y, typical=self.typical[kept], weights=weights)
+
+
+def span_of(X: Any) -> tuple[float, ...]:
+    """The least and the greatest of a lone input, if it lies in memory."""
+    if not isinstance(X, np.ndarray) or X.shape[-1] != 1 or not X.size:
+        return ()
+    low, high = float(np.fmin.reduce(X, None)), float(np.fmax.reduce(X, None))
+    return (low, high) if math.isfinite(high - low) else ()
+
+
+def histogram_of(events: Array, span: tuple[float, ...]) -> PlotSample:
+    """The centres and the counts of equal bins, from sorted events."""
+    low, high = np.where(np.isfinite(span), span, events[[0, -1]])
+    if high - low > 3 * (events[-1] - events[0]):
+        low, high = events[[0, -1]]
+    bins = min(max(round(3 * len(events) ** (1 / 3)), 10), 100)
+    counts, edges = np.histogram(events, bins, (low, high))
+    return PlotSample((edges[1:, None] + edges[:-1, None]) / 2, 1.0 * counts[:, None], len(events))
 
 
 def kept_rows(training: Examples, held: Examples | None, is_classifier: bool) -> PlotSample:
@@ -62,17 +94,18 @@ def sample_of(
     if width == 1 and not is_classifier:
         rows = max(rows, _CURVE_ENTRIES // (1 + examples.Y.shape[1]))
         if total > rows and not is_tied(examples.X):
-            X, Y, typical = _with_extremes(examples, rows, dtype)
-            return PlotSample(X, Y, total, held_out, typical)
+            X, Y, typical, *weights = _with_extremes(examples, rows, dtype)
+            return PlotSample(X, Y, total, held_out, typical, *weights[:1])
     picks = examples.evenly(rows)
     if isinstance(examples, SplitExamples):
         examples, picks = examples.subset(picks), np.arange(len(picks))
     X, Y = read_rows(examples.X, picks, dtype), read_rows(examples.Y, picks, dtype)
-    return PlotSample(X, Y, total, held_out)
+    weights = None if examples.weights is None else np.asarray(examples.weights[picks])
+    return PlotSample(X, Y, total, held_out, weights=weights)
 
 
 def _with_extremes(examples: Examples, rows: int, dtype: np.dtype[np.floating]) -> list[Array]:
-    """`X`, `Y` and `typical` for each run's first row, and its lowest and highest targets."""
+    """`X`, `Y`, `typical` and any weights of each run's first row and its extreme targets."""
     targets = min(examples.Y.shape[1], MOST_TARGETS)
     run = -(-len(examples) * (1 + 2 * targets) // rows)
 
@@ -82,7 +115,8 @@ def _with_extremes(examples: Examples, rows: int, dtype: np.dtype[np.floating]) 
         picks = np.unique(np.concatenate([even, *(extremes(y, run) for y in Y.T)]))
         chosen = picks if part.rows is None else part.rows[picks]
         typical = (picks + first_row) % run == 0
-        return [read_rows(part.X, chosen, dtype), read_rows(part.Y, chosen, dtype), typical]
+        X, Y = (read_rows(x, chosen, dtype) for x in (part.X, part.Y))
+        return [X, Y, typical, *([] if part.weights is None else [part.weights[chosen]])]
 
     return over_parts(
         examples, summarize, lambda a, b: [np.concatenate(x) for x in zip(a, b, strict=True)]

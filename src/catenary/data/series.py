@@ -40,6 +40,7 @@ class Series(ABC):
 
     shape: Shape
     points: int
+    X: Any
     spreads: Any
 
     def __len__(self) -> int:

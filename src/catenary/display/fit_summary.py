@@ -12,18 +12,28 @@ from catenary.data.named_inputs import clock_notes
 from catenary.display.text import Readout, aligned
 from catenary.models.model import brief
 from catenary.record import FitRecord
-from catenary.uncertainty.intervals import critical_value
+from catenary.models.structure import structure_of
+from catenary.uncertainty.derived import with_digits_for
+from catenary.uncertainty.intervals import parameter_limits
 from catenary.uncertainty.record import AT_BOUND, FIXED, UNIDENTIFIED
 
 _NOTES = {FIXED: "fixed", AT_BOUND: "at its bound", UNIDENTIFIED: "not identified"}
-_MOST_ROWS = 200
+_METHODS = {
+    "rows": "{}",
+    "x_sigma": "{} and errors in the inputs",
+    "noise_covariance": "{} and correlated errors",
+    "density": "the unbinned likelihood from {1:g} to {2:g}",
+    "extended": "the extended unbinned likelihood from {1:g} to {2:g}",
+}
+_MOST_ROWS, _MOST_CORRELATIONS = 200, 8
+_STRONG = 0.9
 
 
 def summary(fit: FitRecord, level: float) -> str:
     found, costs = fit.uncertainty, fit.history["cost"]
     lines = [
-        f"{brief(fit.model)}, with {fit.cost}",
-        f"{fit.trainer}: {fit.status} after {len(costs)} epochs",
+        f"{brief(fit.model)}, with {_METHODS[fit.method].format(fit.cost, *fit.span)}",
+        f"{fit.trainer}: {fit.ending}",
         "",
         *aligned(_estimates(fit, level)),
         "",
@@ -35,7 +45,11 @@ def summary(fit: FitRecord, level: float) -> str:
     figures.update({"cost": costs[-1]} if costs and not found.goodness else {})
     if fit.history["validation"]:
         figures["lowest validation cost"] = min(fit.history["validation"])
+    if fit.is_density and figures.pop("degrees of freedom", None):
+        figures = {"events": figures.pop("targets"), **figures}
     lines += aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
+    if strong := _correlations(fit):
+        lines += ["", *aligned([["strong correlations", ""], *strong])]
     notes = [*clock_notes(fit.clocks, fit.columns), fit.message, *found.notes]
     if found.covariance is None or not found.covariance.root.size:
         notes.append(f"No standard errors. {found.reason * (found.reason != fit.message)}")
@@ -50,7 +64,7 @@ def _estimates(fit: FitRecord, level: float) -> list[list[str]]:
         fit.uncertainty.covering,
         fit.model.param_layout.label,
     )
-    reach = critical_value(level, 0 if usual is None else usual.freedom)
+    ends = parameter_limits(fit, level)
     slots = (
         range(len(fit.params))[slot.positions] for slot in fit.model.param_layout.arrays.values()
     )
@@ -60,19 +74,23 @@ def _estimates(fit: FitRecord, level: float) -> list[list[str]]:
     errors = {"standard error": usual.errors(), "robust error": covering.errors()}
     errors = dict(list(errors.items())[: 1 + (covering is not usual)])
     tails = [f"{100 * share:g}%" for share in ((1 - level) / 2, (1 + level) / 2)]
-    rows, limits = [["parameter", "estimate", *errors, *tails]], fit.model.param_layout.limits
+    rows = [["parameter", "estimate", *errors, *tails]]
     for k in shown:
         value, sizes = float(fit.params[k]), [x[k] for x in errors.values()]
-        ends = value + np.array([-reach, reach]) * sizes[-1]
-        ends = ends if limits is None else np.clip(ends, limits.low[k], limits.high[k])
-        cells = [*(f"{x:.4g}" for x in sizes), *(_text(x, sizes[0]) for x in ends)]
+        cells = [*(f"{x:.4g}" for x in sizes), *(with_digits_for(x, sizes[0]) for x in ends[:, k])]
         if math.isnan(sizes[0]) or usual.standing[k] == FIXED:
             cells = [_NOTES.get(usual.standing[k], "")] + [""] * (len(cells) - 1)
-        rows.append([label(k), _text(value, sizes[0]), *cells])
+        rows.append([label(k), with_digits_for(value, sizes[0]), *cells])
     return rows
 
 
-def _text(value: float, error: float) -> str:
-    """Seven digits, or as many as reach two past the first of the error."""
-    digits = math.log10(abs(value) / error) + 3 if value and 0 < error < math.inf else 0
-    return f"{value:.{int(min(max(digits, 7), 15))}g}"
+@np.errstate(all="ignore")
+def _correlations(fit: FitRecord) -> list[list[str]]:
+    """The strongest first."""
+    found, label = fit.uncertainty.covariance, fit.model.param_layout.label
+    if found is None or len(fit.params) > _MOST_ROWS or structure_of(fit.model).is_network:
+        return []
+    matrix = np.triu(np.nan_to_num(found.matrix() / found.errors() / found.errors()[:, None]), 1)
+    pairs = sorted(np.argwhere(abs(matrix) >= _STRONG).tolist(), key=lambda x: -abs(matrix[*x]))
+    rows = [[f"{label(j)}, {label(k)}", f"{matrix[j, k]:+.4f}"] for j, k in pairs[:_MOST_CORRELATIONS]]
+    return rows + [[f"and {len(pairs) - len(rows):,} more", ""]] * (len(pairs) > len(rows))

@@ -1,4 +1,4 @@
-"""The panels of `Fit.plot`. Each draws on one pair of matplotlib axes."""
+"""The panels of `Fit.plot`, other than a curve's. Each draws on one pair of matplotlib axes."""
 
 from __future__ import annotations
 
@@ -15,14 +15,10 @@ from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.uncertainty.intervals import interval
 
-_GREY = "0.5"
+GREY = "0.5"
 _GRID = 200
+_DECADES = 50  # the least ratio of the ends of a logarithmic axis
 _FINE_GRID, _FINE_ENTRIES = 2**15, 2**22  # points at which a curve is searched for its peaks
-_FARTHEST = 10  # spans of the data; a curve that goes beyond, as at a pole, is cut off
-_BANDS: dict[Literal["prediction", "mean"], str] = {
-    "prediction": "95% of new rows",
-    "mean": "95% band of the curve",
-}
 _MOST_NAMED = 12  # classes or outputs; more would not be legible
 
 
@@ -40,14 +36,23 @@ class Sample(NamedTuple):
     columns: slice
     name: str
     classes: Array | None
+    weights: Array | None = None
+    x_sigma: Array | None = None
+    x_name: str | None = None
 
     def predict(self, X: Array) -> Array:
         return np.asarray(self.fit.model.real_outputs(self.fit.params, X), float)[:, self.columns]
 
     def input_name(self, k: int) -> str:
-        if self.fit.columns is not None:
-            return literal(shortened(self.fit.columns[k]))
-        return "x" if self.X.shape[1] == 1 else f"x[{k}]"
+        name = self.fit.columns[k] if self.fit.columns else self.x_name
+        name = name or ("x" if self.X.shape[1] == 1 else f"x[{k}]")
+        clock = self.fit.clocks[k] if self.fit.clocks else None
+        return literal(shortened(name)) + (f" ({clock})" if clock else "")
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Whether the one input is, apart from any zeros."""
+        return not self.fit.model.predictor.index_columns and is_logarithmic(np.unique(self.X))
 
     @property
     def labels(self) -> list[str]:
@@ -57,10 +62,12 @@ class Sample(NamedTuple):
     @property
     def grid(self) -> Array:
         """Values of the one input, as rows: even steps, the data's own, and the outputs' peaks."""
-        x = np.unique(self.X)
+        x = np.unique(self.X if len(self.X) else self.fit.span)
         if not len(x) or self.fit.model.predictor.index_columns:
             return x[:, None]
         coarse = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
+        if self.is_logarithmic:
+            coarse = np.union1d(coarse, np.geomspace(x[x > 0][0] / (1 if x[0] else 30), x[-1], _GRID))
         count = min(_FINE_GRID, max(_GRID, _FINE_ENTRIES // self.fit.model.output_size.dim))
         fine = np.union1d(x, np.linspace(x[0], x[-1], count))
         peaks = self._peaks(fine)
@@ -76,21 +83,31 @@ class Sample(NamedTuple):
         return np.unique([extremes(f, run) for f in outputs])
 
 
+def is_logarithmic(values: Array) -> bool:
+    """Whether they span decades, and lie far more evenly on that scale. Zeros are passed over."""
+    x = np.sort(values[values != 0])
+    if len(x) < 4 or not 0 < _DECADES * x[0] <= x[-1] < np.inf:
+        return False
+    shares = np.linspace(0, 1, len(x))
+    plain, logs = (np.mean(abs((z - z[0]) / (z[-1] - z[0]) - shares)) for z in (x, np.log(x)))
+    return bool(logs < min(0.6 * plain, 0.2))
+
+
 def literal(text: str) -> str:
     """Text that matplotlib will not read as mathematics."""
     return text.replace("$", r"\$")
 
 
-def _dots(axes: Any, x: Array, y: Array, colour: Any = "C0", **options: Any) -> Any:
+def dots(axes: Any, x: Array, y: Array, colour: Any = "C0", **options: Any) -> Any:
     many = len(x) > 300
     size, alpha = (7, 0.45) if many else (16, 0.8)
     options["rasterized"] = len(x) > 5000  # keeps a PDF or an SVG small
     return axes.scatter(x, y, size, color=colour, alpha=alpha, linewidths=0, **options)
 
 
-def _legend(axes: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
+def add_legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], **style: Any) -> None:
     if len(handles) <= _MOST_NAMED:
-        legend = axes.legend(handles, ["-"] * len(handles), fontsize="small")
+        legend = axes.legend(handles, ["-"] * len(handles), fontsize="small", **style)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(label)  # `legend` may drop a label that begins with an underscore
 
@@ -107,93 +124,37 @@ def learning_curve(axes: Any, fit: FitRecord) -> None:
     if len(finite) and 0 < 20 * finite.min() < finite.max():
         axes.set_yscale("log")
     axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6)
-    axes.set(title="Learning curve", xlabel="epoch", ylabel="cost")
+    axes.set(title="Learning curve", xlabel="epoch" if fit.is_stepped else "iteration", ylabel="cost")
 
 
 # Numbers.
 
 
-def curve(axes: Any, sample: Sample, levels: Sequence[float] = ()) -> None:
-    """The data and the outputs against the one input."""
-    own_rows = structure_of(sample.fit.model).is_untraced  # it may take no others
-    order = np.argsort(sample.X[:, 0])
-    grid = sample.X[order] if own_rows else sample.grid
-    x, F = grid[:, 0], sample.F[order] if own_rows else sample.predict(grid)
-    _dots(axes, sample.X[:, 0], sample.y, _GREY if F.shape[1] > 1 else "C0")
-    marks = {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 2}
-    style = marks if sample.fit.model.predictor.index_columns else {}
-    labels = _output_names(F, levels)
-    handles = [axes.plot(x, f, color=f"C{k + 1}", **style)[0] for k, f in enumerate(F.T)]
-    if len(levels) > 1:
-        _band(axes, x, F[:, np.argmin(levels)], F[:, np.argmax(levels)], bars=bool(style))
-    elif F.shape[1] == 1 and not levels and not own_rows and (interval := _interval(sample, grid)):
-        label, low, high = interval
-        handles.append(_band(axes, x, low, high, bars=bool(style)))
-        labels.append(label)
-    _legend(axes, handles, labels)
-    axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=sample.name)
-    _keep_in_view(axes, np.append(sample.y, sample.F))
-
-
-def _keep_in_view(axes: Any, values: Array) -> None:
-    values = values[np.isfinite(values)]
-    if len(values) and (span := np.ptp(values)):
-        (bottom, top), low, high = axes.get_ylim(), values.min(), values.max()
-        if max(low - bottom, top - high) > _FARTHEST * span:
-            axes.set_ylim(low - span, high + span)
-
-
-def _output_names(F: Array, levels: Sequence[float]) -> list[str]:
+def output_names(F: Array, levels: Sequence[float]) -> list[str]:
     if levels:
         return [f"quantile {level:g}" for level in levels]
     return ["fit"] if F.shape[1] == 1 else [f"output {k}" for k in range(F.shape[1])]
 
 
-def _band(axes: Any, x: Array, low: Array, high: Array, bars: bool = False) -> Any:
-    if bars:
-        return axes.vlines(x, low, high, color="C1", alpha=0.2, linewidth=12, zorder=0)
-    return axes.fill_between(x, low, high, color="C1", alpha=0.2, linewidth=0, zorder=0)
-
-
-def _interval(sample: Sample, grid: Array) -> tuple[str, Array, Array] | None:
-    """The band for new rows, or else for the curve, if the fit can vouch for one."""
-    for kind, label in _BANDS.items():
-        with contextlib.suppress(ValueError):
-            ends = np.reshape(interval(sample.fit, grid, 0.95, kind), (2, len(grid), -1))
-            low, high = ends[:, :, sample.columns][:, :, 0]
-            return label, low, high
-    return None
-
-
 def agreement(axes: Any, sample: Sample) -> None:
     """The targets against the predictions."""
-    handles = [_dots(axes, f, sample.y, f"C{k}") for k, f in enumerate(sample.F.T)]
+    handles = [dots(axes, f, sample.y, f"C{k}") for k, f in enumerate(sample.F.T)]
     if len(handles) > 1:
-        _legend(axes, handles, _output_names(sample.F, ()))
+        add_legend(axes, handles, output_names(sample.F, ()))
     elif len(sample.y):
-        axes.axline((sample.y[0], sample.y[0]), slope=1, color=_GREY, linewidth=1)
+        axes.axline((sample.y[0], sample.y[0]), slope=1, color=GREY, linewidth=1)
     axes.set(title="Fit", xlabel=f"predicted {sample.name}", ylabel=f"observed {sample.name}")
-
-
-def residuals(axes: Any, sample: Sample) -> None:
-    f, alone = sample.F[:, 0], sample.X.shape[1] == 1
-    _dots(axes, sample.X[:, 0] if alone else f, sample.y - f)
-    axes.axhline(0, color=_GREY, linewidth=1)
-    xlabel = sample.input_name(0) if alone else f"predicted {sample.name}"
-    errors = (sample.y - f)[sample.typical]
-    score = f" (RMS {np.hypot.reduce(errors) / len(errors) ** 0.5:.3g})" if len(errors) else ""
-    axes.set(title=f"Residuals{score}", xlabel=xlabel, ylabel="observed − predicted")
 
 
 def ranked(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
     """The targets among their quantiles, with the rows in the order of their predictions."""
     order, places = np.argsort(sample.F.mean(axis=1)), np.arange(len(sample.y))
-    _dots(axes, places, sample.y[order], _GREY)
+    dots(axes, places, sample.y[order], GREY)
     handles = [
         axes.plot(places, f, color=f"C{k + 1}", linewidth=0.8)[0]
         for k, f in enumerate(sample.F[order].T)
     ]
-    _legend(axes, handles, _output_names(sample.F, levels))
+    add_legend(axes, handles, output_names(sample.F, levels))
     axes.set(title="Fit", xlabel="rows, in the order of their predictions", ylabel=sample.name)
 
 
@@ -202,7 +163,7 @@ def coverage(axes: Any, sample: Sample, levels: Sequence[float]) -> None:
     below = (sample.y[:, None] <= sample.F)[sample.typical]
     shares = below.sum(axis=0) / max(len(below), 1)
     axes.scatter(levels, shares, color=[f"C{k + 1}" for k in range(len(levels))], zorder=3)
-    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1)
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=1)
     axes.set(title="Coverage", xlabel="level", ylabel="share of rows below the quantile")
 
 
@@ -223,7 +184,7 @@ def probabilities(axes: Any, sample: Sample) -> None:
         x = sample.X[sample.y == k, 0]
         height = np.full(len(x), 1.06 + k * min(0.05, 0.3 / count))
         axes.plot(x, height, "|", color=f"C{k}", alpha=0.5)
-    _legend(axes, handles, sample.labels)
+    add_legend(axes, handles, sample.labels)
     axes.set_yticks(np.linspace(0, 1, 6))
     axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=f"probability of {sample.name}")
 
@@ -234,14 +195,14 @@ def regions(axes: Any, sample: Sample) -> None:
 
     count = len(sample.labels)
     groups = [sample.X[sample.y == k] for k in range(count)]
-    handles = [_dots(axes, X[:, 0], X[:, 1], f"C{k}") for k, X in enumerate(groups)]
+    handles = [dots(axes, X[:, 0], X[:, 1], f"C{k}") for k, X in enumerate(groups)]
     left, right, bottom, top = extent = (*axes.get_xlim(), *axes.get_ylim())
     plane = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
     likeliest = _per_class(sample.predict(np.stack(plane, -1).reshape(-1, 2))).argmax(axis=1)
     colours = to_rgba_array([f"C{k}" for k in range(count)], alpha=0.18)
     image = colours[likeliest].reshape(_GRID, _GRID, 4)
     axes.imshow(image, origin="lower", extent=extent, aspect="auto", zorder=0)
-    _legend(axes, handles, sample.labels)
+    add_legend(axes, handles, sample.labels)
     axes.set(title="Fit", xlabel=sample.input_name(0), ylabel=sample.input_name(1))
 
 

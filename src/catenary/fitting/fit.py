@@ -17,6 +17,7 @@ from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.fitting import repeated, searching
+from catenary.fitting.restated import noise
 from catenary.fitting.result import Fit
 from catenary.fitting.run import Attempt, as_trainer, attempted, concluded, monitor_for, reader_for
 from catenary.graph.primitives import Array
@@ -52,6 +53,8 @@ def fit(
     start: ArrayLike | Mapping[str, ArrayLike] | None = None,
     weights: ArrayLike | None = None,
     sigma: ArrayLike | None = None,
+    x_sigma: Any = None,
+    noise_covariance: ArrayLike | None = None,
     validation: Any = None,
     patience: int | None = None,
     seed: int | None = 0,
@@ -79,6 +82,9 @@ def fit(
             if it has none, or if those that it has lead to a doubtful fit.
         weights: Relative weights for each row, `(n,)`, or each target, `(n, B)`.
         sigma: Known standard deviations of the targets, in place of `weights`.
+        x_sigma: Known standard deviations of the inputs, beside `sigma`, for orthogonal distance
+            regression: one number, one for each input, an array like `X`, or a dict by column.
+        noise_covariance: The known covariance of the targets, `(n, n)`, in place of `sigma`.
         validation: A share of the rows to hold out, a pair `(X, y)`, or `(X, y, weights)`. The
             parameters with the lowest cost on it, without the penalty, are returned.
         patience: Stop after this many epochs without a lower validation cost, or training cost if
@@ -93,16 +99,24 @@ def fit(
     """
     check_options(engine, threads)
     seed, unusual = as_seed(seed), (trainer, validation, patience, dtype, progress, callback)
-    if engine == "auto" and all(x is None for x in unusual) and cost in (None, squared_error):
+    is_plain = x_sigma is None and noise_covariance is None
+    if is_plain and engine == "auto" and all(x is None for x in unusual) and cost in (None, squared_error):
         quick = repeated.fitted(model, X, y, start, weights, sigma, seed)
         if quick is not None:
             return quick
     headers = headers_of(X, y, weights, sigma).for_inputs(X, as_model(model).input_names)
     numbered = headers.inputs is not None and is_numbered(X) and not model.input_names
+    given, noises = (X, y), noise.Noises(weights, sigma, x_sigma, noise_covariance)
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
     model = _closed(model, X)
     model = suited_to_targets(model, y) if structure_of(model).is_untraced else model
+    if not is_plain:
+        options = {"cost": cost, "trainer": trainer, "start": start, "validation": validation}
+        options |= {"patience": patience, "seed": seed, "dtype": dtype, "threads": threads}
+        options |= {"engine": engine, "progress": progress, "callback": callback}
+        restated: Fit = noise.fitted(fit, model, headers, *given, noises, options)
+        return restated
     outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
     base, strength = defaults.cost_for(model, cost, sigma is not None).split_penalty()
@@ -177,6 +191,8 @@ def fit(
     else:
         last = attempt(objective, params)
     result: Fit = concluded(last, monitor, sigma is not None, stacklevel=3)
+    if result.plot_sample is not None and any(hasattr(x, "name") for x in given):
+        return replace(result, plot_sample=result.plot_sample.described(*given))
     return result
 
 

@@ -131,7 +131,8 @@ def fitted(
         params=params,
         history={"cost": history, "validation": []},
         state=State(params.copy(), seed, len(history)),
-        plot_sample=PlotSample(examples.X, examples.Y, rows),
+        plot_sample=PlotSample(examples.X, examples.Y, rows, weights=row_weights),
+        span=(table[0, 0], table[0, rows - 1]) if width == 1 else (),
         _errors=np.where(out[count : 2 * count] < 0, np.nan, out[count : 2 * count]),
         _assess=functools.partial(
             _assessed, model, params.copy(), examples, row_weights, sigma is not None

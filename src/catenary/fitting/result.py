@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.data.named_inputs import clock_notes
-from catenary.data.pairing import paired
+from catenary.data.pairing import Headers, paired
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.choice import Engine
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import Wrt
-from catenary.engines.inputs import as_rows
+from catenary.engines.inputs import as_numbers, as_rows
 from catenary.export.models import class_notes, export_c, export_onnx
 from catenary.fitting import run
+from catenary.fitting.after.profile import profile
+from catenary.fitting.restated.noise import Noises
+from catenary.models.components import components
+from catenary.uncertainty.criteria import criteria_of
+from catenary.uncertainty.derived import Estimate, derive, propagated
+from catenary.uncertainty.inverse import invert
+from catenary.errors import UncertaintyError
 from catenary.graph.primitives import Array
 from catenary.models.model import as_complex, brief
 from catenary.models.structure import structure_of
@@ -27,6 +35,9 @@ from catenary.record import FitRecord
 from catenary.storage.files import save
 from catenary.uncertainty import intervals
 from catenary.uncertainty.record import Uncertainty
+
+if TYPE_CHECKING:
+    from catenary.fitting.many.result import Fits
 
 
 class Fit(FitRecord):
@@ -46,12 +57,13 @@ class Fit(FitRecord):
         target_columns: The same for a frame `y`.
         clocks: For each input of times or durations, the `unit` and `origin` that it counts in.
         missing: How many targets were missing, and so left out of the cost.
+        span: For one input, its range in the data, or the span of a density.
     """
 
     def __repr__(self) -> str:
         costs = self.history["cost"]
         last = f", cost {costs[-1]:.6g}" if costs else ""
-        return f"<Fit of {brief(self.model)}: {self.status} after {len(costs)} epochs{last}>"
+        return f"<Fit of {brief(self.model)}: {self.ending}{last}>"
 
     @functools.cached_property
     def uncertainty(self) -> Uncertainty:
@@ -141,6 +153,117 @@ class Fit(FitRecord):
         usual = intervals.covariance_of(self)
         return self.model.unpack((self.uncertainty.covering or usual).errors())
 
+    @property
+    def correlation(self) -> Array:
+        """`covariance`, scaled to ones on its diagonal. A parameter without an error has NaN."""
+        matrix = self.covariance
+        with np.errstate(all="ignore"):
+            errors = np.sqrt(matrix.diagonal())
+            return np.clip(matrix / errors / errors[:, None], -1, 1)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion, up to a constant of the data. Lower is better.
+
+        With `k` free parameters it is `n ln(χ² / n) + 2k`, or `χ² + 2k` if the noise is known. For
+        counts, labels and densities, twice the total cost takes the place of `χ²`.
+        """
+        return criteria_of(self).aic
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion: as `aic`, with `k ln n` in place of `2k`."""
+        return criteria_of(self).bic
+
+    def to_frame(self, level: float = 0.95) -> Any:
+        """A pandas frame with the `value`, `error`, `low` and `high` of each of `names`."""
+        import pandas as pd
+
+        ends = intervals.parameter_limits(self, level)
+        errors = np.nan * ends[0] if self.uncertainty.covariance is None else self.standard_errors
+        columns = dict(zip(Estimate._fields, (self.params, errors, *ends), strict=True))
+        return pd.DataFrame(columns, pd.Index(self.names, name="parameter"))
+
+    def components(self, X: Any) -> dict[str, Any]:
+        """Each term of a sum of models, shaped as `predict`, by its `named` name or its formula's.
+
+        They add up to the prediction. A factor on the whole sum is multiplied into each.
+        """
+        terms = components(self.model, self.params, self.headers.read(X))
+        return {name: x[..., 0] if self.flat_target and x.shape[-1] == 1 else x for name, x in terms.items()}
+
+    def derive(self, function: Callable[..., Any], level: float = 0.95) -> Estimate:
+        """Any function of the parameters, with its error by the delta method.
+
+        Its arguments name the parameters that it needs. "left.center" is `left_center`, or
+        `left.center` of an argument `left`; `**values` takes all. It returns a number or an array.
+        """
+        return derive(self, function, level)
+
+    def invert(
+        self,
+        y: ArrayLike,
+        level: float = 0.95,
+        kind: Literal["mean", "prediction"] = "mean",
+        *,
+        within: Any = None,
+        weights: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+    ) -> Estimate:
+        """The input at which the curve reaches `y`, which is a number or an array.
+
+        With `kind="prediction"`, `weights` or `sigma`, `y` is a new measurement, whose noise adds
+        to the error. The crossing among the data is taken, or else the nearest beyond them; if
+        there are several, `within=(low, high)` chooses. In an array, a value never reached gets NaN.
+        """
+        span = self.span
+        if within is not None:
+            ends = as_numbers(Headers(clocks=self.clocks).read(within), "within").astype(float)
+            if len(span := tuple(ends.ravel().tolist())) != 2 or not span[0] < span[1]:
+                raise ValueError(f"within is a range of the input, (low, high), not {within!r}.")
+        return invert(self, y, level, kind, span, within is not None, weights, sigma)
+
+    def profile(
+        self,
+        X: Any,
+        y: Any = None,
+        level: float = 0.95,
+        *,
+        names: Sequence[str] | None = None,
+        weights: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+        x_sigma: Any = None,
+        noise_covariance: ArrayLike | None = None,
+    ) -> dict[str, tuple[Any, Any]]:
+        """Profile-likelihood limits, `(low, high)` by name, for all parameters or those in `names`.
+
+        They follow the cost itself, so they hold where the curve is far from linear in a parameter.
+        Give the data as `fit` had them; a density takes only its events. A limit that the data do
+        not set is the parameter's bound, or infinite.
+        """
+        return profile(self, X, y, level, names, Noises(weights, sigma, x_sigma, noise_covariance))
+
+    def bootstrap(
+        self,
+        X: Any,
+        y: Any = None,
+        count: int = 2000,
+        *,
+        seed: int | None = 0,
+        weights: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+        x_sigma: Any = None,
+        noise_covariance: ArrayLike | None = None,
+    ) -> Fits:
+        """Fits to `count` resampled sets of the data. Their `interval(level)` has the limits.
+
+        Give the data as `fit` had them; a density takes only its events. Known noise and counts
+        are drawn afresh, and otherwise the residuals are resampled.
+        """
+        from catenary.fitting.after.bootstrap import bootstrap
+
+        return bootstrap(self, X, y, count, seed, Noises(weights, sigma, x_sigma, noise_covariance))
+
     def summary(self, level: float = 0.95) -> str:
         """A table of the estimates with their errors and intervals, and the goodness of fit."""
         from catenary.display.fit_summary import summary
@@ -164,6 +287,8 @@ class Fit(FitRecord):
         Raises:
             UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.
         """
+        if self.is_density and kind == "prediction":
+            raise UncertaintyError("A density has no new observations to bound. Use kind='mean'.")
         X, _, weights, sigma = paired(self.headers, X, None, weights, sigma, load=True)
         rows, lone = as_rows(X, self.model.input_size.dim, shape=self.model.input_shape)
         ends = intervals.interval(self, rows, level, kind, weights, sigma)
@@ -189,11 +314,25 @@ class Fit(FitRecord):
         """
         return run.resume(self, X, y, epochs, **options)
 
-    def plot(self, X: Any = None, y: Any = None) -> Any:
-        """A matplotlib figure of the learning curve, the fit and its residuals."""
+    def plot(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        ax: Any = None,
+        weights: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+        x_sigma: Any = None,
+    ) -> Any:
+        """A matplotlib figure: a curve with its data, band, components and residuals.
+
+        A network gets its learning curve too. Given matplotlib axes as `ax`, or a pair for the fit
+        and its residuals, it draws there and returns them. Without `X` and `y`, it shows the rows
+        that the fit kept in memory.
+        """
         from catenary.display.figure import plot
 
-        return plot(self, X, y)
+        return plot(self, X, y, ax, weights, sigma, x_sigma)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, complete in itself, that `load` opens. The write is atomic."""

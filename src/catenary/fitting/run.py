@@ -15,7 +15,7 @@ from catenary.data import reading
 from catenary.data.blocks import count_missing
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
-from catenary.data.plot_sample import kept_rows
+from catenary.data.plot_sample import kept_rows, span_of
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import EXPECTED_CALLS
@@ -56,6 +56,9 @@ def resume(
 ) -> Record:
     check_options(engine, threads)
     epochs = None if epochs is None else whole("epochs", epochs)
+    if previous.method != "rows":
+        again = "fit_density" if previous.is_density else f"fit with {previous.method}="
+        raise ValueError(f"This fit cannot be resumed. Call {again} again, with start=fit.values.")
     if previous.uncertainty.known_noise and sigma is None and weights is None:
         raise ValueError(
             "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
@@ -141,6 +144,7 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
     found = assess(objective, outcome, monitor.validation, known_noise)
     held = None if monitor.validation is None else monitor.validation.examples
+    sample = kept_rows(objective.examples, held, before.classes is not None)
     return replace(
         before,
         **changes,
@@ -148,7 +152,8 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
         message=message,
         target_weights=objective.target_weights,
         uncertainty=found._replace(notes=notes + found.notes),
-        plot_sample=kept_rows(objective.examples, held, before.classes is not None),
+        plot_sample=sample,
+        span=span_of(sample.X),
     )
 
 

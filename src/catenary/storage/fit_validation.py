@@ -35,6 +35,10 @@ class FitAuditor(Auditor):
             _check_units(record, targets)
             _check_state(record)
             _check_uncertainty(record, targets)
+            require(record.span or not record.is_density, "A density needs its span.")
+        if isinstance(record, FitRecord | FitsRecord) and (span := record.span):
+            is_range = len(span) == 2 and span[0] <= span[1] and record.model.input_size.dim == 1
+            require(is_range, "The span is not the range of the model's one input.")
         if isinstance(record, FitsRecord):
             _check_many(record, _targets(record.model, record.cost_function))
 

@@ -100,11 +100,11 @@ RESULTS = {
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
         "target_weights state uncertainty numbered_columns target_columns weight_columns message "
-        "clocks",
+        "clocks span method",
     ),
     "Fits": Stored(
         "fitting.many.result.Fits",
-        "model cost_function labels arrays shared known_noise columns clocks",
+        "model cost_function labels arrays shared known_noise columns clocks span",
     ),
     "Labels": Stored("data.labelled.Labels", "shape names keys coordinates"),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),
@@ -113,7 +113,8 @@ RESULTS = {
     "State": Stored("training.trainer.State", "params seed epoch step memory"),
     "Uncertainty": Stored(
         "uncertainty.record.Uncertainty",
-        "reason covariance bands noise scores usual_weight known_noise goodness robust notes",
+        "reason covariance bands noise scores usual_weight known_noise goodness robust notes "
+        "misfit",
     ),
     "Units": Stored("training.units.Units", "stages cost sizes"),
 }

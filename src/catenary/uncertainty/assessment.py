@@ -10,7 +10,7 @@ import numpy as np
 from catenary.data.blocks import SplitExamples
 from catenary.engines.inputs import FLOAT64
 from catenary.graph.primitives import Array
-from catenary.models.costs import TracedCost
+from catenary.models.costs import Cost, TracedCost
 from catenary.models.structure import is_of_residuals, structure_of
 from catenary.training import blas, curvature
 from catenary.training.loop import Outcome, own_params
@@ -133,13 +133,16 @@ def _at_minimum(
     student = 0.0 if counting else freedom if noise is None else noise.freedom.min()
     robust = None if wider is None else covariance.widened(minimum, root, wider)
     notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
+    mean_cost = minimum.quadratic.cost - objective.penalty_at(minimum.params)
+    total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
     return found._replace(
         reason="" if found.bands else "A network's errors include a bias that is not known.",
         covariance=minimum.covariance(root, float(student)),
         noise=noise if found.bands else None,
-        goodness=_goodness(minimum, targets, freedom, noise, known),
+        goodness=_goodness(objective, targets, total, freedom, noise, known),
         robust=None if robust is None else minimum.in_own_params(robust),
         notes=tuple(notes),
+        misfit=misfit(cost, total, noise, known, targets.counts, objective.model.is_complex),
     )
 
 
@@ -153,11 +156,8 @@ def _rests_on_few_rows(minimum: Minimum) -> bool:
 
 
 def _goodness(
-    minimum: Minimum, targets: Targets, freedom: float, noise: Noise | None, known: bool
+    objective: Objective, targets: Targets, total: float, freedom: float, noise: Noise | None, known: bool
 ) -> tuple[tuple[str, float], ...]:
-    objective = minimum.objective
-    mean_cost = minimum.quadratic.cost - objective.penalty_at(minimum.params)
-    total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
     lines = {"targets": float(targets.counts.sum()), "degrees of freedom": freedom}
     if noise is not None and known:
         lines |= chi_square_lines(2 * total, freedom)
@@ -177,6 +177,21 @@ def _goodness(
     elif objective.cost.link:
         lines["log-likelihood"] = -total
     return tuple((name, x) for name, x in lines.items() if math.isfinite(x))
+
+
+def misfit(
+    cost: Cost, total: float, noise: Noise | None, known: bool, counts: Array, in_pairs: bool
+) -> float | None:
+    """As in `Uncertainty`, from the `total` cost. `noise` is None except for squared error."""
+    if cost.link or noise is None or known:
+        return 2 * float(total) if cost.link or noise is not None else None
+    found = 0.0
+    for count, variance, freedom in zip(*(x.tolist() for x in (counts, *noise)), strict=True):
+        if squares := variance * min(freedom / (1 + in_pairs), count):
+            found += count * math.log(squares / count)
+        elif count:
+            return -math.inf
+    return found
 
 
 def chi_square_lines(chi_square: float, freedom: float) -> dict[str, float]:

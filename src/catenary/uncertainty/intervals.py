@@ -55,6 +55,14 @@ def critical_value(level: float, freedom: Array | float) -> Any:
     return -np.where(np.greater(freedom, 0), special.stdtrit(freedom, tail), special.ndtri(tail))
 
 
+def parameter_limits(fit: Assessed, level: float) -> Array:
+    """The low and the high end for each parameter, within its bounds. NaN if it has no error."""
+    covering, limits = fit.uncertainty.covering, fit.model.param_layout.limits
+    reach = critical_value(level, 0 if covering is None else covering.freedom)
+    ends = fit.params + np.outer([-reach, reach], np.nan if covering is None else covering.errors())
+    return np.asarray(ends if limits is None else np.clip(ends, limits.low, limits.high))
+
+
 def interval(
     fit: Assessed, rows: Rows, level: float, kind: str, weights: Any = None, sigma: Any = None
 ) -> list[Array]:
@@ -72,10 +80,10 @@ def interval(
         )
     centre = fit.model.real_outputs(fit.params, rows)
     if found.scores:
-        half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
+        half = _quantiles(found.scores, level) / np.sqrt(new_weights(found, centre, weights, sigma))
     elif found.noise is not None and found.covering is not None:
-        variance = found.noise.variance / _weights(found, centre, weights, sigma)
-        spread = np.sqrt(variance + _errors(fit.model, fit, found.covering, rows) ** 2)
+        variance = found.noise.variance / new_weights(found, centre, weights, sigma)
+        spread = np.sqrt(variance + output_errors(fit.model, fit, found.covering, rows) ** 2)
         half = critical_value(level, found.noise.freedom) * spread
     else:
         reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
@@ -96,7 +104,7 @@ def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
     centre = model.real_outputs(fit.params, rows)
-    half = reach * _errors(model, fit, found.covering, rows)
+    half = reach * output_errors(model, fit, found.covering, rows)
     ends = [centre - half, centre + half]
     if link is None:
         return ends
@@ -112,7 +120,7 @@ def _log_odds(logits: Any) -> Any:
     return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
-def _errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> Array:
+def output_errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> Array:
     """The outputs' standard errors: infinite where they depend on what the data never showed."""
     errors = np.empty((rows.shape[0], model.output_size.dim))
     size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
@@ -126,7 +134,7 @@ def _errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> 
     return errors
 
 
-def _weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array:
+def new_weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array:
     """The new rows' weights, on the scale of those in training."""
     if found.known_noise != (sigma is not None):
         raise ValueError(
@@ -177,6 +185,6 @@ def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncer
         row = np.argmin(np.isfinite(predictions).all(axis=1))
         raise DataError(f"The model has no finite prediction for row {row}. Leave that row out.")
     errors = (examples.Y - predictions) * np.sqrt(
-        _weights(fit.uncertainty, examples.Y, weights, sigma)
+        new_weights(fit.uncertainty, examples.Y, weights, sigma)
     )
     return fit.uncertainty._replace(scores=as_scores(errors))

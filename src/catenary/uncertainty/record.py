@@ -55,7 +55,8 @@ class Uncertainty(NamedTuple):
     of weight 1. A new row has `usual_weight` unless it is given one. With `known_noise`, weights
     are `1 / sigma²`. `goodness` has the lines on the quality of the fit, by name. `robust` is a
     root of the covariance that allows for unequal noise, if the residuals call for one. `notes`
-    say how the noise was measured, where that is not the textbook's way.
+    say how the noise was measured, where that is not the textbook's way. `misfit` is -2 times the
+    log-likelihood, up to a constant of the data, if the cost stands for one.
     """
 
     reason: str = "This fit has not been trained."
@@ -68,6 +69,7 @@ class Uncertainty(NamedTuple):
     goodness: tuple[tuple[str, float], ...] = ()
     robust: Array | None = None
     notes: tuple[str, ...] = ()
+    misfit: float | None = None
 
     @property
     def covering(self) -> Covariance | None:

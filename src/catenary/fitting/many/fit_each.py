@@ -16,6 +16,7 @@ from catenary.data.columns import column_names
 from catenary.data.groups import Grouped, grouped
 from catenary.data.indexes import aligned_rows, pandas_index
 from catenary.data.labelled import Labels, is_labelled, unlabelled
+from catenary.data.plot_sample import span_of
 from catenary.data.series import (
     Block,
     Series,
@@ -146,9 +147,8 @@ def fit_each(
         {x: found[x] for x in FITS_ARRAYS},
         regularize(base, strength) if strength else base,
     )
-    return Fits(
-        model, whole, labels, arrays, values, sigma is not None, headers.inputs, headers.clocks
-    )
+    inputs = headers.inputs, headers.clocks, span_of(series.X)
+    return Fits(model, whole, labels, arrays, values, sigma is not None, *inputs)
 
 
 def _closed(model: Model, X: Any, y: Any, by: Any) -> Model:

@@ -15,7 +15,7 @@ from catenary.data.pairing import Headers
 from catenary.data.series import as_inputs, shaped_inputs
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.inputs import FLOAT64, as_numbers, check_finite
-from catenary.errors import DataError
+from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.result import Fit
 from catenary.graph.batching import call_on_rows
 from catenary.graph.primitives import Array
@@ -24,6 +24,7 @@ from catenary.models.costs import SquaredError
 from catenary.models.linearity import free_positions
 from catenary.models.model import as_complex, brief
 from catenary.models.structure import structure_of
+from catenary.models.term import real
 from catenary.record import FitsRecord
 from catenary.storage.files import save
 from catenary.training.lanes.verdicts import MEANINGS, Verdict
@@ -161,6 +162,7 @@ class Fits(FitsRecord):
             columns=self.columns,
             missing=0,
             clocks=self.clocks,
+            span=self.span,
             flat_target=len(own["counts"]) == 1 + self.model.is_complex,
             units=Units(),
             target_weights=None,
@@ -188,15 +190,31 @@ class Fits(FitsRecord):
             )
         elif squared and len(freedom) == 1:
             lines |= assessment.residual_lines(own["variance"], own["explained"][None])
+        noise, cost = Noise(own["variance"], freedom) if squared else None, self.cost_function
+        given = noise, self.known_noise, own["counts"], self.model.is_complex
+        is_own = bands and not self.shared and cost is cost.unpenalized
         return Uncertainty(
+            misfit=assessment.misfit(cost, own["cost"] * own["weight"], *given) if is_own else None,
             reason="" if bands else message or "The data are too few, or the model is a network.",
             covariance=Covariance(root, root[:, :0], standing, float(freedom.min())),
             bands=bands,
-            noise=Noise(own["variance"], freedom) if squared else None,
+            noise=noise,
             usual_weight=own["usual"],
             known_noise=self.known_noise,
             goodness=tuple((name, float(x)) for name, x in lines.items() if math.isfinite(x)),
         )
+
+    def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
+        """`(low, high)` by name, between which lie this share of the series' estimates.
+
+        For the result of `Fit.bootstrap`, those are the percentile limits.
+        """
+        tail, fitted = (1 - real("level", level, 0, 1, "()")) / 2, self.arrays["verdict"] < Verdict.EMPTY
+        if not fitted.any():
+            raise UncertaintyError("No series has a fit, so there is no interval. See `status`.")
+        ends = np.quantile(self.arrays["params"][fitted], [tail, 1 - tail], axis=0)
+        low, high = map(self.model.unpack, ends)
+        return {name: (low[name], high[name]) for name in low}
 
     def to_frame(self) -> Any:
         """A pandas frame with each series' estimates, errors, cost and status in a row."""

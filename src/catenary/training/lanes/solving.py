@@ -144,6 +144,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
     """From one traced series to the fields of its record, and a "history" of `kept` trials."""
     count, structure, given = len(start), structure_of(form.model), data.pop("controls")
     low, high, held, linear = given[:-2].reshape(4, count)
+    held = np.maximum(held, data.pop("held")) if "held" in data else held  # each series' own
     weights, sums, counts = on_points(form, _target_sums, start, data)
     rows = data["rows"][0] if "rows" in data else len(data["y"])
     weight = data["weights"].mean(axis=1).sum() if "weights" in data else start.builder.lift(rows)

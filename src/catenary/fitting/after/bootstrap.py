@@ -1,0 +1,142 @@
+"""The bootstrap: fits to many sets of data that might have been measured instead."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catenary.data.labelled import Labels
+from catenary.engines.kernel import row_slices
+from catenary.errors import ConvergenceWarning
+from catenary.fitting.after.refitting import held_in, problem_of
+from catenary.fitting.fit import as_seed
+from catenary.fitting.many.fit_each import fit_each
+from catenary.fitting.many.result import Fits
+from catenary.fitting.restated.noise import Noises
+from catenary.fitting.restated.problem import Problem
+from catenary.graph.primitives import Array
+from catenary.models.linearity import stepped_positions
+from catenary.models.model import as_complex
+from catenary.models.structure import is_of_residuals
+from catenary.models.term import whole
+from catenary.record import FITS_ARRAYS, FitRecord
+from catenary.training.lanes import iteration, solving
+from catenary.training.lanes.verdicts import Verdict
+from catenary.uncertainty.intervals import covariance_of, output_errors
+
+_ENTRIES = 2**22  # of the data that are drawn at a time
+_FEW = 0.01  # a share of failures that moves no usual limit much
+
+
+def bootstrap(
+    fit: FitRecord, X: Any, y: Any, count: int, seed: int | None, noises: Noises
+) -> Fits:
+    count, rng = whole("count", count), np.random.default_rng(as_seed(seed))
+    problem, best = problem_of(fit, X, y, noises)
+    examples = problem.objective.examples
+    refit = _of_rows if problem.draw is None else _of_restated
+    size = max(_ENTRIES // (examples.Y.size + examples.X.size * (fit.method == "x_sigma")), 16)
+    parts = [refit(fit, problem, best, rng, x.stop - x.start) for x in row_slices(count, size)]
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in FITS_ARRAYS}
+    if (failed := np.count_nonzero(arrays["verdict"] >= Verdict.LIMIT)) > _FEW * count:
+        warnings.warn(
+            f"{failed:,} of the {count:,} resampled fits did not converge to a definite minimum, "
+            "so the limits are rough. `status` says which. Bound the parameters, or use profile.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    given = fit.uncertainty.known_noise, fit.columns, fit.clocks, fit.span
+    return Fits(fit.model, fit.cost, Labels((count,)), arrays, {}, *given)
+
+
+def _of_restated(
+    fit: FitRecord, problem: Problem, best: Array, rng: np.random.Generator, count: int
+) -> dict[str, Array]:
+    """These fits have no errors of their own."""
+    assert problem.draw is not None
+    starts, size = np.tile(best["params"], (count, 1)), len(fit.params)
+    found = problem.minima(starts, held_in(problem, count), *problem.draw(rng, count))
+    targets = fit.cost.unpenalized.target_count(fit.model.output_size.dim)
+    records = np.zeros(count, solving.record_type(size, targets))
+    for name in ("cost", "weight", "steps"):
+        records[name] = found[name]
+    undefined = found["ending"] == iteration.UNDEFINED
+    records["params"] = np.where(undefined[:, None], np.nan, found["params"][:, :size])
+    records["errors"] = records["factor"] = np.nan
+    endings = [undefined, found["ending"] == iteration.AT_MINIMUM]
+    records["verdict"] = np.select(endings, [Verdict.UNDEFINED, Verdict.CONVERGED], Verdict.LIMIT)
+    return {name: records[name] for name in FITS_ARRAYS}
+
+
+def _of_rows(
+    fit: FitRecord, problem: Problem, best: Array, rng: np.random.Generator, count: int
+) -> dict[str, Array]:
+    objective, model, known = problem.objective, fit.model, fit.uncertainty.known_noise
+    Y, weights = _drawn(fit, problem, rng, count)
+    Y = as_complex(Y) if model.is_complex else Y
+    options: dict[str, Any] = {"cost": fit.cost, "progress": False}
+    if objective.target_weights is not None and not objective.strength:
+        del options["cost"]  # so that the outputs are weighted by their noise again
+    if not stepped_positions(model).any():  # which only the search would move
+        options["start"] = best["params"]
+    if weights is not None:
+        weights = weights if model.output_size.dim > 1 else weights[..., 0]
+        options |= {"sigma": weights**-0.5} if known else {"weights": weights}
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        X = np.asarray(objective.examples.X)
+        return fit_each(model, X, Y[..., 0] if Y.shape[-1] == 1 else Y, **options).arrays
+
+
+@np.errstate(all="ignore")
+def _drawn(
+    fit: FitRecord, problem: Problem, rng: np.random.Generator, count: int
+) -> tuple[Array, Array | None]:
+    """Targets and their weights, by the same view of the noise as the standard errors have."""
+    examples, cost, found = problem.objective.examples, problem.objective.cost, fit.uncertainty
+    Y, given, freedom = examples.Y, examples.weights, covariance_of(fit).freedom
+    weights, shape = np.ones(Y.shape) * (1 if given is None else given), (count, *Y.shape)
+    F = fit.model.real_outputs(fit.params.astype(float), examples.X)
+    present = (Y == Y) & (weights > 0)
+    are_counts = cost.link and not freedom and np.allclose((x := (Y * weights)[present]), x.round())
+    if are_counts and (cost.link == "exp" or np.allclose(weights, weights.round())):
+        means = np.where(present, F, 0)
+        if cost.link == "exp":
+            drawn = rng.poisson(means * weights, shape) / weights
+        else:
+            drawn = rng.binomial(weights.round().astype(int), means, shape) / weights
+    elif found.noise is not None and found.known_noise:
+        drawn = F + rng.standard_normal(shape) / np.sqrt(weights)
+    elif is_of_residuals(cost) and F.shape == Y.shape:
+        residuals = _residuals(fit, problem, np.where(present, Y - F, np.nan), weights, rng, count)
+        # The noise level is itself an estimate. Drawing it too gives the limits Student's width.
+        residuals *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1, 1)))
+        drawn = F + residuals
+    else:  # nothing is known of the noise, so whole rows are drawn, as weights
+        picks = rng.integers(len(Y), size=shape[:2]) + len(Y) * np.arange(count)[:, None]
+        times = np.bincount(picks.ravel(), minlength=picks.size).reshape(count, -1, 1)
+        return np.where(times > 0, Y, np.nan), np.maximum(times, 1) * weights
+    return np.where(present, drawn, np.nan), given
+
+
+def _residuals(
+    fit: FitRecord, problem: Problem, own: Array, weights: Array, rng: np.random.Generator, count: int
+) -> Array:
+    """From the fit's `own`, enlarged by what it took from them."""
+    found, shape = fit.uncertainty, (count, *own.shape)
+    if found.robust is not None:  # the noise differs between rows, so each keeps its own
+        leverage: Any = 0
+        if found.noise is not None:
+            errors = output_errors(fit.model, fit, covariance_of(fit), problem.objective.examples.X)
+            leverage = np.minimum(weights * errors**2 / found.noise.variance, 0.95)
+        return np.asarray(own / (1 - leverage) * rng.choice([-1.0, 1.0], (count, len(own), 1)))
+    lines, white = dict(found.goodness), own * np.sqrt(weights)
+    white *= np.sqrt(lines["targets"] / lines["degrees of freedom"])
+    if found.noise is not None:
+        white -= np.nanmean(white, axis=0)
+    if not np.isnan(white).any():  # whole rows keep the outputs' correlation
+        return np.asarray(white[rng.integers(len(white), size=shape[:2])] / np.sqrt(weights))
+    pools = [x[x == x] if (x == x).any() else x for x in white.T]
+    return np.asarray(np.stack([rng.choice(x, shape[:2]) for x in pools], -1) / np.sqrt(weights))

@@ -1,0 +1,152 @@
+"""The unbinned likelihood of events, as a sum over rows (Berman and Turner, 1992).
+
+The rows are the events, which each add `-log f`, and the nodes of a quadrature, which add up to
+the integral of `f`. That is the extended likelihood. The ordinary one has the same minimum, and
+the same profiles, once the density has a free factor.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from catenary.data.examples import Examples
+from catenary.data.pairing import Headers
+from catenary.engines.inputs import FLOAT64, as_numbers
+from catenary.engines.tied_rows import tied
+from catenary.errors import DataError, SizeError
+from catenary.fitting.restated.problem import Problem
+from catenary.graph.primitives import Array
+from catenary.models.costs import Cost, cost
+from catenary.models.custom import formula
+from catenary.models.linearity import free_positions
+from catenary.models.model import Model
+from catenary.models.parameters import Param
+from catenary.models.structure import structure_of
+from catenary.training.objective import Objective
+
+_NODES, _PANELS, _MOST_PANELS = 8, 32, 2048
+_ACCURATE = 1e-7  # the integral's relative error
+
+
+def unbinned_likelihood(f: Any, y: Any) -> Any:
+    """`y` is a count of events and a quadrature weight. A negative density gains nothing."""
+    return y[1] * abs(f[0]) - y[0] * np.log(np.where(y[0] > 0, f[0], 1))
+
+
+@functools.cache
+def likelihood() -> Cost:
+    return cost(unbinned_likelihood).bound_to(1, 2)
+
+
+def read_events(x: Any, headers: Headers, span: tuple[float, ...]) -> tuple[Array, int]:
+    """The events within the span in rising order, and how many are not."""
+    given = as_numbers(headers.read(x), "x").astype(float)
+    if given.shape[1:] not in ((), (1,)) or not given.ndim:
+        raise SizeError(f"x must have one number for each event, but it has shape {given.shape}.")
+    events = np.sort(given[(span[0] <= given) & (given <= span[1]) & np.isfinite(given)])
+    if len(events) < 2 or events[0] == events[-1]:
+        raise DataError(
+            f"x has fewer than two different values between {span[0]:g} and {span[1]:g}. Give the "
+            "events themselves, and a span that holds them."
+        )
+    return events, given.size - len(events)
+
+
+def spaced(events: Array, count: int, low: float, high: float) -> Array:
+    """The edges of about `count` stretches: as many for the room as for the events in it."""
+    places = np.unique(np.r_[low, np.quantile(events, np.linspace(0, 1, 4 * count)), high])
+    shares = (places - low) / (high - low) + np.searchsorted(events, places) / len(events)
+    return np.unique(np.interp(np.linspace(0, shares[-1], count + 1), shares, places))
+
+
+def _rule(events: Array, span: tuple[float, ...], panels: int) -> tuple[Array, Array]:
+    """Gauss's nodes and weights. Panels shrink toward an end, where a density may have a pole,
+    and grow toward infinity.
+    """
+    low, high = np.where(np.isfinite(span), span, events[[0, -1]])
+    edges, first = [spaced(events, 2 * panels, low, high)], (high - low) / panels
+    for end, given, outward in zip((low, high), span, (-1, 1), strict=True):
+        steps = 1.5 ** np.arange(70) if np.isinf(given) else -(0.25 ** np.arange(1, 20))
+        steps = steps[abs(steps) * first > 1e-11 * abs(end)]
+        edges.append(end + outward * first * steps)
+    places, (nodes, weights) = np.unique(np.hstack(edges)), np.polynomial.legendre.leggauss(_NODES)
+    halves = np.diff(places)[:, None] / 2
+    return (places[:-1, None] + halves * (1 + nodes)).ravel(), (halves * weights).ravel()
+
+
+@np.errstate(all="ignore")
+def quadrature(
+    model: Model, params: Array, events: Array, span: tuple[float, ...]
+) -> tuple[Array, Array, float, bool]:
+    """Nodes and weights that suit the density here, its integral, and whether that is accurate."""
+
+    def tried(panels: int) -> tuple[Array, Array, float]:
+        nodes, weights = _rule(events, span, panels)
+        parts = abs(model.real_outputs(params, nodes[:, None], engine="numpy")[:, 0]) * weights
+        # Far out toward infinity a formula may overflow, where it has long been negligible.
+        matters = parts > 1e-30 * np.nansum(parts[np.isfinite(parts)])
+        kept = np.where(nodes < events[0], np.isfinite(span[0]) | matters, True)
+        kept &= np.where(nodes > events[-1], np.isfinite(span[1]) | matters, True)
+        return nodes[kept], weights[kept], float(parts[kept].sum())
+
+    panels, rule = _PANELS, tried(_PANELS)
+    while abs((finer := tried(4 * panels))[2] - rule[2]) > _ACCURATE * rule[2]:
+        if (panels := 4 * panels) == _MOST_PANELS:
+            return *finer, abs(finer[2] - rule[2]) < 0.1 * rule[2] / len(events) ** 0.5
+        rule = finer
+    return *rule, True
+
+
+@np.errstate(all="ignore")
+def has_own_factor(model: Model, events: Array, span: tuple[float, ...]) -> bool:
+    """Whether some change of the parameters only scales the density, as a peak's height does."""
+    free, start, limits = free_positions(model), model.init(), model.param_layout.limits
+    params = start + free * (abs(start) + (start == 0)) * np.cos(np.arange(len(start)) + 1) / 8
+    params = params if limits is None else np.clip(params, limits.low, limits.high)
+    x = _rule(events, span, _PANELS // 4)[0]
+    # A start may be far from the data, or only a stand-in, which suits inputs near 1.
+    x = np.unique(np.r_[x, np.linspace(-3, 3, 60), np.outer(params, np.linspace(0.5, 1.5, 20)).ravel()])
+    values = model.real_outputs(params, x[:, None], engine="numpy")
+    ratios = model.jacobian(params, x[:, None], "params", engine="numpy")[:, 0, free] / values
+    usable = np.isfinite(ratios).all(axis=1) & (abs(values[:, 0]) > 1e-200)
+    rows = np.c_[ratios, np.ones(len(x))][usable]
+    if structure_of(model).is_untraced:  # its derivatives are good only where it is large
+        rows *= abs(values[usable]) / abs(values[usable]).max(initial=0)
+    else:
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows /= np.maximum(np.linalg.norm(rows, axis=0), 1e-300)
+    left = rows[:, -1] - rows[:, :-1] @ np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0]
+    return bool(len(rows) > rows.shape[1] and np.linalg.norm(left) < 1e-7)
+
+
+@functools.lru_cache(maxsize=32)
+def with_factor(model: Model) -> Model:
+    """The factor is the last parameter."""
+    return model * formula(lambda x, normalization: normalization + 0 * x, {"normalization": Param()})
+
+
+def problem(
+    model: Model, params: Array, events: Array, span: tuple[float, ...], extended: bool
+) -> Problem:
+    """For parameters near `params`. Unless it is `extended`, the best density integrates to 1."""
+    nodes, weights, integral, _ = quadrature(model, params, events, span)
+    scaled = not extended and not has_own_factor(model, events, span)
+    x = np.r_[events, nodes]
+    order = np.argsort(x, kind="stable")  # an untraced function may count on that
+    Y = np.c_[np.arange(len(x)) < len(events), np.r_[0 * events, weights]][order]
+    Y[:, 1] *= 1 if extended else len(events)
+    X = tied(x[order, None]) if structure_of(model).is_untraced else x[order, None]
+
+    def draw(rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+        drawn, size = np.tile(Y, (count, 1, 1)), len(events)
+        totals = rng.poisson(size, count) if extended else np.full(count, size)
+        for own, total in zip(drawn, totals, strict=True):
+            own[Y[:, 0] > 0, 0] = np.bincount(rng.integers(size, size=total), minlength=size)
+        return X, drawn
+
+    whole = with_factor(model) if scaled else model
+    objective = Objective(whole, likelihood(), 0.0, Examples(X, Y), FLOAT64)
+    return Problem(objective, (1 / integral if integral else np.nan,) * scaled, draw)
