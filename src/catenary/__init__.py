@@ -19,7 +19,6 @@ from catenary.fitting.comparison import Comparison, compare
 from catenary.fitting.fit import fit
 from catenary.fitting.fit_density import fit_density
 from catenary.fitting.fitted import fitted
-from catenary.uncertainty.derived import Estimate
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
@@ -67,6 +66,7 @@ from catenary.training.descent import descend
 from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+from catenary.uncertainty.derived import Estimate
 
 if TYPE_CHECKING:
     from catenary import shapes
@@ -83,11 +83,13 @@ def __getattr__(name: str) -> object:
 __all__ = [
     "LBFGS",
     "Adam",
+    "Comparison",
     "ConvergenceWarning",
     "Cost",
     "DataError",
     "DivergenceError",
     "Dual",
+    "Estimate",
     "Fit",
     "Fits",
     "GradientDescent",
@@ -109,6 +111,7 @@ __all__ = [
     "branch",
     "chain",
     "check_gradient",
+    "compare",
     "constant",
     "conv",
     "cost",
@@ -123,12 +126,9 @@ __all__ = [
     "embedding",
     "exp",
     "fit",
+    "fit_density",
     "fit_each",
-"fit_density",
-"fitted",
-"compare",
-"Comparison",
-"Estimate",
+    "fitted",
     "formula",
     "frozen",
     "gelu",

@@ -112,7 +112,9 @@ def fit(
     if shared and not by:
         raise ValueError("--shared is for groups. Name their column with --by.")
     if sigma and weights:
-        raise ValueError("Give --sigma, which is known, or --weights, which are relative; not both.")
+        raise ValueError(
+            "Give --sigma, which is known, or --weights, which are relative; not both."
+        )
     if x_sigma and (by or not sigma):
         raise ValueError("--x-sigma needs the target's errors too, as --sigma, and takes no --by.")
     if formula is not None and task == Task.classification:

@@ -59,7 +59,9 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
     names = list(model.param_layout.arrays)
     derived = formulas.derived(options.derive, names)
     if unknown := [x for x in options.shared if x not in names]:
-        raise FormulaError(f"The formula has no {quote(unknown[0])} to share: {listing(names, 30)}.")
+        raise FormulaError(
+            f"The formula has no {quote(unknown[0])} to share: {listing(names, 30)}."
+        )
     if target in (by := list(dict.fromkeys(map(table.name, options.by)))):
         raise FormulaError(f"{quote(target)} is the target, so it cannot also name the groups.")
 

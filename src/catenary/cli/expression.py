@@ -20,6 +20,7 @@ from catenary.tables.hints import quote
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
 
+
 class Function(NamedTuple):
     """It takes `count` arguments, or more if it is `open_ended`. A `shape` names all but x."""
 
@@ -37,7 +38,9 @@ _UFUNCS: dict[str, np.ufunc] = {
     **{x: getattr(np, x) for x in ("exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "abs")},
     **{x: getattr(np, x) for x in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{x + y: getattr(np, f"arc{y}") for x in ("a", "arc") for y in ("sin", "cos", "tan")},
-    **{"ln": np.log, "min": np.minimum, "max": np.maximum},
+    "ln": np.log,
+    "min": np.minimum,
+    "max": np.maximum,
     **{x: getattr(special, x) for x in ("erf", "erfc", "erfcx", "dawsn", "voigt_profile")},
     **{x: getattr(special, x) for x in ("expit", "logit", "ndtr", "gamma", "gammaln")},
     **{x: getattr(special, x) for x in ("j0", "j1", "i0", "i1", "i0e", "i1e")},

@@ -44,7 +44,10 @@ def show_importances(columns: Sequence[str], shares: Sequence[float]) -> None:
 
 
 def grid(
-    rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: Collection[int] = (), stderr: bool = False
+    rows: Iterable[Sequence[object]],
+    header: Sequence[str] = (),
+    right: Collection[int] = (),
+    stderr: bool = False,
 ) -> None:
     """Aligned columns, of which those numbered in `right` are set flush right."""
     table = Table(box=None, show_header=bool(header), header_style="dim")

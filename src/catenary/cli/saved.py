@@ -158,7 +158,9 @@ def _of_groups(
         # A group may have no fit, or no errors.
         with contextlib.suppress(KeyError, DataError, UncertaintyError):
             for name, values in _predictions(fits[keys[labels]], rows, level, own):
-                found.setdefault(name, np.full(len(X), None))[X.index.get_indexer(rows.index)] = values
+                found.setdefault(name, np.full(len(X), None))[X.index.get_indexer(rows.index)] = (
+                    values
+                )
     if not found:
         raise DataError(f"No row is of a group that has a fit, such as {fits.keys[0]!r}.")
     if (blank := np.equal(next(iter(found.values())), np.array(None))).any():

@@ -38,7 +38,9 @@ class PlotSample:
 
     def described(self, X: Any, y: Any, x_sigma: Array | None = None) -> PlotSample:
         """With the names of the user's series, and the inputs' errors if all rows are here."""
-        first, second = (x if isinstance(x := getattr(z, "name", None), str) else None for z in (X, y))
+        first, second = (
+            x if isinstance(x := getattr(z, "name", None), str) else None for z in (X, y)
+        )
         x_sigma = x_sigma if len(self.Y) == self.total else None
         return replace(self, names=(first, second), x_sigma=x_sigma)
 
@@ -66,16 +68,6 @@ def span_of(X: Any) -> tuple[float, ...]:
         return ()
     low, high = float(np.fmin.reduce(X, None)), float(np.fmax.reduce(X, None))
     return (low, high) if math.isfinite(high - low) else ()
-
-
-def histogram_of(events: Array, span: tuple[float, ...]) -> PlotSample:
-    """The centres and the counts of equal bins, from sorted events."""
-    low, high = np.where(np.isfinite(span), span, events[[0, -1]])
-    if high - low > 3 * (events[-1] - events[0]):
-        low, high = events[[0, -1]]
-    bins = min(max(round(3 * len(events) ** (1 / 3)), 10), 100)
-    counts, edges = np.histogram(events, bins, (low, high))
-    return PlotSample((edges[1:, None] + edges[:-1, None]) / 2, 1.0 * counts[:, None], len(events))
 
 
 def kept_rows(training: Examples, held: Examples | None, is_classifier: bool) -> PlotSample:

@@ -219,6 +219,13 @@ def bode(size: Any, phase: Any, parts: Sequence[Sample], name: str) -> None:
 
 
 def complex_residuals(axes: Any, parts: Sequence[Sample]) -> None:
-    shown = [residuals(axes, part, colour) for part, colour in zip(parts, ("C0", "C1"), strict=True)]
-    style = {"loc": "lower right", "bbox_to_anchor": (1, 0.96), "borderaxespad": 0, "borderpad": 0.1}
+    shown = [
+        residuals(axes, part, colour) for part, colour in zip(parts, ("C0", "C1"), strict=True)
+    ]
+    style = {
+        "loc": "lower right",
+        "bbox_to_anchor": (1, 0.96),
+        "borderaxespad": 0,
+        "borderpad": 0.1,
+    }
     add_legend(axes, shown, ["Re", "Im"], frameon=False, ncols=2, handletextpad=0, **style)

@@ -11,8 +11,8 @@ import numpy as np
 from catenary.data.named_inputs import clock_notes
 from catenary.display.text import Readout, aligned
 from catenary.models.model import brief
-from catenary.record import FitRecord
 from catenary.models.structure import structure_of
+from catenary.record import FitRecord
 from catenary.uncertainty.derived import with_digits_for
 from catenary.uncertainty.intervals import parameter_limits
 from catenary.uncertainty.record import AT_BOUND, FIXED, UNIDENTIFIED
@@ -92,5 +92,7 @@ def _correlations(fit: FitRecord) -> list[list[str]]:
         return []
     matrix = np.triu(np.nan_to_num(found.matrix() / found.errors() / found.errors()[:, None]), 1)
     pairs = sorted(np.argwhere(abs(matrix) >= _STRONG).tolist(), key=lambda x: -abs(matrix[*x]))
-    rows = [[f"{label(j)}, {label(k)}", f"{matrix[j, k]:+.4f}"] for j, k in pairs[:_MOST_CORRELATIONS]]
+    rows = [
+        [f"{label(j)}, {label(k)}", f"{matrix[j, k]:+.4f}"] for j, k in pairs[:_MOST_CORRELATIONS]
+    ]
     return rows + [[f"and {len(pairs) - len(rows):,} more", ""]] * (len(pairs) > len(rows))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from catenary.data.plot_sample import extremes
 from catenary.display.text import shortened
 from catenary.graph.primitives import Array
-from catenary.models.structure import structure_of
 from catenary.record import FitRecord
-from catenary.uncertainty.intervals import interval
 
 GREY = "0.5"
 _GRID = 200
@@ -67,7 +64,9 @@ class Sample(NamedTuple):
             return x[:, None]
         coarse = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
         if self.is_logarithmic:
-            coarse = np.union1d(coarse, np.geomspace(x[x > 0][0] / (1 if x[0] else 30), x[-1], _GRID))
+            coarse = np.union1d(
+                coarse, np.geomspace(x[x > 0][0] / (1 if x[0] else 30), x[-1], _GRID)
+            )
         count = min(_FINE_GRID, max(_GRID, _FINE_ENTRIES // self.fit.model.output_size.dim))
         fine = np.union1d(x, np.linspace(x[0], x[-1], count))
         peaks = self._peaks(fine)
@@ -124,7 +123,9 @@ def learning_curve(axes: Any, fit: FitRecord) -> None:
     if len(finite) and 0 < 20 * finite.min() < finite.max():
         axes.set_yscale("log")
     axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6)
-    axes.set(title="Learning curve", xlabel="epoch" if fit.is_stepped else "iteration", ylabel="cost")
+    axes.set(
+        title="Learning curve", xlabel="epoch" if fit.is_stepped else "iteration", ylabel="cost"
+    )
 
 
 # Numbers.

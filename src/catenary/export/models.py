@@ -85,14 +85,14 @@ def _one_step(model: Model) -> OneStep | None:
 
     if model.padding_columns is None or not model.padding_columns.all():
         return None
-    width, carries = model.input_size.dim // shape_of(model.signal_stages[0].input_size)[0], []
+    steps, carries = shape_of(model.signal_stages[0].input_size)[0], []
 
     def step(params: Value, x: Value, state: Value) -> tuple[Value, Value]:
-        carries.append(carry := Carry(state))
+        carries.append(carry := Carry(state, steps))
         y = model.apply(params, x, Mode(carry=carry))
         return ops.spread(y), ops.spread(ops.concatenate([state[:0], *carry.following]))
 
-    inputs = shared(model.param_size.dim), per_example(width)
+    inputs = shared(model.param_size.dim), per_example(model.input_size.dim // steps)
     try:
         trace(step, *inputs, per_example(MAX_ENTRIES))  # shows how much state it needs
     except SizeError:

@@ -33,6 +33,7 @@ from catenary.training.first_order.optimizers import Adam
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, Monitor, own_params
 from catenary.training.objective import Objective
+from catenary.training.scaling.fills import with_fills
 from catenary.training.scaling.skeleton import skeleton_of
 from catenary.training.scaling.standardizing import standardized, target_weights, with_step_sizes
 from catenary.training.search.policy import can_search, is_naive
@@ -100,7 +101,12 @@ def fit(
     check_options(engine, threads)
     seed, unusual = as_seed(seed), (trainer, validation, patience, dtype, progress, callback)
     is_plain = x_sigma is None and noise_covariance is None
-    if is_plain and engine == "auto" and all(x is None for x in unusual) and cost in (None, squared_error):
+    if (
+        is_plain
+        and engine == "auto"
+        and all(x is None for x in unusual)
+        and cost in (None, squared_error)
+    ):
         quick = repeated.fitted(model, X, y, start, weights, sigma, seed)
         if quick is not None:
             return quick
@@ -142,7 +148,7 @@ def fit(
         model, base, strength, examples, precision, Units(), scales, engine, threads
     )
     if start is None:
-        objective = standardized(objective, dtype is not None)
+        objective = standardized(with_fills(objective), dtype is not None)
         params = _chosen_start(objective, trainer, seed)
     else:
         params = starts.given_start(model, start, seed)
@@ -160,7 +166,7 @@ def fit(
     if trainer is usual and isinstance(usual, LevenbergMarquardt) and not base.curved:
         trainer = usual if has_curvature(objective, params) else LBFGS()
     untrained = Fit(
-        model=model,
+        model=objective.model,
         params=params,
         cost=regularize(base, strength) if strength else base,
         trainer=trainer,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.data.pairing import Headers, headers_of
-from catenary.data.plot_sample import histogram_of
+from catenary.data.events import histogram_of, read_events
 from catenary.engines.inputs import as_numbers
 from catenary.errors import ConvergenceWarning, DataError, DivergenceError, SizeError
 from catenary.fitting.fit import as_seed, fit
@@ -76,7 +76,7 @@ def fit_density(
         )
     headers, seed = headers_of(x, None).for_inputs(x, model.input_names), as_seed(seed)
     span = _ends(span, headers)
-    events, left_out = unbinned.read_events(x, headers, span)
+    events, left_out = read_events(x, headers, span)
     if start is not None:
         firsts = [starts.given_start(model, start, seed)]
     else:
@@ -88,7 +88,9 @@ def fit_density(
             "At the start, the density is not positive at every event, or has no finite integral "
             f"over the span. {_REMEDY}"
         )
-    objective, outcome, history = min(runs, key=lambda x: x[0].value(x[1].params) * len(x[0].examples))
+    objective, outcome, history = min(
+        runs, key=lambda x: x[0].value(x[1].params) * len(x[0].examples)
+    )
 
     params = outcome.params[: model.param_size.dim]
     nodes, _, integral, is_accurate = unbinned.quadrature(model, params, events, span)
@@ -167,14 +169,18 @@ def _trained(
         outcome = train(objective, LevenbergMarquardt(), state, _ITERATIONS, history, monitor)
         params = outcome.params[: len(params)]
         problem = unbinned.problem(model, params, events, span, extended)
-        before, after = (x.value(outcome.params) * len(x.examples) for x in (objective, problem.objective))
+        before, after = (
+            x.value(outcome.params) * len(x.examples) for x in (objective, problem.objective)
+        )
         if abs(before - after) < 1e-6 * len(events):
             break
     return objective, outcome, history
 
 
 @np.errstate(all="ignore")
-def _assessed(objective: Objective, outcome: Outcome, count: int, events: int, extended: bool) -> Uncertainty:
+def _assessed(
+    objective: Objective, outcome: Outcome, count: int, events: int, extended: bool
+) -> Uncertainty:
     """From the observed information, which is the Hessian at the minimum."""
     params, rows = outcome.params, len(objective.examples)
     if (minimum := Minimum.at(objective, params, exact=True)) is None:

@@ -19,21 +19,21 @@ from catenary.engines.choice import Engine
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import Wrt
 from catenary.engines.inputs import as_numbers, as_rows
+from catenary.errors import UncertaintyError
 from catenary.export.models import class_notes, export_c, export_onnx
 from catenary.fitting import run
 from catenary.fitting.after.profile import profile
 from catenary.fitting.restated.noise import Noises
-from catenary.models.components import components
-from catenary.uncertainty.criteria import criteria_of
-from catenary.uncertainty.derived import Estimate, derive, propagated
-from catenary.uncertainty.inverse import invert
-from catenary.errors import UncertaintyError
 from catenary.graph.primitives import Array
+from catenary.models.components import components
 from catenary.models.model import as_complex, brief
 from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.storage.files import save
 from catenary.uncertainty import intervals
+from catenary.uncertainty.criteria import criteria_of
+from catenary.uncertainty.derived import Estimate, derive
+from catenary.uncertainty.inverse import invert
 from catenary.uncertainty.record import Uncertainty
 
 if TYPE_CHECKING:
@@ -190,7 +190,10 @@ class Fit(FitRecord):
         They add up to the prediction. A factor on the whole sum is multiplied into each.
         """
         terms = components(self.model, self.params, self.headers.read(X))
-        return {name: x[..., 0] if self.flat_target and x.shape[-1] == 1 else x for name, x in terms.items()}
+        return {
+            name: x[..., 0] if self.flat_target and x.shape[-1] == 1 else x
+            for name, x in terms.items()
+        }
 
     def derive(self, function: Callable[..., Any], level: float = 0.95) -> Estimate:
         """Any function of the parameters, with its error by the delta method.
@@ -214,7 +217,8 @@ class Fit(FitRecord):
 
         With `kind="prediction"`, `weights` or `sigma`, `y` is a new measurement, whose noise adds
         to the error. The crossing among the data is taken, or else the nearest beyond them; if
-        there are several, `within=(low, high)` chooses. In an array, a value never reached gets NaN.
+        there are several, `within=(low, high)` chooses. In an array, NaN marks a value that
+        the curve never reaches.
         """
         span = self.span
         if within is not None:

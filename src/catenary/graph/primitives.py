@@ -234,6 +234,7 @@ class Sliding(NamedTuple):
         """What comes before and after those axes, or after the windows' and taps' if `windowed`."""
         return shape[: self.axis], shape[self.axis + len(self.taps) * (1 + windowed) :]
 
+    @functools.lru_cache(maxsize=32)  # noqa: B019
     def places(self) -> Array:
         """For each window and tap, its flat position among the `lengths`."""
         grid, rank = np.indices(self.counts + self.taps, sparse=True), len(self.taps)
@@ -242,6 +243,7 @@ class Sliding(NamedTuple):
         ]
         return np.asarray(np.ravel_multi_index(along, self.lengths))
 
+    @functools.lru_cache(maxsize=32)  # noqa: B019
     def sources(self) -> Array:
         """The inverse: for each position, the flat windows and taps that lie there, along axis 0.
 

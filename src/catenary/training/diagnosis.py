@@ -67,7 +67,7 @@ def diagnose(
     point.free &= ~(stepped := stepped_positions(objective.model))  # the search moves these
     found = _diagnosis(point, outcome, start, steps)
     doubtful = bool(found.cause or outcome.status != "converged" or stepped.any())
-    if not doubtful and (naive or point.explained < 0.98):
+    if not doubtful and (naive or point.explained < symptoms.CONVINCING):
         count = len(objective.examples) * objective.examples.Y.shape[1]
         doubtful = bool(symptoms.is_doubtful(point.explained, point.autocorrelation, count, naive))
     is_minimum = doubtful and outcome.status == "converged" and point.pins_every_parameter()
@@ -163,7 +163,8 @@ class _FinalPoint:
             return share
         # That cost may be an epoch's mean, and a sample can miss the rows that matter most.
         whole = found if self.sample is self.objective else found.on(self.objective)
-        return whole.explained(self.objective.value(self.params))
+        dtype = self.whole.dtype if self.objective.structure.is_network else FLOAT64
+        return whole.explained(replace(self.objective, dtype=dtype).value(self.params))
 
     def is_short_of_a_minimum(self) -> bool:
         """For a trainer that judged by the length of a step or a gradient, which have units."""

@@ -156,7 +156,12 @@ def _rests_on_few_rows(minimum: Minimum) -> bool:
 
 
 def _goodness(
-    objective: Objective, targets: Targets, total: float, freedom: float, noise: Noise | None, known: bool
+    objective: Objective,
+    targets: Targets,
+    total: float,
+    freedom: float,
+    noise: Noise | None,
+    known: bool,
 ) -> tuple[tuple[str, float], ...]:
     lines = {"targets": float(targets.counts.sum()), "degrees of freedom": freedom}
     if noise is not None and known:

@@ -72,7 +72,9 @@ def _grid(span: tuple[float, ...], confined: bool, params: Array) -> Array:
         grid = np.r_[0, sizes, -sizes, near.ravel()]
     else:
         steps = (span[1] - span[0]) * np.geomspace(1e-15, 1e9, _SPREAD)
-        grid = np.r_[np.linspace(*span[:2], _EVEN), 0, steps, -steps, span[0] - steps, span[1] + steps]
+        grid = np.r_[
+            np.linspace(*span[:2], _EVEN), 0, steps, -steps, span[0] - steps, span[1] + steps
+        ]
     return np.unique(np.clip(grid, *span) if confined else grid)
 
 
@@ -97,7 +99,9 @@ def _crossings(curve: Callable[[Array], Array], grid: Array, targets: Array) -> 
         beyond = np.sign(gaps) == np.sign(first)
         left, right = np.where(beyond, middle, left), np.where(beyond, right, middle)
     # At a pole or a jump the sign changes too, but the gap stays.
-    real = abs(gaps) <= 1e-3 * np.minimum(abs(first) + abs(last), 1e300) + 1e-12 * abs(targets[owners])
+    real = abs(gaps) <= 1e-3 * np.minimum(abs(first) + abs(last), 1e300) + 1e-12 * abs(
+        targets[owners]
+    )
     return owners[real], middle[real]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,9 +30,7 @@ _ENTRIES = 2**22  # of the data that are drawn at a time
 _FEW = 0.01  # a share of failures that moves no usual limit much
 
 
-def bootstrap(
-    fit: FitRecord, X: Any, y: Any, count: int, seed: int | None, noises: Noises
-) -> Fits:
+def bootstrap(fit: FitRecord, X: Any, y: Any, count: int, seed: int | None, noises: Noises) -> Fits:
     count, rng = whole("count", count), np.random.default_rng(as_seed(seed))
     problem, best = problem_of(fit, X, y, noises)
     examples = problem.objective.examples
@@ -122,7 +119,12 @@ def _drawn(
 
 
 def _residuals(
-    fit: FitRecord, problem: Problem, own: Array, weights: Array, rng: np.random.Generator, count: int
+    fit: FitRecord,
+    problem: Problem,
+    own: Array,
+    weights: Array,
+    rng: np.random.Generator,
+    count: int,
 ) -> Array:
     """From the fit's `own`, enlarged by what it took from them."""
     found, shape = fit.uncertainty, (count, *own.shape)

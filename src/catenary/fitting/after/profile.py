@@ -119,12 +119,18 @@ def _limits(problem: Problem, best: Array, positions: Array, moves: Array, rises
             break
         # One start goes on as the valley went. The other stays, in case that leaves the domain.
         starts = np.r_[inside[k] + (distance - near)[k, None] * moves[k], inside[k]]
-        starts[np.arange(len(starts)), np.tile(own[k], 2)] = np.tile((centre[own] + distance * steps)[k], 2)
+        starts[np.arange(len(starts)), np.tile(own[k], 2)] = np.tile(
+            (centre[own] + distance * steps)[k], 2
+        )
         found = problem.minima(np.clip(starts, *bounds), np.tile(held[k], (2, 1))).reshape(2, -1)
         costs = np.where(np.isfinite(found["cost"]), found["cost"], np.inf)
         params = found["params"][costs.argmin(axis=0), np.arange(len(k))]
         shares = (costs.min(axis=0) - best["cost"]) / rises[k]
-        height, here, lowest = np.sqrt(np.maximum(shares, 0)), distance[k], min(lowest, shares.min())
+        height, here, lowest = (
+            np.sqrt(np.maximum(shares, 0)),
+            distance[k],
+            min(lowest, shares.min()),
+        )
 
         within = height < 1
         moved = k[within]
@@ -132,7 +138,9 @@ def _limits(problem: Problem, best: Array, positions: Array, moves: Array, rises
         inside[moved], near[moved], beyond[k[~within]] = params[within], here[within], here[~within]
         secant = here + (1 - height) * (here - last[k]) / (height - last_height[k])
         bracketed = np.isfinite(beyond[k])
-        trusted = (near[k] < secant) & (secant < beyond[k]) & ~(bracketed & (attempt > 8) & attempt % 2)
+        trusted = (
+            (near[k] < secant) & (secant < beyond[k]) & ~(bracketed & (attempt > 8) & attempt % 2)
+        )
         following = np.where(trusted, secant, (near[k] + beyond[k]) / 2)
         following = np.minimum(following, np.minimum(_GROWTH * here, room[k]))
         close = abs(height - 1) < _CLOSE

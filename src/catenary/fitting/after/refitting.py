@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from catenary.data.events import read_events
 from catenary.engines.inputs import FLOAT64
 from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.restated import events
@@ -56,8 +57,10 @@ def _candidates(fit: FitRecord, X: Any, y: Any, noises: Noises) -> tuple[list[Pr
     if fit.is_density:
         if y is not None or any(x is not None for x in noises):
             raise ValueError("This is a fit of a density. Give only its events.")
-        x, _ = events.read_events(X, fit.headers, fit.span)
-        return [events.problem(fit.model, fit.params, x, fit.span, fit.method == "extended")], len(x)
+        x, _ = read_events(X, fit.headers, fit.span)
+        return [events.problem(fit.model, fit.params, x, fit.span, fit.method == "extended")], len(
+            x
+        )
     _require_same_noise(fit, y, noises)
     cost, strength = fit.cost.split_penalty()
     data = read_data(fit.model, cost, fit.classes, fit.headers, X, y, noises)
@@ -66,10 +69,16 @@ def _candidates(fit: FitRecord, X: Any, y: Any, noises: Noises) -> tuple[list[Pr
     count = int(np.count_nonzero((examples.Y == examples.Y) * weights))
     if fit.method != "rows":
         return [data.restated(fit.model, strength)], count
-    objective = Objective(fit.model, cost, strength, examples, FLOAT64, target_weights=fit.target_weights)
+    objective = Objective(
+        fit.model, cost, strength, examples, FLOAT64, target_weights=fit.target_weights
+    )
     found = [objective]
     # One of many fits does not say whether its outputs were weighted by their noise.
-    if noise is not None and fit.target_weights is None and noise.variance.min() < noise.variance.max():
+    if (
+        noise is not None
+        and fit.target_weights is None
+        and noise.variance.min() < noise.variance.max()
+    ):
         found.insert(0, replace(objective, target_weights=1 / noise.variance))
     return list(map(Problem, found)), count
 
@@ -80,7 +89,9 @@ def _require_same_noise(fit: FitRecord, y: Any, noises: Noises) -> None:
     found, usual = fit.uncertainty, fit.uncertainty.usual_weight
     wanted = {"x_sigma": ["sigma", "x_sigma"], "noise_covariance": ["noise_covariance"]}
     weighted = usual is not None and not np.allclose(usual[usual == usual], 1)
-    plain = ["sigma"] if found.known_noise else ["weights"] * (weighted or noises.weights is not None)
+    plain = (
+        ["sigma"] if found.known_noise else ["weights"] * (weighted or noises.weights is not None)
+    )
     given = [name for name, x in noises._asdict().items() if x is not None]
     if (needed := wanted.get(fit.method, plain)) != given:
         listed = " and ".join(f"{name}=" for name in needed) or "no errors or weights"

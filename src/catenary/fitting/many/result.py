@@ -209,7 +209,10 @@ class Fits(FitsRecord):
 
         For the result of `Fit.bootstrap`, those are the percentile limits.
         """
-        tail, fitted = (1 - real("level", level, 0, 1, "()")) / 2, self.arrays["verdict"] < Verdict.EMPTY
+        tail, fitted = (
+            (1 - real("level", level, 0, 1, "()")) / 2,
+            self.arrays["verdict"] < Verdict.EMPTY,
+        )
         if not fitted.any():
             raise UncertaintyError("No series has a fit, so there is no interval. See `status`.")
         ends = np.quantile(self.arrays["params"][fitted], [tail, 1 - tail], axis=0)

@@ -41,20 +41,6 @@ def likelihood() -> Cost:
     return cost(unbinned_likelihood).bound_to(1, 2)
 
 
-def read_events(x: Any, headers: Headers, span: tuple[float, ...]) -> tuple[Array, int]:
-    """The events within the span in rising order, and how many are not."""
-    given = as_numbers(headers.read(x), "x").astype(float)
-    if given.shape[1:] not in ((), (1,)) or not given.ndim:
-        raise SizeError(f"x must have one number for each event, but it has shape {given.shape}.")
-    events = np.sort(given[(span[0] <= given) & (given <= span[1]) & np.isfinite(given)])
-    if len(events) < 2 or events[0] == events[-1]:
-        raise DataError(
-            f"x has fewer than two different values between {span[0]:g} and {span[1]:g}. Give the "
-            "events themselves, and a span that holds them."
-        )
-    return events, given.size - len(events)
-
-
 def spaced(events: Array, count: int, low: float, high: float) -> Array:
     """The edges of about `count` stretches: as many for the room as for the events in it."""
     places = np.unique(np.r_[low, np.quantile(events, np.linspace(0, 1, 4 * count)), high])
@@ -108,7 +94,9 @@ def has_own_factor(model: Model, events: Array, span: tuple[float, ...]) -> bool
     params = params if limits is None else np.clip(params, limits.low, limits.high)
     x = _rule(events, span, _PANELS // 4)[0]
     # A start may be far from the data, or only a stand-in, which suits inputs near 1.
-    x = np.unique(np.r_[x, np.linspace(-3, 3, 60), np.outer(params, np.linspace(0.5, 1.5, 20)).ravel()])
+    x = np.unique(
+        np.r_[x, np.linspace(-3, 3, 60), np.outer(params, np.linspace(0.5, 1.5, 20)).ravel()]
+    )
     values = model.real_outputs(params, x[:, None], engine="numpy")
     ratios = model.jacobian(params, x[:, None], "params", engine="numpy")[:, 0, free] / values
     usable = np.isfinite(ratios).all(axis=1) & (abs(values[:, 0]) > 1e-200)
@@ -125,7 +113,9 @@ def has_own_factor(model: Model, events: Array, span: tuple[float, ...]) -> bool
 @functools.lru_cache(maxsize=32)
 def with_factor(model: Model) -> Model:
     """The factor is the last parameter."""
-    return model * formula(lambda x, normalization: normalization + 0 * x, {"normalization": Param()})
+    return model * formula(
+        lambda x, normalization: normalization + 0 * x, {"normalization": Param()}
+    )
 
 
 def problem(

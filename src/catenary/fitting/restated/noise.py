@@ -11,6 +11,7 @@ import numpy as np
 
 from catenary.data import reading
 from catenary.data.examples import Examples
+from catenary.data.input_errors import read_x_sigma
 from catenary.data.pairing import Headers, paired
 from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
@@ -71,7 +72,13 @@ class Data(NamedTuple):
 
 
 def read_data(
-    model: Model, cost: Cost, classes: Array | None, headers: Headers, X: Any, y: Any, noises: Noises
+    model: Model,
+    cost: Cost,
+    classes: Array | None,
+    headers: Headers,
+    X: Any,
+    y: Any,
+    noises: Noises,
 ) -> Data:
     noises.check()
     given = paired(headers, X, y, *noises[:2], load=True)
@@ -79,7 +86,7 @@ def read_data(
     rows = examples.X if is_tied(examples.X) else read_rows(examples.X, slice(None), FLOAT64)
     examples = Examples(rows, np.asarray(examples.Y, float), examples.weights)
     if noises.x_sigma is not None:
-        return Data(examples, orthogonal.read_x_sigma(noises.x_sigma, X, headers, rows.shape))
+        return Data(examples, read_x_sigma(noises.x_sigma, X, headers, rows.shape))
     if noises.noise_covariance is None:
         return Data(examples)
     covariance = correlated.read_covariance(noises.noise_covariance, examples.Y)

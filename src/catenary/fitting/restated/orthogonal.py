@@ -35,35 +35,6 @@ _MOST_STEPS = 40
 _SETTLED, _SHORT = 1e-8, 1e-5
 
 
-def read_x_sigma(given: Any, X: Any, headers: Headers, shape: tuple[int, ...]) -> Array:
-    """An array of the inputs' `shape`. Errors of times may be durations."""
-    names, (rows, width) = headers.inputs or (), shape
-    if isinstance(given, Mapping):
-        if unknown := [name for name in given if name not in names]:
-            raise DataError(f"x_sigma has {unknown}, but the inputs are named {list(names)}.")
-        columns = [aligned_rows(X=X, x_sigma=given.get(name, 0.0))[1] for name in names]
-    else:
-        given = aligned_rows(X=X, x_sigma=given)[1]
-        given = in_order(given, names) if set(names) & set(column_names(given) or ()) else given
-        given = np.asarray(given)
-        if given.shape not in ((), (width,), shape, (rows,) * (width == 1)):
-            raise SizeError(
-                f"x_sigma must be one number, or have shape {(width,) if width > 1 else (rows,)} "
-                f"or {shape}, not {given.shape}."
-            )
-        columns = [given.ravel()] if width == 1 else list(np.broadcast_to(given, shape).T)
-    found = np.empty(shape)
-    for k, (column, clock) in enumerate(zip(columns, headers.clocks or [None] * width, strict=True)):
-        found[:, k] = elapsed(column, clock and Clock(clock.unit), "x_sigma")
-    if (wrong := ~((found >= 0) & (found < np.inf))).any():
-        row, column = first_where(wrong)
-        raise DataError(
-            f"x_sigma has {found[row, column]:g} at row {row}, column {column}. Give finite "
-            "deviations, with 0 for an input that is exact."
-        )
-    return found
-
-
 def problem(model: Model, examples: Examples, x_sigma: Array, strength: float) -> Problem:
     """The rows hold the inputs, their errors, the targets and their weights. All targets are 0."""
     X, Y = np.asarray(examples.X, float), examples.Y
@@ -121,7 +92,9 @@ def _distances(curve: Curve, row: Any) -> Any:
         # The tangent's step is off by a factor where the curve bends, which the secant finds.
         left = np.minimum((step * last.step).sum(axis=-1) / (before + 1e-300), 0.75)
         share = np.where(taken, np.clip(last.share / (1 - left), 1e-3, 8), last.share / 4)
-        step, move = (np.where(taken[..., None], *x) for x in ((step, last.step), (trial, last.move)))
+        step, move = (
+            np.where(taken[..., None], *x) for x in ((step, last.step), (trial, last.move))
+        )
         running = share**2 * (step * step).sum(axis=-1) > _SETTLED**2
         return _Search(running, move, np.where(taken, distance, last.distance), step, share)
 
@@ -144,6 +117,9 @@ def _of_tangent(errors: Any, slopes: Any, weights: Any, move: Any) -> tuple[Any,
         precision = weight / (1 + weight * (slope * reach).sum(axis=-1))
         error = errors[..., k] + (slope * (best - move)).sum(axis=-1)
         gain = reach * precision[..., None]
-        best, spread = best - gain * error[..., None], spread - gain[..., None] * reach[..., None, :]
+        best, spread = (
+            best - gain * error[..., None],
+            spread - gain[..., None] * reach[..., None, :],
+        )
         residuals.append(error * np.sqrt(precision))
     return np.stack(residuals, axis=-1), best

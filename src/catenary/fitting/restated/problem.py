@@ -46,10 +46,15 @@ class Problem:
         Y = np.broadcast_to(Y, (len(starts), *examples.Y.shape))
         small = len(examples) <= _MOST_ROWS and model.input_size.dim <= _MOST_COLUMNS
         if objective.structure.is_untraced or not small or starts.shape[1] > _MOST_PARAMETERS:
-            found, own = np.zeros(len(Y), solving.record_type(starts.shape[1], Y.shape[2])), self._patient
+            found, own = (
+                np.zeros(len(Y), solving.record_type(starts.shape[1], Y.shape[2])),
+                self._patient,
+            )
             for k, y in enumerate(Y):
                 rows = replace(examples, X=X[k] if X.ndim == 3 else X, Y=y)
-                _minimize(replace(own, examples=rows) if data else own, starts[k], held[k], found[k])
+                _minimize(
+                    replace(own, examples=rows) if data else own, starts[k], held[k], found[k]
+                )
             return found
         given = {
             "weights": examples.weights,
@@ -59,7 +64,7 @@ class Problem:
         arguments = {"x": X, "y": Y, "held": held.astype(float)}
         arguments |= {name: x for name, x in given.items() if x is not None}
         batch = Batch(model, objective.cost, arguments, objective.form.missing, FLOAT64)
-        return solving.minimized(batch, starts)
+        return solving.minimized(replace(batch, suspicious=False), starts)
 
     @property
     def _patient(self) -> Objective:

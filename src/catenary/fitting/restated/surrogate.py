@@ -44,7 +44,9 @@ def constant(x: Any) -> Any:
     return ops.hold(x) if isinstance(x, Value) else x
 
 
-def surrogate(model: Model, function: Callable[[Curve, Any], Any], inputs: int, outputs: int) -> Model:
+def surrogate(
+    model: Model, function: Callable[[Curve, Any], Any], inputs: int, outputs: int
+) -> Model:
     """`function(curve, row)` must allow a leading axis of rows, which an untraced model gets."""
 
     def on_rows(params: Array, rows: Array) -> Array:
