@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
 import catenary as ct
 from catenary.cli.expression import FUNCTIONS, FormulaError, Name, evaluate, names_in, parse
@@ -36,12 +37,24 @@ def test_values(text, value):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_function_traces_to_its_value(name):
-    known = {"ln": math.log, "abs": abs, "min": min, "max": max}
-    function = known.get(name) or getattr(math, name.replace("arc", "a"))
-    others = [0.25] * (name in ("min", "max"))
+    others = [0.25, 0.75, 0.125, 2.0][: FUNCTIONS[name].arity - 1]
+    known = {"ln": math.log, "abs": abs, "min": min, "max": max, "polynomial": lambda x, c: c}
+    if FUNCTIONS[name].shape:
+        expected = getattr(ct.shapes, name).predict(others, 0.5)[0]
+    else:
+        function = known.get(name) or getattr(math, name.replace("arc", "a"), None)
+        expected = (function or getattr(special, name))(0.5, *others)
     expression = parse(f"{name}({', '.join(['x', *map(str, others)])})")
     model = ct.formula(lambda x: evaluate(expression, {Name("x"): x}))
-    assert model.predict([], 0.5, engine="numpy")[0] == pytest.approx(function(0.5, *others))
+    assert model.predict([], 0.5, engine="numpy")[0] == pytest.approx(expected)
+
+
+def test_a_shape_with_only_its_input_names_its_parameters():
+    def names(text):
+        return " ".join(x.text for x in names_in(parse(text)))
+
+    assert names("c + exponential(t - 1)") == "c t amplitude rate"
+    assert names("power_law(x) * exponential(x)") == "x amplitude1 exponent1 amplitude2 rate2"
 
 
 @pytest.mark.parametrize(
@@ -60,6 +73,7 @@ def test_every_function_traces_to_its_value(name):
         ("exp(x)(x)", "cannot be read"),
         ("x / / 2", "cannot be read"),
         ("exp(x, x)", "takes 1 argument"),
+        ("gaussian(x, a)", "gaussian.x, height, center, width."),
         ("", "cannot be read"),
         ("1e999 * x", "finite"),
         ("x\0", "place 2"),

@@ -174,8 +174,8 @@ def test_predictions_can_go_to_a_pipe():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--target line --formula 'a * exp(-k * t) + c' --start k=1 --start c=1", "its limit"),
-        ("--target wave --formula 'a * sin(w * t)' --start w=1", "a local minimum"),
+        ("--target line --formula 'a * exp(-k * t) + c' --bounds k=0: --bounds c=1e3:", "its limit"),
+        ("--target wave --formula 'a * sin(w * t)' --bounds w=0.5:2", "a local minimum"),
     ],
 )
 def test_a_fit_that_does_not_converge_fails_and_saves_nothing(options, cause):

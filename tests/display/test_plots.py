@@ -25,6 +25,8 @@ def no_windows():
 
 
 def panels(figure):
+    if not figure.axes[0].get_title():  # a curve, for print
+        return dict(zip(("Fit", "Residuals"), figure.axes, strict=False))
     return {axes.get_title().split()[0]: axes for axes in figure.axes}
 
 
@@ -39,13 +41,17 @@ def legend(axes):
 def test_a_curve_has_its_data_line_band_and_residuals():
     fit = ct.fit(ct.dense(1), x, y)
     shown = panels(fit.plot())
-    np.testing.assert_array_equal(shown["Learning"].lines[0].get_ydata(), fit.history["cost"])
+    assert len(shown) == 2
+    trained = ct.fit(ct.dense(1), x, y, **BRIEFLY)
+    learning = panels(trained.plot())["Learning"]
+    np.testing.assert_array_equal(learning.lines[0].get_ydata(), trained.history["cost"])
     np.testing.assert_array_equal(points(shown["Fit"]), [x, y])
     grid, line = shown["Fit"].lines[0].get_data()
     np.testing.assert_allclose(line, np.polyval(np.polyfit(x, y, 1), grid))
     assert (grid[0], grid[-1]) == (x.min(), x.max())
     band = shown["Fit"].collections[1].get_paths()[0].vertices[:, 1]
-    np.testing.assert_allclose([band.min(), band.max()], np.sort(fit.interval(grid), None)[[0, -1]])
+    ends = np.sort(fit.interval(grid, kind="mean"), None)[[0, -1]]
+    np.testing.assert_allclose([band.min(), band.max()], ends)
     np.testing.assert_allclose(points(shown["Residuals"]), [x, y - fit.predict(x)])
 
 
@@ -69,8 +75,7 @@ def test_narrow_peaks_have_their_height_in_the_curve_and_the_rows(count, width, 
             assert heights[abs(dots - m) < 1].max() == signal[abs(t - m) < 1].max()
         near_zero = np.mean(abs(points(shown["Residuals"])[1]) < 0.01)
         assert near_zero == pytest.approx(0.683, abs=0.02)  # the residuals still look normal
-        score = float(shown["Residuals"].get_title().split()[-1][:-1])
-        assert len(dots) < 33_000 and score == pytest.approx(0.01, rel=0.03)
+        assert len(dots) < 33_000 and ("stand out" in figure.get_suptitle()) == (count > 33_000)
 
 
 def test_a_pole_does_not_flatten_the_data():
@@ -96,9 +101,9 @@ def test_the_band_says_what_it_is_and_is_absent_if_it_cannot_be_trusted():
     def labels(model, **options):
         return legend(panels(ct.fit(model, x, y, **options).plot())["Fit"])
 
-    assert labels(ct.dense(1)) == ["fit", "95% of new rows"]
-    assert labels(ct.dense(1), sigma=0.3) == ["fit", "95% band of the curve"]
-    assert labels(ct.mlp(1, 16, 1), **BRIEFLY) == ["fit"]
+    assert labels(ct.dense(1)) == ["data", "fit", "95% band of the curve"]
+    assert labels(ct.mlp(1, 1, 1, ct.tanh), **BRIEFLY) == ["data", "fit", "95% of new rows"]
+    assert labels(ct.mlp(1, 16, 1), **BRIEFLY) == ["data", "fit"]
 
 
 def test_each_target_has_a_row_without_its_missing_entries():
@@ -110,7 +115,7 @@ def test_each_target_has_a_row_without_its_missing_entries():
 
 def test_only_the_first_of_many_targets_are_shown():
     figure = ct.fit(ct.dense(9), X, np.outer(y, np.arange(1, 10))).plot()
-    assert len(figure.axes) == 9 and "first 4 of 9 targets" in figure.get_suptitle()
+    assert len(figure.axes) == 8 and "first 4 of 9 targets" in figure.get_suptitle()
 
 
 @pytest.mark.parametrize("rows", [x, X])
@@ -174,6 +179,73 @@ def test_a_loaded_fit_shows_its_history_until_it_is_given_data(tmp_path):
     (learning,) = (figure := fit.plot()).axes
     assert legend(learning) == ["training", "validation"] and "plot(X, y)" in figure.get_suptitle()
     assert panels(fit.plot(x, y)).keys() == {"Learning", "Fit", "Residuals"}
+
+
+def bars(axes):
+    """The half lengths of each set of error bars."""
+    return [np.ptp(x.get_segments(), axis=1).max(axis=1) / 2 for x in axes.containers[0][2]]
+
+
+def test_errors_give_bars_and_weigh_the_residuals():
+    sigma, data = 0.1 + x / 10, pd.DataFrame({"dose ($)": x, "response": y})
+    fit = ct.fit(ct.dense(1), data["dose ($)"], data["response"], sigma=sigma, x_sigma=0.05)
+    for figure in (fit.plot(), fit.plot(*data.T.iloc, sigma=sigma, x_sigma=0.05)):
+        top, bottom = figure.axes
+        np.testing.assert_allclose(bars(top), [0.05 + 0 * x, sigma])
+        pulls = (y - fit.predict(x)) / np.hypot(sigma, 0.05 * fit.params[0])
+        np.testing.assert_allclose(points(bottom)[1], pulls)
+        assert (bottom.get_xlabel(), top.get_ylabel()) == (r"dose (\$)", "response")
+
+
+def test_it_draws_on_the_axes_that_it_is_given():
+    model, t = ct.shapes.gaussian.named("peak") + ct.shapes.polynomial(0), np.linspace(0, 9, 50)
+    signal = 1 + np.exp(-((t - 4) ** 2)) + 0.01 * np.cos(40 * t)
+    fit = ct.fit(model, t, signal, start=[1, 4, 1, 1])
+    _, pair = pyplot.subplots(2)
+    assert fit.plot(ax=pair) is pair and len(pyplot.get_fignums()) == 1
+    assert legend(pair[0])[-2:] == ["peak", "polynomial"] and len(points(pair[1])[0]) == 50
+    grid, line = pair[0].lines[1].get_data()
+    np.testing.assert_allclose(line, fit.components(grid)["peak"])
+    with pytest.raises(TypeError, match="matplotlib axes"):
+        fit.plot(ax=pair[0].figure)
+
+
+@pytest.mark.parametrize(
+    ("t", "power", "scales"),
+    [
+        (np.geomspace(1, 1e4, 30), 1, ("log", "log")),
+        (np.linspace(1, 1e4, 30), 1, ("linear", "linear")),
+        (np.r_[0, np.geomspace(1e-9, 1e-5, 9)], 0.1, ("symlog", "linear")),
+    ],
+)
+def test_axes_are_logarithmic_where_the_data_are(t, power, scales):
+    signal = t**power * (1 + 0.01 * np.cos(np.arange(len(t))))
+    top, bottom = ct.fit(ct.shapes.power_law, t, signal, start=[1, power]).plot().axes
+    assert (bottom.get_xscale(), top.get_yscale()) == scales
+
+
+def test_complex_data_get_the_plane_size_and_phase():
+    z = 3 / (1 + 2j * x) + 0.01 * np.exp(50j * x)
+    model = ct.formula(lambda x, a, b: a / (1 + 1j * b * x), {"a": 3, "b": 2})
+    shown = {axes.get_ylabel(): axes for axes in ct.fit(model, x, z).plot().axes}
+    np.testing.assert_allclose(points(shown["−Im y"]), [z.real, -z.imag])
+    np.testing.assert_allclose(points(shown["|y|"]), [x, abs(z)])
+    np.testing.assert_allclose(points(shown["phase (°)"]), [x, np.angle(z, deg=True)])
+
+
+def test_a_density_is_drawn_in_events_for_each_bin(tmp_path):
+    model = ct.formula(lambda t, tau: np.exp(-t / tau))
+    fit = ct.fit_density(model, x, (0, 3), start=[-5.0])
+    for figure in (fit.plot(), fit.plot(x)):
+        (centres, counts), (grid, line) = points(figure.axes[0]), figure.axes[0].lines[0].get_data()
+        np.testing.assert_array_equal(counts, np.histogram(x, len(counts), (0, 3))[0])
+        np.testing.assert_allclose(line, fit.predict(grid) * 60 * (centres[1] - centres[0]))
+
+
+def test_a_curve_without_rows_is_drawn_over_its_span():
+    (axes,) = ct.fit_each(ct.dense(1), x, [y, y])[0].plot().axes
+    assert legend(axes) == ["fit", "95% band of the curve"]
+    assert axes.lines[0].get_xdata()[[0, -1]].tolist() == [x.min(), x.max()]
 
 
 def test_bad_requests_are_explained_and_leave_no_figure(monkeypatch):

@@ -105,7 +105,7 @@ def test_correlated_errors_agree_with_curve_fit(make):
 
 
 def test_a_line_with_correlated_errors_and_a_gap_is_generalized_least_squares(tmp_path):
-    y, kept = np.where(T == T[4], np.nan, NOISY - decay(T, 5, 0.8, 1) + T), T != T[4]
+    y, kept = np.where(T[4] == T, np.nan, NOISY - decay(T, 5, 0.8, 1) + T), T[4] != T
     peer = sm.GLS(y[kept], np.c_[T, T**0][kept], COVARIANCE[kept][:, kept])
     peer = peer.fit(cov_type="fixed scale")
     ct.fit(ct.dense(1), T, y, noise_covariance=COVARIANCE).save(tmp_path / "line")
@@ -115,7 +115,7 @@ def test_a_line_with_correlated_errors_and_a_gap_is_generalized_least_squares(tm
         (fit.profile(T, y, noise_covariance=COVARIANCE), 1e-6),
         (fit.bootstrap(T, y, 4000, noise_covariance=COVARIANCE).interval(), 0.2),
     ):
-        gaps = np.reshape(list(found.values()), (2, 2)) - peer.conf_int()
+        gaps = np.array([np.ravel(low_high) for low_high in found.values()]) - peer.conf_int()
         assert abs(gaps / peer.bse[:, None]).max() < tolerance
 
 

@@ -22,10 +22,10 @@ MAX_DEPTH = 100
 
 
 class Function(NamedTuple):
-    """It takes `count` arguments, or more if it is `open_ended`. A `shape` names all but x."""
+    """It takes `arity` arguments, or more if it is `open_ended`. A `shape` names all but x."""
 
     call: Callable[..., Any]
-    count: int
+    arity: int
     open_ended: bool = False
     shape: Formula | None = None
 
@@ -166,11 +166,11 @@ def _function(atom: float | Name, arguments: int) -> Function:
             f"column, put its whole name in quotes. The functions are {', '.join(FUNCTIONS)}."
         )
     found = FUNCTIONS[name]
-    if arguments == found.count or (found.open_ended and arguments > found.count):
+    if arguments == found.arity or (found.open_ended and arguments > found.arity):
         return found
     if found.shape is None:
         more = " or more" * found.open_ended
-        raise FormulaError(f"{name} takes {found.count}{more} argument(s), not {arguments}.")
+        raise FormulaError(f"{name} takes {found.arity}{more} argument(s), not {arguments}.")
     if arguments != 1:
         names = ", ".join(x.name for x in found.shape.arrays)
         raise FormulaError(f"Write {name}(x), or with all its parameters, {name}(x, {names}).")

@@ -35,5 +35,3 @@ def histogram_of(events: Array, span: tuple[float, ...]) -> PlotSample:
     bins = min(max(round(3 * len(events) ** (1 / 3)), 10), 100)
     counts, edges = np.histogram(events, bins, (low, high))
     return PlotSample((edges[1:, None] + edges[:-1, None]) / 2, 1.0 * counts[:, None], len(events))
-
-

@@ -45,5 +45,3 @@ def read_x_sigma(given: Any, X: Any, headers: Headers, shape: tuple[int, ...]) -
             "deviations, with 0 for an input that is exact."
         )
     return found
-
-

@@ -86,8 +86,8 @@ def sample_of(
     if width == 1 and not is_classifier:
         rows = max(rows, _CURVE_ENTRIES // (1 + examples.Y.shape[1]))
         if total > rows and not is_tied(examples.X):
-            X, Y, typical, *weights = _with_extremes(examples, rows, dtype)
-            return PlotSample(X, Y, total, held_out, typical, *weights[:1])
+            X, Y, typical, *own = _with_extremes(examples, rows, dtype)
+            return PlotSample(X, Y, total, held_out, typical, own[0] if own else None)
     picks = examples.evenly(rows)
     if isinstance(examples, SplitExamples):
         examples, picks = examples.subset(picks), np.arange(len(picks))

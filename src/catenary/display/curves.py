@@ -44,7 +44,7 @@ def curve(axes: Any, sample: Sample, levels: Sequence[float] = (), scale: float 
     if len(levels) > 1:
         _band(axes, x, F[:, np.argmin(levels)], F[:, np.argmax(levels)], indexed)
     elif lone and (found := _interval(sample, grid)):
-        entries.append((_band(axes, x, *found[1] * scale, indexed), found[0]))
+        entries.append((_band(axes, x, found[1][0] * scale, found[1][1] * scale, indexed), found[0]))
     _set_scales(axes, sample)
     view = _view(axes, np.append(sample.y, sample.F))
     for (name, f), colour in zip(_components(sample, grid).items(), _PART_COLOURS, strict=False):
@@ -208,7 +208,8 @@ def bode(size: Any, phase: Any, parts: Sequence[Sample], name: str) -> None:
     turned = np.unwrap(np.angle(f))
     nearby = np.interp(inputs, x, turned)  # each point goes on the curve's own turn
     angles = nearby + np.angle(y * np.exp(-1j * nearby))
-    for axes, data, line in ((size, abs(y), abs(f)), (phase, *map(np.degrees, (angles, turned)))):
+    panels = (size, abs(y), abs(f)), (phase, np.degrees(angles), np.degrees(turned))
+    for axes, data, line in panels:
         _points(axes, inputs, data)
         axes.plot(x, line, color=_LINE, zorder=3)
         _set_input_scale(axes, parts[0])

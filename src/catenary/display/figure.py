@@ -90,7 +90,9 @@ def _of_curves(rows: list[tuple[Sample, list[Panel]]]) -> Any:
     width, height = _CURVE_INCHES
     figure = new_figure(width if len(rows) == 1 else 0.75 * width * len(rows), height)
     ratios = [3.2, 1][: 1 + any(len(sample.y) for sample, _ in rows)]
-    grid = figure.subplots(len(ratios), len(rows), sharex="col", height_ratios=ratios, squeeze=False)
+    grid = figure.subplots(
+        len(ratios), len(rows), sharex="col", height_ratios=ratios, squeeze=False
+    )
     for places, row in zip(grid.T, rows, strict=True):
         _draw(list(places), *row)
     figure.align_ylabels()
@@ -98,8 +100,13 @@ def _of_curves(rows: list[tuple[Sample, list[Panel]]]) -> Any:
 
 
 def _of_complex(parts: list[Sample], name: str) -> Any:
-    figure, kinds = new_figure(9.6, 4.8), ["size", "phase", "residuals"][: 2 + bool(len(parts[0].y))]
-    places = figure.subplot_mosaic([["plane", x] for x in kinds], height_ratios=[3, 3, 2][: len(kinds)])
+    figure, kinds = (
+        new_figure(9.6, 4.8),
+        ["size", "phase", "residuals"][: 2 + bool(len(parts[0].y))],
+    )
+    places = figure.subplot_mosaic(
+        [["plane", x] for x in kinds], height_ratios=[3, 3, 2][: len(kinds)]
+    )
     curves.nyquist(places["plane"], parts, name)
     curves.bode(places["size"], places["phase"], parts, name)
     if "residuals" in places:
@@ -113,7 +120,9 @@ def _of_complex(parts: list[Sample], name: str) -> Any:
     return figure
 
 
-def _of_panels(fit: FitRecord, rows: list[tuple[Sample, list[Panel]]], learns: bool, note: str) -> Any:
+def _of_panels(
+    fit: FitRecord, rows: list[tuple[Sample, list[Panel]]], learns: bool, note: str
+) -> Any:
     """Any learning curve, and beside it a row of panels for each of the first few targets."""
     shown, first = rows[:MOST_TARGETS], int(learns or not rows)
     shape = max(len(shown), 1), first + max((len(row) for _, row in shown), default=0)
@@ -139,16 +148,24 @@ def _note(examples: PlotSample | None, targets: int, kept: bool) -> str:
     return note + f", and the first {MOST_TARGETS} of {targets} targets" * (targets > MOST_TARGETS)
 
 
-def _examples(fit: FitRecord, X: Any, y: Any, weights: Any, sigma: Any, x_sigma: Any) -> PlotSample | None:
+def _examples(
+    fit: FitRecord, X: Any, y: Any, weights: Any, sigma: Any, x_sigma: Any
+) -> PlotSample | None:
     if fit.is_density and y is not None:
         raise ValueError("This is a fit of a density. Give only its events.")
     if fit.is_density and X is not None:
         return histogram_of(read_events(X, fit.headers, fit.span)[0], fit.span).described(X, None)
-    if (X is None) != (y is None) or (X is None and any(x is not None for x in (weights, sigma, x_sigma))):
+    if (X is None) != (y is None) or (
+        X is None and any(x is not None for x in (weights, sigma, x_sigma))
+    ):
         raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
     if X is None:
         return fit.plot_sample and fit.plot_sample.without_noise()
-    dtype, cost, given = np.dtype(float), fit.cost.unpenalized, paired(fit.headers, X, y, weights, sigma)
+    dtype, cost, given = (
+        np.dtype(float),
+        fit.cost.unpenalized,
+        paired(fit.headers, X, y, weights, sigma),
+    )
     examples = reading.examples_of(fit.model, cost, dtype, fit.classes, *given)
     if x_sigma is not None:
         x_sigma = read_x_sigma(x_sigma, X, fit.headers, examples.X.shape)
@@ -161,11 +178,19 @@ def _of_histogram(fit: FitRecord, bins: PlotSample) -> tuple[Sample, list[Panel]
     width, scale, name = 0.0, 1.0, "density"
     if len(bins.X):
         width = float(bins.X[1, 0] - bins.X[0, 0])
-        scale, name = width * (1 if fit.method == "extended" else bins.total), f"events / {width:.3g}"
+        scale, name = (
+            width * (1 if fit.method == "extended" else bins.total),
+            f"events / {width:.3g}",
+        )
     nodes, weights = np.polynomial.legendre.leggauss(8)
     values = fit.model.real_outputs(fit.params, (bins.X + nodes * width / 2).reshape(-1, 1))
-    expected, every = values.reshape(-1, 8) @ weights[:, None] * scale / 2, np.ones(len(bins.X), bool)
-    sample = Sample(fit, bins.X, bins.Y[:, 0], expected, every, slice(1), name, None, x_name=bins.names[0])
+    expected, every = (
+        values.reshape(-1, 8) @ weights[:, None] * scale / 2,
+        np.ones(len(bins.X), bool),
+    )
+    sample = Sample(
+        fit, bins.X, bins.Y[:, 0], expected, every, slice(1), name, None, x_name=bins.names[0]
+    )
     return sample, [functools.partial(curves.curve, scale=scale), curves.residuals]
 
 

@@ -45,8 +45,8 @@ def summary(fit: FitRecord, level: float) -> str:
     figures.update({"cost": costs[-1]} if costs and not found.goodness else {})
     if fit.history["validation"]:
         figures["lowest validation cost"] = min(fit.history["validation"])
-    if fit.is_density and figures.pop("degrees of freedom", None):
-        figures = {"events": figures.pop("targets"), **figures}
+    if fit.is_density and found.goodness:
+        figures = {"events": figures["targets"], "log-likelihood": figures["log-likelihood"]}
     lines += aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
     if strong := _correlations(fit):
         lines += ["", *aligned([["strong correlations", ""], *strong])]

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from catenary.data.pairing import Headers, headers_of
 from catenary.data.events import histogram_of, read_events
+from catenary.data.pairing import Headers, headers_of
 from catenary.engines.inputs import as_numbers
 from catenary.errors import ConvergenceWarning, DataError, DivergenceError, SizeError
 from catenary.fitting.fit import as_seed, fit

@@ -22,7 +22,7 @@ from catenary.engines.inputs import as_numbers, as_rows
 from catenary.errors import UncertaintyError
 from catenary.export.models import class_notes, export_c, export_onnx
 from catenary.fitting import run
-from catenary.fitting.after.profile import profile
+from catenary.fitting.profile import profile
 from catenary.fitting.restated.noise import Noises
 from catenary.graph.primitives import Array
 from catenary.models.components import components
@@ -264,7 +264,7 @@ class Fit(FitRecord):
         Give the data as `fit` had them; a density takes only its events. Known noise and counts
         are drawn afresh, and otherwise the residuals are resampled.
         """
-        from catenary.fitting.after.bootstrap import bootstrap
+        from catenary.fitting.bootstrap import bootstrap
 
         return bootstrap(self, X, y, count, seed, Noises(weights, sigma, x_sigma, noise_covariance))
 

@@ -73,9 +73,9 @@ def _grid(span: tuple[float, ...], confined: bool, params: Array) -> Array:
     else:
         steps = (span[1] - span[0]) * np.geomspace(1e-15, 1e9, _SPREAD)
         grid = np.r_[
-            np.linspace(*span[:2], _EVEN), 0, steps, -steps, span[0] - steps, span[1] + steps
+            np.linspace(span[0], span[1], _EVEN), 0, steps, -steps, span[0] - steps, span[1] + steps
         ]
-    return np.unique(np.clip(grid, *span) if confined else grid)
+    return np.unique(np.clip(grid, span[0], span[1]) if confined else grid)
 
 
 def _crossings(curve: Callable[[Array], Array], grid: Array, targets: Array) -> tuple[Array, Array]:
@@ -108,7 +108,7 @@ def _crossings(curve: Callable[[Array], Array], grid: Array, targets: Array) -> 
 def _chosen(roots: Array, span: tuple[float, ...], target: float) -> float:
     """The one crossing among the data, or else the one that is clearly nearest to them."""
     if span and len(roots):
-        distances = abs(roots - np.clip(roots, *span))
+        distances = abs(roots - np.clip(roots, span[0], span[1]))
         roots = roots[distances <= 2 * distances.min()]
     if len(roots) > 1:
         places = ", ".join(f"{x:.6g}" for x in np.sort(roots)[:6]) + ", ..." * (len(roots) > 6)

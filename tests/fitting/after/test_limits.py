@@ -68,9 +68,11 @@ def test_profile_limits_of_counts_are_iminuits():
     assert_same_limits(fit.profile(T, counts), expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"weights": 1 + T}, {"cost": ct.huber(50.0)}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": 1 + T}, {"cost": ct.huber(50.0)}], ids=range(3)
+)
 def test_a_linear_models_profile_is_its_textbook_interval(options):
-    y = np.where(T == T[3], np.nan, 2e9 + 3 * T + Y - decay(T, 5, 0.8, 1))
+    y = np.where(T[3] == T, np.nan, 2e9 + 3 * T + Y - decay(T, 5, 0.8, 1))
     fit = ct.fit(LINE, T, y, **options)
     reach = stats.t.ppf(0.975, 13) * fit.standard_errors[:, None]
     found = as_array(fit.profile(T, y, weights=options.get("weights")))
@@ -158,7 +160,9 @@ def test_other_data_or_errors_are_refused():
         plain.profile(T, Y, names=["q"])
 
 
-@pytest.mark.parametrize("options", [{}, {"sigma": 0.1 + T}, {"weights": 1 / (1 + T)}], ids=list)
+@pytest.mark.parametrize(
+    "options", [{}, {"sigma": 0.1 + T}, {"weights": 1 / (1 + T)}], ids=range(3)
+)
 def test_a_lines_bootstrap_gives_the_textbook_interval(options):
     y = T + np.random.default_rng(4).normal(size=16) * options.get("weights", 1) ** -0.5
     fit = ct.fit(LINE, T, y, **options)

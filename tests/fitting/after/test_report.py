@@ -110,7 +110,7 @@ def test_inverse_prediction_chooses_or_says_why_not(fit):
     with pytest.raises(ct.DataError, match="more than once"):
         peak.invert(1)
     assert peak.invert(1, within=(3, np.inf)).value == pytest.approx(3 + 0.7 * 1.1774, abs=0.01)
-    with pytest.raises(ct.DataError, match="never reaches 0.5"):
+    with pytest.raises(ct.DataError, match="never reaches"):
         fit.invert(0.5)
     assert np.isnan(fit.invert([0.5, 3, np.nan]).value).tolist() == [True, False, True]
     pole = ct.fit(ct.formula(lambda t, a: a / (t - 2.4), {"a": 1.0}), T, 1 / (T - 2.4))

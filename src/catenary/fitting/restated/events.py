@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 
 from catenary.data.examples import Examples
-from catenary.data.pairing import Headers
-from catenary.engines.inputs import FLOAT64, as_numbers
+from catenary.engines.inputs import FLOAT64
 from catenary.engines.tied_rows import tied
-from catenary.errors import DataError, SizeError
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, cost

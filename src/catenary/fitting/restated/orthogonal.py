@@ -9,18 +9,13 @@ eliminated.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.data.columns import column_names, in_order
 from catenary.data.examples import Examples
-from catenary.data.indexes import aligned_rows
-from catenary.data.pairing import Headers
-from catenary.data.times import Clock, elapsed
-from catenary.engines.inputs import FLOAT64, first_where
-from catenary.errors import DataError, SizeError
+from catenary.engines.inputs import FLOAT64
+from catenary.errors import DataError
 from catenary.fitting.restated.problem import Problem
 from catenary.fitting.restated.surrogate import Curve, constant, surrogate
 from catenary.graph.builder import Value

@@ -83,6 +83,7 @@ def _outputs_and_sensitivities(*arguments: Any) -> tuple[Any, Any]:
     return curvature.weighted_outputs(*arguments), curvature.squared_derivatives(*arguments)
 
 
+@np.errstate(all="ignore")
 def is_doubtful(found: Array, naive: bool) -> Array:
     explained, counts = found["explained"], found["counts"].sum(axis=1)
     local = symptoms.is_doubtful(explained, found["pattern"], counts, naive)

@@ -10,7 +10,7 @@ import numpy as np
 from catenary.data.labelled import Labels
 from catenary.engines.kernel import row_slices
 from catenary.errors import ConvergenceWarning
-from catenary.fitting.after.refitting import held_in, problem_of
+from catenary.fitting.refitting import held_in, problem_of
 from catenary.fitting.fit import as_seed
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits

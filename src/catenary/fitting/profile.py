@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from catenary.errors import ConvergenceWarning
-from catenary.fitting.after.refitting import held_in, problem_of
+from catenary.fitting.refitting import held_in, problem_of
 from catenary.fitting.restated.noise import Noises
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
@@ -137,10 +137,9 @@ def _limits(problem: Problem, best: Array, positions: Array, moves: Array, rises
         moves[moved] = (params[within] - inside[moved]) / (here - near[k])[within, None]
         inside[moved], near[moved], beyond[k[~within]] = params[within], here[within], here[~within]
         secant = here + (1 - height) * (here - last[k]) / (height - last_height[k])
-        bracketed = np.isfinite(beyond[k])
-        trusted = (
-            (near[k] < secant) & (secant < beyond[k]) & ~(bracketed & (attempt > 8) & attempt % 2)
-        )
+        trusted = (near[k] < secant) & (secant < beyond[k])
+        if attempt > 8 and attempt % 2:  # secants may crawl, as at a jump
+            trusted &= np.isinf(beyond[k])
         following = np.where(trusted, secant, (near[k] + beyond[k]) / 2)
         following = np.minimum(following, np.minimum(_GROWTH * here, room[k]))
         close = abs(height - 1) < _CLOSE

@@ -1,1 +1,0 @@
-"""What takes a fit's data again, to fit them many more times."""
