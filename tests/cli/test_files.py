@@ -174,7 +174,7 @@ def test_predictions_can_go_to_a_pipe():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--target line --formula 'a * exp(-k * t) + c' --bounds k=0: --bounds c=1e3:", "its limit"),
+        ("--target line --formula 'a * exp(-k * t) + c' --bounds k=0: --bounds c=1e3:", "not a minimum"),
         ("--target wave --formula 'a * sin(w * t)' --bounds w=0.5:2", "a local minimum"),
     ],
 )
@@ -186,4 +186,4 @@ def test_a_fit_that_does_not_converge_fails_and_saves_nothing(options, cause):
     assert code == 1 and contents() == before
     assert cause in err and "--bounds" in err
     assert "resume" not in err and "ct." not in err
-    assert ("--start k=" in err) == (cause == "its limit")
+    assert ("--start k=" in err) == (cause == "not a minimum")

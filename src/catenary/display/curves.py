@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -213,9 +214,9 @@ def bode(size: Any, phase: Any, parts: Sequence[Sample], name: str) -> None:
         _points(axes, inputs, data)
         axes.plot(x, line, color=_LINE, zorder=3)
         _set_input_scale(axes, parts[0])
-    if len(y) and parts[0].is_logarithmic and 0 < 10 * abs(y).min() < abs(y).max():
+    if len(y) and parts[0].is_logarithmic and 0 < 100 * abs(y).min() < abs(y).max():
         size.set_yscale("log")
-    size.set(ylabel=f"|{name}|")
+    size.set(ylabel=re.sub(r"^(.*?)( [(\[].*)?$", r"|\1|\2", name))  # with any unit outside
     phase.set(ylabel="phase (°)", xlabel=parts[0].input_name(0))
 
 
@@ -225,7 +226,7 @@ def complex_residuals(axes: Any, parts: Sequence[Sample]) -> None:
     ]
     style = {
         "loc": "lower right",
-        "bbox_to_anchor": (1, 0.96),
+        "bbox_to_anchor": (1, 1),
         "borderaxespad": 0,
         "borderpad": 0.1,
     }

@@ -101,11 +101,11 @@ def _of_curves(rows: list[tuple[Sample, list[Panel]]]) -> Any:
 
 def _of_complex(parts: list[Sample], name: str) -> Any:
     figure, kinds = (
-        new_figure(9.6, 4.8),
+        new_figure(9.6, 4.4),
         ["size", "phase", "residuals"][: 2 + bool(len(parts[0].y))],
     )
     places = figure.subplot_mosaic(
-        [["plane", x] for x in kinds], height_ratios=[3, 3, 2][: len(kinds)]
+        [["plane", x] for x in kinds], height_ratios=[3, 3, 2][: len(kinds)], width_ratios=[4, 3]
     )
     curves.nyquist(places["plane"], parts, name)
     curves.bode(places["size"], places["phase"], parts, name)

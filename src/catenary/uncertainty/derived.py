@@ -32,14 +32,15 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         if np.ndim(self.value) or np.iscomplexobj(self.value):
             return repr(self)
-        return "{} ± {} ({} to {})".format(*self.texts())
+        value, low, high = (with_digits_for(x, self.error, 2) for x in (self.value, *self[2:]))
+        return f"{value} ± {self.error:.3g} ({low} to {high})"
 
 
-def with_digits_for(value: float, error: float) -> str:
-    """Seven digits, or as many as reach two past the first of the error."""
+def with_digits_for(value: float, error: float, least: int = 7) -> str:
+    """The `least` digits, or as many as reach two past the first of the error."""
     known = 0 < abs(value) < math.inf and 0 < error < math.inf
-    digits = math.log10(abs(value) / error) + 3 if known else 0
-    return f"{value:.{int(min(max(digits, 7), 15))}g}"
+    digits = math.log10(abs(value) / error) + 3 if known else 7
+    return f"{value:.{int(min(max(digits, least), 15))}g}"
 
 
 def derive(fit: Assessed, function: Callable[..., Any], level: float) -> Estimate:
