@@ -38,8 +38,8 @@ _TOLERANCE = 0.08  # of the lowest error, where the fit explains nearly everythi
 _CLOSE = 1.12  # the ratio of errors within which the losing recipe is still of use
 
 # In shares of a member's steps:
-_AVERAGED = 1 / 20
-_PATIENCE = 1 / 3
+_AVERAGED = 1 / 30
+_PATIENCE = 1 / 4
 
 
 class Checkpoint(NamedTuple):
@@ -93,7 +93,7 @@ def _stopping_point(runs: list[Run]) -> float:
     errors = np.nan_to_num(np.mean(curves, axis=0), nan=np.inf)
     first, lowest = errors[0], errors.min()
     explained = 1 - lowest / first if lowest > 0 else 0
-    return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained))[-1]])
+    return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained**3))[-1]])
 
 
 def _params_at(run: Run, common: float) -> Array:
@@ -178,7 +178,7 @@ class Training:
         is_close = errors[worst] < _CLOSE * errors[best]
         between = RECIPES[best].towards(RECIPES[worst], 0.5 if is_close else 0.15)
         recipes = [between if k % 2 else RECIPES[best] for k in range(len(self.seeds))]
-        return best, recipes, [runs[best]], [runs[worst]] * is_close
+        return best, recipes, [runs[best]], [runs[worst]] if is_close else []
 
     def outputs(self, params: Array, X: Array) -> Array:
         """One member's, for scaled rows."""
@@ -193,20 +193,26 @@ class Training:
     def _compile(self, pool: ThreadPoolExecutor) -> None:
         """Both kernels at once, and each only once, which the members would not ensure."""
         recipe = RECIPES["smooth"]
-        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(0))
         rows = self.rows.take(np.arange(_BATCH) % len(self.rows))
+        start = network.start(self.network, rows, self.task.bias, recipe, np.random.default_rng(0))
         forward = pool.submit(self.outputs, start.params.astype(FLOAT32), rows.X)
         self._fit(rows, start, recipe, 1, 1, 0, None)
         forward.result()
 
     def _member(self, seed: int, split: Split, recipe: Recipe, limit: float = 1) -> Run:
         count = len(split.train)
-        steps = max(min(2 * count, 600 + 24 * math.sqrt(count)), _FEWEST_STEPS)
+        steps = max(min(2.5 * count, 700 + 24 * math.sqrt(count)), _FEWEST_STEPS)
         passes = max(steps * _BATCH / count, _FEWEST_PASSES)
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)
         rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
-        start = network.start(self.network, self.task.bias, recipe, np.random.default_rng(seed))
+        start = network.start(
+            self.network,
+            self.rows.subset(split.train),
+            self.task.bias,
+            recipe,
+            np.random.default_rng(seed),
+        )
         error, params = self._error_on(split), start.params.astype(FLOAT32)
         run = [Checkpoint(0, error(params), params)]
         stopping = _EarlyStopping(run, error, epochs, limit, self._cancelled)
