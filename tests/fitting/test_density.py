@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 import catenary as ct
 
 rng = np.random.default_rng(0)
+DECAY = ct.formula(lambda t, tau: np.exp(-t / tau))
 SPAN = (100, 160)
 MASSES = np.r_[rng.normal(125, 2, 150), 100 + rng.exponential(30, 1500)]
 INSIDE = MASSES[MASSES <= 160]
@@ -48,8 +49,7 @@ def test_an_extended_likelihood_agrees_with_iminuit(make):
 @pytest.mark.parametrize("unit", [1, 1e-9, 1e7])
 def test_a_lifetime_is_the_mean(unit, tmp_path):
     t = np.random.default_rng(1).exponential(2.2 * unit, 50)
-    model = ct.formula(lambda t, tau: np.exp(-t / tau))
-    ct.fit_density(model, t, span=(0, np.inf)).save(tmp_path / "fit")
+    ct.fit_density(DECAY, t, span=(0, np.inf)).save(tmp_path / "fit")
     fit = ct.load(tmp_path / "fit")
     assert_allclose([*fit.params, *fit.standard_errors], t.mean() / np.sqrt([1, 50]), 1e-6)
     assert_allclose(fit.predict(t), stats.expon(0, t.mean()).pdf(t), 1e-5)
@@ -68,6 +68,13 @@ def test_a_peaks_height_is_set_by_the_integral(span):
     limits = fit.profile(x)
     assert np.isnan(limits["height"]).all()
     assert_allclose(np.diff(limits["center"]) / 2, width * np.expm1(3.84146 / 200) ** 0.5, 1e-4)
+
+
+@pytest.mark.parametrize("count", [3, 12, 40])
+def test_few_events_and_a_model_that_does_not_suit_them(count):
+    t = np.random.default_rng(count).normal(7e-4, 1e-4, count)
+    fit = ct.fit_density(DECAY, t, (0, np.inf))
+    assert fit.values["tau"] == pytest.approx(t.mean(), 1e-5)
 
 
 def test_a_pole_at_the_end_of_the_span():

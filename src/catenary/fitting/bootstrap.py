@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from catenary.data.labelled import Labels
+from catenary.engines.inputs import FLOAT32, FLOAT64
+from catenary.training.objective import Objective
+from catenary.training.quadratic import can_factor
 from catenary.engines.kernel import row_slices
 from catenary.errors import ConvergenceWarning
 from catenary.fitting.refitting import held_in, problem_of
@@ -27,6 +30,7 @@ from catenary.training.lanes.verdicts import Verdict
 from catenary.uncertainty.intervals import covariance_of, output_errors
 
 _ENTRIES = 2**22  # of the data that are drawn at a time
+_BLUR, _RANGE = 1e-2, 1e12  # of float32: its share of a standard error, and the sizes that suit it
 _FEW = 0.01  # a share of failures that moves no usual limit much
 
 
@@ -72,9 +76,11 @@ def _of_rows(
     fit: FitRecord, problem: Problem, best: Array, rng: np.random.Generator, count: int
 ) -> dict[str, Array]:
     objective, model, known = problem.objective, fit.model, fit.uncertainty.known_noise
-    Y, weights = _drawn(fit, problem, rng, count)
+    F = model.real_outputs(best["params"], objective.examples.X)
+    dtype = _precision(objective, best["params"], F)
+    Y, weights = _drawn(fit, problem, F.astype(dtype), rng, count)
     Y = as_complex(Y) if model.is_complex else Y
-    options: dict[str, Any] = {"cost": fit.cost, "progress": False}
+    options: dict[str, Any] = {"cost": fit.cost, "dtype": dtype, "progress": False}
     if objective.target_weights is not None and not objective.strength:
         del options["cost"]  # so that the outputs are weighted by their noise again
     if not stepped_positions(model).any():  # which only the search would move
@@ -88,14 +94,29 @@ def _of_rows(
 
 
 @np.errstate(all="ignore")
+def _precision(objective: Objective, params: Array, F: Array) -> np.dtype[Any]:
+    """float32, at over twice the speed, if its rounding is far below the noise of every target."""
+    examples, single = objective.examples, params.astype(FLOAT32)
+    sizes = abs(np.r_[params, F.max(), F.min(), examples.X.max(), examples.X.min()])
+    if objective.structure.is_untraced or not can_factor(objective) or objective.strength:
+        return FLOAT64
+    if not ((sizes == 0) | ((1 / _RANGE < sizes) & (sizes < _RANGE))).all():
+        return FLOAT64
+    roots = 1 if examples.weights is None else np.sqrt(examples.weights)
+    rounding = abs(objective.model.real_outputs(single, examples.X) - F) + 2**-24 * abs(F)
+    noise = np.sqrt(np.nanmean(((examples.Y - F) * roots) ** 2, axis=0))
+    # The errors of all the rows may add up, where the noise averages out.
+    return FLOAT32 if (rounding * roots * len(F) ** 0.5 < _BLUR * noise).all() else FLOAT64
+
+
+@np.errstate(all="ignore")
 def _drawn(
-    fit: FitRecord, problem: Problem, rng: np.random.Generator, count: int
+    fit: FitRecord, problem: Problem, F: Array, rng: np.random.Generator, count: int
 ) -> tuple[Array, Array | None]:
     """Targets and their weights, by the same view of the noise as the standard errors have."""
     examples, cost, found = problem.objective.examples, problem.objective.cost, fit.uncertainty
     Y, given, freedom = examples.Y, examples.weights, covariance_of(fit).freedom
     weights, shape = np.ones(Y.shape) * (1 if given is None else given), (count, *Y.shape)
-    F = fit.model.real_outputs(fit.params.astype(float), examples.X)
     present = (Y == Y) & (weights > 0)
     are_counts = cost.link and not freedom and np.allclose((x := (Y * weights)[present]), x.round())
     if are_counts and (cost.link == "exp" or np.allclose(weights, weights.round())):
@@ -105,17 +126,18 @@ def _drawn(
         else:
             drawn = rng.binomial(weights.round().astype(int), means, shape) / weights
     elif found.noise is not None and found.known_noise:
-        drawn = F + rng.standard_normal(shape) / np.sqrt(weights)
+        drawn = F + rng.standard_normal(shape, np.float32) * (weights**-0.5).astype(F.dtype)
     elif is_of_residuals(cost) and F.shape == Y.shape:
-        residuals = _residuals(fit, problem, np.where(present, Y - F, np.nan), weights, rng, count)
+        own = np.where(present, Y - F, np.nan).astype(F.dtype)
+        drawn = _residuals(fit, problem, own, weights.astype(F.dtype), rng, count)
         # The noise level is itself an estimate. Drawing it too gives the limits Student's width.
-        residuals *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1, 1)))
-        drawn = F + residuals
+        drawn *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1, 1))).astype(F.dtype)
+        drawn += F
     else:  # nothing is known of the noise, so whole rows are drawn, as weights
         picks = rng.integers(len(Y), size=shape[:2]) + len(Y) * np.arange(count)[:, None]
         times = np.bincount(picks.ravel(), minlength=picks.size).reshape(count, -1, 1)
         return np.where(times > 0, Y, np.nan), np.maximum(times, 1) * weights
-    return np.where(present, drawn, np.nan), given
+    return drawn if present.all() else np.where(present, drawn, np.nan), given
 
 
 def _residuals(
@@ -139,6 +161,8 @@ def _residuals(
     if found.noise is not None:
         white -= np.nanmean(white, axis=0)
     if not np.isnan(white).any():  # whole rows keep the outputs' correlation
-        return np.asarray(white[rng.integers(len(white), size=shape[:2])] / np.sqrt(weights))
+        kind = np.uint16 if len(white) <= 2**16 else np.intp  # which is quicker to draw
+        drawn = white.take(rng.integers(len(white), size=shape[:2], dtype=kind), axis=0)
+        return drawn if problem.objective.examples.weights is None else drawn / np.sqrt(weights)
     pools = [x[x == x] if (x == x).any() else x for x in white.T]
     return np.asarray(np.stack([rng.choice(x, shape[:2]) for x in pools], -1) / np.sqrt(weights))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+from contextlib import suppress
 import math
 import warnings
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from catenary.fitting.fit import as_seed, fit
 from catenary.fitting.restated import events as unbinned
 from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
-from catenary.models.costs import poisson
+from catenary.models.costs import poisson, squared_error
 from catenary.models.linearity import free_positions, stepped_positions
 from catenary.models.model import Model, as_model, brief
 from catenary.training import starts
@@ -94,6 +94,7 @@ def fit_density(
 
     params = outcome.params[: model.param_size.dim]
     nodes, _, integral, is_accurate = unbinned.quadrature(model, params, events, span)
+    objective = replace(objective, cost=unbinned.likelihood())
     found = _assessed(objective, outcome, len(params), len(events), extended)
     status, message = outcome.status, ""
     if status != "converged":
@@ -134,24 +135,24 @@ def _ends(span: Any, headers: Headers) -> tuple[float, ...]:
 def _from_histogram(
     model: Model, events: Array, span: tuple[float, ...], extended: bool, seed: int
 ) -> list[Array]:
-    """The start that an ordinary fit finds, with its search, if it finds any."""
+    """The starts that ordinary fits find, with their search."""
     low, high = np.where(np.isfinite(span), span, events[[0, -1]])
     edges = unbinned.spaced(events, min(max(round(2 * math.sqrt(len(events))), 8), 200), low, high)
+    beyond = (high - low) * np.geomspace(0.1, 6, 7)  # empty bins, so that the density dies away
+    edges = np.r_[(low - beyond[::-1])[: 7 * math.isinf(span[0])], edges]
+    edges = np.r_[edges, (high + beyond)[: 7 * math.isinf(span[1])]]
     sizes = np.diff(edges) * (1 if extended else len(events))
     scaled = not extended and not unbinned.has_own_factor(model, events, span)
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(DataError, DivergenceError):
-        binned = fit(
-            unbinned.with_factor(model) if scaled else model,
-            (edges[1:] + edges[:-1]) / 2,
-            np.histogram(events, edges)[0] / sizes,
-            cost=poisson,
-            trainer=LevenbergMarquardt(),
-            weights=sizes,
-            seed=seed,
-            progress=False,
-        )
-        return [binned.params[: model.param_size.dim]]
-    return []
+    whole, found = unbinned.with_factor(model) if scaled else model, []
+    data = (edges[1:] + edges[:-1]) / 2, np.histogram(events, edges)[0] / sizes
+    options: dict[str, Any] = {"trainer": LevenbergMarquardt(), "seed": seed, "progress": False}
+    for cost in (poisson, squared_error):  # the second copes with a density that underflows
+        with warnings.catch_warnings(action="ignore"), suppress(DataError, DivergenceError):
+            binned = fit(whole, *data, cost=cost, weights=sizes, **options)
+            found.append(binned.params[: model.param_size.dim])
+            if binned.status == "converged":
+                break
+    return found
 
 
 @np.errstate(all="ignore")
@@ -174,6 +175,11 @@ def _trained(
         )
         if abs(before - after) < 1e-6 * len(events):
             break
+    # The cost's zero is arbitrary. Near it, a tolerance that is a share of the cost is never met.
+    if outcome.status == "limit" and outcome.quadratic is not None and not outcome.obstacle:
+        along = outcome.quadratic.gradient @ Minimum(objective, outcome.params, outcome.quadratic).inverse
+        is_near = along @ along * len(objective.examples) < 1e-12
+        outcome = outcome._replace(status="converged") if is_near else outcome
     return objective, outcome, history
 
 

@@ -147,7 +147,7 @@ def _limits(problem: Problem, best: Array, positions: Array, moves: Array, rises
         last[k], last_height[k] = here, height
         distance[k] = np.select([endless, close & ~trusted], [room[k], here], following)
         active[k] = ~(close | endless | (beyond[k] - near[k] < 1e-7 * np.maximum(here, 1e-3)))
-    if lowest < -0.01:
+    if lowest < -0.01 and (abs(steps) > 1e-10 * abs(centre[own])).all():  # or it is rounding
         message = "The profile passes a lower minimum than the fit's. Fit again without starts."
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
     limits = np.where(distance >= room, edges, centre[own] + distance * steps)

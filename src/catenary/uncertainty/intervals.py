@@ -38,11 +38,13 @@ class Assessed(Protocol):
     def cost(self) -> Cost: ...
     @property
     def uncertainty(self) -> Uncertainty: ...
+    @property
+    def is_density(self) -> bool: ...
 
 
 def covariance_of(fit: Assessed) -> Covariance:
     if fit.uncertainty.covariance is None:
-        remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
+        remedy = "" if _is_classifier(fit) or fit.is_density else f" {_CALIBRATE}"
         raise UncertaintyError(f"This fit has no standard errors. {fit.uncertainty.reason}{remedy}")
     return fit.uncertainty.covariance
 
@@ -95,7 +97,7 @@ def interval(
 def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
     if not found.bands or found.covering is None:
-        remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
+        remedy = "" if _is_classifier(fit) or fit.is_density else f" {_CALIBRATE}"
         raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
     freedom = found.covering.freedom if found.noise is None else found.noise.freedom
     reach = critical_value(level, freedom)
@@ -174,6 +176,8 @@ def _is_classifier(fit: Assessed) -> bool:
 
 
 def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+    if fit.is_density:
+        raise UncertaintyError("calibrate bounds new targets, and a density has none.")
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
     examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)

@@ -171,10 +171,18 @@ def test_a_lines_bootstrap_gives_the_textbook_interval(options):
     assert fits.values["b"].shape == (20_000,)
 
 
+@pytest.mark.parametrize(("x", "offset"), [(T, 1e9), (T + 1e5, 0), (T * 1e-30, 0)], ids=range(3))
+def test_the_bootstrap_keeps_the_digits_that_its_data_need(x, offset):
+    y = offset + T + np.random.default_rng(4).normal(size=16)
+    fit = ct.fit(LINE, x, y)
+    limits = fit.bootstrap(x, y, 20_000).interval()
+    assert_same_limits(limits, fit.to_frame()[["low", "high"]].to_numpy(), 0.08)
+
+
 def test_the_bootstrap_is_seeded_and_the_same_untraced():
     traced = ct.fit(LINE, T, Y, start=[0, 1], sigma=2.0).bootstrap(T, Y, 8, sigma=2.0)
     slow = ct.fit(ct.untraced(lambda x, a, b: a + b * x, {"a": 0, "b": 1}), T, Y, sigma=2.0)
-    assert_allclose(slow.bootstrap(T, Y, 8, sigma=2.0).params, traced.params, 1e-6)
+    assert_allclose(slow.bootstrap(T, Y, 8, sigma=2.0).params, traced.params, atol=1e-5)
     assert not np.allclose(slow.bootstrap(T, Y, 8, seed=1, sigma=2.0).params, traced.params)
 
 

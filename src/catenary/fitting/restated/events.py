@@ -17,7 +17,10 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.tied_rows import tied
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
-from catenary.models.costs import Cost, cost
+from catenary.models.costs import Cost, TracedCost, cost
+from catenary.graph import ops
+from catenary.graph.builder import Value
+from catenary.graph.tracing import per_example, trace_user_code
 from catenary.models.custom import formula
 from catenary.models.linearity import free_positions
 from catenary.models.model import Model
@@ -32,6 +35,22 @@ _ACCURATE = 1e-7  # the integral's relative error
 def unbinned_likelihood(f: Any, y: Any) -> Any:
     """`y` is a count of events and a quadrature weight. A negative density gains nothing."""
     return y[1] * abs(f[0]) - y[0] * np.log(np.where(y[0] > 0, f[0], 1))
+
+
+def _for_steps(f: Value, y: Value) -> Any:
+    """The same value and gradient, with the curvature that Gauss-Newton steps need.
+
+    That of `-log f` is seen only at the events, and fails where they are few or the model is wrong.
+    So half of it gives way to its expectation, the Fisher information, which the nodes add up.
+    """
+    there = ops.hold(f[0])
+    change = np.where(abs(there) > 1e-150, (f[0] - there) / there, 0)
+    return (unbinned_likelihood(f, y) + (y[1] * abs(there) - y[0]) * change * change / 4)[None]
+
+
+@functools.cache
+def _stepping_cost() -> Cost:
+    return TracedCost("for_steps", trace_user_code(_for_steps, per_example(1), per_example(2)))
 
 
 @functools.cache
@@ -136,5 +155,5 @@ def problem(
         return X, drawn
 
     whole = with_factor(model) if scaled else model
-    objective = Objective(whole, likelihood(), 0.0, Examples(X, Y), FLOAT64)
+    objective = Objective(whole, _stepping_cost(), 0.0, Examples(X, Y), FLOAT64)
     return Problem(objective, (1 / integral if integral else np.nan,) * scaled, draw)
