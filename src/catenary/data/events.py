@@ -32,6 +32,9 @@ def histogram_of(events: Array, span: tuple[float, ...]) -> PlotSample:
     low, high = np.where(np.isfinite(span), span, events[[0, -1]])
     if high - low > 3 * (events[-1] - events[0]):
         low, high = events[[0, -1]]
+    first, last = np.quantile(events, [0.05, 0.95])
+    if high - low > 6 * (last - first) > 0:  # far tails would leave the rest in a few bins
+        low, high = max(low, 2 * first - last), min(high, 2 * last - first)
     bins = min(max(round(3 * len(events) ** (1 / 3)), 10), 100)
     counts, edges = np.histogram(events, bins, (low, high))
     return PlotSample((edges[1:, None] + edges[:-1, None]) / 2, 1.0 * counts[:, None], len(events))

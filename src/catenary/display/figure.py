@@ -58,6 +58,8 @@ def plot(fit: FitRecord, X: Any, y: Any, ax: Any, weights: Any, sigma: Any, x_si
     else:
         return _of_panels(fit, rows, bool(learns), _note(examples, len(rows), X is None))
     assert examples is not None
+    if fit.is_density and (shown := int(examples.Y.sum())) < examples.total:
+        figure.suptitle(f"Showing {shown:,} of {examples.total:,} events", fontsize="small")
     if not fit.is_density and (len(examples.Y) < examples.total or len(rows) > MOST_TARGETS):
         figure.suptitle(_note(examples, len(rows), X is None), fontsize="small")
     return figure

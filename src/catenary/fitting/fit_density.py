@@ -144,11 +144,15 @@ def _from_histogram(
     sizes = np.diff(edges) * (1 if extended else len(events))
     scaled = not extended and not unbinned.has_own_factor(model, events, span)
     whole, found = unbinned.with_factor(model) if scaled else model, []
-    data = (edges[1:] + edges[:-1]) / 2, np.histogram(events, edges)[0] / sizes
+    centres, counts = (edges[1:] + edges[:-1]) / 2, np.histogram(events, edges)[0]
+    # Where the density underflows or the bins are sparse, least squares on blurred counts does better.
+    blur = np.exp(-0.5 * ((centres[:, None] - centres) / events.std()) ** 2 * len(events) ** 0.4)
+    blur *= sizes[:, None]
+    attempts = (poisson, counts), (squared_error, blur / blur.sum(axis=0) @ counts)
     options: dict[str, Any] = {"trainer": LevenbergMarquardt(), "seed": seed, "progress": False}
-    for cost in (poisson, squared_error):  # the second copes with a density that underflows
+    for cost, heights in attempts:
         with warnings.catch_warnings(action="ignore"), suppress(DataError, DivergenceError):
-            binned = fit(whole, *data, cost=cost, weights=sizes, **options)
+            binned = fit(whole, centres, heights / sizes, cost=cost, weights=sizes, **options)
             found.append(binned.params[: model.param_size.dim])
             if binned.status == "converged":
                 break
@@ -167,7 +171,10 @@ def _trained(
         if not math.isfinite(objective.value(state.params)):
             return None
         monitor = Monitor(progress=False)
-        outcome = train(objective, LevenbergMarquardt(), state, _ITERATIONS, history, monitor)
+        try:
+            outcome = train(objective, LevenbergMarquardt(), state, _ITERATIONS, history, monitor)
+        except DataError:  # a derivative is not finite, as where the density all but vanishes
+            return None
         params = outcome.params[: len(params)]
         problem = unbinned.problem(model, params, events, span, extended)
         before, after = (
