@@ -26,7 +26,12 @@ def peaks(x, a, m, s, b, n, t, c):
 JOBS = [
     (decay, np.linspace(0, 6, 32), {"a": 5, "k": 0.8, "c": 1}, 0.2),
     (hill, np.geomspace(0.01, 100, 30), {"bottom": 4, "top": 96, "ec50": 1.5, "slope": 1.1}, 4),
-    (peaks, np.linspace(0, 10, 200), dict(a=3, m=4, s=0.6, b=2, n=6, t=0.8, c=0.5), 0.1),
+    (
+        peaks,
+        np.linspace(0, 10, 200),
+        {"a": 3, "m": 4, "s": 0.6, "b": 2, "n": 6, "t": 0.8, "c": 0.5},
+        0.1,
+    ),
 ]
 
 

@@ -31,7 +31,7 @@ SECTIONS = {
     "Shapes": ("shapes",),
     "Costs": ("models.costs",),
     "Checking": ("checks", "tensors"),
-    "Training": ("training", "fitting", "storage"),
+    "Training": ("training", "fitting", "storage", "uncertainty"),
     "Estimators": ("sklearn",),
     "Errors": ("errors",),
 }
@@ -108,7 +108,13 @@ def entry(name, thing):
     if not inspect.isclass(thing):
         text = documented_values(thing.__module__).get(name) or thing.__doc__
         return [f"### `{name}`", as_markdown(text)]
-    made_by_users = not issubclass(thing, Exception) and name not in ("Model", "Cost", "Fit")
+    made_by_users = not issubclass(thing, Exception) and name not in (
+        "Model",
+        "Cost",
+        "Comparison",
+        "Estimate",
+        "Fit",
+    )
     call = [f"`{name}{signature(thing)}`"] if made_by_users else []
     return [f"### `{name}`", *call, as_markdown(thing.__doc__), *members(thing)]
 

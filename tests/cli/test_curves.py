@@ -105,6 +105,13 @@ def test_each_group_gets_a_row_whatever_the_others_do():
     )
 
 
+def test_infinity_spoils_only_its_group_and_a_doubtful_spelling_is_pointed_out():
+    Path("odd.csv").write_text(WELLS.to_csv(index=False) + "2,7,inf,1\n=b,1,1,1\n")
+    result = run(f"fit odd.csv {DECAY} --by well")
+    assert list(result.frame.status) == ["converged", "invalid", "converged", "too few points"]
+    assert "count as two groups" in result.err
+
+
 def test_saved_groups_show_and_predict():
     fits = fitted(f"fit wells.csv {DECAY} --by well")
     assert "6 fits" in run("show out.cat").out

@@ -174,7 +174,10 @@ def test_predictions_can_go_to_a_pipe():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--target line --formula 'a * exp(-k * t) + c' --bounds k=0: --bounds c=1e3:", "not a minimum"),
+        (
+            "--target line --formula 'a * exp(-k * t) + c' --bounds k=0: --bounds c=1e3:",
+            "not a minimum",
+        ),
         ("--target wave --formula 'a * sin(w * t)' --bounds w=0.5:2", "a local minimum"),
     ],
 )

@@ -14,7 +14,14 @@ import pandas as pd
 import catenary as ct
 from catenary.cli import formulas
 from catenary.cli.expression import FormulaError
-from catenary.cli.numeric import read_input, read_labels, read_noise, read_numbers, require_positive
+from catenary.cli.numeric import (
+    read_input,
+    read_labels,
+    read_noise,
+    read_numbers,
+    read_targets_of_groups,
+    require_positive,
+)
 from catenary.cli.output import grid, heading, say
 from catenary.data.named_inputs import clock_notes, clocks_for, read_inputs
 from catenary.tables import Table
@@ -65,7 +72,8 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
     if target in (by := list(dict.fromkeys(map(table.name, options.by)))):
         raise FormulaError(f"{quote(target)} is the target, so it cannot also name the groups.")
 
-    read = {target: read_numbers(frame[target])} | {x: read_input(frame[x]) for x in inputs}
+    read = {target: (read_targets_of_groups if by else read_numbers)(frame[target])}
+    read |= {x: read_input(frame[x]) for x in inputs}
     noise = {name: read_noise(table, name, text) for name, text in options.noise.items()}
     heading("Columns", aside)
     grid([(name, description) for name, (_, description) in read.items()], stderr=aside)

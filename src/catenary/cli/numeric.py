@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import unicodedata
+import warnings
 from collections.abc import Sequence
 from datetime import time, timedelta
 from typing import Any
@@ -17,6 +19,7 @@ from catenary.graph.primitives import Array
 from catenary.tables import Table, kinds, read_target
 from catenary.tables.columns import Column, single_column
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
+from catenary.tables.hints import quote
 from catenary.tables.numbers import Numbers
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")  # with two parts, 5:30 may be hours or minutes
@@ -29,6 +32,13 @@ def read_numbers(cells: Any) -> tuple[Any, str]:
     column, numbers = read_target(cells, "numbers"), _series(np.nan, cells)
     numbers[column.present] = column.values
     return numbers, column.description
+
+
+def read_targets_of_groups(cells: Any) -> tuple[Any, str]:
+    """As `read_numbers`, but infinity is let through, so that it spoils only its own group."""
+    infinite = cells.astype(str).str.fullmatch(r"\s*[-+]?(inf(inity)?|∞)\s*", case=False, na=False)
+    numbers, description = read_numbers(cells.mask(infinite) if infinite.any() else cells)
+    return numbers.mask(infinite, np.inf), description
 
 
 def read_input(cells: Any) -> tuple[Any, str]:
@@ -57,6 +67,17 @@ def read_labels(cells: Any) -> Any:
     """A series of text, with None for blanks."""
     column = single_column(cells).factored()
     labels = np.array([x or None for x in column.labels()], object)
+    spellings: dict[str, str] = {}
+    for name in filter(None, labels):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
+            message = (
+                f"{quote(other)} and {quote(name)} in {quote(column.name)} count as two groups."
+            )
+            warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=1)
+            break
+    if not spellings:
+        raise column.error("has no values.")
     return _series(column.per_row(labels), cells, object)
 
 

@@ -45,7 +45,9 @@ def curve(axes: Any, sample: Sample, levels: Sequence[float] = (), scale: float 
     if len(levels) > 1:
         _band(axes, x, F[:, np.argmin(levels)], F[:, np.argmax(levels)], indexed)
     elif lone and (found := _interval(sample, grid)):
-        entries.append((_band(axes, x, found[1][0] * scale, found[1][1] * scale, indexed), found[0]))
+        entries.append(
+            (_band(axes, x, found[1][0] * scale, found[1][1] * scale, indexed), found[0])
+        )
     _set_scales(axes, sample)
     view = _view(axes, np.append(sample.y, sample.F))
     for (name, f), colour in zip(_components(sample, grid).items(), _PART_COLOURS, strict=False):

@@ -9,14 +9,12 @@ import numpy as np
 
 from catenary.data.labelled import Labels
 from catenary.engines.inputs import FLOAT32, FLOAT64
-from catenary.training.objective import Objective
-from catenary.training.quadratic import can_factor
 from catenary.engines.kernel import row_slices
 from catenary.errors import ConvergenceWarning
-from catenary.fitting.refitting import held_in, problem_of
 from catenary.fitting.fit import as_seed
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits
+from catenary.fitting.refitting import held_in, problem_of
 from catenary.fitting.restated.noise import Noises
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
@@ -27,6 +25,8 @@ from catenary.models.term import whole
 from catenary.record import FITS_ARRAYS, FitRecord
 from catenary.training.lanes import iteration, solving
 from catenary.training.lanes.verdicts import Verdict
+from catenary.training.objective import Objective
+from catenary.training.quadratic import can_factor
 from catenary.uncertainty.intervals import covariance_of, output_errors
 
 _ENTRIES = 2**22  # of the data that are drawn at a time
@@ -100,7 +100,7 @@ def _precision(objective: Objective, params: Array, F: Array) -> np.dtype[Any]:
     sizes = abs(np.r_[params, F.max(), F.min(), examples.X.max(), examples.X.min()])
     if objective.structure.is_untraced or not can_factor(objective) or objective.strength:
         return FLOAT64
-    if not ((sizes == 0) | ((1 / _RANGE < sizes) & (sizes < _RANGE))).all():
+    if not ((sizes == 0) | ((sizes > 1 / _RANGE) & (sizes < _RANGE))).all():
         return FLOAT64
     roots = 1 if examples.weights is None else np.sqrt(examples.weights)
     rounding = abs(objective.model.real_outputs(single, examples.X) - F) + 2**-24 * abs(F)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 import math
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -145,7 +145,7 @@ def _from_histogram(
     scaled = not extended and not unbinned.has_own_factor(model, events, span)
     whole, found = unbinned.with_factor(model) if scaled else model, []
     centres, counts = (edges[1:] + edges[:-1]) / 2, np.histogram(events, edges)[0]
-    # Where the density underflows or the bins are sparse, least squares on blurred counts does better.
+    # Where bins are sparse or the density underflows, least squares on blurred counts does better.
     blur = np.exp(-0.5 * ((centres[:, None] - centres) / events.std()) ** 2 * len(events) ** 0.4)
     blur *= sizes[:, None]
     attempts = (poisson, counts), (squared_error, blur / blur.sum(axis=0) @ counts)
@@ -184,7 +184,10 @@ def _trained(
             break
     # The cost's zero is arbitrary. Near it, a tolerance that is a share of the cost is never met.
     if outcome.status == "limit" and outcome.quadratic is not None and not outcome.obstacle:
-        along = outcome.quadratic.gradient @ Minimum(objective, outcome.params, outcome.quadratic).inverse
+        along = (
+            outcome.quadratic.gradient
+            @ Minimum(objective, outcome.params, outcome.quadratic).inverse
+        )
         is_near = along @ along * len(objective.examples) < 1e-12
         outcome = outcome._replace(status="converged") if is_near else outcome
     return objective, outcome, history

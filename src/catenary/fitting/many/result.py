@@ -194,7 +194,9 @@ class Fits(FitsRecord):
         given = noise, self.known_noise, own["counts"], self.model.is_complex
         is_own = bands and not self.shared and cost is cost.unpenalized
         return Uncertainty(
-            misfit=assessment.misfit(cost, float(own["cost"] * own["weight"]), *given) if is_own else None,
+            misfit=assessment.misfit(cost, float(own["cost"] * own["weight"]), *given)
+            if is_own
+            else None,
             reason="" if bands else message or "The data are too few, or the model is a network.",
             covariance=Covariance(root, root[:, :0], standing, float(freedom.min())),
             bands=bands,

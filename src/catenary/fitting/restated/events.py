@@ -16,11 +16,11 @@ from catenary.data.examples import Examples
 from catenary.engines.inputs import FLOAT64
 from catenary.engines.tied_rows import tied
 from catenary.fitting.restated.problem import Problem
-from catenary.graph.primitives import Array
-from catenary.models.costs import Cost, TracedCost, cost
 from catenary.graph import ops
 from catenary.graph.builder import Value
+from catenary.graph.primitives import Array
 from catenary.graph.tracing import per_example, trace_user_code
+from catenary.models.costs import Cost, TracedCost, cost
 from catenary.models.custom import formula
 from catenary.models.linearity import free_positions
 from catenary.models.model import Model
