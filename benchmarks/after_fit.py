@@ -1,4 +1,10 @@
-"""Profile limits beside lmfit and iminuit, and the bootstrap beside a loop of `curve_fit`."""
+"""Profile limits beside lmfit and iminuit, and the bootstrap beside a loop of `curve_fit`.
+
+With --coverage, how often the intervals hold the truth.
+"""
+
+import sys
+import warnings
 
 import lmfit
 import numpy as np
@@ -65,7 +71,31 @@ def compare(function, x, truth, noise):
     report(f"bootstrap: {job}", seconds, 100, f"spreads {ratios.min():.2f} to {ratios.max():.2f}")
 
 
+def coverage(function, x, truth, noise, name, runs=1000):
+    """How often each kind of 95% interval holds one parameter, or the input at a middle height."""
+    data = function(x, **truth) + np.random.default_rng(1).normal(0, noise, (runs, len(x)))
+    fits, place, hits = ct.fit_each(ct.formula(function, truth), x, data), np.median(x[::2]), []
+    for k in np.flatnonzero(fits.status == "converged").tolist():
+        fit, y = fits[k], data[k]
+        limits = [
+            fit.derive(lambda **values: values[name])[2:],
+            fit.profile(x, y, names=[name])[name],
+            fit.bootstrap(x, y, 1000, seed=k).interval()[name],
+        ]
+        low, high = np.ravel(fit.invert([function(place, **truth)])[2:])
+        hits.append([*(low < truth[name] < high for low, high in limits), low < place < high])
+    shares = " | ".join(f"{x:.1%}" for x in np.mean(hits, axis=0))
+    print(f"| {function.__name__}, {len(x)} points, {name}, {len(hits)} runs | {shares} |")
+
+
 def main():
+    if "--coverage" in sys.argv:
+        print("| curve | derive | profile | bootstrap | invert |")
+        warnings.simplefilter("ignore", ct.ConvergenceWarning)
+        coverage(*JOBS[0], "k")
+        coverage(decay, np.linspace(0, 4, 6), *JOBS[0][2:], "k")
+        coverage(*JOBS[1][:3], 10, "ec50")
+        return
     for job in JOBS:
         compare(*job)
     setup = """

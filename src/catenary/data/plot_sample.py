@@ -10,6 +10,7 @@ import numpy as np
 
 from catenary.data.blocks import SplitExamples, over_parts
 from catenary.data.examples import Examples
+from catenary.engines.dask_arrays import is_dask
 from catenary.engines.kernel import read_rows
 from catenary.engines.tied_rows import is_tied
 from catenary.graph.primitives import Array
@@ -38,9 +39,8 @@ class PlotSample:
 
     def described(self, X: Any, y: Any, x_sigma: Array | None = None) -> PlotSample:
         """With the names of the user's series, and the inputs' errors if all rows are here."""
-        first, second = (
-            x if isinstance(x := getattr(z, "name", None), str) else None for z in (X, y)
-        )
+        names = (None if is_dask(z) else getattr(z, "name", None) for z in (X, y))  # that is a hash
+        first, second = (x if isinstance(x, str) else None for x in names)
         x_sigma = x_sigma if len(self.Y) == self.total else None
         return replace(self, names=(first, second), x_sigma=x_sigma)
 
