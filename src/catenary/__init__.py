@@ -9,6 +9,7 @@ from catenary.errors import (
     DataError,
     DivergenceError,
     GradientError,
+    IntegrationError,
     ModelFileError,
     NativeCodeWarning,
     SizeError,
@@ -45,6 +46,7 @@ from catenary.models.costs import (
     squared_error,
 )
 from catenary.models.custom import formula, pointwise
+from catenary.models.differential.ode import ode
 from catenary.models.layers import affine, dense, embedding, layer_norm, periodic
 from catenary.models.model import Model
 from catenary.models.parameters import Param
@@ -88,6 +90,7 @@ __all__ = [
     "Fits",
     "GradientDescent",
     "GradientError",
+    "IntegrationError",
     "L",
     "LevenbergMarquardt",
     "Model",
@@ -137,6 +140,7 @@ __all__ = [
     "mean_pool",
     "mlp",
     "numeric_jacobian",
+    "ode",
     "parallel",
     "periodic",
     "pointwise",

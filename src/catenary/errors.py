@@ -21,6 +21,10 @@ class DivergenceError(ArithmeticError):
     """Training made the cost grow without bound."""
 
 
+class IntegrationError(ArithmeticError):
+    """A differential equation cannot be solved as far as the times that were asked for."""
+
+
 class UncertaintyError(ValueError):
     """A standard error or an interval was asked for that could not be trusted."""
 

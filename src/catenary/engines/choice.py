@@ -22,6 +22,8 @@ from catenary.engines.sparse import suited_to
 from catenary.engines.untraced_kernel import UntracedKernel
 from catenary.engines.work import work_of
 from catenary.graph.primitives import Graph
+from catenary.graph.solves import solves_in
+from catenary.graph.tracing import with_solvers
 from catenary.graph.untraced_calls import untraced_positions
 
 Engine: TypeAlias = Literal["auto", "native", "numpy"]
@@ -75,6 +77,13 @@ def prepare(
     if untraced_positions(graph):
         options: dict[str, Any] = {"calls": calls, "engine": engine, "threads": threads}
         return UntracedKernel(graph, dtype, update, lambda x: prepare(x, dtype, rows, **options))
+    if solves := solves_in(graph):
+        # The evaluator calls a solver that is compiled once for all graphs. Only a loop around it,
+        # such as a whole fit, repays a kernel with a solver of its own.
+        if engine != "native" or len(solves) == sum(x.op == "solve" for x in graph.nodes):
+            return NumpyKernel(graph, dtype, update)
+        inlined = _if_native(_kernel_module) and with_solvers(graph, dtype)
+        graph = inlined or graph
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
@@ -87,7 +96,7 @@ def prepare(
 def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..., bool] | None:
     """A built-in function for small predictions, if native code can give one."""
     native = None if untraced_positions(graph) else _if_native(_direct_module)
-    return natively(native.direct_kernel, graph, dtype, tile) if native else None
+    return native and natively(native.direct_kernel, with_solvers(graph, dtype), dtype, tile)
 
 
 def _if_native(load: Callable[[], ModuleType]) -> ModuleType | None:

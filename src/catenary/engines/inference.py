@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from catenary.engines.arrays.evaluator import Context
+from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.arrays.libraries import Library, library_of
 from catenary.engines.choice import (
     Engine,
@@ -38,7 +38,8 @@ from catenary.errors import DataError
 from catenary.graph import derivatives, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph, Shape
-from catenary.graph.tracing import call, inputs_of, trace
+from catenary.graph.solves import solves_in
+from catenary.graph.tracing import call, inputs_of, trace, with_solvers
 from catenary.graph.untraced_calls import refuse_untraced
 
 # A model is asked again and again, so compiling need only be repaid over this many calls.
@@ -139,6 +140,8 @@ class Inference:
             if kernel(params, block, out):
                 return out
         out = self._in_blocks(params, rows, "native" if compiled else "numpy", threads)
+        if solves_in(self.graph) and np.isnan(out).any():
+            raise_if_unsolved(self.graph, params, rows)
         return out.reshape(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -173,7 +176,8 @@ class Inference:
         shape = self.shape if lone else (len(rows), *self.shape)
         if not len(rows) or not self.size:
             return xp.zeros(shape, dtype=dtype, device=device)
-        (out,) = evaluate_in(library, self.graph, [params, xp.reshape(x, rows.shape)], context)
+        graph = with_solvers(self.graph, FLOAT32 if dtype == xp.float32 else FLOAT64)
+        (out,) = evaluate_in(library, graph, [params, xp.reshape(x, rows.shape)], context)
         return xp.reshape(out, shape)
 
     def _mapped(self, params: Array, x: Any, engine: Engine, threads: int | None) -> Any:
@@ -204,6 +208,8 @@ class Inference:
         return in_a_loop or repays_compiling(self.graph, rows, EXPECTED_CALLS)
 
     def _direct(self, dtype: np.dtype[Any], rows: int) -> Any:
+        if solves_in(self.graph):
+            return None  # it would solve for each row
         if not self.width or rows * work_of(self.graph).native_seconds > _DIRECT_SECONDS:
             return None
         return prepare_direct(self._spoilable, dtype, min(_usual_rows(rows), 32))
@@ -242,6 +248,14 @@ class Inference:
         if alarm.any():
             check_finite(rows, dtype)
         return out
+
+
+def raise_if_unsolved(graph: Graph, params: Array, rows: Any) -> None:
+    """Raise the error that says why a solver in a model's graph has given NaN, if one has."""
+    arguments = [params.astype(FLOAT64), read_rows(rows, slice(None), FLOAT64)]
+    for node in (x for x in graph.nodes if x.op == "solve" and not graph.nodes[x.args[0]].varying):
+        own, times = evaluate(graph.pruned(node.args), arguments, Context(np, FLOAT64, rows.shape[0]))
+        node.attrs[0](own, times.ravel(), strict=True)
 
 
 @lru_cache(maxsize=16)

@@ -174,6 +174,12 @@ def _one_by_one(node: Node, count: int, *operands: MaybeBatched) -> Value:
     return ops.concatenate([x[0].builder.repeat(node, *x)[None] for x in slices])
 
 
+def _solve(node: Node, count: int, params: MaybeBatched, times: MaybeBatched) -> Value:
+    if params.batched:
+        return _one_by_one(node, count, params, times)
+    return params.value.builder.repeat(node, params.value, times.value)
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(ENTRYWISE, _entrywise),
     "random": lambda node, count, x: ops.random_like(x.value, *node.attrs),
@@ -191,5 +197,6 @@ RULES: dict[str, Rule] = {
     "contract": _contract,
     "take": _take,
     "untraced": _one_by_one,
+    "solve": _solve,
     "scatter": _scatter,
 }

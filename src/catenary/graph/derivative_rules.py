@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from catenary.graph import ops, untraced_calls
+from catenary.graph import ops, solves, untraced_calls
 from catenary.graph.builder import Value
 from catenary.graph.ops import select, zero_safe_multiply
 from catenary.graph.primitives import COMPARISONS, Node, Sliding
@@ -115,6 +115,7 @@ RULES: dict[str, Sequence[Rule]] = {
     "transpose": [lambda g, y, x: ops.transpose(g, np.argsort(y.node.attrs[0]).tolist())],
     "sum": [lambda g, y, x: ops.broadcast(g, x.shape)],
     "max": [_max],
+    "solve": [functools.partial(solves.cotangent, k) for k in (0, 1)],
     "untraced": [functools.partial(untraced_calls.cotangent, k) for k in (0, 1)],
     "window": [lambda g, y, x: ops.overlap_add(g, Sliding(*y.node.attrs))],
     "overlap_add": [lambda g, y, x: ops.window(g, Sliding(*y.node.attrs))],

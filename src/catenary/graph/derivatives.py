@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catenary.graph import control, loop_derivatives, ops, products, untraced_calls
+from catenary.graph import control, loop_derivatives, ops, products, solves, untraced_calls
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.derivative_rules import RULES
@@ -200,6 +200,8 @@ def _tangent_terms(
             ops.reduce("sum", x, *node.attrs) for x in (ops.select(winners, given[0], 0), winners)
         )
         return [operator.truediv(*sums)]
+    if node.op == "solve":
+        return [solves.tangent(k, x, y) for k, x in given.items()]
     if node.op == "untraced":
         return [untraced_calls.tangent(k, x, y) for k, x in given.items()]
     return []

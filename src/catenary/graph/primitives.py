@@ -508,6 +508,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "loop": Primitive(_loop, cost=2),
     # See `untraced_calls`. Only the array evaluator runs it.
     "untraced": Primitive(lambda *operands, attrs: attrs[0].shape(*operands), cost=50),
+    # See `solves`. Only the array evaluator runs it, and for others it is written out as loops.
+    "solve": Primitive(lambda params, times, attrs: (*times, attrs[0].size), cost=50, finite=True),
     "take": Primitive(_take, cost=6, linear="first", finite=True),
     "total": Primitive(_total, cost=2, linear="all", finite=True),
     **dict.fromkeys(

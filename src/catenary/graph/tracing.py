@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph import control, loop_rewrites, numpy_functions, products
+from catenary.graph import control, loop_rewrites, numpy_functions, products, solves
 from catenary.graph.builder import Builder, Value
 from catenary.graph.primitives import Graph, Node, Shape
 from catenary.graph.rewrites import REWRITES
@@ -35,6 +35,8 @@ def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True) ->
     Engines run only graphs that were traced with `rewrite`.
     """
     graph = _recorded(lambda builder, arguments: function(*arguments), inputs, rewrite)
+    if rewrite and sum(node.op == "solve" for node in graph.nodes) > 1:
+        graph = _recorded(functools.partial(_changed, solves.merged, graph), inputs, rewrite)
     if rewrite and any(node.op == "loop" for node in graph.nodes):
         for change in (loop_rewrites.merged, loop_rewrites.trimmed):
             graph = _recorded(functools.partial(_changed, change, graph), inputs, rewrite)
@@ -91,6 +93,16 @@ def rebuilt(graph: Graph, rule: Callable[..., Value | None], rewrite: bool = Tru
         return part.interpret(step, inputs)
 
     return trace(lambda *x: tuple(replay(graph, *x)), *inputs_of(graph), rewrite=rewrite)
+
+
+@functools.lru_cache(maxsize=64)
+def with_solvers(graph: Graph, dtype: np.dtype[Any]) -> Graph:
+    """`graph`, with each `solve` written out as loops."""
+
+    def rule(node: Node, *operands: Value) -> Value | None:
+        return node.attrs[0].traced(*operands, dtype) if node.op == "solve" else None
+
+    return rebuilt(graph, rule) if solves.solves_in(graph) else graph
 
 
 def trace_user_code(function: Callable[..., Any], *inputs: Input) -> Graph:

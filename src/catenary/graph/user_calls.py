@@ -31,9 +31,11 @@ class Outputs(NamedTuple):
     is_complex: bool
 
 
-def result_of(function: Callable[..., Any], x: Value, params: Mapping[str, Value]) -> Value:
+def result_of(
+    function: Callable[..., Any], x: Value, params: Mapping[str, Value], call: Caller | None = None
+) -> Value:
     """What a function of real values returns, as one traced value."""
-    return _real(function, outputs_of(function, x, params))
+    return _real(function, outputs_of(function, x, params, call))
 
 
 def outputs_of(
@@ -121,7 +123,7 @@ def _explain(error: Exception) -> None:
     if (called := _library_call(error)) and called[1] not in ("lambertw", "logsumexp"):
         module, name = called
         remedy = (
-            "write the closed form, or take a fixed number of steps from 0 to t in a Python loop"
+            "use ct.ode for a differential equation, and a closed form or a sum for an integral"
             if module.startswith("scipy.integrate")
             else "write out its formula with NumPy, or apply it to the data outside the function"
         )

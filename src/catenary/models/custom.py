@@ -95,6 +95,11 @@ class Formula(Model):
     def is_untraced(self) -> bool:
         return self.function.results[0].op == "untraced"
 
+    @property
+    def has_layers(self) -> bool:
+        """Whether a network is among its terms."""
+        return False
+
     def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
         sizes = [functools.reduce(operator.mul, map(Size, x.shape or (1,))) for x in self.arrays]
         return (

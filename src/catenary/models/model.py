@@ -41,6 +41,7 @@ class Mode:
         self, training: bool = False, padded: bool = False, carry: Carry | None = None
     ) -> None:
         self.training, self.padded, self.carry = training, padded, carry
+        self.fitting = False  # whether the derivatives in fixed parameters may be left out
         self.streams = itertools.count()
         self.taps: list[Value] = []
 
@@ -150,6 +151,10 @@ class Model(Term):
     def gain(self) -> float | None:
         """For an activation, the factor on the weights before it that keeps the signal's size."""
         return None
+
+    def roughly(self) -> Model:
+        """A stage that is quicker and less exact, for the search for starts."""
+        return self
 
     def split_link(self) -> tuple[Model | None, Link | None]:
         """The model without a last logistic, softmax or exp, and which that was.

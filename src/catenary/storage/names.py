@@ -49,6 +49,11 @@ MODELS = {
     "LayerNorm": Stored("models.layers.LayerNorm", "size"),
     "LstmCell": Stored("models.recurrence.LstmCell", "size width"),
     "Named": Stored("models.wrappers.Named", "inner name"),
+    "Ode": Stored(
+        "models.differential.ode.Ode",
+        "name observe=function arrays inputs input_names is_complex initial rates doses t0 "
+        "tolerance max_steps network",
+    ),
     "Parallel": Stored("models.combinators.Parallel", "parts"),
     "ParameterArray": Stored(
         "models.parameters.ParameterArray", "name shape penalized fixed start low high unknown"

@@ -54,7 +54,7 @@ class Form(NamedTuple):
         self, params: Value, row: dict[str, Any], mode: Mode, body: Model | None = None
     ) -> Any:
         """The output for one row, of the model or of `body`, the model without its link."""
-        mode.padded = self.padded
+        mode.padded, mode.fitting = self.padded, True
         return rescaled(body or self.model, self.layout)(params, row.get("units"), row["x"], mode)
 
     def target(self, row: dict[str, Any]) -> Any:

@@ -272,6 +272,15 @@ def _untraced(c: Context, node: Node, params: Any, x: Any) -> Any:
     return c.array(node.attrs[0](np.asarray(params, float), np.asarray(x, float)))
 
 
+def _solve(c: Context, node: Node, params: Any, times: Any) -> Any:
+    """One solve serves all the rows, unless each has parameters of its own."""
+    (solver,), params, times = node.attrs, np.asarray(params, float), np.asarray(times, float)
+    if len(params) == 1:
+        return c.array(solver(params[0], times.ravel()).reshape(len(times), *node.shape))
+    pairs = zip(params, c.broadcast(times, (len(params), *times.shape[1:])), strict=True)
+    return c.array([solver(own, x.ravel()) for own, x in pairs]).reshape(c.rows, *node.shape)
+
+
 def _places(c: Context, index: Any, count: int, tables: int) -> tuple[Any, Any]:
     """Which indices are valid, and their rows in `tables` tables laid end to end."""
     xp = c.xp
@@ -363,6 +372,7 @@ RULES: dict[str, Rule] = {
     "loop": looping(repeated),
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
+    "solve": on_whole_arrays(_solve),
     "untraced": on_whole_arrays(_untraced),
     "window": on_whole_arrays(_window),
     "overlap_add": on_whole_arrays(_overlap_add),

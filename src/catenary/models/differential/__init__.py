@@ -1,0 +1,1 @@
+"""Differential equations: the model, and its solver as traced code."""

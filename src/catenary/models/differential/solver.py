@@ -1,0 +1,166 @@
+"""What the `solve` primitive runs: the steps as part of a graph, or compiled by themselves."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catenary.engines.choice import permitted, prepare, prepare_direct
+from catenary.engines.inputs import FLOAT64
+from catenary.errors import DataError, IntegrationError
+from catenary.graph import control, ops
+from catenary.graph.batching import call_batched
+from catenary.graph.builder import Value
+from catenary.graph.primitives import Array, Graph
+from catenary.graph.tracing import call, per_example, shared, trace
+from catenary.models.differential.stepping import Limits, Progress, Stepper, when
+from catenary.models.differential.system import System, system_of
+from catenary.models.term import Term
+
+_TIMES = 64  # in one call of the compiled code, which goes on where the last call ended
+_VECTORS = len(Progress._fields) - Progress._fields.index("state")
+_NUMBERS = len(Progress._fields) - _VECTORS
+
+
+class Solver(Term):
+    """See `graph.solves.Solver`, and `system_of` for the graphs."""
+
+    initial: Graph
+    equations: Graph
+    doses: Graph | None
+    t0: float
+    tolerance: float
+    max_steps: int
+    varied: tuple[int, ...]
+    order: int = 0
+
+    @property
+    def size(self) -> int:
+        return int(self.initial.results[0].size * (1 + len(self.varied)) ** self.order)
+
+    @property
+    def system(self) -> System:
+        varied = self.varied if self.order else ()
+        return system_of(self.initial, self.equations, self.doses, varied, self.order)
+
+    def differentiated(self) -> Solver:
+        return replace(self, order=self.order + 1)  # type: ignore[type-var]
+
+    def rates(self, params: Value, times: Value, states: Value) -> Value:
+        if not times.ndim:
+            return call(self.system.rates, params, times, states)[0]
+        flat = [times.ravel(), states.reshape(-1, self.size)]
+        return call_batched(self.system.rates, [params], flat)[0].reshape(states.shape)
+
+    def _stepper(self, params: Value, last: Value, dtype: np.dtype[Any]) -> Stepper:
+        precision = float(np.finfo(dtype).eps), 1e-300 if dtype == FLOAT64 else 1e-36
+        limits = Limits(self.tolerance, self.max_steps, *precision)
+        return Stepper(self.system, params, self.t0, ops.hold(last), limits)
+
+    def traced(self, params: Value, times: Value, dtype: np.dtype[Any]) -> Value:
+        stepper, flat = self._stepper(params, times.max(), dtype), times.ravel()
+        if len(flat) == 1:
+            return ops.reshape(stepper.advanced(stepper.begun(), flat[0])[1], (*times.shape, self.size))
+        ranks = _ranks(flat)
+        _, states = _through(stepper, stepper.begun(), ops.scatter(flat, ranks, len(flat)))
+        return ops.take(states, ranks).reshape(*times.shape, self.size)
+
+    def __call__(self, params: Array, times: Array, strict: bool = False) -> Array:
+        if not (times[1:] >= times[:-1]).all():
+            order, found = np.argsort(times), np.empty((len(times), self.size))
+            end = np.searchsorted(times[order], math.inf)
+            found[order[:end]] = self(params, times[order[:end]], strict)
+            found[order[end:]] = np.nan
+            return found
+        found = np.full((len(times), self.size), np.nan)
+        if not len(times) or not math.isfinite(times[0] + times[-1]):
+            return found
+        run, carried = _compiled(self, permitted("native")), _NUMBERS + _VECTORS * self.size
+        given, out = np.zeros(carried + 2 + _TIMES), np.empty(carried + _TIMES * self.size)
+        params, given[carried + 1] = np.ascontiguousarray(params), times[-1]
+        for start in range(0, len(times), _TIMES):
+            some = times[start : start + _TIMES]
+            given[-_TIMES:] = some[-1]
+            given[-_TIMES:][: len(some)] = some
+            run(params, given, out)
+            found[start : start + _TIMES] = out[carried:].reshape(_TIMES, -1)[: len(some)]
+            given[:carried], given[carried] = out[:carried], 1
+            if some[-1] >= self.t0 and math.isnan(out[-1]):
+                break
+        if strict and np.isnan(found).any():
+            raise self._failure(Progress(*out[: len(Progress._fields)]), times)
+        return found
+
+    def _failure(self, last: Progress, times: Array) -> Exception:
+        if times[0] < self.t0:
+            return DataError(
+                f"The time {times[0]:.10g} lies before the initial state, at t0 = {self.t0:.10g}. "
+                "Give an earlier t0, or leave that time out."
+            )
+        if last.trials >= self.max_steps:
+            return IntegrationError(
+                f"The solver had reached only t = {last.time:.10g} of {times[-1]:.10g} after "
+                f"{self.max_steps:,} steps. Raise max_steps or the tolerance, and smooth any rate "
+                "that switches back and forth."
+            )
+        cause = "the solution blows up there, or leaves the domain of the rates"
+        if last.time == self.t0:
+            cause = "the initial state, its rates or a derivative of theirs is not finite"
+            cause += ", or a dose comes before t0" * (self.doses is not None)
+        return IntegrationError(
+            f"The solver cannot get past t = {last.time:.10g}: {cause}. Check the parameters, and "
+            "guard a root or a logarithm with np.maximum."
+        )
+
+
+def _through(stepper: Stepper, first: Progress, times: Value) -> tuple[list[Value], Value]:
+    def step(before: list[Value], items: list[Value]) -> tuple[Progress, list[Value]]:
+        after, state = stepper.advanced(Progress(*before), items[0])
+        return after, [state]
+
+    last, (states,) = control.loop(step, first, [times])
+    return last, states
+
+
+def _ranks(times: Value) -> Value:
+    """Each time's place among the sorted. Finding them is quadratic, but they are seldom needed."""
+    places = np.arange(len(times))
+
+    def counted(times: Value) -> list[Value]:
+        def rank(_: object, items: list[Value]) -> tuple[tuple[()], list[Any]]:
+            return (), [((times < items[0]) | ((times == items[0]) & (places < items[1]))).sum()]
+
+        return control.loop(rank, [], [times, times.builder.lift(places)])[1]
+
+    return ops.hold(when((times[1:] < times[:-1]).any(), counted, [times], [places])[0])
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(solver: Solver, engine: str) -> Callable[[Array, Array, Array], None]:
+    """From the progress, whether there is any, the last time of all and the next times."""
+    carried = _NUMBERS + _VECTORS * solver.size
+
+    def resumed(params: Value, given: Any) -> Value:
+        stepper = solver._stepper(params, given[carried + 1], FLOAT64)
+        kept = [*given[:_NUMBERS], *given[_NUMBERS:carried].reshape(_VECTORS, -1)]
+        pairs = zip(kept, stepper.begun(), strict=True)
+        first = Progress(*(ops.select(given[carried], *pair) for pair in pairs))
+        last, states = _through(stepper, first, given[-_TIMES:])
+        return control.joined([*last, states])
+
+    count = solver.initial.inputs[0].size
+    graph = trace(resumed, shared(count), per_example(carried + 2 + _TIMES))
+    direct = prepare_direct(graph, FLOAT64, 1)
+
+    def run(params: Array, given: Array, out: Array) -> None:
+        out[0] = -1  # which it never gives, and so shows whether it has run
+        if not (direct and (direct(params, given, out) or out[0] != -1)):
+            kernel = prepare(graph, FLOAT64, 1, engine="native", threads=1)
+            out[:] = kernel([params, given[None]])[0][0]
+
+    return run
