@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node, Sliding
+from catenary.graph.tracing import with_solvers
 from catenary.graph.untraced_calls import refuse_untraced
 from catenary.tensors.dual import Dual
 
@@ -24,7 +25,7 @@ def run_duals(graph: Graph, arguments: Sequence[Duals]) -> Duals:
     """The first output, for one example."""
     refuse_untraced(graph, "be checked with dual numbers")
     with np.errstate(all="ignore"):
-        return _outputs(graph, arguments)[0]
+        return _outputs(with_solvers(graph, np.dtype(float)), arguments)[0]
 
 
 def _outputs(graph: Graph, arguments: Sequence[Duals]) -> list[Duals]:

@@ -13,7 +13,7 @@ from catenary.engines.choice import Engine
 from catenary.engines.inference import Wrt, wrt_inputs
 from catenary.engines.inputs import FLOAT64, as_params, as_rows, check_finite, check_indices
 from catenary.engines.kernel import read_rows
-from catenary.errors import GradientError
+from catenary.errors import DataError, GradientError, IntegrationError
 from catenary.graph.primitives import Array, Graph
 from catenary.models.costs import Cost, as_cost
 from catenary.models.layers import affine
@@ -106,8 +106,9 @@ def _random_points(model: Model, rng: np.random.Generator) -> list[tuple[Array, 
         x = x if attempt < 2 * _POINTS else np.exp(x / 4) * 10 ** rng.uniform(-2, 3)
         for column, count in model.predictor.index_columns.items():
             x[column] = rng.integers(count)
-        if np.isfinite(model.real_outputs(params, x[None], engine="numpy")).all():
-            points.append((params, x))
+        with contextlib.suppress(DataError, IntegrationError):  # from a differential equation
+            if np.isfinite(model.real_outputs(params, x[None], engine="numpy")).all():
+                points.append((params, x))
         if len(points) == _POINTS:
             return points
     raise GradientError(

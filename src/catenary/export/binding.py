@@ -11,7 +11,7 @@ from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import TOTALS, Array, Graph, Node
-from catenary.graph.tracing import inputs_of, rebuilt, trace
+from catenary.graph.tracing import inputs_of, rebuilt, trace, with_solvers
 
 TRAINING_ONLY = ("random", *TOTALS)
 
@@ -40,7 +40,7 @@ def bind(
         function = functions.get(node.op) if node.varying else None
         return function(*operands, *node.attrs) if function else None
 
-    graph = rebuilt(graph, substitute, rewrite=False)
+    graph = rebuilt(with_solvers(graph, params.dtype), substitute, rewrite=False)
     nodes = graph.nodes
     read = {x for node in nodes if node.varying for x in node.args}.union(graph.outputs)
     known = sorted(position for position in read if not nodes[position].varying)

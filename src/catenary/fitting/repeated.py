@@ -75,7 +75,7 @@ def _code(key: tuple[Graph, bool], length: int) -> _Code:
 @functools.lru_cache(maxsize=256)
 def _prepared(model: Model) -> _Prepared | None:
     structure, layout = structure_of(model), model.param_layout
-    formulas = structure.is_formula and all(type(x) is Formula for x in model.leaves())
+    formulas = structure.has_formula and all(isinstance(x, Formula) for x in model.leaves())
     if (
         not formulas
         or structure.link

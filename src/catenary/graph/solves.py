@@ -25,7 +25,6 @@ class Solver(Protocol):
     size: int
     order: int
     varied: tuple[int, ...]
-    tolerance: float
 
     def differentiated(self) -> Solver:
         """The solver in which each state is followed by its derivatives."""
@@ -90,8 +89,3 @@ def merged(builder: Builder, graph: Graph, inputs: Sequence[Value]) -> list[Valu
 def solves_in(graph: Graph) -> tuple[Node, ...]:
     """Also those in loops."""
     return tuple(node for node in graph.all_nodes() if node.op == "solve")
-
-
-def tolerance_of(graph: Graph) -> float:
-    """The relative error that its solvers may make."""
-    return max((node.attrs[0].tolerance for node in solves_in(graph)), default=0.0)

@@ -42,6 +42,12 @@ class Structure:
         self.is_formula = not others
         # Formulas with at most one affine stage, such as a baseline or a gain.
         self.has_formula = narrow and len(others) < min(2, len(stages))
+        self.has_formula &= not any(isinstance(x, Formula) and x.has_layers for x in stages)
+
+    @functools.cached_property
+    def tolerance(self) -> float:
+        """The relative error of its solvers of differential equations, or 0 if it has none."""
+        return max((getattr(x, "tolerance", 0.0) for x in self.body.leaves()), default=0.0)
 
     @functools.cached_property
     def is_untraced(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from catenary.errors import DataError, DivergenceError
+from catenary.errors import DataError, DivergenceError, IntegrationError
 from catenary.graph.primitives import Array
 from catenary.training.objective import Objective, row_costs
 from catenary.training.progress import ProgressBar
@@ -171,6 +171,11 @@ def _never_validated(validation: Objective, params: Array) -> DataError:
 
 def _failure(objective: Objective, start: Array, epochs: int) -> Exception:
     if fault := _first_fault(objective, start):
+        if objective.structure.tolerance:
+            try:
+                objective.model.predict(own_params(objective, start), _on_few_rows(objective).examples.X)
+            except IntegrationError as error:
+                return DataError(f"The start gives no solution. {error}")
         return DataError(
             f"The cost of row {fault[0]} is {fault[1]} before any training. Start "
             "from parameters at which the model and the cost are defined, or leave that row out."

@@ -17,6 +17,7 @@ from catenary.graph.batching import call_on_rows
 from catenary.graph.builder import Value
 from catenary.graph.control import loop
 from catenary.graph.primitives import Array, Graph
+from catenary.graph.solves import solves_in
 from catenary.graph.tracing import Input, per_example, trace
 from catenary.models.costs import Cost
 from catenary.models.model import Model
@@ -126,7 +127,8 @@ def on_points(form: Form, recipe: Recipe, params: Value, data: Data) -> list[Any
         arguments = (data | dict(zip(names, points, strict=True))).values()
         return call_on_rows(graph, [params, *arguments], len(points[0]))
 
-    if count < 1.5 * CHUNK_POINTS or any(node.varying for node in graph.results):
+    whole = solves_in(graph) or any(node.varying for node in graph.results)
+    if whole or count < 1.5 * CHUNK_POINTS:
         return on([data[name] for name in names])
     # A length that divides the count saves the code for a remainder.
     lengths = range(CHUNK_POINTS, CHUNK_POINTS // 3, -1)

@@ -49,6 +49,7 @@ class Setting(NamedTuple):
         baseline: For a network, the cost of a constant. It is None for a formula.
         is_linear: Whether the first step can be trusted all the way.
         least_rounding: The residuals' rounding error, where these parameters do not show all of it.
+        tolerance: That of a solver in the model.
     """
 
     at: Callable[[Any], Point]
@@ -61,6 +62,7 @@ class Setting(NamedTuple):
     baseline: Any
     is_linear: bool
     least_rounding: float = 0.0
+    tolerance: float = 0.0
 
 
 class _State(NamedTuple):
@@ -148,7 +150,7 @@ def _iterate(setting: Setting, last: _State) -> _State:
     here = Point(*(np.where(moved, new, old) for new, old in zip(there, last[1:5], strict=True)))
 
     norms = np.sqrt(abs(diagonal(here.matrix)))
-    rounding = rules.rounding(here.params, norms, within) + setting.least_rounding
+    rounding = rules.rounding(here.params, norms, within, setting.tolerance) + setting.least_rounding
     scale = np.ones_like(norms)
     if setting.baseline is None:
         scale = np.where(moved, rules.faded_scale(norms, last.scale), last.scale)

@@ -178,6 +178,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         trials=given[-2],
         baseline=(constant - perfect) / weight if structure.is_network else None,
         is_linear=structure.is_linear,
+        tolerance=structure.tolerance,
     )
     (params, cost, _, matrix), ending, steps, history = iteration.minimized(setting, start, kept)
     squares, inside = diagonal(matrix), (held == 0) & (low < params) & (params < high)

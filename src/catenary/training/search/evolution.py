@@ -12,6 +12,7 @@ from catenary.engines.kernel import row_slices
 from catenary.graph.primitives import Array
 from catenary.models.costs import SquaredError, squared_error
 from catenary.models.linearity import stepped_positions, terms_of
+from catenary.models.stages import with_stages
 from catenary.models.structure import is_of_residuals
 from catenary.training import curvature
 from catenary.training.lanes import solving
@@ -45,7 +46,8 @@ def lowest_minima(
     batch: Batch, start: Array, effort: Effort, seed: int, kept: Array | None = None
 ) -> Array:
     """Records for each series, the lowest first. The candidates have the start's `kept` entries."""
-    batch = replace(batch, dtype=FLOAT64)
+    rough = with_stages(batch.model, lambda _, stage: stage.roughly())
+    batch = replace(batch, model=rough, dtype=FLOAT64)
     each = effort.drawn * (min(batch.points, MOST_POINTS) + start.shape[1] ** 2 + 20)
     parts = row_slices(len(batch), max(1, _ENTRIES // (each + 64 * batch.points)))
     return np.concatenate([_searched(batch.take(x), start[x], effort, seed, kept) for x in parts])

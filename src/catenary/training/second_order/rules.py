@@ -43,9 +43,9 @@ def length(x: Any) -> Any:
     return (x @ x) ** 0.5
 
 
-def rounding(params: Any, norms: Any, within: Tolerances = DOUBLE) -> Any:
-    """About the rounding error of each residual."""
-    return within.epsilon * length(params * norms)
+def rounding(params: Any, norms: Any, within: Tolerances = DOUBLE, tolerance: float = 0.0) -> Any:
+    """About the rounding error of each residual, or that of a solver with this `tolerance`."""
+    return max(within.epsilon, tolerance) * length(params * norms)
 
 
 def first_radius(size: Any, decrement: Any) -> Any:

@@ -94,7 +94,8 @@ class Search:
             self.form = Factored
             region = self._around(Factored(self.objective, region.params), region.params, None)
         self.region, self.quadratic = region, region.quadratic
-        self.rounding = float(rules.rounding(region.params, region.quadratic.norms))
+        norms, tolerance = region.quadratic.norms, self.objective.structure.tolerance
+        self.rounding = float(rules.rounding(region.params, norms, tolerance=tolerance))
         self.converged = self._has_converged()
 
     def _take(self, step: TrialStep, trial: Quadratic) -> bool:

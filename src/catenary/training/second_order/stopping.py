@@ -10,7 +10,7 @@ import numpy as np
 from catenary.graph.primitives import Array
 from catenary.models.structure import has_kinks
 from catenary.training.second_order.convergence import STUCK, Plateau, is_perfect, separation
-from catenary.training.second_order.rules import DOUBLE
+from catenary.training.second_order.rules import length
 from catenary.training.second_order.search import Search
 
 
@@ -82,7 +82,7 @@ class AtMinimum:
         cost, norms = region.quadratic.cost, region.quadratic.norms
         free = not isinstance(region.free, np.ndarray) or region.free.all()
         curved = free and not self.search.objective.structure.is_linear
-        faint = self.search.rounding / DOUBLE.epsilon < 1e-10 * math.sqrt(abs(cost))
+        faint = length(region.params * norms) < 1e-10 * math.sqrt(abs(cost))
         return bool(curved and ((faint and region.params.all()) or (cost and not norms.any())))
 
     def _is_separated(self) -> bool:

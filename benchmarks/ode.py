@@ -1,0 +1,230 @@
+"""Whole fits of differential equations, at a tolerance of 1e-8, beside four peers.
+
+    python -m benchmarks ode [problem ...]
+
+Each peer drives SciPy's `least_squares` from the same start, with exact sensitivities if it has
+them, and with whichever of its methods is faster for the problem. A peer that is not installed is
+left out. "subjects" is 1,000 fits at once.
+"""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.integrate import odeint
+from scipy.optimize import least_squares
+
+import catenary as ct
+
+from .timing import duration, in_new_process, interleaved, report
+
+TOLERANCE = 1e-8
+
+
+class Problem(NamedTuple):
+    """`rates` is plain arithmetic, so that every library can trace it."""
+
+    rates: Callable
+    initial: list
+    truth: list
+    times: np.ndarray
+    seen: list
+    stiff: bool = False
+
+
+def lotka_volterra(t, y, a, b, c, d):
+    return [a * y[0] - b * y[0] * y[1], d * y[0] * y[1] - c * y[1]]
+
+
+def robertson(t, y, a, b, c):
+    return [c * y[1] * y[2] - a * y[0], a * y[0] - (c * y[2] + b * y[1]) * y[1], b * y[1] * y[1]]
+
+
+def seir(t, y, a, b, c):
+    return [-a * y[0] * y[2], a * y[0] * y[2] - b * y[1], b * y[1] - c * y[2]]
+
+
+def fitzhugh(t, y, a, b, c):
+    return [c * (y[0] - y[0] * y[0] * y[0] / 3 + y[1]), (a - y[0] - b * y[1]) / c]
+
+
+def pinene(t, y, a, b, c, d, e):
+    return [-(a + b) * y[0], a * y[0], b * y[0] - (c + d) * y[2] + e * y[4], c * y[2], d * y[2] - e * y[4]]  # fmt: skip
+
+
+def enzyme(t, y, a, b):
+    binding = 1000 * y[0] * (0.1 - y[1]) - a * y[1]
+    return [-binding, binding - b * y[1], b * y[1]]
+
+
+def oral(t, y, a, b, c):
+    return [-a * y[0], a * y[0] / c - b * y[1]]
+
+
+PROBLEMS = {
+    "lotka_volterra": Problem(lotka_volterra, [1, 1], [1.5, 1, 3, 1], np.linspace(0.2, 10, 50), [0, 1]),
+    "robertson": Problem(robertson, [1, 0, 0], [0.04, 3e7, 1e4], np.geomspace(1e-4, 1e5, 30), [0, 1, 2], True),
+    "seir": Problem(seir, [0.999, 0, 0.001], [0.9, 0.3, 0.15], np.linspace(1, 80, 80), [2]),
+    "fitzhugh": Problem(fitzhugh, [-1, 1], [0.2, 0.2, 3], np.linspace(0.2, 20, 100), [0]),
+    "pinene": Problem(pinene, [100, 0, 0, 0, 0], [5.9e-5, 3e-5, 2e-5, 2.7e-4, 4e-5], np.linspace(1200, 36000, 16), [0, 1, 2, 3, 4]),
+    "enzyme": Problem(enzyme, [5, 0, 0], [2000, 1.5], np.linspace(2, 80, 40), [2], True),
+    "subjects": Problem(oral, [100, 0], [1.5, 0.12, 30], np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]), [1]),
+}  # fmt: skip
+
+
+class Job:
+    """A problem's data, with noise of 2% of each output's greatest size, and a start 10% off."""
+
+    def __init__(self, name):
+        self.problem = problem = PROBLEMS[name]
+        rng, count = np.random.default_rng(0), 1000 if name == "subjects" else 1
+        self.names = "abcde"[: len(problem.truth)]
+        self.start = problem.truth * (1 + 0.1 * (-1.0) ** np.arange(len(self.names)) * 0.5)
+        self.start *= 1.05
+        truths = problem.truth * np.exp(0.25 * (count > 1) * rng.normal(size=(count, 1, len(self.names))))
+        states = np.array([self.solved(truth[0]) for truth in truths])
+        self.floors = TOLERANCE * 1e-2 * abs(states[0]).max(axis=0)  # the peers' absolute tolerances
+        exact = states[..., problem.seen]
+        self.sigma = np.broadcast_to(0.02 * abs(exact[0]).max(axis=0), exact.shape[1:])
+        self.Y = exact + self.sigma * rng.normal(size=exact.shape)
+
+    def solved(self, params, floors=1e-14):
+        rates, initial, _, times, *_ = self.problem
+        options = {"rtol": TOLERANCE, "atol": floors, "tfirst": True, "mxstep": 10**5}
+        return odeint(rates, initial, np.r_[0, times], tuple(params), **options)[1:]
+
+    def driven(self, solve):
+        """Fits by `solve(params)`: the states (times, states) and their derivatives, or None."""
+        seen, sigma, last = self.problem.seen, self.sigma, {}
+        is_exact = solve(self.start)[1] is not None
+
+        def residuals(params, y):
+            states, last["derivatives"] = solve(params)
+            return ((states[:, seen] - y) / sigma).ravel()
+
+        def jacobian(params, y):
+            return (last["derivatives"][:, seen] / sigma[..., None]).reshape(-1, len(params))
+
+        options = {"jac": jacobian} if is_exact else {"diff_step": 1e-5}
+        fit = functools.partial(least_squares, residuals, self.start, x_scale="jac", **options)
+        return lambda count=None: np.array([fit(args=(y,)).x for y in self.Y[:count]])
+
+
+def with_catenary(job):
+    problem, starts = job.problem, dict(zip(job.names, job.start, strict=True))
+    model = ct.ode(problem.rates, problem.initial, starts, observe=lambda y: [y[k] for k in problem.seen])
+    Y, sigma = (x[..., 0] if len(problem.seen) == 1 else x for x in (job.Y, job.sigma))
+    if len(Y) > 1:
+        return lambda: ct.fit_each(model, problem.times, Y, sigma=sigma, threads=1).params
+    return lambda: ct.fit(model, problem.times, Y[0], sigma=sigma, threads=1).params[None]
+
+
+def with_scipy(job):
+    return job.driven(lambda params: (job.solved(params, job.floors), None))
+
+
+def with_pydiffsol(job):
+    import pydiffsol
+    import sympy
+
+    problem = job.problem
+    states = sympy.symbols(f"y0:{len(problem.initial)}")
+    rates = problem.rates(0, states, *sympy.symbols([f"p{name}" for name in job.names]))
+    # It has one absolute tolerance, so each state is counted in its own size.
+    sizes = (job.floors / (1e-2 * TOLERANCE)).tolist()
+    scaled = {y: y * size for y, size in zip(states, sizes, strict=True)}
+    products = sympy.codegen.rewriting.create_expand_pow_optimization(4)
+    texts = [str(products(x.xreplace(scaled) / size)) for x, size in zip(rates, sizes, strict=True)]
+    firsts = [f"{y} = {x / size!r}" for y, x, size in zip(states, problem.initial, sizes, strict=True)]
+    code = f"""
+        in_i {{ {", ".join(f"p{name} = 1" for name in job.names)} }}
+        u_i {{ {", ".join(firsts)} }}
+        F_i {{ {", ".join(texts)} }}
+    """
+    solver = pydiffsol.Ode(code, ode_solver=pydiffsol.bdf if problem.stiff else pydiffsol.tsit45)
+    solver.rtol, solver.atol, sizes = TOLERANCE, 1e-2 * TOLERANCE, np.array(sizes)
+
+    def solve(params):
+        found = solver.solve_fwd_sens(params, problem.times)
+        return found.ys.T * sizes, np.transpose(found.sens) * sizes[:, None]
+
+    return job.driven(solve)
+
+
+def with_casadi(job):
+    import casadi
+
+    problem = job.problem
+    y, p = casadi.SX.sym("y", len(problem.initial)), casadi.SX.sym("p", len(job.names))
+    rates = casadi.vertcat(*problem.rates(0, casadi.vertsplit(y), *casadi.vertsplit(p)))
+    options = {"reltol": TOLERANCE, "abstol": job.floors.min()}
+    if not problem.stiff:
+        options |= {"linear_multistep_method": "adams", "nonlinear_solver_iteration": "functional"}
+    equation = {"x": y, "p": p, "ode": rates}
+    solver = casadi.integrator("solver", "cvodes", equation, 0, problem.times, options)
+    given = casadi.MX.sym("given", len(job.names))
+    states = casadi.vec(solver(x0=problem.initial, p=given)["xf"])
+    both = casadi.Function("both", [given], [states, casadi.jacobian(states, given)])
+
+    def solve(params):
+        values, derivatives = (x.full() for x in both(params))
+        shape = len(problem.times), -1
+        return values.reshape(shape), derivatives.reshape(*shape, len(params))
+
+    return job.driven(solve)
+
+
+def with_diffrax(job):
+    import diffrax
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    problem = job.problem
+
+    def states(params):
+        found = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, y, p: jax.numpy.stack(problem.rates(t, y, *p))),
+            diffrax.Kvaerno5() if problem.stiff else diffrax.Dopri8(),
+            *(0.0, problem.times[-1], None, np.array(problem.initial, float), params),
+            saveat=diffrax.SaveAt(ts=problem.times),
+            stepsize_controller=diffrax.PIDController(TOLERANCE, job.floors),
+            adjoint=diffrax.ForwardMode(),
+            max_steps=10**5,
+        ).ys
+        return found, found
+
+    both = jax.jit(jax.jacfwd(states, has_aux=True))
+    return job.driven(lambda params: [np.asarray(x) for x in both(params)[::-1]])
+
+
+PEERS = {
+    "pydiffsol": with_pydiffsol,
+    "diffrax": with_diffrax,
+    "casadi": with_casadi,
+    "scipy": with_scipy,
+}
+_SAMPLE = 25  # of the subjects, which the peers fit one after another
+
+
+def compare(name):
+    job = Job(name)
+    ours, runs = with_catenary(job), {}
+    expected, share = ours()[:_SAMPLE], max(len(job.Y) / _SAMPLE, 1)
+    for peer in filter(importlib.util.find_spec, PEERS):
+        runs[peer] = functools.partial(PEERS[peer](job), _SAMPLE)
+        np.testing.assert_allclose(runs[peer](), expected, rtol=2e-3, err_msg=peer)
+    for _ in range(100 if share == 1 else 0):  # a fit that is often repeated is compiled whole
+        ours()
+    seconds = interleaved({"catenary": ours, **runs}, rounds=3)
+    seconds = {peer: time * (share if peer in runs else 1) for peer, time in seconds.items()}
+    setup = f"from benchmarks.ode import *; job = Job({name!r})"
+    cold, memory = in_new_process(setup, "with_catenary(job)()")
+    report(name, seconds, 4 if share == 1 else 10, f"cold {duration(cold)}, {memory:.0f} MB")
+
+
+def main():
+    for name in sys.argv[1:] or PROBLEMS:
+        compare(name)
