@@ -9,6 +9,7 @@ left out. "subjects" is 1,000 fits at once.
 
 import functools
 import importlib.util
+import re
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -126,6 +127,10 @@ def with_scipy(job):
     return job.driven(lambda params: (job.solved(params, job.floors), None))
 
 
+def _as_diffsl(expression):
+    return re.sub(r"(\w+)\*\*(\d)", lambda x: f"({'*'.join([x[1]] * int(x[2]))})", str(expression))
+
+
 def with_pydiffsol(job):
     import pydiffsol
     import sympy
@@ -136,8 +141,7 @@ def with_pydiffsol(job):
     # It has one absolute tolerance, so each state is counted in its own size.
     sizes = (job.floors / (1e-2 * TOLERANCE)).tolist()
     scaled = {y: y * size for y, size in zip(states, sizes, strict=True)}
-    products = sympy.codegen.rewriting.create_expand_pow_optimization(4)
-    texts = [str(products(x.xreplace(scaled) / size)) for x, size in zip(rates, sizes, strict=True)]
+    texts = [_as_diffsl(x.xreplace(scaled) / size) for x, size in zip(rates, sizes, strict=True)]
     firsts = [f"{y} = {x / size!r}" for y, x, size in zip(states, problem.initial, sizes, strict=True)]
     code = f"""
         in_i {{ {", ".join(f"p{name} = 1" for name in job.names)} }}

@@ -18,13 +18,13 @@ from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import call, per_example, shared, trace
+from catenary.models.differential.methods import TERMS
 from catenary.models.differential.stepping import Limits, Progress, Stepper, when
 from catenary.models.differential.system import System, system_of
 from catenary.models.term import Term
 
 _TIMES = 64  # in one call of the compiled code, which goes on where the last call ended
-_VECTORS = len(Progress._fields) - Progress._fields.index("state")
-_NUMBERS = len(Progress._fields) - _VECTORS
+_NUMBERS, _VECTORS = Progress._fields.index("state"), 3 + TERMS  # in the progress
 
 
 class Solver(Term):
@@ -147,7 +147,8 @@ def _compiled(solver: Solver, engine: str) -> Callable[[Array, Array, Array], No
 
     def resumed(params: Value, given: Any) -> Value:
         stepper = solver._stepper(params, given[carried + 1], FLOAT64)
-        kept = [*given[:_NUMBERS], *given[_NUMBERS:carried].reshape(_VECTORS, -1)]
+        vectors = given[_NUMBERS:carried].reshape(_VECTORS, -1)
+        kept = [*given[:_NUMBERS], *vectors[:-TERMS], vectors[-TERMS:]]
         pairs = zip(kept, stepper.begun(), strict=True)
         first = Progress(*(ops.select(given[carried], *pair) for pair in pairs))
         last, states = _through(stepper, first, given[-_TIMES:])

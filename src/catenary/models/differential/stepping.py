@@ -15,10 +15,10 @@ from catenary.models.differential import methods
 from catenary.models.differential.methods import Step
 from catenary.models.differential.system import System
 
-_LOCAL = 0.2  # the share of the tolerance that one step may use
+_LOCAL = 0.4  # the share of the tolerance that one step may use
 _DERIVATIVES = 30  # how much looser it is for derivatives
-_STIFF_FROM, _STIFF_UNTIL = 1.2, 0.5  # steps, in units of the fastest rate's time
-_FEWEST_STEPS = 50  # if the rates depend on the time, so that no pulse lies between two stages
+_LONG = 3.0  # a step times the fastest rate, from which stability holds the explicit method back
+_FEWEST_STEPS = 30  # if the rates depend on the time, so that no pulse lies between two stages
 
 
 class Limits(NamedTuple):
@@ -36,13 +36,13 @@ class Progress(NamedTuple):
     Attributes:
         peak: Each state's greatest size so far.
         wish: The length that accuracy allows the next step.
-        stiffness: The running mean of the steps' length times the fastest rate.
+        stiffness: The share of recent steps that were long beside the fastest rate's time.
         knots: How many have been passed.
         due: The time of the next dose, and `dose` is its number.
         beyond: A time before which some switch flips. `misses` trials have crossed that switch,
             and `aim` is the length with which the next should just reach it.
         jumped: Whether the state has been set since the last step.
-        began: When the last step did. It took the state `start` on by `change_within`.
+        began: When the last step did. It took the state `start` on by these `terms`.
     """
 
     running: Any
@@ -50,7 +50,6 @@ class Progress(NamedTuple):
     wish: Any
     trials: Any
     stiffness: Any
-    is_stiff: Any
     knots: Any
     due: Any
     dose: Any
@@ -62,10 +61,11 @@ class Progress(NamedTuple):
     state: Any
     peak: Any
     start: Any
-    change: Any
-    quadratic: Any
-    cubic: Any
-    quartic: Any
+    terms: Any
+
+    @property
+    def is_stiff(self) -> Any:
+        return self.stiffness > 0.7
 
 
 def when(
@@ -102,8 +102,9 @@ class Stepper:
             state = np.where((self.dose_times >= self.first).all(), state, np.nan)
             due, dose = self._next_dose(-self.never, 0)
         wish = ops.hold(np.maximum(self.brief, 1e3 * self.epsilon * abs(self.first)))
-        numbers = 0, self.first, wish, 0, 0, 0, 0, due, dose, self.never, 0, self.never, 1, 0
-        return Progress(*numbers, state, *[np.zeros(state.shape)] * 6)
+        numbers = 0, self.first, wish, 0, 0, 0, due, dose, self.never, 0, self.never, 1, 0
+        zeros = np.zeros((methods.TERMS, len(state)))
+        return Progress(*numbers, state, zeros[0], zeros[0], zeros)
 
     def advanced(self, last: Progress, target: Value) -> tuple[Progress, Any]:
         """The progress just past `target`, and the state there: NaN if it was not reached."""
@@ -118,7 +119,7 @@ class Stepper:
         steps = min(self.trials, MAX_TABLE_ROWS)
         now = control.while_loop(lambda x: judged(self._tried(self._dosed(x))), judged(last), steps)
         share = (target - now.began) / (now.time - now.began)
-        within = now.start + methods.change_within(share, *now[-4:])
+        within = now.start + methods.change_within(share, now.terms)
         found = np.where(now.jumped, now.state, within)
         return now, np.where(is_short(now) | ~(target >= self.first), np.nan, found)
 
@@ -158,10 +159,11 @@ class Stepper:
         # The rates at a knot are already those after it.
         length, late = end - time, end - (end >= knot) * (self.epsilon * abs(end) + self.tiny)
         step = self._step(now, length, late)
-        state, peak = now.state + step.change, np.maximum(now.peak, abs(now.state))
+        state, peak = now.state + step.terms[0], np.maximum(now.peak, abs(now.state))
         rate = ops.hold(system.fastest_rate(self.params, late, state))
         error = self._error(now._replace(peak=peak), step, state, length, rate)
-        factor = np.where(error < np.inf, np.clip(0.9 * error**-0.2, 0.2, 10), 0.2)
+        factor = 0.85 * error ** np.where(now.is_stiff, -1 / 5, -1 / 8)
+        factor = np.where(error < np.inf, np.clip(factor, 0.2, 10), 0.2)
         good = error <= 1
         wish = np.where(good & (reach < now.wish) | good & (end >= stop), now.wish, 0)
         wish = np.where(length > 0, np.maximum(wish, length * factor), now.wish)
@@ -170,14 +172,13 @@ class Stepper:
             after, good, state = self._at_switches(now, after, good, end, late, state)
         moved = good & (length > 0)
 
-        pace = np.where(moved, np.minimum(length * rate, 3), now.stiffness / 2)
-        stiffness = 0.8 * now.stiffness + 0.2 * pace
+        # The stiff method is left as soon as its steps are no longer than explicit ones could be.
+        trend = np.where(moved, 0.85 * now.stiffness + 0.15 * (length * rate > _LONG), now.stiffness)
+        stiffness = np.where(now.is_stiff, after.wish * rate > _LONG, trend)
         new = {"time": end, "began": time, "jumped": 0, "knots": now.knots + (end >= knot)}
-        new |= {"state": state, "start": now.state, **step._asdict()}
-        del new["error"]
+        new |= {"state": state, "start": now.state, "terms": step.terms}
         return after._replace(
             stiffness=stiffness,
-            is_stiff=stiffness > np.where(now.is_stiff, _STIFF_UNTIL, _STIFF_FROM),
             **{name: ops.select(moved, x, getattr(now, name)) for name, x in new.items()},
         )
 
@@ -198,7 +199,7 @@ class Stepper:
 
         (slope,) = call(self.system.rates, self.params, now.time, now.state)
         given = now.time, length, late, now.state, slope
-        found = when(now.running & (now.is_stiff == 0), explicit, given, [slope] * 5)
+        found = when(now.running & ~now.is_stiff, explicit, given, [slope, now.terms])
         return Step(*when(now.running & now.is_stiff, stiff, given, found))
 
     def _error(self, now: Progress, step: Step, state: Any, length: Value, rate: Value) -> Any:

@@ -56,11 +56,11 @@ class System(NamedTuple):
         return call(self.switches.graph, params, time, state)
 
     def fastest_rate(self, params: Value, time: Value, state: Value) -> Any:
-        """About the spectral radius of the Jacobian, in whatever units. 0 if it is not finite."""
+        """A bound on the Jacobian's real eigenvalues, in whatever units. 0 if it is not finite."""
         if self.base:
             return self.base.fastest_rate(params, time, self.columns(state)[:, 0])
         matrix = jacobian(self.rates, [params, time, state], STATE)
-        square = abs(ops.zero_safe_multiply(matrix, matrix.T)).sum(axis=0).max()
+        square = abs(ops.zero_safe_multiply(matrix, matrix.T)).sum()
         return np.sqrt(np.where(square < np.inf, square, 0))
 
     def linearized(self, params: Value, time: Value, state: Value) -> tuple[Any, Callable[..., Any]]:
