@@ -216,6 +216,8 @@ def ode(
     shape, count = first.results[0].shape, first.results[0].size
     if len(shape) > 1 or not 0 < count <= MAX_STATES:
         raise SizeError(f"initial has shape {shape}. Give a flat list of 1 to {MAX_STATES} states.")
+    if any(not np.isfinite(x.array).all() for x in first.results if x.op == "constant"):
+        raise ValueError(f"initial is {initial!r}. Give finite numbers.")
     if isinstance(rates, Model) and {rates.input_size.dim, rates.output_size.dim} != {count}:
         raise SizeError(
             f"{name} takes size {rates.input_size} and gives size {rates.output_size}, but it must "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,13 @@ from catenary.graph.tracing import call, per_example, shared, trace
 from catenary.models.differential.methods import TERMS
 from catenary.models.differential.stepping import Limits, Progress, Stepper, when
 from catenary.models.differential.system import System, system_of
-from catenary.models.term import Term
 
 _TIMES = 64  # in one call of the compiled code, which goes on where the last call ended
 _NUMBERS, _VECTORS = Progress._fields.index("state"), 3 + TERMS  # in the progress
 
 
-class Solver(Term):
+@dataclass(frozen=True)
+class Solver:
     """See `graph.solves.Solver`, and `system_of` for the graphs."""
 
     initial: Graph
@@ -49,7 +49,7 @@ class Solver(Term):
         return system_of(self.initial, self.equations, self.doses, varied, self.order)
 
     def differentiated(self) -> Solver:
-        return replace(self, order=self.order + 1)  # type: ignore[type-var]
+        return replace(self, order=self.order + 1)
 
     def rates(self, params: Value, times: Value, states: Value) -> Value:
         if not times.ndim:
