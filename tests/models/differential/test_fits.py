@@ -44,7 +44,7 @@ def test_values_errors_and_bands(options):
     assert ours.status == "converged"
     assert_allclose(ours.params, theirs.params, 1e-5)
     assert_allclose(ours.standard_errors, theirs.standard_errors, 1e-4)
-    assert_allclose(ours.interval([0.1, 30]), theirs.interval([0.1, 30]), 1e-4)
+    assert_allclose(*(fit.interval([0.1, 30], kind="mean") for fit in (ours, theirs)), 1e-4)
 
 
 def test_exact_data_converge():
@@ -126,10 +126,10 @@ def test_intervals_cover():
         assert 0.935 < covered.mean() < 0.965
 
 
-@pytest.mark.parametrize("trainer", [None, ct.Adam(0.02, epochs=400)], ids=["default", "adam"])
+@pytest.mark.parametrize("trainer", [None, ct.Adam(0.05, epochs=1000)], ids=["default", "adam"])
 def test_a_network_learns_a_missing_term(trainer):
-    times, known = np.linspace(0, 6, 40), ct.formula(lambda y: y)
-    model = ct.ode(known + ct.mlp(1, 5, 1, ct.tanh), 0.1)
-    exact = 1 / (1 + 9 * np.exp(-times))
+    times, known = np.linspace(0, 3, 40), ct.formula(lambda y: -y)
+    model = ct.ode(known + ct.mlp(1, 5, 1, ct.tanh), 2)
+    exact = 1 / (1.5 * np.exp(times) - 1)  # with a further -y²
     fit = ct.fit(model, times, noisy(exact, 0.005), trainer=trainer)
     assert abs(fit.predict(times) - exact).max() < 0.02

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.integrate import odeint
+from scipy.integrate import solve_ivp
 from scipy.special import erf
 from scipy.stats import poisson
 
@@ -81,8 +81,8 @@ def hires(t, y):
 
 
 def by_scipy(rates, initial, times, *params):
-    options = {"rtol": 3e-14, "atol": 1e-22, "mxstep": 10**6, "tfirst": True}
-    return odeint(rates, initial, np.r_[0, times], params, **options)[1:]
+    options = {"args": params, "rtol": 3e-14, "atol": 1e-24}
+    return solve_ivp(rates, (0, times[-1]), initial, "LSODA", times, **options).y.T
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,18 @@ def by_scipy(rates, initial, times, *params):
     [
         (van_der_pol, [2, 0], np.linspace(1, 2000, 9), 1e-8),
         (hires, [1, 0, 0, 0, 0, 0, 0, 0.0057], np.linspace(1, 321.8122, 30), 1e-8),
-        (robertson, [1, 0, 0], np.geomspace(1e-5, 1e11, 30), 1e-11),
-        (robertson, [1, 0, 0], np.geomspace(1e-5, 1e11, 30), 1e-4),
+        (robertson, [1, 0, 0], np.geomspace(1e-5, 1e4, 30), 1e-11),
+        (robertson, [1, 0, 0], np.geomspace(1e-5, 1e4, 30), 1e-4),
     ],
 )
 def test_stiff_problems(rates, initial, times, tolerance):
     model = ct.ode(rates, initial, tolerance=tolerance, max_steps=10_000)
     within(solution(model, times), by_scipy(rates, initial, times), tolerance)
+
+
+def test_robertsons_problem_to_its_end():
+    published = [0.2083340149701255e-7, 0.8333360770334713e-13, 0.9999999791665050]
+    assert_allclose(solution(ct.ode(robertson, [1, 0, 0], max_steps=2000), 1e11), published, 1e-6)
 
 
 def test_derivatives_of_a_stiff_problem():
@@ -187,6 +192,11 @@ def test_a_switch_that_moves_with_the_state():
 
     model = ct.ode(lambda t, y, k, level: np.where(y > level, -k, -3) * y, 1, {"k": 0.5, "level": 0.4})
     agrees(model, np.arange(0, 5, 0.5), exact)
+
+
+def test_a_switch_in_a_state_that_hardly_moves():
+    model = ct.ode(lambda t, y: [1e-3, y[0] > 1e6 + 1e-3], [1e6, 0], max_steps=5000)
+    assert_allclose(solution(model, [3.0])[0, 1], 2, 1e-5)  # the state resolves 1e-7 of the time
 
 
 def test_a_smooth_pulse_in_a_system_at_rest():

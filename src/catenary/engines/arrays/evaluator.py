@@ -205,12 +205,13 @@ def _contract(p: CallList, node: Node, a: Operand, b: Operand) -> ArrayPlace:
 
 def repeated(loop: Loop, c: Context, step: Any, states: Any, sequences: Any, zeros: Any) -> Any:
     """The last states, and the outputs stacked on a new first axis, with `zeros` after the end."""
-    outputs = [zeros] * loop.count
+    outputs = {}
     for k in range(loop.count)[:: -1 if loop.reverse else 1]:
         if loop.conditional and not c.xp.any(states[0] != 0):
             break
         states, outputs[k] = step(states, [x[k] for x in sequences])
-    return states, [c.xp.stack(stack) for stack in zip(*outputs, strict=True)]
+    steps = (outputs.get(k, zeros) for k in range(loop.count if zeros else 0))
+    return states, [c.xp.stack(stack) for stack in zip(*steps, strict=True)]
 
 
 def looping(repeat: Callable[..., Any]) -> Rule:

@@ -160,8 +160,9 @@ class _Function(NamedTuple):
 
         try:
             return result_of(self.function, anchor, numbered | own, called)
-        except IndexError as error:
-            raise SizeError(f"{error} Give `initial` an entry for each state.") from error
+        except SizeError as error:  # its advice is about a formula's rows
+            cause, rows, _ = str(error).partition(" The function sees one row")
+            raise SizeError(cause + " Give `initial` an entry for each state." * bool(rows)) from None
 
 
 def ode(

@@ -15,9 +15,11 @@ from catenary.models.differential import methods
 from catenary.models.differential.methods import Step
 from catenary.models.differential.system import System
 
-_LOCAL = 0.4  # the share of the tolerance that one step may use
+_LOCAL = 0.25  # the share of the tolerance that one step may use
 _DERIVATIVES = 30  # how much looser it is for derivatives
-_LONG = 3.0  # a step times the fastest rate, from which stability holds the explicit method back
+# In units of the fastest rate's time: how far explicit steps go before a stiff one is tried, and
+# how long stiff steps must be to go on.
+_PATIENCE, _LONG = 40, 3
 _FEWEST_STEPS = 30  # if the rates depend on the time, so that no pulse lies between two stages
 
 
@@ -36,7 +38,7 @@ class Progress(NamedTuple):
     Attributes:
         peak: Each state's greatest size so far.
         wish: The length that accuracy allows the next step.
-        stiffness: The share of recent steps that were long beside the fastest rate's time.
+        stiffness: It grows with steps that are long beside the fastest rate's time.
         knots: How many have been passed.
         due: The time of the next dose, and `dose` is its number.
         beyond: A time before which some switch flips. `misses` trials have crossed that switch,
@@ -65,7 +67,7 @@ class Progress(NamedTuple):
 
     @property
     def is_stiff(self) -> Any:
-        return self.stiffness > 0.7
+        return self.stiffness >= 1
 
 
 def when(
@@ -172,8 +174,9 @@ class Stepper:
             after, good, state = self._at_switches(now, after, good, end, late, state)
         moved = good & (length > 0)
 
-        # The stiff method is left as soon as its steps are no longer than explicit ones could be.
-        trend = np.where(moved, 0.85 * now.stiffness + 0.15 * (length * rate > _LONG), now.stiffness)
+        # The stiff method is tried after enough long steps, and left as soon as its own are short.
+        pace = np.where(length * rate > 1, length * rate, -1) / _PATIENCE
+        trend = np.maximum(now.stiffness + np.where(moved, pace, 0), 0)
         stiffness = np.where(now.is_stiff, after.wish * rate > _LONG, trend)
         new = {"time": end, "began": time, "jumped": 0, "knots": now.knots + (end >= knot)}
         new |= {"state": state, "start": now.state, "terms": step.terms}
@@ -234,7 +237,10 @@ class Stepper:
         reached, later = system.sides(self.params, late, state)
         flips = (sides < later) | (sides > later)
         crosses = flips.any() & ((0 * state).sum() == 0)
-        width = 0.05 * self.tolerance * np.maximum(time - self.first, self.brief)
+        # A switch in time is found to the last bits. One in the state widens if rounding hides it.
+        age = np.maximum(time - self.first, self.brief)
+        share = 0.05 * self.tolerance * (1 + (now.misses / 50) ** 8)
+        width = age * np.where((flips & system.switches.of_state).any(), share, self.epsilon)
         width = np.maximum(width, 8 * self.epsilon * abs(time))
         passes, misses = crosses & (length <= 2 * width), crosses & (length > 2 * width)
         good = np.where(crosses, passes, good)
@@ -248,7 +254,7 @@ class Stepper:
         after = after._replace(
             wish=np.where(crosses, now.wish, after.wish),
             beyond=np.where(misses, end, np.where(ended, self.never, now.beyond)),
-            misses=np.where(ended, 0, now.misses + misses),
+            misses=np.where(passes | good & (now.beyond == self.never), 0, now.misses + misses),
             aim=ops.hold(np.where(misses, aim, self.never)),
         )
         crossed, given = system.crossed, (time, late, now.state, state)

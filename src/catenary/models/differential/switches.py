@@ -26,6 +26,7 @@ class Switches(NamedTuple):
 
     graph: Graph
     periodic: Array
+    of_state: Array  # whether the level depends on that, and not on the time alone
 
 
 def _timed_knots(rates: Graph) -> set[int]:
@@ -62,8 +63,9 @@ def switches_of(rates: Graph) -> Switches | None:
 
     if not positions:
         return None
-    periodic = [np.full(nodes[k].size, nodes[k].op in ("floor", "fmod")) for k in positions]
-    return Switches(trace(levels_and_sides, *inputs_of(rates)), np.concatenate(periodic))
+    kinds = [(nodes[k].op in ("floor", "fmod"), k in of_state) for k in positions]
+    flags = np.repeat(kinds, [nodes[k].size for k in positions], axis=0)
+    return Switches(trace(levels_and_sides, *inputs_of(rates)), *flags.T)
 
 
 def _switch(op: str, result: Value, a: Value, b: Value | None = None) -> tuple[Value, Value]:
