@@ -30,6 +30,7 @@ _FAR = 1e9  # interquartile ranges from the median, where softening has reached 
 _SCALING_ROWS = 50_000
 _LOWEST_FREQUENCY = 0.11  # cycles per unit of rank
 _OTHER_RATE = 0.25
+_SCREENED_ROWS = 300  # fewer hide real effects, so only a wide table is then screened
 
 
 class Recipe(NamedTuple):
@@ -56,8 +57,8 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "smooth": Recipe(0.08, 16, 0.8, 0.27, 0.27, 10, 0.5, 0.1, 0.06),
-    "detailed": Recipe(0.06, 80, 0.5, 0.12, 0.36, 4, 0.1, 0.03, 0.005),
+    "smooth": Recipe(0.065, 12, 0.8, 0.15, 0.2, 10, 0.5, 0.05, 0.05),
+    "detailed": Recipe(0.06, 80, 0.5, 0.12, 0.36, 4, 0.1, 0.02, 0.005),
 }
 
 
@@ -162,16 +163,34 @@ class Start(NamedTuple):
     lasso: Array
 
 
-def start(network: Model, bias: Array, recipe: Recipe, rng: np.random.Generator) -> Start:
-    """A member begins at random, but predicting the same for every row."""
+def _related(ranks: Array, Y: Array) -> Array:
+    """Which columns the targets depend on, each taken alone, beyond what chance gives so many."""
+
+    def unit(x: Array) -> Array:
+        x = x - x.mean(axis=0)
+        return np.asarray(x / (np.linalg.norm(x, axis=0) + 1e-6), np.float32)
+
+    curves = (unit(np.cos(k * np.pi / 2 * (ranks + 1))) for k in range(1, 5))
+    correlations = np.max([abs(np.einsum("ij,ik->jk", unit(Y), x)) for x in curves], axis=(0, 1))
+    return np.asarray(len(Y) * correlations**2 > 1.6 * math.log(4 * ranks.shape[1] * Y.shape[1]))
+
+
+def start(
+    network: Model, rows: Examples, bias: Array, recipe: Recipe, rng: np.random.Generator
+) -> Start:
+    """A member begins at random, but predicting the same for every row.
+
+    Numbers that show no effect of their own in its `rows` start at a scale of 0. They can still
+    enter, as a pure interaction must, but against a stronger lasso.
+    """
     values = network.unpack(network.init(rng))
     rates: dict[str, Any] = dict.fromkeys(values, _OTHER_RATE)
-    lasso = dict.fromkeys(values, 0.0)
+    lasso: dict[str, Any] = dict.fromkeys(values, 0.0)
     values["head.weight"][:], values["head.bias"] = 0, bias
     # Weights move in proportion to their starting size, which shrinks with their inputs.
     matrices = [x for x in fnmatch.filter(values, "[bh]*.weight") if values[x].ndim == 2]
     rates |= {name: 1 / math.sqrt(values[name].shape[1]) for name in matrices}
-    rates[matrices[0]], lasso[matrices[0]] = 1.4 * rates[matrices[0]], recipe.weight_lasso
+    lasso[matrices[0]] = recipe.weight_lasso
     for name in fnmatch.filter(values, "code*"):
         values[name][:], rates[name] = 0, 1  # so a category that training lacks has no effect
     for name in values.keys() & {"numbers.scale", "flags.scale"}:
@@ -183,10 +202,15 @@ def start(network: Model, bias: Array, recipe: Recipe, rng: np.random.Generator)
         values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
         values["numbers.phase"] = rng.random(shape)
         sizes = multiples[..., None] ** -recipe.falloff
-        values["numbers.mixing"] = (
-            rng.normal(0, recipe.mixing_start, values["numbers.mixing"].shape) * sizes
-        )
+        values["numbers.mixing"] = rng.normal(0, recipe.mixing_start, (*shape, _CURVES)) * sizes
         rates["numbers.mixing"] = recipe.mixing_rate * sizes
+    count = len(values.get("numbers.scale", ()))
+    if count and (len(rows) >= _SCREENED_ROWS or count > len(rows) / 4):
+        rows = rows.take(rows.evenly(2000))
+        Y = rows.Y if rows.Y.dtype.kind == "f" else np.unique(rows.Y) == rows.Y
+        related = _related(rows.X[:, count : 2 * count], Y)
+        values["numbers.scale"] = 3.0 * related
+        lasso["numbers.scale"] *= np.where(related, 1, 2)
     return Start(
         *(
             network.pack({name: np.broadcast_to(x[name], values[name].shape) for name in values})
