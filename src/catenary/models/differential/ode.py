@@ -26,7 +26,7 @@ from catenary.tensors.sizes import Size
 
 MAX_STATES = 500
 _TOLERANCES = 1e-13, 1e-2
-_ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 2000
+_ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 1000
 _FIRST_GAIN = 0.1  # a network's term starts small, so that the first solve does not run away
 
 
@@ -115,7 +115,7 @@ class Ode(Formula):
     def roughly(self) -> Model:
         return self.with_fields(
             tolerance=max(self.tolerance, _ROUGH_TOLERANCE),
-            max_steps=min(self.max_steps, max(_ROUGH_STEPS, self.max_steps // 50)),
+            max_steps=min(self.max_steps, max(_ROUGH_STEPS, self.max_steps // 100)),
         )
 
     def expression(self, implied: bool) -> str:

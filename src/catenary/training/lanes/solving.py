@@ -115,7 +115,8 @@ def minimized(batch: Batch, start: Array, held: Array | None = None) -> Array:
 
 def _in_rounds(batch: Batch, start: Array, held: Array | None) -> Array:
     found = iterated(batch, start, _ROUNDS[0], held)
-    for trials in _ROUNDS[1:]:
+    # With a solver, each trial is too dear to spend the last round on a few stragglers.
+    for trials in _ROUNDS[1 : -1 if structure_of(batch.model).tolerance else None]:
         if not len(left := np.flatnonzero(found["ending"] == UNFINISHED)):
             break
         later = iterated(batch.take(left), found["params"][left], trials, held)

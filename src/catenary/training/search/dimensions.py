@@ -20,6 +20,7 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
 from catenary.graph.tracing import per_example, trace
+from catenary.models.differential.solver import Solver
 from catenary.models.model import Model
 
 _ALIKE = ("add", "subtract", "maximum", "minimum", "fmod", "arctan2", *COMPARISONS)
@@ -147,6 +148,8 @@ class _Analysis:
             return sizes[0].mean(node.attrs[0], keepdims=True)
         if op == "take":
             return ops.take(sizes[0], operands[1].value)
+        if op == "solve":
+            return self._states(node.attrs[0], *operands)
         if op == "contract":
             return sum(np.where(np.isfinite(x), x, 0).mean() for x in sizes)
         if op in ENTRYWISE:  # a logarithm takes any size, though it prefers 1
@@ -157,6 +160,19 @@ class _Analysis:
         else:
             found["hidden"] += [x.size for x in operands if x.fitted]
         return 0
+
+    def _states(self, solver: Solver, params: _Sized, time: _Sized) -> Any:
+        """A differential equation's have the size of what is put in. Each rate is that per time."""
+        graphs = [solver.initial, *filter(None, [solver.doses])]
+        first, *doses = (self._sized(x.interpret(self._rule, [params])[0]) for x in graphs)
+        given = np.concatenate([first.size, *(x.size[:, 1:].ravel() for x in doses)])
+        known, fitted = np.isfinite(given), any(x.fitted for x in (first, *doses))
+        size = np.where(known, given, 0).sum() / known.sum() if fitted else given.max()
+        size = ops.broadcast(ops.select(known.any(), size, self.logs[-1]), first.size.shape)
+        state = _Sized(np.ones_like(size), size, True, True)
+        (rates,) = solver.equations.interpret(self._rule, [params, time, state])
+        self.found["zero"].append(self._sized(rates).size + time.size - size)
+        return size
 
     def _alike(self, node: Node, a: _Sized, b: _Sized) -> Any:
         self.found["zero"].append(a.size - b.size)
