@@ -50,16 +50,23 @@ def main():
         rows = pd.read_csv(folder / f"boehm_{name}.tsv", sep="\t")
         return rows.pivot(index="time", columns="observableId", values=column)[OUTPUTS]
 
-    measured, simulated = table("measurementData", "measurement"), table("simulatedData", "simulation")
+    measured, simulated = (
+        table("measurementData", "measurement"),
+        table("simulatedData", "simulation"),
+    )
     times, Y = measured.index.to_numpy(float), measured.to_numpy()
     published = pd.read_csv(folder / "boehm_parameters.tsv", sep="\t", index_col=0).nominalValue
     bounds = {name: ct.Param(low=1e-5, high=1e5) for name in published.index[:6]}
     model = ct.ode(rates, np.r_[RATIO, 1 - RATIO, [0] * 6] * 207.6, bounds, observe=observe)
 
     found = model.predict(published.to_numpy()[:6], times)
-    print(f"Greatest gap to the reference simulation: {abs(found - simulated.to_numpy()).max():.1e}")
+    print(
+        f"Greatest gap to the reference simulation: {abs(found - simulated.to_numpy()).max():.1e}"
+    )
     deviations = published[[f"sd_{name}" for name in OUTPUTS]].to_numpy()
-    print(f"Log-likelihood at the published parameters: {log_likelihood(found - Y, deviations):.3f}")
+    print(
+        f"Log-likelihood at the published parameters: {log_likelihood(found - Y, deviations):.3f}"
+    )
 
     def fitted(**options):
         began = time.process_time()

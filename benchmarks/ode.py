@@ -53,7 +53,13 @@ def fitzhugh(t, y, a, b, c):
 
 
 def pinene(t, y, a, b, c, d, e):
-    return [-(a + b) * y[0], a * y[0], b * y[0] - (c + d) * y[2] + e * y[4], c * y[2], d * y[2] - e * y[4]]  # fmt: skip
+    return [
+        -(a + b) * y[0],
+        a * y[0],
+        b * y[0] - (c + d) * y[2] + e * y[4],
+        c * y[2],
+        d * y[2] - e * y[4],
+    ]
 
 
 def enzyme(t, y, a, b):
@@ -66,14 +72,26 @@ def oral(t, y, a, b, c):
 
 
 PROBLEMS = {
-    "lotka_volterra": Problem(lotka_volterra, [1, 1], [1.5, 1, 3, 1], np.linspace(0.2, 10, 50), [0, 1]),
-    "robertson": Problem(robertson, [1, 0, 0], [0.04, 3e7, 1e4], np.geomspace(1e-4, 1e5, 30), [0, 1, 2], True),
+    "lotka_volterra": Problem(
+        lotka_volterra, [1, 1], [1.5, 1, 3, 1], np.linspace(0.2, 10, 50), [0, 1]
+    ),
+    "robertson": Problem(
+        robertson, [1, 0, 0], [0.04, 3e7, 1e4], np.geomspace(1e-4, 1e5, 30), [0, 1, 2], True
+    ),
     "seir": Problem(seir, [0.999, 0, 0.001], [0.9, 0.3, 0.15], np.linspace(1, 80, 80), [2]),
     "fitzhugh": Problem(fitzhugh, [-1, 1], [0.2, 0.2, 3], np.linspace(0.2, 20, 100), [0]),
-    "pinene": Problem(pinene, [100, 0, 0, 0, 0], [5.9e-5, 3e-5, 2e-5, 2.7e-4, 4e-5], np.linspace(1200, 36000, 16), [0, 1, 2, 3, 4]),
+    "pinene": Problem(
+        pinene,
+        [100, 0, 0, 0, 0],
+        [5.9e-5, 3e-5, 2e-5, 2.7e-4, 4e-5],
+        np.linspace(1200, 36000, 16),
+        [0, 1, 2, 3, 4],
+    ),
     "enzyme": Problem(enzyme, [5, 0, 0], [2000, 1.5], np.linspace(2, 80, 40), [2], True),
-    "subjects": Problem(oral, [100, 0], [1.5, 0.12, 30], np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]), [1]),
-}  # fmt: skip
+    "subjects": Problem(
+        oral, [100, 0], [1.5, 0.12, 30], np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]), [1]
+    ),
+}
 
 
 class Job:
@@ -83,11 +101,14 @@ class Job:
         self.problem = problem = PROBLEMS[name]
         rng, count = np.random.default_rng(0), 1000 if name == "subjects" else 1
         self.names = "abcde"[: len(problem.truth)]
-        self.start = problem.truth * (1 + 0.1 * (-1.0) ** np.arange(len(self.names)) * 0.5)
-        self.start *= 1.05
-        truths = problem.truth * np.exp(0.25 * (count > 1) * rng.normal(size=(count, 1, len(self.names))))
+        self.start = problem.truth * (1 + 0.1 * (-1.0) ** np.arange(len(self.names)))
+        truths = problem.truth * np.exp(
+            0.25 * (count > 1) * rng.normal(size=(count, 1, len(self.names)))
+        )
         states = np.array([self.solved(truth[0]) for truth in truths])
-        self.floors = TOLERANCE * 1e-2 * abs(states[0]).max(axis=0)  # the peers' absolute tolerances
+        self.floors = (
+            TOLERANCE * 1e-2 * abs(states[0]).max(axis=0)
+        )  # the peers' absolute tolerances
         exact = states[..., problem.seen]
         self.sigma = np.broadcast_to(0.02 * abs(exact[0]).max(axis=0), exact.shape[1:])
         self.Y = exact + self.sigma * rng.normal(size=exact.shape)
@@ -116,7 +137,9 @@ class Job:
 
 def with_catenary(job):
     problem, starts = job.problem, dict(zip(job.names, job.start, strict=True))
-    model = ct.ode(problem.rates, problem.initial, starts, observe=lambda y: [y[k] for k in problem.seen])
+    model = ct.ode(
+        problem.rates, problem.initial, starts, observe=lambda y: [y[k] for k in problem.seen]
+    )
     Y, sigma = (x[..., 0] if len(problem.seen) == 1 else x for x in (job.Y, job.sigma))
     if len(Y) > 1:
         return lambda: ct.fit_each(model, problem.times, Y, sigma=sigma, threads=1).params
@@ -142,7 +165,9 @@ def with_pydiffsol(job):
     sizes = (job.floors / (1e-2 * TOLERANCE)).tolist()
     scaled = {y: y * size for y, size in zip(states, sizes, strict=True)}
     texts = [_as_diffsl(x.xreplace(scaled) / size) for x, size in zip(rates, sizes, strict=True)]
-    firsts = [f"{y} = {x / size!r}" for y, x, size in zip(states, problem.initial, sizes, strict=True)]
+    firsts = [
+        f"{y} = {x / size!r}" for y, x, size in zip(states, problem.initial, sizes, strict=True)
+    ]
     code = f"""
         in_i {{ {", ".join(f"p{name} = 1" for name in job.names)} }}
         u_i {{ {", ".join(firsts)} }}
@@ -220,13 +245,15 @@ def compare(name):
     for peer in filter(importlib.util.find_spec, PEERS):
         runs[peer] = functools.partial(PEERS[peer](job), _SAMPLE)
         np.testing.assert_allclose(runs[peer](), expected, rtol=2e-3, err_msg=peer)
+    early = interleaved({"catenary": ours}, rounds=3, repeats=5 if share == 1 else 1)["catenary"]
     for _ in range(100 if share == 1 else 0):  # a fit that is often repeated is compiled whole
         ours()
-    seconds = interleaved({"catenary": ours, **runs}, rounds=3)
+    seconds = interleaved({"catenary": ours, **runs}, rounds=3, repeats=5 if share == 1 else 1)
     seconds = {peer: time * (share if peer in runs else 1) for peer, time in seconds.items()}
     setup = f"from benchmarks.ode import *; job = Job({name!r})"
     cold, memory = in_new_process(setup, "with_catenary(job)()")
-    report(name, seconds, 4 if share == 1 else 10, f"cold {duration(cold)}, {memory:.0f} MB")
+    note = f"first {duration(cold)} and {memory:.0f} MB, next {duration(early)}"
+    report(name, seconds, 4 if share == 1 else 10, note)
 
 
 def main():

@@ -28,6 +28,7 @@ SECTIONS = {
     "Activations": ("models.activations",),
     "Combinators": ("models.combinators", "models.wrappers"),
     "Your own functions": ("models.custom", "models.untraced", "models.parameters"),
+    "Differential equations": ("models.differential",),
     "Shapes": ("shapes",),
     "Costs": ("models.costs",),
     "Checking": ("checks", "tensors"),

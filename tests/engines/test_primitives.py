@@ -85,7 +85,9 @@ def structured_arguments(width, rows):
 
 
 def test_these_graphs_use_every_primitive():
-    assert {node.op for node in structured(3).nodes} | {*ENTRYWISE, "solve", "untraced"} == {*PRIMITIVES}
+    assert {node.op for node in structured(3).nodes} | {*ENTRYWISE, "solve", "untraced"} == {
+        *PRIMITIVES
+    }
 
 
 @pytest.mark.parametrize("k", range(len(EDGES)), ids=map(str, EDGES))

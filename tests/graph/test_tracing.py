@@ -109,7 +109,11 @@ def test_each_interpreter_covers_every_primitive():
     assert derivative_rules.RULES.keys() | apart == {*of_one_example, *TOTALS}
     assert all(len(derivative_rules.RULES[op]) == count for op, count in ENTRYWISE.items())
     on_duals = {op for op in ENTRYWISE if op in dual_interpreter._ON_DUALS or hasattr(ct.Dual, op)}
-    assert dual_interpreter.RULES.keys() | on_duals == of_one_example - {"random", "solve", "untraced"}
+    assert dual_interpreter.RULES.keys() | on_duals == of_one_example - {
+        "random",
+        "solve",
+        "untraced",
+    }
 
 
 def test_adding_comparisons_means_what_it_does_in_numpy():

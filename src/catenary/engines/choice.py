@@ -82,8 +82,7 @@ def prepare(
         # such as a whole fit, repays a kernel with a solver of its own.
         if engine != "native" or len(solves) == sum(x.op == "solve" for x in graph.nodes):
             return NumpyKernel(graph, dtype, update)
-        inlined = _if_native(_kernel_module) and with_solvers(graph, dtype)
-        graph = inlined or graph
+        graph = with_solvers(graph, dtype) if _if_native(_kernel_module) else graph
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
@@ -96,7 +95,9 @@ def prepare(
 def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..., bool] | None:
     """A built-in function for small predictions, if native code can give one."""
     native = None if untraced_positions(graph) else _if_native(_direct_module)
-    return native and natively(native.direct_kernel, with_solvers(graph, dtype), dtype, tile)
+    if native is None:
+        return None
+    return natively(native.direct_kernel, with_solvers(graph, dtype), dtype, tile)
 
 
 def _if_native(load: Callable[[], ModuleType]) -> ModuleType | None:

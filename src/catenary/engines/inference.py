@@ -254,7 +254,9 @@ def raise_if_unsolved(graph: Graph, params: Array, rows: Any) -> None:
     """Raise the error that says why a solver in a model's graph has given NaN, if one has."""
     arguments = [params.astype(FLOAT64), read_rows(rows, slice(None), FLOAT64)]
     for node in (x for x in graph.nodes if x.op == "solve" and not graph.nodes[x.args[0]].varying):
-        own, times = evaluate(graph.pruned(node.args), arguments, Context(np, FLOAT64, rows.shape[0]))
+        own, times = evaluate(
+            graph.pruned(node.args), arguments, Context(np, FLOAT64, rows.shape[0])
+        )
         node.attrs[0](own, times.ravel(), strict=True)
 
 

@@ -171,7 +171,11 @@ def _graph(model: Model, length: int) -> Graph:
 
     def outputs(given: Any, flat: Any) -> Any:
         table, (naive, known) = flat.reshape(-1, length).T, given[-2:]
-        data = {"x": table[:, :width], "y": table[:, width:-targets], "weights": table[:, -targets:]}
+        data = {
+            "x": table[:, :width],
+            "y": table[:, width:-targets],
+            "weights": table[:, -targets:],
+        }
         data |= {"rows": (table[:, -1:] > 0).sum(axis=0), "controls": given[count:-2]}
         form = Form(model, squared_error, (), False, ())
         found = solving.solved(form, given[:count], data, DOUBLE, _TRIALS)

@@ -20,11 +20,15 @@ from catenary.graph.primitives import Array, Graph, Node
 
 
 class Solver(Protocol):
-    """It has `size` states, and has been differentiated `order` times in the `varied` positions."""
+    """What the primitive needs of its attribute."""
 
-    size: int
-    order: int
-    varied: tuple[int, ...]
+    @property
+    def size(self) -> int:
+        """The number of states."""
+
+    @property
+    def varied(self) -> tuple[int, ...]:
+        """The positions of the parameters that it has derivatives in."""
 
     def differentiated(self) -> Solver:
         """The solver in which each state is followed by its derivatives."""

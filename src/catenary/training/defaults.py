@@ -35,9 +35,8 @@ def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
     """`in_blocks` says that the rows are a Dask array's, which Adam cannot step through."""
     body = structure_of(model).body
     leaves = list((as_affine(body) or body).leaves())
-    if (
-        not (len(leaves) == 1 and isinstance(leaves[0], Affine))
-        and not (structure_of(model).has_formula or structure_of(model).is_formula)
+    if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not (
+        structure_of(model).has_formula or structure_of(model).is_formula
     ):
         return LBFGS() if in_blocks else Adam()
     curved = cost.curved or cost.partly_curved or isinstance(cost, OpenCost)

@@ -173,7 +173,9 @@ def _failure(objective: Objective, start: Array, epochs: int) -> Exception:
     if fault := _first_fault(objective, start):
         if objective.structure.tolerance:
             try:
-                objective.model.predict(own_params(objective, start), _on_few_rows(objective).examples.X)
+                objective.model.predict(
+                    own_params(objective, start), _on_few_rows(objective).examples.X
+                )
             except IntegrationError as error:
                 return DataError(f"The start gives no solution. {error}")
         return DataError(

@@ -23,7 +23,11 @@ def rates(t, y, ka, ke):
 
 FORMULA = ct.formula(closed, STARTS)
 ORAL = ct.ode(
-    rates, [0, 0], STARTS, observe=lambda y, volume: y[1] / volume, doses=lambda dose: [(0, 0, dose)]
+    rates,
+    [0, 0],
+    STARTS,
+    observe=lambda y, volume: y[1] / volume,
+    doses=lambda dose: [(0, 0, dose)],
 )
 
 
@@ -70,7 +74,9 @@ def test_several_outputs_with_missing_values():
     targets[::3, 0] = targets[1, 1] = np.nan
     ours = ct.fit(ct.ode(rates, [100, 0], starts), TIMES, targets)
     theirs = ct.fit(ct.formula(both, starts), TIMES, targets)
-    assert_allclose([ours.params, ours.standard_errors], [theirs.params, theirs.standard_errors], 1e-5)
+    assert_allclose(
+        [ours.params, ours.standard_errors], [theirs.params, theirs.standard_errors], 1e-5
+    )
 
 
 def test_a_repeated_fit_of_several_outputs_is_the_same(monkeypatch):
@@ -79,7 +85,9 @@ def test_a_repeated_fit_of_several_outputs_is_the_same(monkeypatch):
     usual = ct.fit(model, TIMES, targets, sigma=sigma)
     monkeypatch.setattr(repeated, "CALLS_BEFORE_COMPILING", 0)
     quick = repeated.fitted(model, TIMES, targets, None, None, sigma, 0)
-    assert_allclose([quick.params, quick.standard_errors], [usual.params, usual.standard_errors], 1e-6)
+    assert_allclose(
+        [quick.params, quick.standard_errors], [usual.params, usual.standard_errors], 1e-6
+    )
     assert_allclose(quick.covariance, usual.covariance, 1e-6)
     assert_allclose(quick.predict(TIMES), usual.predict(TIMES), 1e-6, 1e-9, strict=True)
 
@@ -106,7 +114,10 @@ def test_without_starts_and_in_raw_units():
 @pytest.mark.parametrize("shared", [[], ["ke"]])
 def test_subjects_with_their_own_times_and_doses(shared):
     rng = np.random.default_rng(0)
-    doses, subject = rng.uniform(50, 200, 20), np.r_[np.arange(20).repeat(8), rng.integers(20, size=60)]
+    doses, subject = (
+        rng.uniform(50, 200, 20),
+        np.r_[np.arange(20).repeat(8), rng.integers(20, size=60)],
+    )
     times = np.r_[np.tile(TIMES[2:], 20), rng.uniform(0, 24, 60)] * rng.uniform(0.4, 1, 220)
     levels = noisy(closed(times, *TRUTH[:3], doses[subject]))
     options = {"by": subject, "start": {"dose": doses}, "shared": shared}

@@ -45,7 +45,9 @@ def one_step(stiff, length):
 
     y = np.array([0.5])
     if stiff:
-        step = methods.stiff_step(rates, y, rates(0, y), length, -0.5, lambda s: lambda b: b / (s + 2))
+        step = methods.stiff_step(
+            rates, y, rates(0, y), length, -0.5, lambda s: lambda b: b / (s + 2)
+        )
     else:
         step = methods.explicit_step(rates, y, rates(0, y), length)
     shares = np.array([0.4, 1])
@@ -115,7 +117,11 @@ def test_a_stiff_state_is_right_between_the_steps():
     within(solution(model, times)[:, 0], np.cos(times), 1e-8)
 
 
-GROWTH = ct.ode(lambda t, y, r, top: r * y * (1 - y / top), lambda first: first, {"r": 1.3, "top": 5.0, "first": 0.1})  # fmt: skip
+GROWTH = ct.ode(
+    lambda t, y, r, top: r * y * (1 - y / top),
+    lambda first: first,
+    {"r": 1.3, "top": 5.0, "first": 0.1},
+)
 
 
 def logistic(t, r, top, first):
@@ -147,7 +153,9 @@ def test_derivatives_in_time_and_by_dual_numbers():
 
 
 def test_a_long_chain_that_starts_empty():
-    model = ct.ode(lambda t, y, k: k * (np.append(0, y[:-1]) - y), np.eye(20)[0], {"k": 2.0}, max_steps=2000)
+    model = ct.ode(
+        lambda t, y, k: k * (np.append(0, y[:-1]) - y), np.eye(20)[0], {"k": 2.0}, max_steps=2000
+    )
     agrees(model, np.linspace(0, 15, 31), lambda t, k: poisson.pmf(np.arange(20)[:, None], k * t))
 
 
@@ -190,7 +198,9 @@ def test_a_switch_that_moves_with_the_state():
         crossing = -np.log(level) / k
         return np.where(t < crossing, np.exp(-k * t), level * np.exp(-3 * (t - crossing)))
 
-    model = ct.ode(lambda t, y, k, level: np.where(y > level, -k, -3) * y, 1, {"k": 0.5, "level": 0.4})
+    model = ct.ode(
+        lambda t, y, k, level: np.where(y > level, -k, -3) * y, 1, {"k": 0.5, "level": 0.4}
+    )
     agrees(model, np.arange(0, 5, 0.5), exact)
 
 

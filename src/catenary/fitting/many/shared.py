@@ -122,6 +122,7 @@ class GlobalFit:
             trials=200,
             baseline=None,
             is_linear=structure_of(model).is_linear,
+            tolerance=structure_of(model).tolerance,
             least_rounding=1e-14 * math.sqrt(np.nanmean(self._target_sizes())),
         )
         point, ending, *_ = iteration.minimized(setting, first[self.shared])

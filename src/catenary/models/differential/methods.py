@@ -26,7 +26,7 @@ class Step(NamedTuple):
     terms: Any
 
 
-def change_within(share: Any, terms: Sequence[Any]) -> Any:
+def change_within(share: Any, terms: Any) -> Any:
     """The change in the state over a share of the step."""
     found = 0
     for k in reversed(range(len(terms))):

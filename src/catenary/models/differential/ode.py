@@ -24,7 +24,7 @@ from catenary.models.parameters import Param, ParameterArray, split
 from catenary.models.term import real, whole
 from catenary.tensors.sizes import Size
 
-MAX_STATES = 500
+MAX_STATES, MAX_PARAMETERS = 200, 2000  # a step's work grows as their cube and their square
 _TOLERANCES = 1e-13, 1e-2
 _ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 1000
 _FIRST_GAIN = 0.1  # a network's term starts small, so that the first solve does not run away
@@ -58,6 +58,7 @@ class Ode(Formula):
         state = shared(count := self.initial.results[0].size)
         self._require(
             0 < count <= MAX_STATES
+            and params.shape[0] <= MAX_PARAMETERS
             and has_signature(self.rates, [params, shared(), state], rank=1)
             and self.rates.results[0].size == count
             and has_signature(self.function, [params, state], rank=1)
@@ -162,7 +163,9 @@ class _Function(NamedTuple):
             return result_of(self.function, anchor, numbered | own, called)
         except SizeError as error:  # its advice is about a formula's rows
             cause, rows, _ = str(error).partition(" The function sees one row")
-            raise SizeError(cause + " Give `initial` an entry for each state." * bool(rows)) from None
+            raise SizeError(
+                cause + " Give `initial` an entry for each state." * bool(rows)
+            ) from None
 
 
 def ode(
@@ -209,6 +212,8 @@ def ode(
         rates = rates(_closing_size(of_initial, described))
     arrays = _arrays(rates, described)
     every = shared(sum(array.size for array in arrays))
+    if every.shape[0] > MAX_PARAMETERS:
+        raise SizeError(f"An equation has at most {MAX_PARAMETERS:,} parameters. Use fewer.")
 
     def named(flat: Value) -> dict[str, Value]:
         return {x.name: value for x, value in zip(arrays, split(flat, arrays), strict=True)}
@@ -238,7 +243,9 @@ def ode(
 
     t0, table = real("t0", t0), None if doses is None else trace_user_code(dose_table, every)
     observed = trace_user_code(
-        lambda x, y: of_state.traced(named(x), x, y, shaped=_flattened).ravel(), every, shared(count)
+        lambda x, y: of_state.traced(named(x), x, y, shaped=_flattened).ravel(),
+        every,
+        shared(count),
     )
     has_layers = isinstance(rates, Model) and any(
         not array.start for array, _ in rates.param_layout.arrays.values()
@@ -298,7 +305,9 @@ def _arrays(rates: Any, described: dict[str, Any]) -> tuple[ParameterArray, ...]
 
 def _flattened(found: Any) -> Any:
     """A list may mix numbers with vectors, as `[y[1], -k * y[:1]]` does."""
-    if not isinstance(found, list | tuple) or not any(np.ndim(x) for x in found if isinstance(x, Value)):
+    if not isinstance(found, list | tuple) or not any(
+        np.ndim(x) for x in found if isinstance(x, Value)
+    ):
         return found
     return np.concatenate([np.ravel(x) for x in found])
 
@@ -307,7 +316,7 @@ def _dose_rows(doses: Any, count: int, t0: float) -> Any:
     """For each dose, its time and then what it adds to each state."""
     rows = []
     for dose in doses if np.iterable(doses) else [doses]:
-        if not np.iterable(dose) or len(dose) != 3:
+        if not np.iterable(dose) or len(list(dose)) != 3:
             raise ValueError(f"doses lists (time, state, amount), but it has {dose!r}.")
         time, state, amount = dose
         if isinstance(state, Value):

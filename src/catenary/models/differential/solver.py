@@ -65,7 +65,9 @@ class Solver:
     def traced(self, params: Value, times: Value, dtype: np.dtype[Any]) -> Value:
         stepper, flat = self._stepper(params, times.max(), dtype), times.ravel()
         if len(flat) == 1:
-            return ops.reshape(stepper.advanced(stepper.begun(), flat[0])[1], (*times.shape, self.size))
+            return ops.reshape(
+                stepper.advanced(stepper.begun(), flat[0])[1], (*times.shape, self.size)
+            )
         ranks = _ranks(flat)
         _, states = _through(stepper, stepper.begun(), ops.scatter(flat, ranks, len(flat)))
         return ops.take(states, ranks).reshape(*times.shape, self.size)

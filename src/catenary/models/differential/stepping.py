@@ -92,7 +92,7 @@ class Stepper:
         self.epsilon, self.tiny, self.never = limits.epsilon, limits.tiny, 1 / limits.tiny
         self.tolerance = max(_LOCAL * limits.tolerance, 20 * self.epsilon)
         self.knots = np.append(system.knots[system.knots > first], self.never)
-        self.dose_times = system.dose_times and call(system.dose_times, params)[0]
+        self.dose_times: Any = call(system.dose_times, params)[0] if system.dose_times else None
         doses = 0 if self.dose_times is None else len(self.dose_times)
         self.trials = limits.steps + len(self.knots) + doses
         # A step so short that nothing much can happen in it.
@@ -101,7 +101,7 @@ class Stepper:
     def begun(self) -> Progress:
         (state,), (due, dose) = call(self.system.initial, self.params), (self.never, 0)
         if self.dose_times is not None:
-            state = np.where((self.dose_times >= self.first).all(), state, np.nan)
+            state = ops.select((self.dose_times >= self.first).all(), state, np.nan)
             due, dose = self._next_dose(-self.never, 0)
         wish = ops.hold(np.maximum(self.brief, 1e3 * self.epsilon * abs(self.first)))
         numbers = 0, self.first, wish, 0, 0, 0, due, dose, self.never, 0, self.never, 1, 0
@@ -126,7 +126,6 @@ class Stepper:
         return now, np.where(is_short(now) | ~(target >= self.first), np.nan, found)
 
     def _next_dose(self, due: Any, dose: Any) -> tuple[Any, Any]:
-        assert self.dose_times is not None
         times, numbers = ops.hold(self.dose_times), np.arange(len(self.dose_times))
         later = (times > due) | ((times == due) & (numbers > dose))
         due = np.where(later, times, self.never).min()
@@ -152,7 +151,11 @@ class Stepper:
     def _tried(self, now: Progress) -> Progress:
         """After one trial step, whether or not that is accepted."""
         system, time = self.system, now.time
-        knot = self.never if len(self.knots) == 1 else ops.take(time.builder.lift(self.knots), now.knots)
+        knot = (
+            self.never
+            if len(self.knots) == 1
+            else ops.take(time.builder.lift(self.knots), now.knots)
+        )
         reach = np.minimum(now.wish, now.aim)
         if not system.is_autonomous:
             reach = np.minimum(reach, (self.last - self.first) / _FEWEST_STEPS + self.brief)
@@ -255,7 +258,7 @@ class Stepper:
             wish=np.where(crosses, now.wish, after.wish),
             beyond=np.where(misses, end, np.where(ended, self.never, now.beyond)),
             misses=np.where(passes | good & (now.beyond == self.never), 0, now.misses + misses),
-            aim=ops.hold(np.where(misses, aim, self.never)),
+            aim=ops.hold(ops.select(misses, aim, self.never)),
         )
         crossed, given = system.crossed, (time, late, now.state, state)
         (state,) = when(passes, lambda *x: call(crossed, self.params, *x), given, [state])

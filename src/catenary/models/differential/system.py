@@ -63,7 +63,9 @@ class System(NamedTuple):
         square = abs(ops.zero_safe_multiply(matrix, matrix.T)).sum()
         return np.sqrt(np.where(square < np.inf, square, 0))
 
-    def linearized(self, params: Value, time: Value, state: Value) -> tuple[Any, Callable[..., Any]]:
+    def linearized(
+        self, params: Value, time: Value, state: Value
+    ) -> tuple[Any, Callable[..., Any]]:
         """The `drift` and the `solver` of `stiff_step`.
 
         The Jacobian is block triangular, with the base's for each block on the diagonal. So only
@@ -166,7 +168,8 @@ def _dosed(
     after = state + dose[1:]
     if 0 not in doses.ancestors(doses.outputs):
         return after  # type: ignore[no-any-return]
-    return _delayed(after, *(call(rates, params, time, x)[0] for x in (state, after)), dose[0])
+    slopes = [call(rates, params, time, x)[0] for x in (state, after)]
+    return _delayed(after, slopes[0], slopes[1], dose[0])
 
 
 def _crossed(
@@ -213,7 +216,9 @@ def _values_first(graph: Graph) -> Graph:
     """With single numbers before all that has the axis of parameters, so that each kind fuses."""
     late = set[int]()
     for position, node in enumerate(graph.nodes):
-        if node.args and (not late.isdisjoint(node.args) or (node.primitive.cost and node.size > 1)):
+        if node.args and (
+            not late.isdisjoint(node.args) or (node.primitive.cost and node.size > 1)
+        ):
             late.add(position)
     order = sorted(range(len(graph.nodes)), key=late.__contains__)
     moved = {position: place for place, position in enumerate(order)}

@@ -150,7 +150,9 @@ def _iterate(setting: Setting, last: _State) -> _State:
     here = Point(*(np.where(moved, new, old) for new, old in zip(there, last[1:5], strict=True)))
 
     norms = np.sqrt(abs(diagonal(here.matrix)))
-    rounding = rules.rounding(here.params, norms, within, setting.tolerance) + setting.least_rounding
+    rounding = (
+        rules.rounding(here.params, norms, within, setting.tolerance) + setting.least_rounding
+    )
     scale = np.ones_like(norms)
     if setting.baseline is None:
         scale = np.where(moved, rules.faded_scale(norms, last.scale), last.scale)
