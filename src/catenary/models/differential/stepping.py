@@ -115,7 +115,8 @@ class Stepper:
             return (now.time < target) | (now.due <= target)
 
         def judged(now: Progress) -> Progress:
-            moves = now.wish > 2 * self.epsilon * abs(now.time) + self.tiny
+            # A shorter step, once rejected, might be rounded to the same length again.
+            moves = now.wish > 16 * self.epsilon * abs(now.time) + self.tiny
             return now._replace(running=is_short(now) & moves & (now.trials < self.trials))
 
         steps = min(self.trials, MAX_TABLE_ROWS)
