@@ -9,6 +9,7 @@ left out. "subjects" is 1,000 fits at once.
 
 import functools
 import importlib.util
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -207,6 +208,7 @@ def with_casadi(job):
 
 
 def with_diffrax(job):
+    os.environ["EQX_ON_ERROR"] = "nan"  # so that a failed Newton iteration is a rejected step
     import diffrax
     import jax
 

@@ -210,7 +210,7 @@ def test_a_switch_in_a_state_that_hardly_moves():
 
 
 def test_a_smooth_pulse_in_a_system_at_rest():
-    times = np.array([10.0, 100])
+    times = np.array([10.0, 100, 1e6])
     model = ct.ode(lambda t, y: np.exp(-((t - 61) ** 2)), 1)
     within(solution(model, times)[:, 0], 1 + np.pi**0.5 / 2 * (1 + erf(times - 61)), 1e-8)
 

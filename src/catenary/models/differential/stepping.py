@@ -120,7 +120,9 @@ class Stepper:
             return now._replace(running=is_short(now) & moves & (now.trials < self.trials))
 
         steps = min(self.trials, MAX_TABLE_ROWS)
-        now = control.while_loop(lambda x: judged(self._tried(self._dosed(x))), judged(last), steps)
+        now = control.while_loop(
+            lambda x: judged(self._tried(self._dosed(x), target)), judged(last), steps
+        )
         share = (target - now.began) / (now.time - now.began)
         within = now.start + methods.change_within(share, now.terms)
         found = np.where(now.jumped, now.state, within)
@@ -149,7 +151,7 @@ class Stepper:
         )
         return now._replace(due=due, dose=dose, state=state, jumped=now.jumped | wanted)
 
-    def _tried(self, now: Progress) -> Progress:
+    def _tried(self, now: Progress, target: Value) -> Progress:
         """After one trial step, whether or not that is accepted."""
         system, time = self.system, now.time
         knot = (
@@ -159,7 +161,8 @@ class Stepper:
         )
         reach = np.minimum(now.wish, now.aim)
         if not system.is_autonomous:
-            reach = np.minimum(reach, (self.last - self.first) / _FEWEST_STEPS + self.brief)
+            span = np.minimum(self.last - self.first, 3 * (target - self.first))
+            reach = np.minimum(reach, span / _FEWEST_STEPS + self.brief)
         stop = np.minimum(np.minimum(self.last, knot), np.minimum(now.due, now.beyond))
         end = ops.hold(np.minimum(time + reach, stop))
         # The rates at a knot are already those after it.
