@@ -33,6 +33,7 @@ from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, Monitor, own_params
 from catenary.training.objective import Objective
 from catenary.training.scaling.fills import with_fills
+from catenary.training.scaling.rate_units import sized_start
 from catenary.training.scaling.skeleton import skeleton_of
 from catenary.training.scaling.standardizing import standardized, target_weights, with_step_sizes
 from catenary.training.search.policy import can_search, is_naive
@@ -191,9 +192,8 @@ def _chosen_start(objective: Objective, trainer: Trainer, seed: int) -> Array:
     model, cost = objective.model, objective.cost
     if cost.link and not structure_of(model).link and (skeleton_of(model).sources >= 0).all():
         raise wrong_outputs(cost, "ends in an affine stage, which can give any number")
-    return trainer.warm_start(
-        objective, starts.gentle(objective, trainer.initial_params(objective, seed))
-    )
+    params = sized_start(objective, trainer.initial_params(objective, seed))
+    return trainer.warm_start(objective, starts.gentle(objective, params))
 
 
 def _closed(model: Model, X: Any) -> Model:

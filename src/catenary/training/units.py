@@ -43,7 +43,7 @@ class StageUnits(NamedTuple):
 class Units:
     """The coordinates that training works in.
 
-    The cost is divided by `cost`. Gradient descent and Adam measure each parameter in its `sizes`.
+    The cost is divided by `cost`. Steps measure each parameter in its `sizes`, if it has any.
     """
 
     stages: tuple[StageUnits, ...] = ()

@@ -137,10 +137,11 @@ def test_intervals_cover():
         assert 0.935 < covered.mean() < 0.965
 
 
+@pytest.mark.parametrize(("unit", "second"), [(1, 1), (1e5, 1e-3)])
 @pytest.mark.parametrize("trainer", [None, ct.Adam(0.05, epochs=1000)], ids=["default", "adam"])
-def test_a_network_learns_a_missing_term(trainer):
-    times, known = np.linspace(0, 3, 40), ct.formula(lambda y: -y)
-    model = ct.ode(known + ct.mlp(1, 5, 1, ct.tanh), 2)
+def test_a_network_learns_a_missing_term(trainer, unit, second):
+    times, known = np.linspace(0, 3, 40), ct.formula(lambda y: -y / second)
+    model = ct.ode(known + ct.mlp(1, 5, 1, ct.tanh), 2 * unit)
     exact = 1 / (1.5 * np.exp(times) - 1)  # with a further -y²
-    fit = ct.fit(model, times, noisy(exact, 0.005), trainer=trainer)
-    assert abs(fit.predict(times) - exact).max() < 0.02
+    fit = ct.fit(model, times * second, unit * noisy(exact, 0.005), trainer=trainer)
+    assert abs(fit.predict(times * second) / unit - exact).max() < 0.02

@@ -25,6 +25,7 @@ from catenary.training.objective import Objective
 from catenary.training.scaling import natural_scales
 from catenary.training.scaling.input_units import input_scalings
 from catenary.training.scaling.output_units import output_scalings
+from catenary.training.scaling.rate_units import with_rate_units
 from catenary.training.scaling.skeleton import Survey
 from catenary.training.units import Scaling, StageUnits, Units
 
@@ -34,7 +35,7 @@ _FLOAT32_OFFSET = 256  # deviations from 0, past which a folded bias cancels too
 def standardized(objective: Objective, keep_dtype: bool) -> Objective:
     """The same objective, in standardized coordinates, and in float64 if they need it."""
     if objective.structure.is_formula:
-        return objective
+        return with_rate_units(objective)
     with np.errstate(all="ignore"):
         units = _units(Survey(objective))
     keep_dtype = keep_dtype or objective.dtype == FLOAT64 or _fits_float32(objective.model, units)
@@ -45,7 +46,7 @@ def standardized(objective: Objective, keep_dtype: bool) -> Objective:
 def with_step_sizes(objective: Objective, start: Array) -> Objective:
     """For trainers that take steps of one length: each formula's parameters in their own units."""
     model, units = objective.model, objective.units
-    places = [range(at, at + x.param_size.dim) for x, at in stages_of(model) if type(x) is Formula]
+    places = [range(at, at + x.param_size.dim) for x, at in stages_of(model) if _is_plain(x)]
     positions = np.sort([k for place in places for k in place]).astype(int)
     if not 0 < len(positions) <= natural_scales.ONE_BY_ONE:
         return objective
@@ -53,16 +54,18 @@ def with_step_sizes(objective: Objective, start: Array) -> Objective:
 
     def held(number: int, stage: Model) -> Model:
         at, count = stages_of(model)[number][1], stage.param_size.dim
-        return (
-            frozen(stage, own[at : at + count]) if count and type(stage) is not Formula else stage
-        )
+        return frozen(stage, own[at : at + count]) if count and not _is_plain(stage) else stage
 
     trial = natural_scales.on_a_sample(objective, with_stages(model, held))
     found, costs = natural_scales.scales(trial, own[positions], np.arange(len(positions))[:, None])
-    sizes = np.ones(len(start))
+    sizes = np.ones(len(start)) if units.sizes is None else units.sizes.copy()
     sizes[positions] = np.where(found > 0, found, np.where(own[positions], abs(own[positions]), 1))
     unit = costs.max() if structure_of(model).is_formula and costs.any() else units.cost
     return replace(objective, units=replace(units, sizes=sizes, cost=float(unit)))
+
+
+def _is_plain(stage: Model) -> bool:
+    return isinstance(stage, Formula) and not stage.has_layers
 
 
 def target_weights(model: Model, examples: Examples) -> Array:

@@ -20,9 +20,12 @@ class UniformScale:
     keeps_digits = False
     frozen: Array | None = None
 
+    def __init__(self, sizes: Array | None = None) -> None:
+        self.sizes = 1.0 if sizes is None else sizes
+
     def scale(self, quadratic: Quadratic, earlier: Array | None, fades: bool) -> Array:
         """The scale at a new point, given the `earlier` one."""
-        return np.ones(len(quadratic.norms))
+        return np.ones(len(quadratic.norms)) / self.sizes
 
     def first_radius(self, region: Region) -> float:
         return 1.0

@@ -46,7 +46,7 @@ class Solver:
         self.objective = objective = replace(objective, dtype=FLOAT64, calls=passes)
         self.explores = explores and structure.is_curve(objective.cost)
         self._start: Array | None = params  # until least squares has been tried from it
-        scaling = UniformScale() if network else CurvatureScale(linear)
+        scaling = UniformScale(objective.units.sizes) if network else CurvatureScale(linear)
         self.search = search = Search(objective, params, scaling)
         if not search.first.is_finite:
             self._raise_if_gradient_not_finite()
