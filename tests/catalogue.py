@@ -8,6 +8,7 @@ import numpy as np
 
 import catenary as ct
 from catenary.models.activations import DEFINITIONS
+from catenary.models.custom import Formula
 from catenary.models.term import Term
 
 S = ct.Size
@@ -39,11 +40,11 @@ def subclasses(kind):
 
 
 def kinds_of(base):
-    """The classes below `base` that the package defines and that no other class extends."""
+    """The classes below `base` that the package defines and that are no mere base of others."""
     kinds = [
         kind for kind in subclasses(Term) if re.match(PUBLIC, f"{kind.__module__}:{kind.__name__}")
     ]
-    extended = {parent for kind in kinds for parent in kind.__bases__}
+    extended = {parent for kind in kinds for parent in kind.__bases__} - {Formula}
     return {kind for kind in kinds if issubclass(kind, base)} - extended
 
 
@@ -220,6 +221,12 @@ STAGES = {
         (0 + (S(2) * 4 + 2), S(3) * 2, S(3) * 2),
         [*range(8)],
         lambda p, x: _scanned(lambda h, u: np.tanh(_affine(p, np.r_[h, u], 2)), [1, 0], x),
+    ),
+    "ode": Stage(
+        ct.ode(lambda t, y, a: [y[1], a], lambda b: [1, b], {"a": 0.1, "b": 0.2}, t0=-9),
+        (S(1) + 1, 1, 2),
+        [],
+        lambda p, x: np.r_[1 + p[1] * (x + 9) + p[0] * (x + 9) ** 2 / 2, p[1] + p[0] * (x + 9)],
     ),
     "gru": Stage(ct.gru(2).inner(4), (S(6) * 2 + S(6) * 2 + 6 + 6, 4, 2), [*range(24)], _gru),
     "lstm": Stage(ct.lstm(2).inner(6), (S(8) * 2 + S(8) * 2 + 8 + 8, 6, 4), [*range(32)], _lstm),

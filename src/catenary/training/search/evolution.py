@@ -12,6 +12,7 @@ from catenary.engines.kernel import row_slices
 from catenary.graph.primitives import Array
 from catenary.models.costs import SquaredError, squared_error
 from catenary.models.linearity import linear_positions, stepped_positions, terms_of
+from catenary.models.stages import with_stages
 from catenary.models.structure import is_of_residuals
 from catenary.training import curvature
 from catenary.training.lanes import solving
@@ -48,6 +49,7 @@ def lowest_minima(
 
     The start's `kept` entries are held until the others are found, and should then move little.
     """
+    batch = replace(batch, model=with_stages(batch.model, lambda _, stage: stage.roughly()))
     batch = replace(batch, dtype=FLOAT64, suspicious=True)
     each = effort.drawn * (min(batch.points, MOST_POINTS) + start.shape[1] ** 2 + 20)
     parts = row_slices(len(batch), max(1, _ENTRIES // (each + 64 * batch.points)))
