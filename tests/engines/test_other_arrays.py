@@ -61,7 +61,9 @@ def test_random_compositions(library, seed):
 
 
 def test_every_kind_of_stage(library):
-    model, rng = ct.parallel(*[stage.model for stage in STAGES.values()]), np.random.default_rng(0)
+    # JAX compiles each operation of a solver apart, which takes a minute.
+    stages = [x for name, x in STAGES.items() if name != "ode" or "jax" not in repr(library)]
+    model, rng = ct.parallel(*[stage.model for stage in stages]), np.random.default_rng(0)
     check(library, model, random_params(model, rng), random_inputs(model, rng, 2), "input")
 
 

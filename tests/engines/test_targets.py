@@ -25,21 +25,21 @@ def assembly(chosen, monkeypatch):
 @pytest.mark.parametrize("cpu", ["cortex-a720", "neoverse-n2"])
 @pytest.mark.parametrize("features", ["+neon", "+neon,-sve,+sve2"])
 def test_arm_kernels_have_no_sve_whatever_the_name_implies(cpu, features, monkeypatch):
-    chosen = jit.Target(ARM, cpu, features)
+    chosen = jit.Processor(ARM, cpu, features)
     assert not re.search(SVE_REGISTER, assembly(chosen, monkeypatch))
 
 
 def test_that_search_would_find_sve(monkeypatch):
-    monkeypatch.setattr(jit.Target, "__post_init__", lambda self: None)
-    chosen = jit.Target(ARM, "neoverse-n2", "+neon,-sve,+sve2")
+    monkeypatch.setattr(jit.Processor, "__post_init__", lambda self: None)
+    chosen = jit.Processor(ARM, "neoverse-n2", "+neon,-sve,+sve2")
     assert re.search(SVE_REGISTER, assembly(chosen, monkeypatch))
 
 
 def test_a_missing_feature_removes_those_that_need_it(monkeypatch):
-    masked = jit.Target("x86_64-unknown-linux-gnu", "skylake", "-avx,+avx2,+fma")
+    masked = jit.Processor("x86_64-unknown-linux-gnu", "skylake", "-avx,+avx2,+fma")
     assert "ymm" not in assembly(masked, monkeypatch)
 
 
 @pytest.mark.parametrize(("triple", "hint"), [(ARM, "yield"), ("x86_64-linux-gnu", "pause")])
 def test_a_spin_wait_tells_the_core(triple, hint, monkeypatch):
-    assert f"\t{hint}\n" in assembly(jit.Target(triple, "generic"), monkeypatch)
+    assert f"\t{hint}\n" in assembly(jit.Processor(triple, "generic"), monkeypatch)

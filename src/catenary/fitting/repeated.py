@@ -159,7 +159,10 @@ def _table(
     table[:width, :rows], table[width:-outputs, :rows], table[-outputs:, :rows] = X.T, y.T, 1
     if spread is not None:
         plain = type(spread) is np.ndarray and spread.dtype.kind in "fiu"
-        if not plain or spread.shape not in ((), y.shape) or not spread.min() > 1e-150:
+        if not plain or spread.shape not in ((), y.shape):
+            return None
+        spread = spread.astype(float, copy=False)
+        if not 1e-150 < spread.min() <= spread.max() < 1e150:
             return None
         table[-outputs:, :rows] = spread.T**-2.0 if is_sigma else spread.T
     table[:, :rows] = table[:, table[0, :rows].argsort()]

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from catenary.engines.inputs import as_numbers
+from catenary.engines.arrays.evaluator import Context, evaluate
+from catenary.engines.inputs import FLOAT64, as_numbers
 from catenary.errors import DataError, SizeError, UncertaintyError
 from catenary.graph.primitives import Array
+from catenary.models.structure import structure_of
 from catenary.uncertainty.derived import Estimate, propagated
 from catenary.uncertainty.intervals import Assessed, covariance_of, new_weights
 
@@ -37,7 +39,12 @@ def invert(
     noise = _noise(fit, targets, kind, weights, sigma)
 
     def curve(x: Array) -> Array:
-        return np.asarray(model.real_outputs(params, x[:, None], engine="numpy")[:, 0])
+        if structure_of(model).is_untraced:
+            return np.asarray(model.real_outputs(params, x[:, None])[:, 0])
+        # Unlike `predict`, this gives NaN where a differential equation has no solution.
+        return np.asarray(
+            evaluate(model.graph, [params, x[:, None]], Context(np, FLOAT64, len(x)))[0][:, 0]
+        )
 
     owners, roots = _crossings(curve, _grid(span, confined, params), targets)
     x = np.array([_chosen(roots[owners == k], span, y) for k, y in enumerate(targets)])

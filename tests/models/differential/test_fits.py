@@ -145,3 +145,10 @@ def test_a_network_learns_a_missing_term(trainer, unit, second):
     exact = 1 / (1.5 * np.exp(times) - 1)  # with a further -y²
     fit = ct.fit(model, times * second, unit * noisy(exact, 0.005), trainer=trainer)
     assert abs(fit.predict(times * second) / unit - exact).max() < 0.02
+
+
+def test_the_time_at_which_a_level_is_reached():
+    ours, theirs = (
+        ct.fit(model, TIMES, Y).invert(1.0, within=(5, 30)) for model in (ORAL, FORMULA)
+    )
+    assert_allclose(ours, theirs, 1e-5)

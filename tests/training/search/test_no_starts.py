@@ -84,6 +84,12 @@ def test_an_untraced_function():
     assert_allclose(fit.params, [5e-6, 1e-4], 1e-6)
 
 
+def test_a_few_counts_far_apart():
+    x, counts = np.arange(41.0), np.bincount([10, 15, 16, 20], minlength=41)
+    fit = ct.fit(shapes.gaussian, x, counts, cost=ct.poisson)
+    assert_allclose(fit.params[1:], [15.25, np.std([10, 15, 16, 20])], 1e-3)
+
+
 def test_fringes_in_the_reciprocal_of_the_input():
     def airy(x, a, f, d):
         return a / (1 + f * np.sin(2 * np.pi * d / x) ** 2)

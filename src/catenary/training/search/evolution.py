@@ -83,13 +83,18 @@ def _searched(whole: Batch, start: Array, effort: Effort, seed: int, kept: Array
         rng, count = np.random.default_rng([seed, number]), effort.drawn // 4
         some, parents = whole.take(left), (effort.finished * rng.random(count) ** 4).astype(int)
         scales, errors = Scales(some), residuals(some, best["params"][left])[..., 0]
-        drawn = scales.drawn(rng, count, start[left], errors)
-        children = scales.varied(rng, elite["params"][left][:, parents], drawn)
+        fresh = scales.drawn(rng, count, start[left], errors)
+        children = scales.varied(rng, elite["params"][left][:, parents], fresh)
         later = _promising(plain.take(left), scales, children, effort.iterated // 3, start[left])
         before = best["cost"][left]
         elite[left] = _distinct(np.concatenate([elite[left], later], axis=1), effort.finished)
         waited[left] = (waited[left] + 1) * ~(elite["cost"][left, 0] < before * (1 - 1e-4))
 
+    if batch.cost.link and plain.cost != batch.cost:
+        # Least squares may leave a count no chance at all, where the likelihood is infinite.
+        scaled = tried(plain, drawn[:, : effort.drawn // 4], 0, held)["params"]
+        likely = _promising(batch, Scales(whole), scaled, effort.iterated // 4, start, held)
+        elite = np.concatenate([elite, _distinct(likely, 2)], axis=1)
     stepped = stepped_positions(batch.model)
     finished = solving.minimized(*_flat(batch, elite["params"]), stepped, brief=True)
     finished = finished.reshape(len(batch), -1)
