@@ -42,7 +42,9 @@ def folder(tmp_path_factory):
 def test_the_demo_reaches_its_accuracy():
     code, out, _ = run("demo")
     assert code == 0
-    assert "affine(64, 32) >> relu >> dense(10) >> softmax" in out
+    estimate, error, truth = map(float, re.search(r"lifetime((?: +[\d.]+){3})", out)[1].split())
+    assert abs(estimate - truth) < 3 * error < 0.1 * truth
+    assert "10,000 converged" in out and 93 <= int(re.search(r"(\d+)% of the life", out)[1]) <= 97
     assert float(re.search(r"accuracy: ([\d.]+)%", out)[1]) >= 96
 
 

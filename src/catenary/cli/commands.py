@@ -205,7 +205,7 @@ def export(
 
 @app.command()
 def demo() -> None:
-    """Train a small network on handwritten digits."""
+    """See it work: fit a curve, many curves and a small network."""
     from catenary.cli.demo import run
 
     run()
