@@ -57,7 +57,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_the_supported_numpy_is_listed_exactly():
-    section = (ROOT / "docs" / "functions.md").read_text("utf-8").split("## Supported NumPy")[1]
+    section = (ROOT / "docs" / "tracing.md").read_text("utf-8").split("## Supported NumPy")[1]
     rows = [line for line in section.split("\n#")[0].splitlines() if line.startswith("|")]
     assert sorted(re.findall(r"`([\w.]+)`", "".join(rows))) == sorted(SUPPORTED)
 
