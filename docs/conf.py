@@ -17,7 +17,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphin
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md"]
 myst_heading_anchors = 4
-smartquotes = False  # it would make a dash of `--option`
+smartquotes_action = "D"  # dashes only, since quotes often mark a Python string
 
 default_role = "literal"  # docstrings mark code as Markdown does
 add_module_names = False
@@ -25,7 +25,7 @@ toc_object_entries_show_parents = "hide"
 autodoc_typehints = "none"
 autodoc_member_order = "alphabetical"
 autodoc_default_options = {"no-value": True}
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # a list, without types
 napoleon_use_param = False
 
 html_theme = "furo"  # it uses the reader's own fonts, and no other host
@@ -63,6 +63,12 @@ def describe_value(app, kind, name, value, options, lines):
             lines += ["", f"Parameters: {', '.join(f'`{x}`' for x in value.param_layout.arrays)}."]
 
 
+def end_code_spans(app, kind, name, value, options, lines):
+    """Unlike Markdown, reStructuredText lets no letter follow a span, as in `DataArray`s."""
+    text = re.sub(r"(`[^`]+`)(\w?)", lambda x: x[1] + (x[2] and rf"\ {x[2]}"), "\n".join(lines))
+    lines[:] = text.split("\n")
+
+
 def add_index(app, error):
     if not error:
         shutil.copy(Path(app.outdir, "README.html"), Path(app.outdir, "index.html"))
@@ -71,4 +77,5 @@ def add_index(app, error):
 def setup(app):
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-docstring", describe_value)
+    app.connect("autodoc-process-docstring", end_code_spans)
     app.connect("build-finished", add_index)
