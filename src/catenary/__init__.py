@@ -15,7 +15,10 @@ from catenary.errors import (
     TraceError,
     UncertaintyError,
 )
+from catenary.fitting.comparison import Comparison, compare
 from catenary.fitting.fit import fit
+from catenary.fitting.fit_density import fit_density
+from catenary.fitting.fitted import fitted
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
@@ -63,6 +66,7 @@ from catenary.training.descent import descend
 from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+from catenary.uncertainty.derived import Estimate
 
 if TYPE_CHECKING:
     from catenary import shapes
@@ -79,11 +83,13 @@ def __getattr__(name: str) -> object:
 __all__ = [
     "LBFGS",
     "Adam",
+    "Comparison",
     "ConvergenceWarning",
     "Cost",
     "DataError",
     "DivergenceError",
     "Dual",
+    "Estimate",
     "Fit",
     "Fits",
     "GradientDescent",
@@ -105,6 +111,7 @@ __all__ = [
     "branch",
     "chain",
     "check_gradient",
+    "compare",
     "constant",
     "conv",
     "cost",
@@ -119,7 +126,9 @@ __all__ = [
     "embedding",
     "exp",
     "fit",
+    "fit_density",
     "fit_each",
+    "fitted",
     "formula",
     "frozen",
     "gelu",

@@ -38,11 +38,13 @@ class Assessed(Protocol):
     def cost(self) -> Cost: ...
     @property
     def uncertainty(self) -> Uncertainty: ...
+    @property
+    def is_density(self) -> bool: ...
 
 
 def covariance_of(fit: Assessed) -> Covariance:
     if fit.uncertainty.covariance is None:
-        remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
+        remedy = "" if _is_classifier(fit) or fit.is_density else f" {_CALIBRATE}"
         raise UncertaintyError(f"This fit has no standard errors. {fit.uncertainty.reason}{remedy}")
     return fit.uncertainty.covariance
 
@@ -53,6 +55,14 @@ def critical_value(level: float, freedom: Array | float) -> Any:
 
     tail = (1 - real("level", level, 0, 1, "()")) / 2
     return -np.where(np.greater(freedom, 0), special.stdtrit(freedom, tail), special.ndtri(tail))
+
+
+def parameter_limits(fit: Assessed, level: float) -> Array:
+    """The low and the high end for each parameter, within its bounds. NaN if it has no error."""
+    covering, limits = fit.uncertainty.covering, fit.model.param_layout.limits
+    reach = critical_value(level, 0 if covering is None else covering.freedom)
+    ends = fit.params + np.outer([-reach, reach], np.nan if covering is None else covering.errors())
+    return np.asarray(ends if limits is None else np.clip(ends, limits.low, limits.high))
 
 
 def interval(
@@ -72,10 +82,10 @@ def interval(
         )
     centre = fit.model.real_outputs(fit.params, rows)
     if found.scores:
-        half = _quantiles(found.scores, level) / np.sqrt(_weights(found, centre, weights, sigma))
+        half = _quantiles(found.scores, level) / np.sqrt(new_weights(found, centre, weights, sigma))
     elif found.noise is not None and found.covering is not None:
-        variance = found.noise.variance / _weights(found, centre, weights, sigma)
-        spread = np.sqrt(variance + _errors(fit.model, fit, found.covering, rows) ** 2)
+        variance = found.noise.variance / new_weights(found, centre, weights, sigma)
+        spread = np.sqrt(variance + output_errors(fit.model, fit, found.covering, rows) ** 2)
         half = critical_value(level, found.noise.freedom) * spread
     else:
         reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
@@ -87,7 +97,7 @@ def interval(
 def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
     if not found.bands or found.covering is None:
-        remedy = "" if _is_classifier(fit) else f" {_CALIBRATE}"
+        remedy = "" if _is_classifier(fit) or fit.is_density else f" {_CALIBRATE}"
         raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
     freedom = found.covering.freedom if found.noise is None else found.noise.freedom
     reach = critical_value(level, freedom)
@@ -96,7 +106,7 @@ def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
     centre = model.real_outputs(fit.params, rows)
-    half = reach * _errors(model, fit, found.covering, rows)
+    half = reach * output_errors(model, fit, found.covering, rows)
     ends = [centre - half, centre + half]
     if link is None:
         return ends
@@ -112,7 +122,7 @@ def _log_odds(logits: Any) -> Any:
     return logits - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
-def _errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> Array:
+def output_errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> Array:
     """The outputs' standard errors: infinite where they depend on what the data never showed."""
     errors = np.empty((rows.shape[0], model.output_size.dim))
     size = max(1, _BLOCK_ENTRIES // (errors.shape[1] * len(fit.params)))
@@ -126,7 +136,7 @@ def _errors(model: Model, fit: Assessed, covariance: Covariance, rows: Rows) -> 
     return errors
 
 
-def _weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array:
+def new_weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array:
     """The new rows' weights, on the scale of those in training."""
     if found.known_noise != (sigma is not None):
         raise ValueError(
@@ -166,6 +176,8 @@ def _is_classifier(fit: Assessed) -> bool:
 
 
 def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+    if fit.is_density:
+        raise UncertaintyError("calibrate bounds new targets, and a density has none.")
     if _is_classifier(fit):
         raise UncertaintyError("calibrate bounds numbers, and this fit predicts classes.")
     examples = examples_of(fit.model, fit.cost.unpenalized, FLOAT64, None, X, y)
@@ -177,6 +189,6 @@ def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncer
         row = np.argmin(np.isfinite(predictions).all(axis=1))
         raise DataError(f"The model has no finite prediction for row {row}. Leave that row out.")
     errors = (examples.Y - predictions) * np.sqrt(
-        _weights(fit.uncertainty, examples.Y, weights, sigma)
+        new_weights(fit.uncertainty, examples.Y, weights, sigma)
     )
     return fit.uncertainty._replace(scores=as_scores(errors))
