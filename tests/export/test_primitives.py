@@ -85,7 +85,7 @@ def structural_graph():
 
 def test_the_tables_and_these_tests_cover_every_primitive(target, dtype):
     tested = {node.op for graph in (entrywise_graph(), structural_graph()) for node in graph.nodes}
-    assert tested | {*REMOVED, "untraced"} == set(PRIMITIVES)
+    assert tested | {*REMOVED, "solve", "untraced"} == set(PRIMITIVES)
     if target == "c":
         tables = expressions.OPERATORS, expressions.HELPERS, expressions.LIBRARY
         assert set(ENTRYWISE) <= {*REMOVED, *expressions.OTHERS}.union(*tables)
@@ -93,6 +93,7 @@ def test_the_tables_and_these_tests_cover_every_primitive(target, dtype):
         rules = pytest.importorskip("catenary.export.onnx.nodes", exc_type=ImportError).RULES
         assert set(PRIMITIVES) == {
             "input",
+            "solve",
             "untraced",
             *REMOVED,
             *rules,

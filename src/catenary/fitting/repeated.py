@@ -48,7 +48,6 @@ _FIELDS = {
     "status": "converged",
     "units": Units(),
     "missing": 0,
-    "flat_target": True,
     **dict.fromkeys(("classes", "columns", "target_weights")),
 }
 
@@ -75,13 +74,8 @@ def _code(key: tuple[Graph, bool], length: int) -> _Code:
 @functools.lru_cache(maxsize=256)
 def _prepared(model: Model) -> _Prepared | None:
     structure, layout = structure_of(model), model.param_layout
-    formulas = structure.is_formula and all(type(x) is Formula for x in model.leaves())
-    if (
-        not formulas
-        or structure.link
-        or model.output_size.dim != 1
-        or stepped_positions(model).any()
-    ):
+    formulas = structure.has_formula and all(isinstance(x, Formula) for x in model.leaves())
+    if not formulas or structure.link or model.is_complex or stepped_positions(model).any():
         return None
     if (
         structure.is_untraced
@@ -102,7 +96,7 @@ def fitted(
     spread = weights if sigma is None else sigma
     if not isinstance(model, Model) or model.is_open or not {type(X), type(y)} <= _PLAIN:
         return None
-    if (rows := len(y) if type(y) is not np.ndarray or y.ndim == 1 else 0) > _MOST_ROWS:
+    if (rows := len(y) if type(y) is not np.ndarray or y.ndim else 0) > _MOST_ROWS:
         return None
     code = _code((model.graph, False), length := 1 << max(rows - 1, 15).bit_length())
     code.calls += 1
@@ -111,7 +105,10 @@ def fitted(
     code, width, count = _code(prepared.key, length), model.input_size.dim, model.param_size.dim
     if rows <= count or permitted("auto") != "auto" or (sigma is not None and weights is not None):
         return None
-    given, table = prepared.given.copy(), _table(X, y, spread, width, length, sigma is not None)
+    if (outputs := model.output_size.dim) > 1 and (sigma is None or rows * outputs > _MOST_ROWS):
+        return None  # without sigma, the outputs are weighed by their noise
+    given = prepared.given.copy()
+    table = _table(X, y, spread, width, outputs, length, sigma is not None)
     if table is None or (start is None and model.param_layout.unknown.any()):
         return None
     if start is not None:
@@ -122,12 +119,13 @@ def fitted(
         return None
     params, costs = out[:count].copy(), out[2 * count :].reshape(2, -1)
     history = costs[1, costs[0] > 0].tolist() or [float(costs[1, 0])]
-    examples = Examples(table[:width, :rows].T, table[width, :rows, None])
-    row_weights = None if spread is None else table[-1, :rows, None]
+    examples = Examples(table[:width, :rows].T, table[width:-outputs, :rows].T)
+    row_weights = None if spread is None else table[-outputs:, :rows].T
     result = object.__new__(Fit)
     vars(result).update(
         _FIELDS,
         model=model,
+        flat_target=outputs == 1,
         params=params,
         history={"cost": history, "validation": []},
         state=State(params.copy(), seed, len(history)),
@@ -141,7 +139,9 @@ def fitted(
     return result
 
 
-def _table(X: Any, y: Any, spread: Any, width: int, length: int, is_sigma: bool) -> Array | None:
+def _table(
+    X: Any, y: Any, spread: Any, width: int, outputs: int, length: int, is_sigma: bool
+) -> Array | None:
     """A row for each input, for the targets and for the weights. The padding has weight 0."""
     try:
         X, y, spread = (
@@ -151,31 +151,36 @@ def _table(X: Any, y: Any, spread: Any, width: int, length: int, is_sigma: bool)
         )
     except ValueError:
         return None
-    rows, table = len(y), np.zeros((width + 2, length))
-    shaped = y.ndim == 1 and (X.shape == (rows, width) or (width == 1 and X.shape == y.shape))
+    rows, table = len(y), np.zeros((width + 2 * outputs, length))
+    shaped = X.shape == (rows, width) or (width == 1 and X.shape == (rows,))
+    shaped = shaped and y.shape[1:] == (outputs,) * (outputs > 1)
     if not shaped or X.dtype.kind not in "fiu" or y.dtype.kind not in "fiu":
         return None
-    table[:width, :rows], table[width, :rows], table[-1, :rows] = X.T, y, 1
+    table[:width, :rows], table[width:-outputs, :rows], table[-outputs:, :rows] = X.T, y.T, 1
     if spread is not None:
         plain = type(spread) is np.ndarray and spread.dtype.kind in "fiu"
-        if not plain or spread.shape not in ((), (rows,)) or not spread.min() > 1e-150:
+        if not plain or spread.shape not in ((), y.shape) or not spread.min() > 1e-150:
             return None
-        table[-1, :rows] = spread**-2.0 if is_sigma else spread
+        table[-outputs:, :rows] = spread.T**-2.0 if is_sigma else spread.T
     table[:, :rows] = table[:, table[0, :rows].argsort()]
     table[:width, rows:] = table[:width, :1]
     return table
 
 
 def _graph(model: Model, length: int) -> Graph:
-    count, width = model.param_size.dim, model.input_size.dim
+    count, width, targets = (size.dim for size in model.sizes)
 
     def outputs(given: Any, flat: Any) -> Any:
-        table, (naive, known) = flat.reshape(width + 2, length).T, given[-2:]
-        data = {"x": table[:, :width], "y": table[:, width, None], "weights": table[:, -1:]}
+        table, (naive, known) = flat.reshape(-1, length).T, given[-2:]
+        data = {
+            "x": table[:, :width],
+            "y": table[:, width:-targets],
+            "weights": table[:, -targets:],
+        }
         data |= {"rows": (table[:, -1:] > 0).sum(axis=0), "controls": given[count:-2]}
         form = Form(model, squared_error, (), False, ())
         found = solving.solved(form, given[:count], data, DOUBLE, _TRIALS)
-        explained, rows = found["explained"], data["rows"][0]
+        explained, rows = found["explained"], data["rows"][0] * targets
         # With several inputs the points are in order along the first alone.
         pattern = found["pattern"] if width == 1 else np.maximum(found["pattern"], 1 - naive)
         doubts = (symptoms.is_doubtful(explained, pattern, rows, x) for x in (True, False))
@@ -186,7 +191,7 @@ def _graph(model: Model, length: int) -> Graph:
         results = [found["params"], np.where(errors >= 0, errors, -1), *found["history"]]
         return ops.spread(ops.select(fine, np.concatenate(results), np.nan))
 
-    return trace(outputs, shared(5 * count + 5), per_example((width + 2) * length))
+    return trace(outputs, shared(5 * count + 5), per_example((width + 2 * targets) * length))
 
 
 def _assessed(
