@@ -186,7 +186,10 @@ def _graph(model: Model, length: int) -> Graph:
         explained, rows = found["explained"], data["rows"][0] * targets
         # With several inputs the points are in order along the first alone.
         pattern = found["pattern"] if width == 1 else np.maximum(found["pattern"], 1 - naive)
-        doubts = (symptoms.is_doubtful(explained, pattern, rows, x) for x in (True, False))
+        doubts = (
+            symptoms.is_doubtful(explained, pattern, rows, x, found["turned"])
+            for x in (True, False)
+        )
         fine = (found["ending"] == AT_MINIMUM) & (found["condition"] < 1e9) & ~found["faint"]
         fine = fine & (explained > symptoms.WORSE) & ~np.where(naive, *doubts)
         variance = 2 * found["cost"] * found["weight"] / (rows - found["used"])

@@ -18,7 +18,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
-from catenary.models.linearity import stepped_positions
+from catenary.models.linearity import linear_positions, stepped_positions
 from catenary.models.structure import structure_of
 from catenary.training import baseline, curvature, symptoms
 from catenary.training.loop import Outcome, Status
@@ -67,11 +67,20 @@ def diagnose(
     point.free &= ~(stepped := stepped_positions(objective.model))  # the search moves these
     found = _diagnosis(point, outcome, start, steps)
     doubtful = bool(found.cause or outcome.status != "converged" or stepped.any())
-    if not doubtful and (naive or point.explained < symptoms.CONVINCING):
+    turned = not doubtful and _has_turned(objective, start, point.params)
+    if not doubtful and (naive or turned or point.explained < symptoms.CONVINCING):
         count = len(objective.examples) * objective.examples.Y.shape[1]
-        doubtful = bool(symptoms.is_doubtful(point.explained, point.autocorrelation, count, naive))
+        doubtful = bool(
+            symptoms.is_doubtful(point.explained, point.autocorrelation, count, naive, turned)
+        )
     is_minimum = doubtful and outcome.status == "converged" and point.pins_every_parameter()
     return found._replace(doubtful=doubtful, is_minimum=is_minimum)
+
+
+def _has_turned(objective: Objective, start: Array, params: Array) -> bool:
+    if not np.count_nonzero(start * params < 0):  # which spares most fits a walk over the graph
+        return False
+    return bool(symptoms.has_turned(start, params, linear_positions(objective.model)))
 
 
 def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float) -> Diagnosis:

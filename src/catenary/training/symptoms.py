@@ -42,15 +42,22 @@ def signal_left(autocorrelation: Any, explained: Any) -> Any:
     return share * (share >= MUCH_SIGNAL)
 
 
-def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: bool) -> Any:
-    """Whether a minimum may well be only a local one. A `naive` start gets less credit.
+def has_turned(start: Any, params: Any, linear: Any) -> Any:
+    """Whether a rate, a width or the like has changed its sign, so that its start told little."""
+    return ((start * params < 0) & (linear == 0)).any(axis=-1)
+
+
+def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: bool, turned: Any) -> Any:
+    """Whether a minimum may well be only a local one. A `naive` or `turned` start has less credit.
 
     Among few targets a pattern cannot be told from noise, so then any poor fit is in doubt. So is
     one that explains no more than a lucky fit to noise would, since it may have missed the signal.
     """
     poor = (count < 60) & np.logical_not(explained > (0.95 if naive else 0.5))
     poor = poor | (naive & (explained * count < _LUCK * (1 - explained)))
-    return poor | (autocorrelation * (1 - explained) > (1e-12 if naive else 1 - CONVINCING))
+    return poor | (
+        autocorrelation * (1 - explained) > np.where(naive | turned, 1e-12, 1 - CONVINCING)
+    )
 
 
 def is_useless(explained: Any, left: Any) -> Any:

@@ -59,7 +59,8 @@ def located(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
 
 
 def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -> None:
-    doubtful = verdicts.is_doubtful(found, job.is_naive) | job.scanned.any()
+    turned = symptoms.has_turned(start, found["params"], linear_positions(job.model))
+    doubtful = verdicts.is_doubtful(found, job.is_naive, turned) | job.scanned.any()
     series = np.flatnonzero(doubtful & ~verdicts.is_too_short(batch, found))
     series = series[~verdicts.is_constant(batch.take(series))] if len(series) else series
     changed = np.zeros(len(found), bool)
@@ -77,7 +78,7 @@ def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -
         solving.keep_better(found, series[wanted], other[wanted])
         changed[series] = found["cost"][series] != ours["cost"]
     if job.lacks_starts:  # a learned start is natural, but the steps may lead to its mirror image
-        changed |= ((found["params"] * start < 0) & ~linear_positions(job.model)).any(axis=1)
+        changed |= turned
     if len(series := np.flatnonzero(changed & solving.is_sound(found))):
         some, known = batch.take(series), ~job.model.param_layout.unknown
         plain = equivalents.natural(some, found["params"][series], start[series], known)

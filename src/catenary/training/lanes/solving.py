@@ -201,6 +201,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
     unpenalized = cost - 0.5 * (data["penalty"] * params) @ params if "penalty" in data else cost
     explained = 1 - (unpenalized * weight - perfect) / (constant - perfect)
     faint = (inside & symptoms.seems_faint(params, np.sqrt(squares), abs(cost) ** 0.5)).any()
+    turned = symptoms.has_turned(start, params, linear)
     condition, pattern = (variances * squares).max(), start.builder.lift(0)
 
     def looked(states: list[Any], _: object) -> tuple[list[Any], list[Any]]:
@@ -209,7 +210,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
 
     if matched and len(data["y"]) > symptoms.SIGNIFICANT**2:
         is_good = (explained > enough) & (ending == AT_MINIMUM) & (condition < within.condition)
-        wanted = (faint | ~is_good) & (trials > 1)
+        wanted = (faint | turned | ~is_good) & (trials > 1)
         pattern = loop(looked, [wanted, params, 0], count=1, conditional=True)[0][2]
     return {
         "params": params,
@@ -224,6 +225,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         "pattern": pattern,
         "condition": condition,
         "faint": faint,
+        "turned": turned,
         "ending": ending,
         "steps": steps,
         "history": history,

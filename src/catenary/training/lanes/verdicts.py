@@ -84,9 +84,9 @@ def _outputs_and_sensitivities(*arguments: Any) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
-def is_doubtful(found: Array, naive: bool) -> Array:
+def is_doubtful(found: Array, naive: bool, turned: Array) -> Array:
     explained, counts = found["explained"], found["counts"].sum(axis=1)
-    local = symptoms.is_doubtful(explained, found["pattern"], counts, naive)
+    local = symptoms.is_doubtful(explained, found["pattern"], counts, naive, turned)
     return np.asarray(~solving.is_sound(found) | local | (explained < symptoms.WORSE))
 
 
