@@ -2,7 +2,7 @@
 
 Run it once for each new format version, and keep the folders of the earlier ones:
 
-    python tools/write_saved_fixtures.py tests/storage/version_1
+    python tools/write_saved_fixtures.py tests/storage/version_2
 """
 
 import json
@@ -14,6 +14,9 @@ import pandas as pd
 
 import catenary as ct
 from catenary import sklearn as estimators
+from catenary.models.activations import DEFINITIONS
+from catenary.storage.names import ESTIMATORS, PRIMITIVES
+from catenary.storage.schema import schema
 
 
 def mish(x):
@@ -42,6 +45,16 @@ def examples():
     adam = ct.Adam(0.05, epochs=5, batch_size=60, schedule="constant")
     yield "network", ct.fit(network, X, y, cost=ct.cost(log_cosh), trainer=adam), X, y, ["predict"]
 
+    line = ct.shapes.exponential * ct.shapes.polynomial(0).with_params(c=ct.Param([2], fixed=True))
+    yield "shapes", ct.fit(line, X[:, :1], y), X[:, :1], y, ["predict", "interval"]
+    yield "Fits", ct.fit_each(curve, X[:, :1], [y, 2 * y]), X[:, :1], y, ["predict"]
+    solved = ct.ode(lambda t, y, k: [-k * y[0]], [3.0], {"k": 1.0})
+    yield "ode", ct.fit(solved, X[:, :1], y), X[:, :1], y, ["predict"]
+
+    signals = rng.normal(size=(60, 8, 2)).round(3)
+    stages = ct.conv(2, 3) >> ct.max_pool(2) >> ct.gru(2) >> ct.dense(1)
+    yield "signals", ct.fit(stages, signals, y, trainer=adam), signals, y, ["predict"]
+
     frame = pd.DataFrame({"time": X[:, 0], "site": np.where(X[:, 1] > 1, "north", "south")})
     for task, targets, methods in (
         ("Regressor", y, ["predict"]),
@@ -53,8 +66,29 @@ def examples():
         yield f"Table{task}", table.fit(frame, targets), frame, targets, methods
 
 
+def written_fields(kind):
+    """The annotations as the source spells them, which no version of NumPy or Python changes."""
+    spelled = {}
+    for base in reversed(kind.__mro__):
+        spelled |= getattr(base, "__annotations__", {})
+    return {name: getattr(x, "__forward_arg__", x) for name, x in spelled.items()}
+
+
+def vocabulary():
+    """Every name that a file may hold, with the types of the records' fields."""
+    lines = [f"kind {kind}" for kind in ("Fit", "Fits", *ESTIMATORS)]
+    lines += [f"primitive {name}" for name in PRIMITIVES]
+    for name, (function, _) in DEFINITIONS.items():
+        lines.append(f"activation {name} {function.__kwdefaults__ or ''}".strip())
+    for name, (kind, _, attributes) in schema().items():
+        lines.append(f"record {name}")
+        lines += [f"record {name}.{x}: {written_fields(kind)[y]}" for x, y in attributes.items()]
+    return set(lines)
+
+
 def main(folder):
     folder.mkdir()
+    (folder / "schema.txt").write_text("\n".join(sorted(vocabulary())) + "\n")
     expected = {}
     for name, saved, X, y, methods in examples():
         saved.save(folder / f"{name}.safetensors")

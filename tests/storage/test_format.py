@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -13,32 +14,17 @@ from catalogue import kinds_of
 
 import catenary as ct
 from catenary.graph import primitives
-from catenary.models.activations import DEFINITIONS
 from catenary.models.term import Term
 from catenary.storage.names import ENCODINGS, ESTIMATORS, PRIMITIVES, RECORDS
 from catenary.storage.schema import schema
 
 HERE = Path(__file__).parent
-EXPECTED = json.loads((HERE / "version_1" / "expected.json").read_text())
-
-
-def written_fields(kind):
-    """The annotations as the source spells them, which no version of NumPy or Python changes."""
-    spelled = {}
-    for base in reversed(kind.__mro__):
-        spelled |= getattr(base, "__annotations__", {})
-    return {name: getattr(x, "__forward_arg__", x) for name, x in spelled.items()}
-
-
-def vocabulary():
-    lines = [f"kind {kind}" for kind in ("Fit", *ESTIMATORS)]
-    lines += [f"primitive {name}" for name in PRIMITIVES]
-    for name, (function, _) in DEFINITIONS.items():
-        lines.append(f"activation {name} {function.__kwdefaults__ or ''}".strip())
-    for name, (kind, _, attributes) in schema().items():
-        lines.append(f"record {name}")
-        lines += [f"record {name}.{x}: {written_fields(kind)[y]}" for x, y in attributes.items()]
-    return set(lines)
+EXPECTED = {
+    (file.parent.name, name): case
+    for file in sorted(HERE.glob("version_*/expected.json"))
+    for name, case in json.loads(file.read_text()).items()
+}
+vocabulary = runpy.run_path(HERE.parents[1] / "tools" / "write_saved_fixtures.py")["vocabulary"]
 
 
 def has_default(kind, name):
@@ -54,6 +40,10 @@ PINNED = set((HERE / "version_1" / "schema.txt").read_text().splitlines())
 
 def test_no_name_or_type_of_version_1_has_changed():
     assert {x.split(":")[0] for x in PINNED - vocabulary()} == MIGRATED
+
+
+def test_no_name_or_type_of_version_2_has_changed():
+    assert set((HERE / "version_2" / "schema.txt").read_text().splitlines()) <= vocabulary()
 
 
 def test_everything_that_can_be_saved_has_a_stored_name():
@@ -73,10 +63,10 @@ def test_fields_that_version_1_lacks_have_defaults():
 
 
 @pytest.mark.filterwarnings("ignore:The fit is worse than a constant")  # of three rows
-@pytest.mark.parametrize("name", EXPECTED)
-def test_files_of_version_1_give_what_they_gave(name):
-    case, saved = EXPECTED[name], ct.load(HERE / "version_1" / f"{name}.safetensors")
-    assert type(saved).__name__ == (name if name in ESTIMATORS else "Fit")
+@pytest.mark.parametrize(("version", "name"), EXPECTED)
+def test_old_files_give_what_they_gave(version, name):
+    case, saved = EXPECTED[version, name], ct.load(HERE / version / f"{name}.safetensors")
+    assert type(saved).__name__ == (name if name in (*ESTIMATORS, "Fits") else "Fit")
     X = pd.DataFrame(case["X"]) if isinstance(case["X"], dict) else np.array(case["X"])
     for method, expected in case["results"].items():
         result = np.array(getattr(saved, method)(X))
