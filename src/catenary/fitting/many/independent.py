@@ -61,6 +61,8 @@ def located(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
 def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -> None:
     turned = symptoms.has_turned(start, found["params"], linear_positions(job.model))
     doubtful = verdicts.is_doubtful(found, job.is_naive, turned) | job.scanned.any()
+    if not (doubtful.any() or job.lacks_starts):
+        return
     series = np.flatnonzero(doubtful & ~verdicts.is_too_short(batch, found))
     series = series[~verdicts.is_constant(batch.take(series))] if len(series) else series
     changed = np.zeros(len(found), bool)
