@@ -1,4 +1,4 @@
-"""Fuzzes `load` under a memory cap: `python tests/fuzz_files.py FIRST COUNT [NATIVE_SHARE]`.
+"""Fuzzes `load` in capped memory: `python tests/fuzz_files.py FIRST COUNT [NATIVE_SHARE [KIND...]]`.
 
 Each case changes a saved file's content and gives it a valid checksum. `load` must refuse it with
 `ModelFileError`, or return a fit that can be used, with the same numbers on both engines.
@@ -17,7 +17,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from saved_files import JOBS, fitted, opened, places
+from saved_files import JOBS, LOOPED_JOBS, X, fitted, many_fits, opened, places
 
 import catenary as ct
 from catenary.graph.primitives import PRIMITIVES
@@ -74,7 +74,7 @@ def use(fit, rows, y, engines):
     """Any refusal from here on must be one of the library's own."""
     repr(fit), fit.values, fit.model.summary(), fit.model._repr_svg_(), fit.summary()
     rows = np.resize(rows, (len(rows), fit.model.input_size.dim))
-    with contextlib.suppress(ct.DataError):
+    with contextlib.suppress(ct.DataError, ct.IntegrationError):
         results = [fit.model.predict(fit.params.astype(float), rows, engine=e) for e in engines]
         assert results[0].shape == (len(rows), fit.model.output_size.dim)
         if np.abs(fit.params).max() < 1e3 and np.abs(results[0]).max(initial=0) < 1e6:
@@ -87,12 +87,22 @@ def use(fit, rows, y, engines):
         fit.resume(rows, y, 1, engine=engines[-1])
 
 
+def use_many(fits, engines):
+    repr(fits), fits.summary(), fits.values, fits.errors, fits.status, fits.cost, fits.interval()
+    rows = np.resize(X, (5, fits.model.input_size.dim))
+    with refusals():
+        fits.predict(rows, engine=engines[-1])
+    for key in fits:
+        with refusals():
+            fits[key].summary(), fits[key].interval(rows)
+
+
 @contextlib.contextmanager
 def refusals():
     """NumPy's own `ValueError` for arrays that do not fit is no refusal."""
     try:
         yield
-    except (ValueError, ct.DivergenceError) as error:
+    except (ValueError, ct.DivergenceError, ct.IntegrationError) as error:
         if not str(error).endswith("."):
             raise
 
@@ -111,7 +121,8 @@ def case(seed, documents, path, native_share):
     except ct.ModelFileError:
         return "refused"
     native = rng.random() < native_share
-    use(fit, *fitted(name)[1:], ["numpy", "native"] if native else ["numpy"])
+    engines = ["numpy", "native"] if native else ["numpy"]
+    use_many(fit, engines) if name == "many" else use(fit, *fitted(name)[1:], engines)
     return "used natively" if native else "used"
 
 
@@ -128,14 +139,14 @@ def give_up(*_):
     raise RuntimeError("The case takes too long.")
 
 
-def main(first, count, native_share=1.0):
+def main(first, count, native_share=1.0, *kinds):
     faulthandler.enable()
     warnings.simplefilter("ignore")
     outcomes, failures = collections.Counter(), {}
     with tempfile.TemporaryDirectory() as folder:
         path, documents = Path(folder, "fit.safetensors"), {}
-        for name in JOBS:
-            fitted(name)[0].save(path)
+        for name in kinds or [*JOBS, *LOOPED_JOBS, "many"]:
+            (many_fits() if name == "many" else fitted(name)[0]).save(path)
             documents[name] = opened(path)[:2]
         for seed in range(int(first), int(first) + int(count)):
             set_limits()

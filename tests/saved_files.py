@@ -59,13 +59,37 @@ def _quantiles():
     return model, X, Y, {"trainer": ct.LBFGS(5), "cost": ct.quantile([0.1, 0.9])}
 
 
+def _signals():
+    model = ct.conv(2, 2, padding="same", dilation=2) >> ct.max_pool(2, 1) >> ct.gru(2, True)
+    model >>= ct.lstm(2, True) >> ct.scan(ct.dense(2) >> ct.tanh, 2, initial=0.5, outputs=1)
+    return model(ct.Size(3) * 1), X, Y, {"trainer": ct.Adam(epochs=2, batch_size=16)}
+
+
+def _equation():
+    def rates(t, y, k, on):
+        return [np.where(t > on, np.interp(t, [0, 1, 2], [1, 0, 2]), 0) - k * y[0] * y[1], -y[1]]
+
+    options = {"observe": lambda y: y[0], "doses": lambda on: [(on, 1, 1)], "tolerance": 1e-3}
+    model = ct.ode(rates, [1, 1], {"k": 1.0, "on": 0.7}, max_steps=200, **options)
+    return model, X[:, :1], Y, {"trainer": ct.LevenbergMarquardt(2)}
+
+
+@functools.cache
+def many_fits():
+    """Of groups with names, and with a shared parameter."""
+    model = ct.formula(lambda x, a, k: a * np.exp(-k * x), {"a": 1.0, "k": ct.Param(1.0, low=0)})
+    y = 2 * np.exp(-X[:, 0]) + Y / 50
+    return ct.fit_each(model, X[:, 0], y, by=LABELS, shared=["k"], engine="numpy")
+
+
+LOOPED_JOBS = {"signals": _signals, "equation": _equation}
 JOBS = {job.__name__[1:]: job for job in (_network, _formula, _line, _classifier, _quantiles)}
 
 
 @functools.cache
 def fitted(name):
     """A fit, and the rows and targets that it was trained on."""
-    model, rows, y, options = JOBS[name]()
+    model, rows, y, options = (JOBS | LOOPED_JOBS)[name]()
     with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
         return ct.fit(model, rows, y, engine="numpy", **options), rows, y
 

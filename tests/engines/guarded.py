@@ -1,19 +1,23 @@
 """Runs kernels with an unreadable page hard against each array, so that a stray access crashes."""
 
 import ctypes
+import functools
 import mmap
 import sys
-from contextlib import contextmanager
+import warnings
+from contextlib import contextmanager, suppress
 from unittest.mock import patch
 
 import numpy as np
 from random_graphs import random_case, random_signal_case
+from saved_files import LOOPED_JOBS
 
 import catenary as ct
 from catenary.engines import cores, work
 from catenary.engines.choice import prepare
 from catenary.engines.native.codegen import shards
 from catenary.engines.native.runtime import direct, kernel
+from catenary.models.differential import solver
 
 PAGE = mmap.PAGESIZE
 if sys.platform != "win32":  # pytest imports this file everywhere, looking for doctests
@@ -76,9 +80,44 @@ def exercise(seed, at_end):
     assert direct.direct_kernel(model.graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
 
 
+def exercise_loops(seed, at_end):
+    """Solves that succeed, turn stiff and fail, and lanes that are not all filled."""
+    rng = np.random.default_rng(seed)
+    model, rows, _, _ = LOOPED_JOBS["equation"]()
+    times = rows[: rng.integers(1, len(rows)), 0]
+    params = np.array([[1, 0.7], [1e6, 0], [1, -1], [-1e300, 1], [np.nan, np.nan]])
+    for own in params:
+        with guarding_direct_calls(at_end), suppress(ct.IntegrationError, ct.DataError):
+            model.jacobian(own, np.r_[times, rng.uniform(0, 3, 70)], "params")
+
+    decay = ct.formula(lambda t, a, k: a * np.exp(-k * t), {"a": 1.0, "k": 1.0})
+    Y = np.exp(-rows[:11, 0]) + rng.normal(0, 0.01, (rng.integers(17, 40), 11))
+    Y[0], Y[1, 3:] = np.nan, np.nan
+    with warnings.catch_warnings(action="ignore"):
+        for each in (decay, model):
+            ct.fit_each(each, rows[:11, 0], Y, engine="native")
+
+    model, rows, y, options = LOOPED_JOBS["signals"]()
+    padded = np.where(np.arange(3) < rng.integers(2, 4, (len(rows), 1)), rows, np.nan)
+    ct.fit(model, padded[:37], y[:37], engine="native", **options)
+
+
+def guarding_direct_calls(at_end):
+    compiled = solver._compiled
+
+    def run(code, *arrays):
+        copies = [guarded(x, at_end) for x in arrays]
+        code(*copies)
+        arrays[-1][...] = copies[-1]
+
+    return patch.object(solver, "_compiled", lambda *x: functools.partial(run, compiled(*x)))
+
+
 if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
         for at_end in (True, False):
             print(seed, at_end, flush=True)
             with guarding_every_launch(at_end):
                 exercise(seed, at_end)
+                if seed % 9 == 0:
+                    exercise_loops(seed, at_end)

@@ -117,3 +117,20 @@ def test_a_mixture_of_shapes_is_normalized_and_compared():
 def test_mistakes(model, x, span, message):
     with pytest.raises(ValueError, match=message):
         ct.fit_density(model, x, span)
+
+
+def test_the_tails_of_narrow_peaks_in_a_wide_span_are_integrated():
+    def lines(x, centre, width):
+        return sum(np.exp(-0.5 * ((x - centre - gap) / width) ** 2) for gap in (0, 3000))
+
+    offsets = np.random.default_rng(0).normal(500, 0.01, 300)
+    model = ct.formula(lines, {"centre": 500.0, "width": 0.02})
+    fit = ct.fit_density(model, offsets + np.tile([0, 3000], 150), (0, 1e4))
+    assert_allclose(fit.params, [offsets.mean(), offsets.std()], rtol=0, atol=1e-8)
+
+
+def test_a_strong_pole_is_integrated():
+    x = np.random.default_rng(0).gamma(0.1, 2, 500)
+    model = ct.formula(lambda x, a, scale: x ** (a - 1) * np.exp(-x / scale), {"a": 1, "scale": 1})
+    fit = ct.fit_density(model, x, (0, np.inf))
+    assert_allclose(fit.params, stats.gamma.fit(x, floc=0)[::2], rtol=1e-5)

@@ -181,3 +181,20 @@ def test_parameters_from_elsewhere_save_export_and_train_on(model, tmp_path):
         assert_allclose(loaded.classify(T), loaded.predict(T).argmax(axis=1))
     with pytest.raises(ValueError):
         ct.fitted(model, params[1:])
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_derived_error_follows_its_unit(fit, unit):
+    plain = fit.derive(lambda **values: sum(values.values()))
+    scaled = fit.derive(lambda **values: unit * sum(values.values()))
+    assert_allclose(np.divide(scaled, unit), plain, rtol=1e-7)
+
+
+def test_inverse_prediction_sees_a_narrow_line_in_a_long_spectrum():
+    def spectrum(x, height, centre, width):
+        return height * np.exp(-(((x - centre) / width) ** 2)) + x / 1000
+
+    x, starts = np.linspace(0, 1000, 20_000), {"height": 5, "centre": 300.1, "width": 0.1}
+    y = spectrum(x, 5, 300.12, 0.1) + 0.01 * np.cos(x**2)
+    with pytest.raises(ct.DataError, match=r"more than once, at 300\.04\d*, 300\.19"):
+        ct.fit(ct.formula(spectrum, starts), x, y).invert(3.0)

@@ -208,6 +208,26 @@ def test_a_small_file_cannot_ask_for_much_work(change, message, saved):
     refused(path, message)
 
 
+def test_the_steps_of_an_equation_count_as_a_loop(saved):
+    def costly(content, arrays):
+        find(content, "Ode")["max_steps"] = 2**24
+        graph = find(find(content, "rates"), "graph")
+        graph["nodes"] += [["reshape", [1], [1]], ["broadcast", [len(graph["nodes"])], [2**20]]]
+
+    rewrite(path := saved("equation"), costly)
+    refused(path, "loops could compute more than")
+
+
+def test_an_equations_rates_count_in_its_derivatives(saved):
+    def nested_derivatives(content, arrays):
+        find(find(content, "rates"), "nodes").extend([["exp", [1]]] * 5000)
+        fit = find(content, "Fit")
+        fit["model"] = nested(4, lambda f: {"WithDerivative": {"inner": f}}, fit["model"])
+
+    rewrite(path := saved("equation"), nested_derivatives)
+    refused(path, "length allows")
+
+
 def test_the_allowance_grows_with_the_file(saved, monkeypatch):
     path = saved("network")
     monkeypatch.setattr(model_validation, "FREE_ENTRIES", 0)

@@ -222,3 +222,12 @@ def test_sound_fits_raise_no_alarm(seed):
             ct.fit(ct.dense(1), T, 1e9 + T),
         ]
     assert {fit.status for fit in fits} == {"converged"}
+
+
+@pytest.mark.parametrize("rate", [0.2, -0.2, 0.5])
+def test_growth_over_calendar_years_asks_for_an_offset(rate):
+    years = np.arange(1971.0, 2021)
+    y = 3 * exp(rate * (years - 1971)) * (1 + 0.01 * np.cos(7 * years))
+    with pytest.warns(ct.ConvergenceWarning, match="Subtract an offset.*1971") as caught:
+        ct.fit(ct.formula(lambda t, a, r: a * exp(r * t)), years, y)
+    assert "better start" not in str(caught[0].message)

@@ -122,7 +122,7 @@ def attempted(
     if outcome.status != "stopped":
         steps = before.state.step if isinstance(trainer, Stepper) else math.inf
         found = diagnose(objective, outcome, start, steps, naive)
-    if outcome.status == "limit" and trainer.seeks_tolerance:
+    if outcome.status == "limit" and trainer.seeks_tolerance and found.status != "limit":
         failure = outcome.obstacle or (
             f"{type(trainer).__name__} reached its limit of {epochs} before converging. Raise the "
             "limit, call resume, or give a better start."

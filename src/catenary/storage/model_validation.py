@@ -102,7 +102,11 @@ def _entries(nodes: Iterable[Node]) -> int:
 def _check_loops(graph: Graph) -> None:
     def looped(part: Graph) -> int:
         loops = [node.attrs[0] for node in part.nodes if node.op == "loop"]
-        return sum(x.count * (1 + _entries(x.body.nodes) + looped(x.body)) for x in loops)
+        total = sum(x.count * (1 + _entries(x.body.nodes) + looped(x.body)) for x in loops)
+        for solver in (node.attrs[0] for node in part.nodes if node.op == "solve"):
+            computed = (node for node in solver.equations.nodes if node.args)  # and not its tables
+            total += solver.max_steps * (_entries(computed) + looped(solver.equations))
+        return int(total)
 
     require(
         looped(graph) <= MAX_LOOPED_ENTRIES,
@@ -113,6 +117,7 @@ def _check_loops(graph: Graph) -> None:
 
 def _operations(model: Model) -> int:
     """About how many nodes the model's graph has."""
-    own = len([*model.function.all_nodes()]) if hasattr(model, "function") else _ATOM_OPERATIONS
+    graphs = [getattr(model, name) for name in ("function", "rates") if hasattr(model, name)]
+    own = sum(len([*graph.all_nodes()]) for graph in graphs) or _ATOM_OPERATIONS
     inside = sum(map(_operations, model.children))
     return own + inside * (_DERIVATIVE_GROWTH if isinstance(model, wrappers.WithDerivative) else 1)

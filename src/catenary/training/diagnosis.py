@@ -31,6 +31,7 @@ _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
 _NEAR = 1e-4  # in R²
 _FEW_STEPS, _FAR_WORSE = 100, -100
 _FAR_FROM_ZERO = 30  # in deviations of an input
+_EXTREME = 1e100  # a parameter's size, or its inverse, not far short of where squares overflow
 _MOST_PARAMETERS = 300  # for which the Jacobian's rank is looked at
 _START = "Give a better start, on the scale of the data, or bound the parameters with ct.Param."
 
@@ -99,6 +100,11 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         return Diagnosis()  # the cost is convex, so no other parameters would do better
     if steps < _FEW_STEPS and not converged and point.explained > _FAR_WORSE:
         return Diagnosis()  # it has hardly left its start, as in a loop round `resume`
+    column = point.column_that_strains_a_parameter() if curve else None
+    if column is not None and (not converged or point.without_influence().any()):
+        cause = "The fit did not converge."
+        remedy = _offset_message(point.sample.examples, column, "hold the formula's terms")
+        return Diagnosis(cause, remedy, "limit", wrong=True)
     if curve and (lost := point.without_influence()).any():
         cause = (
             f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved."
@@ -131,12 +137,13 @@ def _named(objective: Objective, positions: Array) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _offset_message(examples: Examples, column: int) -> str:
+def _offset_message(
+    examples: Examples, column: int, task: str = "tell the formula's terms apart"
+) -> str:
     x = read_rows(examples.X, slice(None), FLOAT64)[:, column]
     return (
         f"Input {column} lies so far from 0, beside its range of {np.ptp(x):.3g}, that float64 "
-        f"cannot tell the formula's terms apart. Subtract an offset from it, such as "
-        f"{x.min():.12g}."
+        f"cannot {task}. Subtract an offset from it, such as {x.min():.12g}."
     )
 
 
@@ -263,6 +270,14 @@ class _FinalPoint:
         if len(far) and self._sees_more(params, far):
             return int(far[self._remoteness[far].argmax()])
         return None
+
+    def column_that_strains_a_parameter(self) -> int | None:
+        """An input far from 0 beside an extreme parameter, as in `a * exp(r * year)`."""
+        sizes = abs(self.params[self.free & (self.params != 0)])
+        if not ((sizes > _EXTREME) | (sizes < 1 / _EXTREME)).any():
+            return None
+        remoteness = np.nan_to_num(self._remoteness)
+        return int(remoteness.argmax()) if remoteness.max() > _FAR_FROM_ZERO else None
 
     def merged(self, start: Array) -> Array:
         """Which parameters the data cannot separate here, though they could elsewhere."""

@@ -108,26 +108,31 @@ def _namespace(group: Mapping[str, str], values: Mapping[str, Any]) -> SimpleNam
 
 @np.errstate(all="ignore")
 def propagated(
-    fit: Assessed, values: Array, gradients: Array, level: float, variances: Any = 0.0
+    fit: Assessed, values: Array, gradients: Array, level: float, noise: Any = 0.0
 ) -> Estimate:
-    """`gradients` has a row for each value. `variances` come from elsewhere than the parameters."""
+    """`gradients` has a row for each value. `noise` is an error from elsewhere than the parameters."""
     usual = covariance_of(fit)
     errors, wider = (
-        np.sqrt(_variances(x, gradients) + variances)
+        np.hypot(_errors(x, gradients), noise)
         for x in (usual, fit.uncertainty.covering or usual)
     )
     reach = critical_value(level, usual.freedom) * wider
     return Estimate(values, errors, values - reach, values + reach)
 
 
-def _variances(covariance: Covariance, gradients: Array) -> Array:
+def _errors(covariance: Covariance, gradients: Array) -> Array:
     """NaN for what the data leave open. A parameter on its bound counts as held there."""
     root, blind, standing, _ = covariance
     gradients = np.where(standing == FIXED, 0, gradients)
     free = np.where(standing == AT_BOUND, 0, gradients)
-    seen, unseen = (np.linalg.norm(free @ x, axis=1) for x in (root, blind))
-    is_open = unseen > 1e-5 * np.linalg.norm(abs(free) @ abs(blind), axis=1)
+    seen, unseen = (_lengths(free @ x) for x in (root, blind))
+    is_open = unseen > 1e-5 * _lengths(abs(free) @ abs(blind))
     if not blind.size:
         is_open = free[:, standing == UNIDENTIFIED].any(axis=1)
     is_open |= gradients.any(axis=1) & ~(free.any(axis=1) & bool(root.size))
-    return np.where(is_open, np.nan, seen * seen)
+    return np.where(is_open, np.nan, seen)
+
+
+def _lengths(rows: Array) -> Array:
+    """Without squares, which overflow or vanish in extreme units."""
+    return np.asarray(np.hypot.reduce(rows, axis=1, initial=0))

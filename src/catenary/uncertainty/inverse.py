@@ -55,7 +55,7 @@ def invert(
     if known.any():
         derivatives[known] = model.jacobian(params, x[known, None], "all", engine="numpy")[:, 0]
     slopes = derivatives[:, -1]
-    found = propagated(fit, x, -derivatives[:, :-1] / slopes[:, None], level, noise / slopes**2)
+    found = propagated(fit, x, -derivatives[:, :-1] / slopes[:, None], level, noise**0.5 / slopes)
     return Estimate(*(part.reshape(wanted.shape)[()] for part in found))
 
 
@@ -72,7 +72,10 @@ def _noise(fit: Assessed, targets: Array, kind: str, weights: Any, sigma: Any) -
 
 
 def _grid(span: tuple[float, ...], confined: bool, params: Array) -> Array:
-    """Even steps over the span, and steps of every size from its ends and from 0."""
+    """Even steps over the span, and steps of every size from its ends and from 0.
+
+    A peak that is narrower than the steps has its centre among the parameters.
+    """
     if not span or not 0 < span[1] - span[0] < np.inf:
         sizes = np.geomspace(1e-30, 1e30, _EVEN)
         near = np.outer([*params[:100], *filter(np.isfinite, span)], np.linspace(0.9, 1.1, 201))
@@ -82,6 +85,7 @@ def _grid(span: tuple[float, ...], confined: bool, params: Array) -> Array:
         grid = np.r_[
             np.linspace(span[0], span[1], _EVEN), 0, steps, -steps, span[0] - steps, span[1] + steps
         ]
+        grid = np.r_[grid, params[(span[0] < params) & (params < span[1])][:_EVEN]]
     return np.unique(np.clip(grid, span[0], span[1]) if confined else grid)
 
 

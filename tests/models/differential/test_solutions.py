@@ -274,3 +274,34 @@ def test_bad_arguments(arguments, error, text):
 def test_without_native_code(monkeypatch):
     monkeypatch.setenv("CATENARY_ENGINE", "numpy")
     agrees(GROWTH, np.array([2.0, 0, 1]), logistic)
+
+
+def test_what_all_but_dies_out_grows_back_at_the_right_time():
+    def treated(t, y, kill):
+        return [y[0] * (1 - y[0] - kill * y[1]), -0.1 * y[1]]
+
+    def of_logarithm(t, y):
+        return 1 - np.exp(y) - 9 * np.exp(-0.1 * t)
+
+    times = [20, 60, 85, 90, 95]  # it falls to 2e-25
+    exact = solve_ivp(of_logarithm, (0, 95), [0], "DOP853", times, rtol=1e-13, atol=1e-13).y[0]
+    found = solution(ct.ode(treated, [1, 3], {"kill": 3.0}), times)[:, 0]
+    assert_allclose(found, np.exp(exact), rtol=1e-4)
+
+
+def test_a_state_that_fades_into_the_rounding_of_its_rate_costs_few_steps():
+    cooling = ct.ode(lambda t, y: 1e-8 * (300.0**4 - (300 + y) ** 4) - y, 50.0, max_steps=2000)
+    assert abs(solution(cooling, [1e6])) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("is_on", "total"),
+    [
+        (lambda t: (t - 937.3) ** 2 < 1e-4, 0.02),
+        (lambda t: np.sin(2 * np.pi * t / 24) > 0.99, 2400 * np.arccos(0.99) / np.pi),
+        (lambda t: np.cos(2 * np.pi * t / 24) <= 1, 2400),
+    ],
+)
+def test_a_switch_that_turns_on_and_off_again_is_not_stepped_over(is_on, total):
+    model = ct.ode(lambda t, y: np.where(is_on(t), 1, 0) + 0 * y, 0.0)
+    assert_allclose(solution(model, [2400]), [[total]], rtol=1e-7)

@@ -65,14 +65,27 @@ def spaced(events: Array, count: int, low: float, high: float) -> Array:
     return np.unique(np.interp(np.linspace(0, shares[-1], count + 1), shares, places))
 
 
+def _graded(edges: Array) -> Array:
+    """Panels double in width into each gap, where the tail of a narrow peak would be missed."""
+    widths, added = np.diff(edges), [edges]
+    for beside, own, side in (widths[:-1], widths[1:], 1), (widths[1:], widths[:-1], -1):
+        for k in np.flatnonzero(own > 8 * beside):
+            steps = beside[k] * 2.0 ** np.arange(1, 60)
+            added.append(edges[k + 1] + side * steps[steps < own[k] / 2])
+    return np.hstack(added)
+
+
 def _rule(events: Array, span: tuple[float, ...], panels: int) -> tuple[Array, Array]:
     """Gauss's nodes and weights. Panels shrink toward an end, where a density may have a pole,
     and grow toward infinity.
     """
     low, high = np.where(np.isfinite(span), span, events[[0, -1]])
-    edges, first = [spaced(events, 2 * panels, low, high)], (high - low) / panels
+    edges, first = [_graded(spaced(events, 2 * panels, low, high))], (high - low) / panels
     for end, given, outward in zip((low, high), span, (-1, 1), strict=True):
-        steps = 1.5 ** np.arange(70) if np.isinf(given) else -(0.25 ** np.arange(1, 20))
+        # The nearer the events come to an end, the stronger is any pole there.
+        nearest = np.min(abs(events - end), initial=first, where=events != end)
+        depth = np.clip(2 * np.log(first / nearest), 20, 200)
+        steps = 1.5 ** np.arange(70) if np.isinf(given) else -(0.25 ** np.arange(1, depth))
         steps = steps[abs(steps) * first > 1e-11 * abs(end)]
         edges.append(end + outward * first * steps)
     places, (nodes, weights) = np.unique(np.hstack(edges)), np.polynomial.legendre.leggauss(_NODES)

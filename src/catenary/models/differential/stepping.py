@@ -21,6 +21,8 @@ _DERIVATIVES = 30  # how much looser it is for derivatives
 # how long stiff steps must be to go on.
 _PATIENCE, _LONG = 40, 3
 _FEWEST_STEPS = 30  # if the rates depend on the time, so that no pulse lies between two stages
+# For a state far below its peak: how much looser the tolerance is, and the least share that counts.
+_FAINT, _EXTINCT = 100, 1e-40
 
 
 class Limits(NamedTuple):
@@ -80,6 +82,12 @@ def when(
         [x[None] for x in given],
         conditional=True,
     )[0][1:]
+
+
+def _fastest_rate(jacobian: Value) -> Any:
+    """A bound on the real eigenvalues, in whatever units. 0 if it is not finite."""
+    square = abs(ops.zero_safe_multiply(jacobian, jacobian.T)).sum()
+    return ops.hold(np.sqrt(np.where(square < np.inf, square, 0)))
 
 
 class Stepper:
@@ -169,8 +177,9 @@ class Stepper:
         length, late = end - time, end - (end >= knot) * (self.epsilon * abs(end) + self.tiny)
         step = self._step(now, length, late)
         state, peak = now.state + step.terms[0], np.maximum(now.peak, abs(now.state))
-        rate = ops.hold(system.fastest_rate(self.params, late, state))
-        error = self._error(now._replace(peak=peak), step, state, length, rate)
+        jacobian = system.own_jacobian(self.params, late, state)
+        rate = _fastest_rate(jacobian)
+        error = self._error(now._replace(peak=peak), step, state, length, jacobian)
         factor = 0.85 * error ** np.where(now.is_stiff, -1 / 5, -1 / 8)
         factor = np.where(error < np.inf, np.clip(factor, 0.2, 10), 0.2)
         good = error <= 1
@@ -212,7 +221,7 @@ class Stepper:
         found = when(now.running & ~now.is_stiff, explicit, given, [slope, now.terms])
         return Step(*when(now.running & now.is_stiff, stiff, given, found))
 
-    def _error(self, now: Progress, step: Step, state: Any, length: Value, rate: Value) -> Any:
+    def _error(self, now: Progress, step: Step, state: Any, length: Value, jacobian: Value) -> Any:
         """The greatest, in units of the tolerance. It is not finite unless the step is.
 
         A state is measured against its own size, down to a small share of its peak. A derivative
@@ -224,7 +233,8 @@ class Stepper:
         sizes = np.maximum(np.maximum(abs(now.state), abs(state)), least) + self.tiny**0.5
         # What rises from 0 as a high power of the time is never right to its own size, however
         # short the step. It may begin with a brief step, after which it has a size.
-        brief = np.minimum(self.brief, 1e-3 / rate) + 1e3 * self.epsilon * abs(now.time)
+        brief = np.minimum(self.brief, 1e-3 / _fastest_rate(jacobian))
+        brief += 1e3 * self.epsilon * abs(now.time)
         begins = (length <= 2 * brief) & (100 * now.peak < abs(state))
         errors = columns(np.where(begins & (step.error < 1e3 * sizes), 0, step.error) + 0 * state)
         sizes = columns(sizes)
@@ -232,7 +242,24 @@ class Stepper:
             sized = np.concatenate([[0], *(abs(self.params[k : k + 1]) for k in varied)])
             shares = np.where(sized > 0, 0.01 / sized, 0)
             sizes = sizes * np.r_[1, [_DERIVATIVES] * len(varied)] + sizes[:, :1] * shares
-        return ops.hold((errors / sizes).max() * (1 / tolerance))
+        error = (errors / sizes).max()
+        if not self.system.is_linear:
+            faint = self._faint_error(now, step, state, floor * length * abs(jacobian))
+            matters = (length > 2 * brief) & (now.trials < self.trials / 2)
+            error = np.where(matters & (faint > error), faint, error)
+        return ops.hold(error * (1 / tolerance))
+
+    def _faint_error(self, now: Progress, step: Step, state: Value, blur: Value) -> Any:
+        """What has all but died out may grow back, as a virus does, and its error with it.
+
+        So it keeps some digits of its own, unless rounding hides them: that of the states that
+        feed it, by way of `blur`, or that of its rate, which shows in a step that hardly moves it.
+        """
+        own = self.system.own
+        size = np.maximum(abs(own(now.state)), abs(own(state)))
+        moves = own(abs(step.terms).sum(axis=0)) > 0.1 * size
+        size = _FAINT * size + blur @ size + _EXTINCT * own(now.peak) + self.tiny**0.5
+        return np.where(moves & (size < np.inf), own(step.error) / size, 0).max()
 
     def _at_switches(
         self, now: Progress, after: Progress, good: Any, end: Value, late: Value, state: Any
@@ -250,7 +277,18 @@ class Stepper:
         width = age * np.where((flips & system.switches.of_state).any(), share, self.epsilon)
         width = np.maximum(width, 8 * self.epsilon * abs(time))
         passes, misses = crosses & (length <= 2 * width), crosses & (length > 2 * width)
-        good = np.where(crosses, passes, good)
+        good, wish = np.where(crosses, passes, good), np.where(crosses, now.wish, after.wish)
+        if (curved := system.switches.may_return).any():
+            # A level may cross 0 and come back within a step. A parabola does if `bend` is twice
+            # the `room`. Slopes show the bend even if the step spans many periods of a wave.
+            slopes = (system.level_speeds(self.params, x, state) for x in (time, late))
+            bend = sum(abs(x * length - (reached - levels)) for x in slopes)
+            room = (np.sqrt(abs(levels)) + np.sqrt(abs(reached))) ** 2
+            risk = ops.hold(np.where(curved & (bend > 0), bend / room, 0).max())
+            checked = ~crosses & (length > self.brief + 1e3 * self.epsilon * abs(time))
+            safe = length * np.maximum(0.8 / np.sqrt(risk), 0.2)
+            good = good & ~(checked & (risk > 1))
+            wish = np.where(checked & (safe < wish), safe, wish)
 
         edges = np.where(system.switches.periodic, np.floor(levels) + (reached > levels), 0)
         share = np.where(flips, (edges - levels) / (reached - levels), 1).min()
@@ -259,7 +297,7 @@ class Stepper:
         aim = np.maximum(np.where(trusted, share, 0.5) * length - width / 2, width)
         ended = good & (crosses | (end >= now.beyond))
         after = after._replace(
-            wish=np.where(crosses, now.wish, after.wish),
+            wish=wish,
             beyond=np.where(misses, end, np.where(ended, self.never, now.beyond)),
             misses=np.where(passes | good & (now.beyond == self.never), 0, now.misses + misses),
             aim=ops.hold(ops.select(misses, aim, self.never)),

@@ -9,6 +9,7 @@ import numpy as np
 from catenary.graph import control, ops
 from catenary.graph.builder import Value
 from catenary.graph.derivative_rules import differentiable_operands
+from catenary.graph.derivatives import push_forward
 from catenary.graph.interpolation import knots_of
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import inputs_of, trace
@@ -27,6 +28,7 @@ class Switches(NamedTuple):
     graph: Graph
     periodic: Array
     of_state: Array  # whether the level depends on that, and not on the time alone
+    may_return: Array  # whether it depends on the time alone, and is not a straight line in that
 
 
 def _timed_knots(rates: Graph) -> set[int]:
@@ -54,18 +56,28 @@ def switches_of(rates: Graph) -> Switches | None:
         and not moving.isdisjoint(node.args)
     ]
 
-    def levels_and_sides(*inputs: Value) -> tuple[Value, ...]:
+    def levels_and_sides(*inputs: Value) -> list[tuple[Value, ...]]:
         values = rates.values(inputs[0].builder.repeat, inputs)
         found = [
             _switch(nodes[k].op, values[k], *[values[x] for x in nodes[k].args]) for k in positions
         ]
-        return tuple(map(control.joined, zip(*found, strict=True)))
+        return list(zip(*found, strict=True))
 
     if not positions:
         return None
-    kinds = [(nodes[k].op in ("floor", "fmod"), k in of_state) for k in positions]
-    flags = np.repeat(kinds, [nodes[k].size for k in positions], axis=0)
-    return Switches(trace(levels_and_sides, *inputs_of(rates)), *flags.T)
+    graph = trace(lambda *x: tuple(map(control.joined, levels_and_sides(*x))), *inputs_of(rates))
+    levels = trace(lambda *x: levels_and_sides(*x)[0], *inputs_of(rates))
+
+    def speeds(*inputs: Value) -> tuple[Value, ...]:
+        return tuple(push_forward(levels, inputs, [None, inputs[0].builder.lift(1), None]))
+
+    bent = trace(speeds, *inputs_of(rates))
+    changing = control.reached(bent, [TIME], differentiable_operands)
+    kinds = []
+    for k, speed in zip(positions, bent.outputs, strict=True):
+        periodic, free = nodes[k].op in ("floor", "fmod"), k not in of_state
+        kinds.append((periodic, not free, free and not periodic and speed in changing))
+    return Switches(graph, *np.repeat(kinds, [nodes[k].size for k in positions], axis=0).T)
 
 
 def _switch(op: str, result: Value, a: Value, b: Value | None = None) -> tuple[Value, Value]:

@@ -28,6 +28,7 @@ class System(NamedTuple):
         dose_times: Gives those, if there are doses.
         dosed: From the time, a dose's number and the state, to the state after that dose.
         crossed: From the times and the states just before and after a switch, to the latter.
+        is_linear: Whether the rates' Jacobian is the same at all times and states.
     """
 
     initial: Graph
@@ -37,6 +38,7 @@ class System(NamedTuple):
     knots: Array
     switches: Switches | None
     crossed: Graph | None
+    is_linear: bool
     base: System | None = None
     varied: tuple[int, ...] = ()
 
@@ -48,20 +50,25 @@ class System(NamedTuple):
         """A column for the base's states, and one for their derivatives in each parameter."""
         return state.reshape(-1, 1 + len(self.varied))
 
+    def own(self, state: Value) -> Value:
+        """The equation's own states, without their derivatives of any order."""
+        return self.base.own(self.columns(state)[:, 0]) if self.base else state
+
     def sides(self, params: Value, time: Value, state: Value) -> list[Value]:
         """The switches' levels and sides."""
-        if self.base:
-            return self.base.sides(params, time, self.columns(state)[:, 0])
         assert self.switches
-        return call(self.switches.graph, params, time, state)
+        return call(self.switches.graph, params, time, self.own(state))
 
-    def fastest_rate(self, params: Value, time: Value, state: Value) -> Any:
-        """A bound on the Jacobian's real eigenvalues, in whatever units. 0 if it is not finite."""
+    def level_speeds(self, params: Value, time: Value, state: Value) -> Value:
+        """The derivatives in time of the switches' levels, with the state held."""
+        assert self.switches
+        given = [params, time, self.own(state)]
+        return push_forward(self.switches.graph, given, [None, params.builder.lift(1), None])[0]
+
+    def own_jacobian(self, params: Value, time: Value, state: Value) -> Value:
         if self.base:
-            return self.base.fastest_rate(params, time, self.columns(state)[:, 0])
-        matrix = jacobian(self.rates, [params, time, state], STATE)
-        square = abs(ops.zero_safe_multiply(matrix, matrix.T)).sum()
-        return np.sqrt(np.where(square < np.inf, square, 0))
+            return self.base.own_jacobian(params, time, self.columns(state)[:, 0])
+        return jacobian(self.rates, [params, time, state], STATE)
 
     def linearized(
         self, params: Value, time: Value, state: Value
@@ -141,6 +148,7 @@ def system_of(
         return base._replace(base=base, varied=varied, **changes)
     params, time, state = inputs_of(rates)
     switches = switches_of(rates)
+    matrix = trace(lambda *x: jacobian(rates, x, STATE), params, time, state)
     return System(
         initial,
         rates,
@@ -150,6 +158,7 @@ def system_of(
         switches,
         switches
         and trace(functools.partial(_crossed, rates, switches), params, time, time, state, state),
+        {TIME, STATE}.isdisjoint(matrix.ancestors(matrix.outputs)),
     )
 
 
