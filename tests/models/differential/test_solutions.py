@@ -305,3 +305,13 @@ def test_a_state_that_fades_into_the_rounding_of_its_rate_costs_few_steps():
 def test_a_switch_that_turns_on_and_off_again_is_not_stepped_over(is_on, total):
     model = ct.ode(lambda t, y: np.where(is_on(t), 1, 0) + 0 * y, 0.0)
     assert_allclose(solution(model, [2400]), [[total]], rtol=1e-7)
+
+
+def test_a_logarithm_is_observed_far_below_the_peak():
+    model = ct.ode(lambda t, y: -y, 1.0, observe=np.log)
+    assert_allclose(solution(model, [10, 40, 60])[:, 0], [-10, -40, -60], atol=1e-4)
+
+
+def test_an_output_includes_a_dose_whose_time_was_rounded_up():
+    model = ct.ode(lambda t, y: 0 * y, 0.0, doses=[(0.1 * k, 0, 1) for k in range(8)])
+    assert_allclose(solution(model, [0.2, 0.3 - 1e-12, 0.3, 0.6, 0.7])[:, 0], [3, 3, 4, 7, 8])

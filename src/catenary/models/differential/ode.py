@@ -19,6 +19,7 @@ from catenary.graph.tracing import call, has_signature, inputs_of, shared, trace
 from catenary.graph.user_calls import result_of
 from catenary.models.custom import Formula, name_of
 from catenary.models.differential.solver import Solver
+from catenary.models.differential.system import is_linear
 from catenary.models.model import Mode, Model, brief
 from catenary.models.parameters import Param, ParameterArray, split
 from catenary.models.term import real, whole
@@ -85,6 +86,10 @@ class Ode(Formula):
                 used[slice(*node.attrs[1:]) if node.op == "slice" else ...] = True
         return used
 
+    @cached_property
+    def _magnifies(self) -> bool:
+        return not is_linear(self.function)
+
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         used, limits = self._solved_with, self.param_layout.limits
         # A subject's doses are fixed parameters, and there may be many.
@@ -92,6 +97,7 @@ class Ode(Formula):
         solver = Solver(
             *(self.initial, self.rates, self.doses, self.t0, self.tolerance, self.max_steps),
             tuple(np.flatnonzero(varied).tolist()),
+            magnifies=self._magnifies,
         )
         runs = np.split(np.arange(len(used)), np.flatnonzero(np.diff(used)) + 1)
         parts = [params[k[0] : k[-1] + 1] if used[k].any() else 0.0 * k for k in runs]

@@ -38,6 +38,7 @@ class Solver:
     max_steps: int
     varied: tuple[int, ...]
     order: int = 0
+    magnifies: bool = False
 
     @property
     def size(self) -> int:
@@ -59,7 +60,7 @@ class Solver:
 
     def _stepper(self, params: Value, last: Value, dtype: np.dtype[Any]) -> Stepper:
         precision = float(np.finfo(dtype).eps), 1e-300 if dtype == FLOAT64 else 1e-36
-        limits = Limits(self.tolerance, self.max_steps, *precision)
+        limits = Limits(self.tolerance, self.max_steps, *precision, self.magnifies)
         return Stepper(self.system, params, self.t0, ops.hold(last), limits)
 
     def traced(self, params: Value, times: Value, dtype: np.dtype[Any]) -> Value:

@@ -26,12 +26,16 @@ _FAINT, _EXTINCT = 100, 1e-40
 
 
 class Limits(NamedTuple):
-    """The most trial `steps`, and the precision's `epsilon` and a `tiny` number of its."""
+    """The most trial `steps`, and the precision's `epsilon` and a `tiny` number of its.
+
+    If what is observed `magnifies` small states, as a logarithm does, they keep their own digits.
+    """
 
     tolerance: float
     steps: int
     epsilon: float
     tiny: float
+    magnifies: bool
 
 
 class Progress(NamedTuple):
@@ -101,6 +105,9 @@ class Stepper:
         self.tolerance = max(_LOCAL * limits.tolerance, 20 * self.epsilon)
         self.knots = np.append(system.knots[system.knots > first], self.never)
         self.dose_times: Any = call(system.dose_times, params)[0] if system.dose_times else None
+        if self.dose_times is not None:  # an output at 0.3 includes a dose at 3 * 0.1
+            self.dose_times = self.dose_times - 2 * self.epsilon * (self.dose_times - first)
+        self.follows_faint = limits.magnifies or not system.is_linear
         doses = 0 if self.dose_times is None else len(self.dose_times)
         self.trials = limits.steps + len(self.knots) + doses
         # A step so short that nothing much can happen in it.
@@ -243,7 +250,7 @@ class Stepper:
             shares = np.where(sized > 0, 0.01 / sized, 0)
             sizes = sizes * np.r_[1, [_DERIVATIVES] * len(varied)] + sizes[:, :1] * shares
         error = (errors / sizes).max()
-        if not self.system.is_linear:
+        if self.follows_faint:
             faint = self._faint_error(now, step, state, floor * length * abs(jacobian))
             matters = (length > 2 * brief) & (now.trials < self.trials / 2)
             error = np.where(matters & (faint > error), faint, error)

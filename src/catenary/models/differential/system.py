@@ -108,6 +108,14 @@ class System(NamedTuple):
         return drift, solver
 
 
+def is_linear(graph: Graph) -> bool:
+    """In its last input, with coefficients that depend on the first alone."""
+    inputs = inputs_of(graph)
+    seeds = [None] * (len(inputs) - 1)
+    change = trace(lambda *x: push_forward(graph, x[:-1], [*seeds, x[-1]])[0], *inputs, inputs[-1])
+    return set(range(1, len(inputs))).isdisjoint(change.ancestors(change.outputs))
+
+
 def _only(place: int, tangent: Value) -> list[Value | None]:
     return [tangent if k == place else None for k in range(4)]
 
@@ -148,7 +156,6 @@ def system_of(
         return base._replace(base=base, varied=varied, **changes)
     params, time, state = inputs_of(rates)
     switches = switches_of(rates)
-    matrix = trace(lambda *x: jacobian(rates, x, STATE), params, time, state)
     return System(
         initial,
         rates,
@@ -158,7 +165,7 @@ def system_of(
         switches,
         switches
         and trace(functools.partial(_crossed, rates, switches), params, time, time, state, state),
-        {TIME, STATE}.isdisjoint(matrix.ancestors(matrix.outputs)),
+        is_linear(rates),
     )
 
 
