@@ -17,27 +17,27 @@ from catenary.export.models import export_c, export_onnx
 
 DRIVER = """
 #include "net.h"
-void rows(const float *x, float *y, int count)
+void by_row(const float *x, float *y, size_t count)
 {
-    for (int i = 0; i < count; i++) net(x + i * NET_INPUTS, y + i * NET_OUTPUTS);
+    for (size_t i = 0; i < count; i++) net(x + i * NET_INPUTS, y + i * NET_OUTPUTS);
 }
 """
 
 
 def compiled(model, params, folder):
-    """The exported function, called on each row in turn."""
+    """The exported functions: that for one row, called on each in turn, and that for many."""
     source, library = export_c(model, params, folder / "net.c"), folder / "net.so"
     (folder / "driver.c").write_text(DRIVER)
     flags = ["-O3", "-march=native", "-shared", "-fPIC"]
     subprocess.run(["gcc", *flags, source, folder / "driver.c", "-lm", "-o", library], check=True)
-    rows = ctypes.CDLL(str(library)).rows
+    loaded = ctypes.CDLL(str(library))
 
-    def run(X):
+    def run(function, X):
         y = np.empty((len(X), model.output_size.dim), np.float32)
-        rows(ctypes.c_void_p(X.ctypes.data), ctypes.c_void_p(y.ctypes.data), len(X))
+        function(*(ctypes.c_void_p(a.ctypes.data) for a in (X, y)), ctypes.c_size_t(len(X)))
         return y
 
-    return run
+    return [functools.partial(run, function) for function in (loaded.by_row, loaded.net_rows)]
 
 
 def exported(job, folder):
@@ -51,22 +51,24 @@ def exported(job, folder):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     ours = onnxruntime.InferenceSession(export_onnx(model, params, folder / "net.onnx"), options)
-    usual, in_c = onnx_session(job, model.unpack(params), 1), compiled(model, params, folder)
-    for y in (in_c(X), ours.run(None, {"x": X})[0], usual.run(None, {"x": X})[0]):
+    usual = onnx_session(job, model.unpack(params), 1)
+    by_row, in_c = compiled(model, params, folder)
+    for y in (by_row(X), in_c(X), ours.run(None, {"x": X})[0], usual.run(None, {"x": X})[0]):
         np.testing.assert_allclose(y, model.predict(params, X), atol=1e-4)
 
-    seconds = interleaved(
-        {
-            "C": lambda: in_c(X),
-            "by row": lambda: [usual.run(None, {"x": x}) for x in X[:, None]],
-            "usual": lambda: usual.run(None, {"x": X}),
-            "ours": lambda: ours.run(None, {"x": X}),
-        }
-    )
-    each = {name: time / len(X) for name, time in seconds.items()}
+    single = {
+        "catenary": lambda: by_row(X),
+        "ONNX Runtime": lambda: [usual.run(None, {"x": x}) for x in X[:, None]],
+    }
+    many = {
+        "C": lambda: in_c(X),
+        "usual": lambda: usual.run(None, {"x": X}),
+        "ours": lambda: ours.run(None, {"x": X}),
+    }
+    each, seconds = interleaved(single, rounds=3), interleaved(many, repeats=20)
     report(
         f"exported C, one row, {shape}",
-        {"catenary": each["C"], "ONNX Runtime": each["by row"]},
+        {name: time / len(X) for name, time in each.items()},
         note="C is called from C, and ONNX Runtime from Python",
     )
     for title, name in (("exported C", "C"), ("exported ONNX", "ours")):

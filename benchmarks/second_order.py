@@ -78,6 +78,29 @@ def logistic_regression(rows=500_000, columns=50):
     report("logistic regression, 500,000 x 50", interleaved(runs, rounds=3), 3, "with errors")
 
 
+def softmax_regression(rows, columns, classes, correlated=False):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(rows, columns))
+    logits = inputs @ rng.normal(0, 1.5 / columns**0.5, (columns, classes))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    if correlated:
+        inputs = inputs @ (rng.normal(size=(columns, columns)) / np.arange(1, columns + 1)[:, None])
+    model = ct.dense(classes) >> ct.softmax
+    peer = LogisticRegression(C=np.inf, tol=1e-8, max_iter=1000)
+    rough = LogisticRegression(C=np.inf)
+    runs = {
+        "catenary": lambda: ct.fit(model, inputs, labels, progress=False),
+        "scikit-learn lbfgs": lambda: peer.fit(inputs, labels),
+        "rough": lambda: rough.fit(inputs, labels),
+    }
+    ours, *_ = (run() for run in runs.values())
+    np.testing.assert_allclose(ours.predict(inputs), peer.predict_proba(inputs), atol=1e-3)
+    seconds = interleaved(runs, rounds=3)
+    note = f"{duration(seconds.pop('rough'))} at scikit-learn's default tolerance"
+    job = f"softmax regression, {rows:,} x {columns}{' correlated' * correlated}, {classes} classes"
+    report(job, seconds, 1, note)
+
+
 CURVE = """
 import numpy as np, catenary as ct
 t = np.linspace(0, 5, 100)
@@ -181,6 +204,8 @@ def main():
     print("| job | Catenary | peers | ratio | target | note |\n" + "| --- " * 6 + "|")
     network_iteration()
     logistic_regression()
+    for job in ((5000, 10, 20), (5000, 20, 40), (5000, 10, 40, True), (5000, 20, 200)):
+        softmax_regression(*job)
     small_curve()
     small_fits()
     print()

@@ -23,8 +23,14 @@ int main(int count, char **words)
 {{
     const size_t A = {NAME}_INPUTS, B = {NAME}_OUTPUTS, size = sizeof({T});
     {T} *x_ = malloc(A * size), *y_ = malloc(B * size), *J_ = malloc(A * B * size);
-    for (int rows = atoi(words[count - 1]); rows > 0; rows--) {{
-        if (fread(x_, size, A, stdin) != A) return 1;
+    const size_t N = (size_t)atoi(words[count - 1]);
+    {T} *X_ = malloc(N * A * size), *Y_ = malloc(N * B * size);
+    if (fread(X_, size, N * A, stdin) != N * A) return 1;
+    {name}_rows(NULL, NULL, 0);
+    {name}_rows(X_, Y_, N);
+    fwrite(Y_, size, N * B, stdout);
+    for (size_t row = 0; row != N; row++) {{
+        for (size_t i = 0; i != A; i++) x_[i] = X_[row * A + i];
         {name}(x_, y_);
         fwrite(y_, size, B, stdout);
 #if {jacobian}
@@ -34,7 +40,7 @@ int main(int count, char **words)
         fwrite(J_, size, A * B, stdout);
 #endif
     }}
-    free(x_), free(y_), free(J_);
+    free(x_), free(y_), free(J_), free(X_), free(Y_);
     return 0;
 }}
 """
@@ -47,21 +53,29 @@ def gcc(*arguments):
     assert done.returncode == 0, done.stderr
 
 
-def run_c_file(path, name, X, *, jacobian=False, sanitize=False, optimize="-O1"):
-    """The outputs `(n, B)` for rows `X` of the file's type; with `jacobian`, also `(n, B, A)`."""
+def run_c_file(path, name, X, *, jacobian=False, sanitize=False, optimize="-O1", many=False):
+    """The outputs `(n, B)` for rows `X` of the file's type; with `jacobian`, also `(n, B, A)`.
+
+    They are those of the function for one row or, with `many`, of that for all of them.
+    """
     path, real = Path(path), "float" if X.dtype == np.float32 else "double"
     with tempfile.TemporaryDirectory() as folder:
         main, program = Path(folder, "main.c"), Path(folder, "main")
         header = shutil.copy(path.with_suffix(".h"), Path(folder, "exported.h"))
         fields = {"name": name, "NAME": name.upper(), "T": real, "jacobian": int(jacobian)}
         main.write_text(MAIN.format(header=header, **fields))
-        gcc(*STRICT, optimize, *SANITIZERS * sanitize, main, path, "-lm", "-o", program)
+        gcc(*STRICT, *optimize.split(), *SANITIZERS * sanitize, main, path, "-lm", "-o", program)
         done = subprocess.run([program, str(len(X))], input=X.tobytes(), capture_output=True)
     assert done.returncode == 0 and not done.stderr, done.stderr.decode()
-    out = np.frombuffer(done.stdout, X.dtype).reshape(len(X), -1)
+    out = np.frombuffer(done.stdout, X.dtype)
+    outputs = len(out) // len(X) // (2 + jacobian * (1 + X.shape[1]))
+    together, out = (x.reshape(len(X), -1) for x in np.split(out, [len(X) * outputs]))
+    if many:
+        return together
+    loose = np.finfo(X.dtype).eps ** 0.5
+    np.testing.assert_allclose(together, out[:, :outputs], loose, loose)
     if not jacobian:
         return out
-    outputs = out.shape[1] // (2 + X.shape[1])
     y, again, J = np.split(out, [outputs, 2 * outputs], axis=1)
     tolerance = 1000 * np.finfo(X.dtype).eps
     np.testing.assert_allclose(again, y, rtol=tolerance, atol=tolerance)

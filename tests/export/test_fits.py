@@ -71,12 +71,12 @@ def test_the_source_is_loops_over_constants_and_its_stack_is_as_stated(tmp_path)
     model = ct.mlp(20, [300, 40], 3, ct.tanh) >> ct.softmax
     path = export_c(model, model.init(0), tmp_path / "net", jacobian=True)
     source = path.read_text()
-    assert re.findall("#include.*", source) == ["#include <math.h>"]
-    assert len(source[source.rindex("void net(") :].splitlines()) < 250
+    assert re.findall("#include (.*)", source) == ["<math.h>", "<stddef.h>", "<stdint.h>"]
+    assert len(source[source.rindex("void net(") :].splitlines()) < 600
     gcc(*STRICT, "-O2", "-fno-pic", "-fstack-usage", "-c", path, "-o", tmp_path / "net.o")
     stated = [int(n.replace(",", "")) for n in re.findall(r"([\d,]+) bytes of stack", source)]
-    used = dict(re.findall(r":(net|net_jacobian)\t(\d+)", (tmp_path / "net.su").read_text()))
-    for claim, name in zip(stated, ("net", "net_jacobian"), strict=True):
+    used = dict(re.findall(r":(net|net_rows|net_jacobian)\t(\d+)", (tmp_path / "net.su").read_text()))
+    for claim, name in zip(stated, ("net", "net_rows", "net_jacobian"), strict=True):
         assert claim / 2 < int(used[name]) <= claim + 256
     symbols = subprocess.run(["nm", tmp_path / "net.o"], capture_output=True, text=True).stdout
     assert not re.search(r" [bBdDC] |alloc", symbols)

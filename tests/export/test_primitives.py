@@ -18,7 +18,7 @@ from catenary.graph.tracing import call, per_example, shared, trace
 
 pytestmark = [
     pytest.mark.parametrize("dtype", [np.float32, np.float64]),
-    pytest.mark.parametrize("target", ["c", "onnx"]),
+    pytest.mark.parametrize("target", ["c", "c_rows", "onnx"]),
 ]
 EDGES = [0.0, -0.0, 1, -1, 0.5, 2, -2, 3, 8, 1000, 1e-30, -1e30, np.inf, -np.inf, np.nan]
 
@@ -31,9 +31,10 @@ def both(target, dtype, tmp_path):
         params, X = np.asarray(params, dtype), np.asarray(X, dtype)
         arguments = [params.astype(reference), X.astype(reference)]
         (expected,) = evaluate(graph, arguments, Context(np, reference, len(X)))
-        if target == "c":
+        if target != "onnx":
             path = write_c(graph, None, params, tmp_path / "model.c", None, [])
-            return run_c_file(path, "model", X, sanitize=True, optimize="-O0"), expected
+            options = {"sanitize": True, "optimize": "-O0", "many": target == "c_rows"}
+            return run_c_file(path, "model", X, **options), expected
         pytest.importorskip("onnx")
         path = write_onnx(graph, params, tmp_path / "model.onnx", [])
         assert run_onnx_file(path, X[:0]).shape == (0, expected.shape[-1])
@@ -86,7 +87,7 @@ def structural_graph():
 def test_the_tables_and_these_tests_cover_every_primitive(target, dtype):
     tested = {node.op for graph in (entrywise_graph(), structural_graph()) for node in graph.nodes}
     assert tested | {*REMOVED, "untraced"} == set(PRIMITIVES)
-    if target == "c":
+    if target != "onnx":
         tables = expressions.OPERATORS, expressions.HELPERS, expressions.LIBRARY
         assert set(ENTRYWISE) <= {*REMOVED, *expressions.OTHERS}.union(*tables)
     else:

@@ -7,6 +7,7 @@ import functools
 import itertools
 import re
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -74,25 +75,35 @@ def over_blocks(
     The order of merging is fixed, so retries and scheduling change no digit, and of several
     faults in the data the first is reported. The arrays after the first may be None.
     """
-    import dask
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import DataNode, Task, TaskRef
+
+    name, tasks = f"summary-{uuid.uuid4().hex}", dict[Any, Any]()
+
+    def add(kind: Any, *arguments: Any) -> Any:
+        key = name, len(tasks)
+        tasks[key] = kind(key, *arguments)
+        return TaskRef(key)
 
     starts = list(itertools.accumulate(arrays[0].chunks[0][:-1], initial=0))
-    blocks = [[None] * len(starts) if x is None else _blocks(x) for x in arrays]
-    # As tasks of their own, the functions travel once and not with every block.
-    first, second = (dask.delayed([function], traverse=False) for function in (summarize, merge))
-    level = [dask.delayed(_summary)(first, *given) for given in zip(starts, *blocks, strict=True)]
+    blocks = [
+        [None if x is None else TaskRef((x.name, k, *[0] * (x.ndim - 1))) for x in arrays]
+        for k in range(len(starts))
+    ]
+    # As entries of their own, the functions travel once and not with every block.
+    first, second = (add(DataNode, [function]) for function in (summarize, merge))
+    level = [add(Task, _summary, first, at, *row) for at, row in zip(starts, blocks, strict=True)]
     while len(level) > 1:
         groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
-        level = [dask.delayed(_merged)(second, *group) for group in groups]
-    result: Summary = level[0].compute()
+        level = [add(Task, _merged, second, *group) for group in groups]
+    # All in one layer, since Dask's time grows with the layers times the tasks. The arrays are not
+    # optimized apart, which would repeat the work that they share.
+    graph = HighLevelGraph.from_collections(name, tasks, [x for x in arrays if x is not None])
+    result: Summary = Delayed(level[0].key, graph, layer=name).compute()
     if isinstance(result, ValueError):
         raise result
     return result
-
-
-def _blocks(x: Any) -> list[Any]:
-    # Optimizing each array apart would repeat the work that they share.
-    return list(x.to_delayed(optimize_graph=False).ravel())
 
 
 def _summary(summarize: list[Callable[..., Any]], first_row: int, *blocks: Any) -> Any:

@@ -72,9 +72,9 @@ def fit(
             squared error, as it also is with `sigma`. Several outputs are then each measured in
             their target's deviations or, for a formula, in their noise.
         trainer: By default Levenberg-Marquardt for a formula or one affine stage (L-BFGS past
-            1,000 parameters, or for a cost without curvature), and Adam for networks. With few
-            rows for its parameters and no `start` or `validation`, short trials on held-out rows
-            choose that Adam's weight decay, which `fit.trainer` then shows.
+            1,000 parameters, from 20 classes, or for a cost without curvature), and Adam for
+            networks. With few rows for its parameters and no `start` or `validation`, short trials
+            on held-out rows choose that Adam's weight decay, which `fit.trainer` then shows.
         start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
             Without it, training works in standardized units, and a search finds a formula's starts
             if it has none, or if those that it has lead to a doubtful fit.

@@ -21,7 +21,7 @@ from catenary.models.model import Mode, Model
 from catenary.models.plain import softmax
 from catenary.models.structure import as_affine
 from catenary.training.objective import Form, Objective, Recipe, gradient_and_cost, row_gradients
-from catenary.training.units import scalings_in
+from catenary.training.units import Scaling, scalings_in
 
 Row = dict[str, Any]
 
@@ -130,11 +130,7 @@ def _affine_sums(
     stage: Affine, form: Form, row: Row, dz: Value, hessian: Value
 ) -> tuple[Value, Value]:
     """The matrix of one affine stage is `x xᵀ ⊗ hessian`, which saves a factor of the outputs."""
-    inputs, outputs = scalings_in(
-        row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:]
-    )
-    x = row["x"] if inputs is None else (row["x"] - inputs.centre) * inputs.factor
-    x = ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x
+    x, outputs = _affine_inputs(stage, form, row)
     hessian = hessian if hessian.ndim == 2 else hessian * np.eye(len(hessian))
     if outputs is not None:
         dz, hessian = dz * outputs.factor, hessian * outputs.factor * outputs.factor[:, None]
@@ -142,6 +138,27 @@ def _affine_sums(
     sums = _total_product((x[:, None] * x).reshape(1, -1), hessian.reshape(1, -1))
     matrix = ops.transpose(sums.reshape(width, width, count, count), (0, 2, 1, 3))
     return _total_product(x[None], dz[None]).ravel(), matrix.reshape(width * count, -1)
+
+
+def _affine_inputs(stage: Affine, form: Form, row: Row) -> tuple[Value, Scaling | None]:
+    """What the stage's parameters multiply, and the scaling of its outputs."""
+    inputs, outputs = scalings_in(
+        row.get("units"), stage, *(form.layout or [(0, False, False)])[0][1:]
+    )
+    x = row["x"] if inputs is None else (row["x"] - inputs.centre) * inputs.factor
+    return ops.concatenate([x, ops.full(x.builder, (1,), 1)]) if stage.bias else x, outputs
+
+
+def class_blocks(form: Form, params: Value, row: Row) -> Value:
+    """For softmax regression: the summed curvature in each class's own parameters."""
+    split = _Split.of(form)
+    stage, z = as_affine(split.body), split.outputs(params, row)
+    assert stage is not None
+    (x, _), p = _affine_inputs(stage, form, row), softmax.apply(z, z, Mode())
+    shares = form.target(row) if len(row["y"]) > 1 else ops.full(z.builder, (1,), 1)
+    doubt = p * (1 - p) * form.weighted(shares, row).sum()
+    sums = _total_product(doubt[None], (x[:, None] * x).reshape(1, -1))
+    return sums.reshape(len(z), len(x), len(x))
 
 
 def exact_hessian(form: Form, params: Value, row: Row) -> tuple[Value, ...]:

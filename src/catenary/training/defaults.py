@@ -13,6 +13,7 @@ from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.structure import as_affine, structure_of
 from catenary.training.first_order.optimizers import Adam
+from catenary.training.second_order import many_classes
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import Trainer
@@ -40,6 +41,8 @@ def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
         and not structure_of(model).has_formula
     ):
         return LBFGS() if in_blocks else Adam()
+    if many_classes.applies(model, cost):
+        return LBFGS()
     curved = cost.curved or cost.partly_curved or isinstance(cost, OpenCost)
     return LevenbergMarquardt() if curved and model.param_size.dim <= 1000 else LBFGS()
 

@@ -24,6 +24,7 @@ from catenary.training import baseline, curvature, symptoms
 from catenary.training.loop import Outcome, Status
 from catenary.training.objective import Objective
 from catenary.training.quadratic import output_axes
+from catenary.training.second_order import many_classes
 from catenary.training.second_order.solver import ended, has_curvature
 from catenary.training.symptoms import MUCH_SIGNAL, NOTHING, WORSE
 
@@ -173,7 +174,11 @@ class _FinalPoint:
         whole, found = replace(self.whole, dtype=FLOAT64), baseline.of(self.sample)
         if found is None or not has_curvature(whole, self.params):
             return False
-        gain = whole.value(self.params) - whole.value(ended(whole, self.params))
+        if many_classes.applies(whole.model, whole.cost):
+            blocks = many_classes.Blocks(whole := replace(whole, calls=200))
+            gain = blocks.update(self.params, whole.value_and_gradient(self.params)[1])
+        else:
+            gain = whole.value(self.params) - whole.value(ended(whole, self.params))
         return gain > _NEAR * (found.cost - found.perfect)
 
     def _outputs(self, params: Array) -> Array:

@@ -60,8 +60,9 @@ class Unit:
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         self.name, self.dtype = name, dtype
         self.real, self.suffix = ("float", "f") if dtype == np.float32 else ("double", "")
+        self.word = f"uint{8 * dtype.itemsize}_t"
         self._constants: dict[bytes, str] = {}
-        self._helpers: dict[str, str] = {}
+        self.helpers: dict[str, str] = {}
 
     @property
     def constant_bytes(self) -> int:
@@ -91,7 +92,7 @@ class Unit:
         return x.text if x.binding >= binding else f"({x.text})"
 
     def row(self, index: Expression, rows: int) -> str:
-        self._helpers["row"] = _ROW.format(name=self.name, T=self.real)
+        self.helpers["row"] = _ROW.format(name=self.name, T=self.real)
         return f"{self.name}_row({self.number(index)}, {rows})"
 
     def apply(self, op: str, *operands: Expression) -> Expression:
@@ -115,7 +116,7 @@ class Unit:
         name, (parameters, body) = f"{self.name}_{op}", HELPERS[op]
         listed = ", ".join(f"{self.real} {parameter}" for parameter in parameters)
         body = textwrap.indent(body.format(T=self.real, f=self.suffix), "    ")
-        self._helpers[op] = f"static {self.real} {name}({listed})\n{{\n{body}\n}}"
+        self.helpers[op] = f"static {self.real} {name}({listed})\n{{\n{body}\n}}"
         return name
 
     def definitions(self) -> list[str]:
@@ -128,4 +129,4 @@ class Unit:
             arrays.append(
                 f"static const {self.real} {name}[{len(digits)}] = {{\n{''.join(rows)}}};"
             )
-        return [*arrays, *self._helpers.values()]
+        return [*arrays, *self.helpers.values()]

@@ -11,12 +11,15 @@ from catenary.export.binding import bind
 from catenary.export.c.expressions import Unit
 from catenary.export.c.loops import Body
 from catenary.export.c.text import comment, identifier
+from catenary.export.c.tiles import for_many_rows
 from catenary.graph.primitives import Array, Graph
 
 _HEADER = """\
 {comment}
 #ifndef {NAME}_H
 #define {NAME}_H
+
+#include <stddef.h>
 
 #define {NAME}_INPUTS {inputs}
 #define {NAME}_OUTPUTS {outputs}
@@ -59,7 +62,8 @@ def write_c(
     unit = Unit(identifier(name, path.stem), params.dtype)
     inputs, outputs = graph.inputs[1].size, graph.results[0].size
     purpose = f"Computes y[{outputs}] from one example, x[{inputs}]."
-    functions = [_function(unit, unit.name, bind(graph, params), "y", purpose)]
+    bound = bind(graph, params)
+    functions = [_function(unit, unit.name, bound, "y", purpose), for_many_rows(unit, bound)]
     if with_jacobian is not None:
         purpose = f"Computes y, and the derivative of y[i] in x[j] as J[i * {inputs} + j]."
         bound = bind(with_jacobian, params)
@@ -83,7 +87,8 @@ def write_c(
     definitions = [*unit.definitions(), *(definition for _, definition in functions)]
     # The source repeats the declarations, so that it compiles alone and names no file.
     interface = _INTERFACE.format(declarations)
-    source = "\n\n".join([f"{about}\n#include <math.h>", interface, *definitions]) + "\n"
+    includes = "".join(f"\n#include <{name}.h>" for name in ("math", "stddef", "stdint"))
+    source = "\n\n".join([about + includes, interface, *definitions]) + "\n"
     header = _HEADER.format(
         comment=about,
         NAME=unit.name.upper(),

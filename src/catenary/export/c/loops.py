@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,11 +23,13 @@ _LONGEST_EXPRESSION = 56  # a longer one gets a name, so that lines stay short
 class Body:
     """The statements that compute a bound graph's outputs, into the arrays named `outputs`."""
 
+    first_depth = 1
+
     def __init__(
         self, unit: Unit, graph: Graph, outputs: Sequence[str], inputs: Sequence[str] = "x"
     ) -> None:
         plan = schedule(graph, TileLayout())
-        self.unit, self.lines, self.depth = unit, list[str](), 1
+        self.unit, self.lines, self.depth = unit, list[str](), self.first_depth
         self.arguments = {view.buffer: inputs[place] for place, view in plan.inputs.items()}
         self.arguments |= {v.buffer: name for v, name in zip(plan.outputs, outputs, strict=True)}
         self.unused = {*inputs, *outputs}
@@ -63,10 +65,18 @@ class Body:
     def _repeat(self, loop: Repeat) -> None:
         step = self._name("step")
         self.steps |= dict.fromkeys(loop.windows, step)
-        running = f" && {self._array(loop.running)}[0] > 0" if loop.running else ""
-        self._line(f"for (int {step} = 0; {step} < {loop.count}{running}; {step}++) {{")
+        running = f" && {self._is_running(loop.running)}" if loop.running else ""
+        with self._block(f"for (int {step} = 0; {step} < {loop.count}{running}; {step}++)"):
+            self._items(loop.body)
+
+    def _is_running(self, flag: Buffer) -> str:
+        return f"{self._array(flag)}[0] > 0"
+
+    @contextlib.contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._line(f"{head} {{")
         self.depth += 1
-        self._items(loop.body)
+        yield
         self.depth -= 1
         self._line("}")
 
@@ -84,11 +94,8 @@ class Body:
             self._line("}")
 
     def _nest(self, nest: Nest) -> None:
-        def in_memory_order(axes: Sequence[int]) -> list[int]:
-            return sorted(axes, key=lambda a: -sum(x.strides[a] for x in nest.accesses))
-
-        kept, reduced = in_memory_order(nest.kept), in_memory_order(sorted(nest.reduced))
-        if (inner := _axis_for_vectors(nest)) is not None:
+        kept, reduced = in_memory_order(nest, nest.kept), in_memory_order(nest, nest.reduced)
+        if (inner := axis_for_vectors(nest)) is not None:
             kept.remove(inner)
             with self._loops(nest, kept):
                 self._sums_side_by_side(nest, [*kept, *reduced, inner])
@@ -113,7 +120,7 @@ class Body:
         """A compiler may not reorder one sum, but it can put many sums in a vector."""
         inner, reduced = order[-1], [axis for axis in order if axis in nest.reduced]
         self.arrays["sums"] = max(self.arrays.get("sums", 0), nest.extents[inner])
-        term = [_in_order(step, nest, order) for step in nest.term]
+        term = [in_order(step, nest, order) for step in nest.term]
         with self._loops(nest, [inner]):
             self._line(f"sums[{self.counters[inner]}] = 0;")
         with self._loops(nest, [*reduced, inner]):
@@ -136,7 +143,7 @@ class Body:
             elif step.access:
                 value = self._touch(step, step.access, operands)
             else:
-                value = unit.apply(step.op, *operands)
+                value = self._apply(step.op, operands)
             is_long = len(value.text) > _LONGEST_EXPRESSION and position not in stored
             if operands and uses[position] + is_long > 1:
                 name = self._name("v")
@@ -144,6 +151,9 @@ class Body:
                 value = Expression(name)
             values.append(value)
         return values[-1]
+
+    def _apply(self, op: str, operands: list[Expression]) -> Expression:
+        return self.unit.apply(op, *operands)
 
     def _touch(self, step: Step, access: Access, operands: list[Expression]) -> Expression:
         unit = self.unit
@@ -188,7 +198,11 @@ class Body:
         return f"{kind}{self.names}"
 
 
-def _axis_for_vectors(nest: Nest) -> int | None:
+def in_memory_order(nest: Nest, axes: Iterable[int]) -> list[int]:
+    return sorted(sorted(axes), key=lambda a: -sum(x.strides[a] for x in nest.accesses))
+
+
+def axis_for_vectors(nest: Nest) -> int | None:
     """The longest kept axis along which a sum's terms can lie side by side in memory."""
     if not nest.reduced or nest.combine != "add":
         return None
@@ -201,7 +215,7 @@ def _is_movable(step: Step) -> bool:
     return step.op == "load" and step.access is not None and step.access.buffer.values is not None
 
 
-def _in_order(step: Step, nest: Nest, order: list[int]) -> Step:
+def in_order(step: Step, nest: Nest, order: list[int]) -> Step:
     """The same step, with any constant that it reads laid out as the loops will walk it."""
     if not _is_movable(step):
         return step

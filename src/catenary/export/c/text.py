@@ -32,7 +32,10 @@ _MATHEMATICS = """
     is(finite|inf|nan|normal|(greater|less)(equal|greater)?|unordered) math_errhandling
 """
 _PRECISIONS = "[fl]|f(32|64|128)x?"
-_MACROS = r"NAN NULL EOF INFINITY MAXFLOAT HUGE\w* (FP|M|MATH)(_\w*)? \w*_t \w*__\w*"
+_MACROS = r"""
+    NAN NULL EOF INFINITY MAXFLOAT HUGE\w* (FP|M|MATH)(_\w*)? \w*_t \w*__\w*
+    (U?INT\w*|PTRDIFF|SIG_ATOMIC|SIZE|WCHAR|WINT)_(MIN|MAX|C|WIDTH)
+"""
 RESERVED = re.compile(
     "|".join(
         [*(_KEYWORDS + _MACROS).split(), f"({'|'.join(_MATHEMATICS.split())})({_PRECISIONS})?"]

@@ -15,7 +15,7 @@ from catenary.models.structure import structure_of
 from catenary.models.term import real, whole
 from catenary.training import blas, curvature, starts
 from catenary.training.objective import Objective
-from catenary.training.second_order import kinks
+from catenary.training.second_order import kinks, many_classes
 from catenary.training.second_order.convergence import STUCK, Plateau, is_perfect, separation
 from catenary.training.second_order.solver import by_least_squares, has_curvature, searched
 from catenary.training.second_order.trust_region import free_positions
@@ -89,10 +89,18 @@ class LBFGS(Trainer):
             record(params, Report([cost]))  # the loop finds the row to blame
         # A line search can fail at a kink or at the domain's edge, and a formula's scales drift.
         # So begin afresh for as long as that helps.
-        while not ended:
-            before, (cost, cornered) = cost, self._descend(exact, params, cost, record)
-            if not ended and not before - cost > 1e-12 * abs(cost):
-                if self.tolerance is None and _can_finish(objective):
+        by_class = not ended and many_classes.applies(objective.model, objective.cost)
+        import scipy.optimize  # noqa: F401  (its BLAS must be loaded, to be held)
+
+        with blas.on_one_thread():
+            blocks = many_classes.Blocks(exact) if by_class else None
+            while not ended:
+                before, (cost, cornered) = cost, self._descend(exact, params, cost, record, blocks)
+                if ended or before - cost > 1e-12 * abs(cost):
+                    continue
+                if blocks and blocks.show_separation(params):
+                    record(params, Report([cost], False, separation(objective)))
+                elif self.tolerance is None and _can_finish(objective):
                     record(*_finished(exact, params, start))
                 else:
                     record(params, Report([cost], True, self._why_stuck(exact, params, cornered)))
@@ -113,7 +121,12 @@ class LBFGS(Trainer):
         )
 
     def _descend(
-        self, objective: Objective, start: Array, cost: float, record: Callable[..., bool]
+        self,
+        objective: Objective,
+        start: Array,
+        cost: float,
+        record: Callable[..., bool],
+        blocks: many_classes.Blocks | None,
     ) -> tuple[float, bool]:
         """Run SciPy's method until it or `record` stops.
 
@@ -126,36 +139,43 @@ class LBFGS(Trainer):
         if (limits := objective.limits) is not None:
             low, high = (np.where(limits.fixed, start, x) for x in (limits.low, limits.high))
         latest, cornered = start, False  # a line search ends where it took its latest gradient
+        first, most = start * scale, 2**31 - 1
+        if blocks:
+            blocks.update(start, objective.value_and_gradient(start)[1])
+            first, most = np.zeros(len(start)), blocks.span
+
+        def params_at(x: Array) -> Array:
+            return blocks.params_at(x) if blocks else np.clip(x / scale, low, high)
 
         def value_and_gradient(x: Array) -> tuple[float, Array]:
             nonlocal latest, cornered
             with np.errstate(all="ignore"):
-                value, latest = objective.value_and_gradient(np.clip(x / scale, low, high))
-                gradient = np.where(low < high, latest / scale / unit, 0)
+                value, latest = objective.value_and_gradient(params_at(x))
+                free = np.where(low < high, latest / scale / unit, 0)
+                gradient = blocks.derivatives(free) if blocks else free
                 if value - cost < 1e6 * unit and math.isfinite(gradient @ gradient):
                     return value / unit, gradient
-                cornered |= math.isnan(value) and abs(x - start * scale).max() < _TOUCHING
+                cornered |= math.isnan(value) and abs(x - first).max() < _TOUCHING
             return cost / unit + 1, np.zeros_like(x)  # a wall, from which the line search retreats
 
         def after_iteration(intermediate_result: Any) -> None:
             nonlocal cost
             cost = float(intermediate_result.fun) * unit
-            reached, enough = np.clip(intermediate_result.x / scale, low, high), self.tolerance
+            reached, enough = params_at(intermediate_result.x), self.tolerance
             level = enough is not None and _steepest(objective, reached, latest) <= enough
             if record(reached, Report([cost], level)):
                 raise StopIteration
 
         options = {"maxcor": self.memory, "maxls": 50, "ftol": 1e-15, "gtol": 0}
-        with blas.on_one_thread():
-            minimize(
-                value_and_gradient,
-                start * scale,
-                method="L-BFGS-B",
-                jac=True,
-                bounds=None if limits is None else Bounds(low * scale, high * scale),
-                callback=after_iteration,
-                options={"maxiter": 2**31 - 1, "maxfun": 2**31 - 1, **options},
-            )
+        minimize(
+            value_and_gradient,
+            first,
+            method="L-BFGS-B",
+            jac=True,
+            bounds=None if limits is None else Bounds(low * scale, high * scale),
+            callback=after_iteration,
+            options={"maxiter": most, "maxfun": 2**31 - 1, **options},
+        )
         return cost, cornered
 
 

@@ -16,12 +16,8 @@ def as_number(value: Register, element: Type) -> Register:
     return value.select(value.code.constant(value.type.of(element.element), 1), 0)
 
 
-def _is_constant(value: Register) -> bool:
-    return not value.name.startswith("%")
-
-
 def _keep_nan(result: Register, b: Register) -> Register:
-    return result if _is_constant(b) and "0x7ff8" not in b.name else b.differs(b).select(b, result)
+    return result if b.is_number else b.differs(b).select(b, result)
 
 
 RULES: dict[str, Callable[..., Register]] = {
@@ -42,7 +38,7 @@ RULES: dict[str, Callable[..., Register]] = {
     "equal": Register.equals,
     "not_equal": Register.differs,
     "zero_safe_multiply": lambda a, b: (a.differs(0) & b.differs(0)).select(a * b, 0),
-    "select": Register.select,
+    "select": lambda mask, a, b: mask.select(a, b),
     **dict.fromkeys(("hold", "spread"), lambda x: x),
     "custom": lambda x, value, derivative: value,
 }

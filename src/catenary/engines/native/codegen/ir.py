@@ -60,6 +60,11 @@ class Register:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def is_number(self) -> bool:
+        """Whether this is a constant other than NaN."""
+        return not self.name.startswith("%") and "0x7ff8" not in self.name
+
     def like(self, other: Operand) -> Register:
         """`other` as a value of this type."""
         return other if isinstance(other, Register) else self.code.constant(self.type, other)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 from catenary.engines.native.codegen.ir import Function, Register
 
 
+@functools.singledispatch  # exported C has its own way
 def unless_rare(usual: Register, rare: Register, name: str, *arguments: Register) -> Register:
     """`usual`, except that the lanes of the mask `rare` come from the C function `name`."""
     code, kind = usual.code, usual.type
