@@ -9,13 +9,17 @@ from catenary.errors import (
     DataError,
     DivergenceError,
     GradientError,
+    IntegrationError,
     ModelFileError,
     NativeCodeWarning,
     SizeError,
     TraceError,
     UncertaintyError,
 )
+from catenary.fitting.comparison import Comparison, compare
 from catenary.fitting.fit import fit
+from catenary.fitting.fit_density import fit_density
+from catenary.fitting.fitted import fitted
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
@@ -45,6 +49,7 @@ from catenary.models.costs import (
     squared_error,
 )
 from catenary.models.custom import formula, pointwise
+from catenary.models.differential.ode import ode
 from catenary.models.layers import affine, dense, embedding, layer_norm, periodic
 from catenary.models.model import Model
 from catenary.models.parameters import Param
@@ -63,6 +68,7 @@ from catenary.training.descent import descend
 from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+from catenary.uncertainty.derived import Estimate
 
 if TYPE_CHECKING:
     from catenary import shapes
@@ -79,15 +85,18 @@ def __getattr__(name: str) -> object:
 __all__ = [
     "LBFGS",
     "Adam",
+    "Comparison",
     "ConvergenceWarning",
     "Cost",
     "DataError",
     "DivergenceError",
     "Dual",
+    "Estimate",
     "Fit",
     "Fits",
     "GradientDescent",
     "GradientError",
+    "IntegrationError",
     "L",
     "LevenbergMarquardt",
     "Model",
@@ -105,6 +114,7 @@ __all__ = [
     "branch",
     "chain",
     "check_gradient",
+    "compare",
     "constant",
     "conv",
     "cost",
@@ -119,7 +129,9 @@ __all__ = [
     "embedding",
     "exp",
     "fit",
+    "fit_density",
     "fit_each",
+    "fitted",
     "formula",
     "frozen",
     "gelu",
@@ -137,6 +149,7 @@ __all__ = [
     "mean_pool",
     "mlp",
     "numeric_jacobian",
+    "ode",
     "parallel",
     "periodic",
     "pointwise",

@@ -49,6 +49,11 @@ MODELS = {
     "LayerNorm": Stored("models.layers.LayerNorm", "size"),
     "LstmCell": Stored("models.recurrence.LstmCell", "size width"),
     "Named": Stored("models.wrappers.Named", "inner name"),
+    "Ode": Stored(
+        "models.differential.ode.Ode",
+        "name observe=function arrays inputs input_names is_complex initial rates doses t0 "
+        "tolerance max_steps network",
+    ),
     "Parallel": Stored("models.combinators.Parallel", "parts"),
     "ParameterArray": Stored(
         "models.parameters.ParameterArray", "name shape penalized fixed start low high unknown"
@@ -100,11 +105,11 @@ RESULTS = {
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
         "target_weights state uncertainty numbered_columns target_columns weight_columns message "
-        "clocks",
+        "clocks span method",
     ),
     "Fits": Stored(
         "fitting.many.result.Fits",
-        "model cost_function labels arrays shared known_noise columns clocks",
+        "model cost_function labels arrays shared known_noise columns clocks span",
     ),
     "Labels": Stored("data.labelled.Labels", "shape names keys coordinates"),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),
@@ -113,7 +118,8 @@ RESULTS = {
     "State": Stored("training.trainer.State", "params seed epoch step memory"),
     "Uncertainty": Stored(
         "uncertainty.record.Uncertainty",
-        "reason covariance bands noise scores usual_weight known_noise goodness robust notes",
+        "reason covariance bands noise scores usual_weight known_noise goodness robust notes "
+        "misfit",
     ),
     "Units": Stored("training.units.Units", "stages cost sizes"),
 }

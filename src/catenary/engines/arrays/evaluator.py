@@ -205,12 +205,13 @@ def _contract(p: CallList, node: Node, a: Operand, b: Operand) -> ArrayPlace:
 
 def repeated(loop: Loop, c: Context, step: Any, states: Any, sequences: Any, zeros: Any) -> Any:
     """The last states, and the outputs stacked on a new first axis, with `zeros` after the end."""
-    outputs = [zeros] * loop.count
+    outputs = {}
     for k in range(loop.count)[:: -1 if loop.reverse else 1]:
         if loop.conditional and not c.xp.any(states[0] != 0):
             break
         states, outputs[k] = step(states, [x[k] for x in sequences])
-    return states, [c.xp.stack(stack) for stack in zip(*outputs, strict=True)]
+    steps = (outputs.get(k, zeros) for k in range(loop.count if zeros else 0))
+    return states, [c.xp.stack(stack) for stack in zip(*steps, strict=True)]
 
 
 def looping(repeat: Callable[..., Any]) -> Rule:
@@ -270,6 +271,15 @@ def _random(c: Context, node: Node, like: Any) -> Any:
 def _untraced(c: Context, node: Node, params: Any, x: Any) -> Any:
     (params,) = params
     return c.array(node.attrs[0](np.asarray(params, float), np.asarray(x, float)))
+
+
+def _solve(c: Context, node: Node, params: Any, times: Any) -> Any:
+    """One solve serves all the rows, unless each has parameters of its own."""
+    (solver,), params, times = node.attrs, np.asarray(params, float), np.asarray(times, float)
+    if len(params) == 1:
+        return c.array(solver(params[0], times.ravel()).reshape(len(times), *node.shape))
+    pairs = zip(params, c.broadcast(times, (len(params), *times.shape[1:])), strict=True)
+    return c.array([solver(own, x.ravel()) for own, x in pairs]).reshape(c.rows, *node.shape)
 
 
 def _places(c: Context, index: Any, count: int, tables: int) -> tuple[Any, Any]:
@@ -363,6 +373,7 @@ RULES: dict[str, Rule] = {
     "loop": looping(repeated),
     **dict.fromkeys(("contract", "total_contract"), _contract),
     "random": on_whole_arrays(_random),
+    "solve": on_whole_arrays(_solve),
     "untraced": on_whole_arrays(_untraced),
     "window": on_whole_arrays(_window),
     "overlap_add": on_whole_arrays(_overlap_add),

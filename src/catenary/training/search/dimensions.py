@@ -20,6 +20,7 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import COMPARISONS, ENTRYWISE, Array, Graph, Node
 from catenary.graph.tracing import per_example, trace
+from catenary.models.differential.solver import Solver
 from catenary.models.model import Model
 
 _ALIKE = ("add", "subtract", "maximum", "minimum", "fmod", "arctan2", *COMPARISONS)
@@ -123,6 +124,10 @@ class _Analysis:
         varies = any(x.varies for x in operands)
         if not any(x.fitted for x in operands):
             return _Sized(value, None, False, varies)
+        if node.op == "divide" and not operands[1].fitted and operands[1].varies:
+            # A wave in `d / x` is evenly spaced in `1 / x`, so that is the feature.
+            inverse = operands[1]._replace(value=1 / operands[1].value)
+            node, operands = node._replace(op="multiply"), (operands[0], inverse)
         size = self.logs.builder.lift(self._size(node, *map(self._sized, operands)))
         return _Sized(value, ops.broadcast(size, node.shape), True, varies)
 
@@ -147,6 +152,8 @@ class _Analysis:
             return sizes[0].mean(node.attrs[0], keepdims=True)
         if op == "take":
             return ops.take(sizes[0], operands[1].value)
+        if op == "solve":
+            return self._states(node.attrs[0], *operands)
         if op == "contract":
             return sum(np.where(np.isfinite(x), x, 0).mean() for x in sizes)
         if op in ENTRYWISE:  # a logarithm takes any size, though it prefers 1
@@ -157,6 +164,19 @@ class _Analysis:
         else:
             found["hidden"] += [x.size for x in operands if x.fitted]
         return 0
+
+    def _states(self, solver: Solver, params: _Sized, time: _Sized) -> Any:
+        """A differential equation's have the size of what is put in. Each rate is that per time."""
+        graphs = [solver.initial, *filter(None, [solver.doses])]
+        first, *doses = (self._sized(x.interpret(self._rule, [params])[0]) for x in graphs)
+        given = np.concatenate([first.size, *(x.size[:, 1:].ravel() for x in doses)])
+        known, fitted = np.isfinite(given), any(x.fitted for x in (first, *doses))
+        size = np.where(known, given, 0).sum() / known.sum() if fitted else given.max()
+        size = ops.broadcast(ops.select(known.any(), size, self.logs[-1]), first.size.shape)
+        state = _Sized(np.ones_like(size), size, True, True)
+        (rates,) = solver.equations.interpret(self._rule, [params, time, state])
+        self.found["zero"].append(self._sized(rates).size + time.size - size)
+        return size
 
     def _alike(self, node: Node, a: _Sized, b: _Sized) -> Any:
         self.found["zero"].append(a.size - b.size)
