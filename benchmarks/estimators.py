@@ -93,6 +93,12 @@ def single_calls():
         interleaved(runs, 1)
         report(title, interleaved(runs, repeats=200))
 
+    model = catenary.mlp(30, [100], 3) >> catenary.softmax
+    fits = [catenary.fit(model, X, y, trainer=catenary.Adam(epochs=1))]
+    runs["catenary"] = lambda: fits.append(fits.pop().resume(X[:32], y[:32], 1))
+    interleaved(runs, 1, repeats=1000)
+    report("resume on 32 rows, 30-100-3", interleaved(runs, repeats=200))
+
 
 def main():
     warnings.simplefilter("ignore", ConvergenceWarning)

@@ -13,6 +13,7 @@ import catenary as ct
 from benchmarks import networks
 from benchmarks.timing import duration, interleaved, report
 from catenary.engines.cores import permitted_cores
+from catenary.engines.dask_arrays import over_blocks
 from catenary.export.models import export_c, export_onnx
 
 DRIVER = """
@@ -28,7 +29,7 @@ def compiled(model, params, folder):
     """The exported functions: that for one row, called on each in turn, and that for many."""
     source, library = export_c(model, params, folder / "net.c"), folder / "net.so"
     (folder / "driver.c").write_text(DRIVER)
-    flags = ["-O3", "-march=native", "-shared", "-fPIC"]
+    flags = ["-O3", "-march=native", "-fno-math-errno", "-shared", "-fPIC"]
     subprocess.run(["gcc", *flags, source, folder / "driver.c", "-lm", "-o", library], check=True)
     loaded = ctypes.CDLL(str(library))
 
@@ -104,6 +105,17 @@ def on_a_cluster(count=2_000_000, width=20, blocks=8):
             report(f"Dask, {count:,} rows in {blocks} blocks, {title}", seconds, note=f"+{extra}")
 
 
+def many_blocks(counts=(1000, 4000)):
+    """The time should grow in proportion."""
+    import dask.array as da
+
+    for count in counts:
+        X = da.random.default_rng(0).random((20 * count, 3), chunks=(20, 3)).persist()
+        one_pass = functools.partial(over_blocks, lambda _, x, y: y @ x, np.add, X, X[:, 0])
+        seconds = interleaved({"pass": one_pass}, rounds=3)["pass"]
+        print(f"| Dask, one pass over {count:,} small blocks | {duration(seconds)} |")
+
+
 def main():
     """Arguments: `files` or `dask`, to run just that half."""
     if "dask" not in sys.argv[1:]:
@@ -111,4 +123,5 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 exported(job, Path(folder))
     if "files" not in sys.argv[1:]:
+        many_blocks()
         on_a_cluster()

@@ -127,7 +127,7 @@ def fit(
     outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
     base, strength = defaults.cost_for(model, cost, sigma is not None).split_penalty()
-    usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
+    usual = defaults.trainer_for(model, base, in_blocks=is_dask(X)) if trainer is None else None
     trainer = as_trainer(usual if trainer is None else trainer, X)
 
     precision = defaults.precision_for(dtype, trainer, X)

@@ -8,6 +8,9 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
+# The built-in types come first, since the abstract ones are ten times slower to test for.
+_REAL, _WHOLE = (float, int, numbers.Real), (int, numbers.Integral)
+
 
 def _remembered(of_fields: Callable[[Any], int]) -> Callable[[Any], int]:
     """Terms are the keys of caches, and hashing a model's fields visits all its stages."""
@@ -51,7 +54,7 @@ def real(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]"
 ) -> float:
     """`value` as a finite float between `low` and `high`. `ends` says if those are allowed."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+    if isinstance(value, _REAL) and not isinstance(value, bool) and math.isfinite(value):
         number = float(value)
         above = number > low or (ends[0] == "[" and number == low)
         if above and (number < high or (ends[1] == "]" and number == high)):
@@ -61,6 +64,6 @@ def real(
 
 
 def whole(name: str, value: Any, low: int = 1) -> int:
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= low:
+    if isinstance(value, _WHOLE) and not isinstance(value, bool) and int(value) >= low:
         return int(value)
     raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}.")

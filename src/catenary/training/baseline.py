@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from catenary.training.objective import Objective
 from catenary.training.units import Units
 
 _NO_PARAMS = np.empty(0)
+_identity = functools.lru_cache(maxsize=16)(identity)  # caches find the very same model sooner
 
 
 class Baseline(NamedTuple):
@@ -72,7 +74,7 @@ def of(sample: Objective) -> Baseline | None:
 
 def _cost_of(sample: Objective, predictions: Array) -> float:
     examples = Examples(predictions, sample.examples.Y, sample.examples.weights)
-    model, units = identity(predictions.shape[1]), Units(cost=sample.units.cost)
+    model, units = _identity(predictions.shape[1]), Units(cost=sample.units.cost)
     return replace(sample, model=model, examples=examples, units=units, engine="numpy").value(
         _NO_PARAMS
     )

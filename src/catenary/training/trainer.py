@@ -88,7 +88,7 @@ class Trainer(Term):
         listen: Callable[[Report], bool],
     ) -> None:
         """Run until `listen` returns true. A trainer whose loop is a library's overrides this."""
-        with blas.on_one_thread(self.holds_blas(objective, monitored)):
+        with blas.on_one_thread(self.holds_blas(objective, monitored and epochs > 1)):
             for report in self.run(objective, state, epochs, monitored):
                 if listen(report):
                     return

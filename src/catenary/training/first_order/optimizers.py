@@ -172,11 +172,12 @@ class Adam(Stepper):
         rate = self.learning_rate(objective) * schedules.factors(self.schedule, steps, total)
         taken = state.step + 1 + np.arange(len(steps))
         first, second = (-np.expm1(taken * math.log(max(beta, 1e-300))) for beta in self.betas)
+        root = np.sqrt(second)
         return {
             "mean_share": 1 - self.betas[0],
             "square_share": 1 - self.betas[1],
-            "stride": rate * np.sqrt(second) / first,
-            "epsilon": self.epsilon * np.sqrt(second),
+            "stride": rate * root / first,
+            "epsilon": self.epsilon * root,
             "decay": rate * self.weight_decay,
         }
 

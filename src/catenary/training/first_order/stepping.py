@@ -85,7 +85,7 @@ class Stepper(Trainer):
             graph_of(objective.form, training_step),
             dtype,
             batch,
-            calls=max(total, objective.calls),
+            calls=max(total + state.step, objective.calls),  # a loop round `resume` adds up
             engine=objective.engine,
             threads=objective.threads,
             inputs=objective.examples.X,
