@@ -75,7 +75,9 @@ def test_the_source_is_loops_over_constants_and_its_stack_is_as_stated(tmp_path)
     assert len(source[source.rindex("void net(") :].splitlines()) < 600
     gcc(*STRICT, "-O2", "-fno-pic", "-fstack-usage", "-c", path, "-o", tmp_path / "net.o")
     stated = [int(n.replace(",", "")) for n in re.findall(r"([\d,]+) bytes of stack", source)]
-    used = dict(re.findall(r":(net|net_rows|net_jacobian)\t(\d+)", (tmp_path / "net.su").read_text()))
+    used = dict(
+        re.findall(r":(net|net_rows|net_jacobian)\t(\d+)", (tmp_path / "net.su").read_text())
+    )
     for claim, name in zip(stated, ("net", "net_rows", "net_jacobian"), strict=True):
         assert claim / 2 < int(used[name]) <= claim + 256
     symbols = subprocess.run(["nm", tmp_path / "net.o"], capture_output=True, text=True).stdout

@@ -13,9 +13,21 @@ from catenary.engines.native.codegen.ir import Function, Module, Operand, Regist
 from catenary.export.c.expressions import ATOM, Expression, Unit
 
 _SYMBOLS = {
-    **{"add": "+", "sub": "-", "mul": "*", "sdiv": "/"},
-    **{"and": "&", "or": "|", "xor": "^", "shl": "<<", "lshr": ">>"},
-    **{"slt": "<", "sle": "<=", "sgt": ">", "sge": ">=", "eq": "==", "ne": "!="},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "sdiv": "/",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shl": "<<",
+    "lshr": ">>",
+    "slt": "<",
+    "sle": "<=",
+    "sgt": ">",
+    "sge": ">=",
+    "eq": "==",
+    "ne": "!=",
 }
 
 _BITS = """\

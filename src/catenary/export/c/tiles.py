@@ -23,7 +23,7 @@ Place: TypeAlias = dict[int, str]  # a position along some of a nest's axes, as 
 _TILE_BYTES = 256  # of one value: four of the widest vectors
 # Compilers keep the sums in memory. So one pass over the rows takes several terms of several sums,
 # which makes few loads and stores for each multiplication.
-_SUMS, _TERMS = 4, 4
+_SUMS, _TERMS = 4, 5
 _FEWEST_ROWS = 4
 _MOST_STACK = 2**17  # bytes. Threads may have little more.
 
@@ -47,9 +47,12 @@ _TILES = """\
         {U} rare[{rows}] = {{0}};
 {arrays}
 
-        for (int r = 0; r < {rows}; r++) {{
-            const {T} *row = x + (size_t)(r < rows ? r : 0) * {inputs};
-            for (int i = 0; i < {inputs}; i++) in[i][r] = row[i];
+        for (int i = 0; i < {inputs}; i++) {{
+            if (rows == {rows}) {{
+                for (int r = 0; r < {rows}; r++) in[i][r] = x[r * {inputs} + i];
+            }} else {{
+                for (int r = 0; r < {rows}; r++) in[i][r] = x[(r < rows ? r : 0) * {inputs} + i];
+            }}
         }}
 
 {body}
@@ -140,7 +143,7 @@ class Tile(Body):
             for total in sums:
                 self._line(f"{total.text} = {'0' if nest.combine == 'add' else '-INFINITY'};")
         with self._loops(nest, axes[:-1]):
-            for terms in self._in_groups(nest, axes[-1], _TERMS, "c") if axes else [[{}]]:
+            for terms in self._in_groups(nest, axes[-1], _TERMS, "c") if axes else [[Place()]]:
                 with self._over_rows(nest):
                     for (k, place), one in itertools.product(enumerate(places), terms):
                         with self._at(place | one):
