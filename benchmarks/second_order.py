@@ -204,8 +204,9 @@ def main():
     print("| job | Catenary | peers | ratio | target | note |\n" + "| --- " * 6 + "|")
     network_iteration()
     logistic_regression()
-    for job in ((5000, 10, 20), (5000, 20, 40), (5000, 10, 40, True), (5000, 20, 200)):
+    for job in ((5000, 10, 20), (5000, 20, 40), (5000, 20, 200), (3000, 100, 50)):
         softmax_regression(*job)
+    softmax_regression(5000, 10, 40, correlated=True)
     small_curve()
     small_fits()
     print()

@@ -44,6 +44,15 @@ def test_it_reaches_newtons_minimum_in_few_iterations(case):
     assert_allclose(fit.predict(X), exact.predict(X), atol=1e-5)
 
 
+def test_many_correlated_inputs_take_few_iterations_too():
+    (X, y), rng = drawn(), np.random.default_rng(1)
+    X = np.column_stack([X, X[:, :1] + rng.normal(size=(len(X), 32)) * np.logspace(0, -4, 32)])
+    fit = ct.fit(MODEL, X, y)
+    assert fit.status == "converged" and len(fit.history["cost"]) < 200
+    exact = fit.resume(X, y, trainer=ct.LevenbergMarquardt())
+    assert_allclose(fit.predict(X), exact.predict(X), atol=1e-5)
+
+
 def test_a_class_that_can_be_separated_is_reported():
     X, y = drawn()
     X[y == 3, 0] += 100

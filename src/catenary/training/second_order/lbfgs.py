@@ -67,6 +67,8 @@ class LBFGS(Trainer):
         monitored: bool,
         listen: Callable[[Report], bool],
     ) -> None:
+        import scipy.optimize  # noqa: F401  (its BLAS must be loaded before it can be held)
+
         exact = replace(objective, dtype=FLOAT64, calls=min(epochs, 200))
         creeps = self.tolerance is None and objective.structure.is_network
         plateau, last = Plateau(objective, 50) if creeps else None, state.epoch + epochs
@@ -87,15 +89,17 @@ class LBFGS(Trainer):
         cost = exact.value_and_gradient(params)[0]
         if not math.isfinite(cost):
             record(params, Report([cost]))  # the loop finds the row to blame
-        # A line search can fail at a kink or at the domain's edge, and a formula's scales drift.
-        # So begin afresh for as long as that helps.
-        by_class = not ended and many_classes.applies(objective.model, objective.cost)
-        import scipy.optimize  # noqa: F401  (its BLAS must be loaded, to be held)
-
+        by_class = many_classes.applies(objective.model, objective.cost)
+        turn = state.epoch + many_classes.plain_iterations(objective.model) if by_class else last
+        blocks: many_classes.Blocks | None = None
         with blas.on_one_thread():
-            blocks = many_classes.Blocks(exact) if by_class else None
+            # A line search can fail at a kink or at the domain's edge, and a formula's scales
+            # drift. So begin afresh for as long as that helps.
             while not ended:
-                before, (cost, cornered) = cost, self._descend(exact, params, cost, record, blocks)
+                if state.epoch >= turn:
+                    blocks = blocks or many_classes.Blocks(exact)
+                before, most = cost, blocks.span if blocks else turn - state.epoch
+                cost, cornered = self._descend(exact, params, cost, record, blocks, most)
                 if ended or before - cost > 1e-12 * abs(cost):
                     continue
                 if blocks and blocks.show_separation(params):
@@ -127,8 +131,9 @@ class LBFGS(Trainer):
         cost: float,
         record: Callable[..., bool],
         blocks: many_classes.Blocks | None,
+        most: int,
     ) -> tuple[float, bool]:
-        """Run SciPy's method until it or `record` stops.
+        """Run SciPy's method until it or `record` stops, for at `most` so many iterations.
 
         Return the cost that was reached, and whether `start` is at the edge of the model's domain.
         """
@@ -139,10 +144,9 @@ class LBFGS(Trainer):
         if (limits := objective.limits) is not None:
             low, high = (np.where(limits.fixed, start, x) for x in (limits.low, limits.high))
         latest, cornered = start, False  # a line search ends where it took its latest gradient
-        first, most = start * scale, 2**31 - 1
+        first = np.zeros(len(start)) if blocks else start * scale
         if blocks:
             blocks.update(start, objective.value_and_gradient(start)[1])
-            first, most = np.zeros(len(start)), blocks.span
 
         def params_at(x: Array) -> Array:
             return blocks.params_at(x) if blocks else np.clip(x / scale, low, high)

@@ -17,7 +17,7 @@ from catenary.training import curvature
 from catenary.training.objective import Objective
 
 _FEWEST_CLASSES = 20
-_MOST_INPUTS = 256  # a block costs as much as about a gradient for each
+_FEW_INPUTS, _MOST_INPUTS = 32, 256  # the blocks cost about a gradient for each
 _ROUNDING = 1e-13  # the variance below which a sum of standardized inputs counts as constant
 _FLATTEST = 1e-12  # of a curvature, as a share of that where the classes are equally likely
 _NEARBY = 0.01  # a change in the logits that leaves the curvature as it was
@@ -34,6 +34,11 @@ def applies(model: Model, cost: Cost) -> bool:
         and model.input_size.dim <= _MOST_INPUTS
         and model.param_layout.limits is None
     )
+
+
+def plain_iterations(model: Model) -> int:
+    """To try first. With many inputs, an easy fit is over before the blocks would repay."""
+    return 0 if model.input_size.dim <= _FEW_INPUTS else 2 * model.input_size.dim
 
 
 class Blocks:
