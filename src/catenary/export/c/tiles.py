@@ -69,7 +69,8 @@ def for_many_rows(unit: Unit, graph: Graph) -> tuple[str, str]:
     """The declaration and the definition of `NAME_rows`, for a bound graph."""
     inputs, outputs, size = graph.inputs[0].size, graph.results[0].size, unit.dtype.itemsize
     fields = {"name": unit.name, "T": unit.real, "inputs": inputs, "outputs": outputs}
-    rows, each = _TILE_BYTES // size, Tile(Unit(unit.name, unit.dtype), graph, 1).stack_bytes
+    each = Tile(Unit(unit.name, unit.dtype), graph, 1).stack_bytes + size  # with its `rare`
+    rows = _TILE_BYTES // size
     while rows * each > _MOST_STACK:
         rows //= 2
     if rows >= _FEWEST_ROWS and inputs and outputs:
