@@ -1,5 +1,6 @@
 """Levenberg-Marquardt beside SciPy and scikit-learn: a network, a regression and small fits."""
 
+import functools
 import inspect
 import time
 
@@ -160,7 +161,7 @@ def curve(name, rows, option=""):
     )
     options = {"sigma": sigma} if option == "sigma" else {}
     return f"{name}, {rows:,} points{option and ', with ' + option}", {
-        "catenary": lambda: ct.fit(model, x, y, **options).params,
+        "catenary": lambda **more: ct.fit(model, x, y, **options, **more).params,
         "curve_fit": lambda: curve_fit(function, x, y, start, bounds=(low, high), **options)[0],
     }
 
@@ -197,6 +198,10 @@ def small_fits():
     ):
         ours, *theirs = (run() for run in runs.values())
         np.testing.assert_allclose(theirs, [ours] * len(theirs), rtol=1e-4, atol=1e-5)
+        if "curve_fit" in runs:  # any further option keeps a fit from being compiled whole
+            once = runs | {"catenary": functools.partial(runs["catenary"], progress=False)}
+            report(f"{job}, one fit", interleaved(once, repeats=20))
+            job, _ = f"{job}, in a loop", [runs["catenary"]() for _ in range(100)]
         report(job, interleaved(runs, repeats=20))
 
 

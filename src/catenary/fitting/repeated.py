@@ -39,7 +39,7 @@ from catenary.uncertainty.assessment import assess
 from catenary.uncertainty.record import Uncertainty
 
 CALLS_BEFORE_COMPILING = 64
-_MOST_ROWS, _MOST_PARAMETERS, _TRIALS = 1024, 16, 40
+_MOST_ROWS, _MOST_PARAMETERS, _TRIALS = 8192, 16, 40
 _HUGE = 1e300  # stands for no bound, since native code declines what is not finite
 _PLAIN = {np.ndarray, list, tuple}
 _FIELDS = {
