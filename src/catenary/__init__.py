@@ -16,12 +16,7 @@ from catenary.errors import (
     TraceError,
     UncertaintyError,
 )
-from catenary.fitting.comparison import Comparison, compare
 from catenary.fitting.fit import fit
-from catenary.fitting.fit_density import fit_density
-from catenary.fitting.fitted import fitted
-from catenary.fitting.many.fit_each import fit_each
-from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
 from catenary.models.activations import (
     elu,
@@ -49,12 +44,10 @@ from catenary.models.costs import (
     squared_error,
 )
 from catenary.models.custom import formula, pointwise
-from catenary.models.differential.ode import ode
 from catenary.models.layers import affine, dense, embedding, layer_norm, periodic
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
-from catenary.models.recurrence import gru, lstm, scan
 from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.storage.files import load
@@ -72,14 +65,38 @@ from catenary.uncertainty.derived import Estimate
 
 if TYPE_CHECKING:
     from catenary import shapes
+    from catenary.fitting.comparison import Comparison, compare
+    from catenary.fitting.fit_density import fit_density
+    from catenary.fitting.fitted import fitted
+    from catenary.fitting.many.fit_each import fit_each
+    from catenary.fitting.many.result import Fits
+    from catenary.models.differential.ode import ode
+    from catenary.models.recurrence import gru, lstm, scan
 
 __version__ = "0.1.0"
 
+# Imported on first use, so that a program which needs none of them starts sooner.
+_LATER = {
+    **dict.fromkeys(("Comparison", "compare"), "fitting.comparison"),
+    **dict.fromkeys(("gru", "lstm", "scan"), "models.recurrence"),
+    "Fits": "fitting.many.result",
+    "fit_density": "fitting.fit_density",
+    "fit_each": "fitting.many.fit_each",
+    "fitted": "fitting.fitted",
+    "ode": "models.differential.ode",
+    "shapes": "shapes",
+}
+
 
 def __getattr__(name: str) -> object:
-    if name == "shapes":  # its formulas take a moment to trace, so it waits until it is wanted
-        return importlib.import_module("catenary.shapes")
-    raise AttributeError(f"module 'catenary' has no attribute {name!r}")
+    if name not in _LATER:
+        raise AttributeError(f"module 'catenary' has no attribute {name!r}")
+    module = importlib.import_module(f"catenary.{_LATER[name]}")
+    return globals().setdefault(name, module if name == "shapes" else getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATER})
 
 
 __all__ = [
