@@ -1,4 +1,6 @@
-"""Fuzzes `load` in capped memory: `python tests/fuzz_files.py FIRST COUNT [NATIVE_SHARE [KIND...]]`.
+"""Fuzzes `load` under a memory cap: `python tests/fuzz_files.py FIRST COUNT [NATIVE [KIND...]]`.
+
+NATIVE is the share of cases that also run natively, and each KIND names a file to change.
 
 Each case changes a saved file's content and gives it a valid checksum. `load` must refuse it with
 `ModelFileError`, or return a fit that can be used, with the same numbers on both engines.

@@ -110,11 +110,10 @@ def _namespace(group: Mapping[str, str], values: Mapping[str, Any]) -> SimpleNam
 def propagated(
     fit: Assessed, values: Array, gradients: Array, level: float, noise: Any = 0.0
 ) -> Estimate:
-    """`gradients` has a row for each value. `noise` is an error from elsewhere than the parameters."""
+    """`gradients` has a row for each value. `noise` adds to the parameters' errors."""
     usual = covariance_of(fit)
     errors, wider = (
-        np.hypot(_errors(x, gradients), noise)
-        for x in (usual, fit.uncertainty.covering or usual)
+        np.hypot(_errors(x, gradients), noise) for x in (usual, fit.uncertainty.covering or usual)
     )
     reach = critical_value(level, usual.freedom) * wider
     return Estimate(values, errors, values - reach, values + reach)
@@ -126,7 +125,7 @@ def _errors(covariance: Covariance, gradients: Array) -> Array:
     gradients = np.where(standing == FIXED, 0, gradients)
     free = np.where(standing == AT_BOUND, 0, gradients)
     seen, unseen = (_lengths(free @ x) for x in (root, blind))
-    is_open = unseen > 1e-5 * _lengths(abs(free) @ abs(blind))
+    is_open: Any = unseen > 1e-5 * _lengths(abs(free) @ abs(blind))
     if not blind.size:
         is_open = free[:, standing == UNIDENTIFIED].any(axis=1)
     is_open |= gradients.any(axis=1) & ~(free.any(axis=1) & bool(root.size))

@@ -88,10 +88,11 @@ def when(
     )[0][1:]
 
 
-def _fastest_rate(jacobian: Value) -> Any:
+def _fastest_rate(jacobian: Any) -> Any:
     """A bound on the real eigenvalues, in whatever units. 0 if it is not finite."""
     square = abs(ops.zero_safe_multiply(jacobian, jacobian.T)).sum()
-    return ops.hold(np.sqrt(np.where(square < np.inf, square, 0)))
+    rate: Any = np.sqrt(np.where(square < np.inf, square, 0))
+    return ops.hold(rate)
 
 
 class Stepper:
