@@ -11,6 +11,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from catenary.data.indexes import aligned_rows
 from catenary.errors import DataError
 from catenary.tables.hints import Hints, quote, tidy
 
@@ -26,6 +27,7 @@ _PLACEHOLDERS = _BLANKS | {"none", "missing", "unknown", "-", "--", "–", "—"
 _NO_KEY = object()
 _NAMED, _UNNAMED = Hints(), Hints(named=False)
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+_LONG = re.compile(r"(?=.{13})-?\d{1,7}\.\d+(e-\d+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +111,12 @@ def is_placeholder(text: str) -> bool:
 
 
 def label(value: object) -> str:
-    """A value as a category's name, which is the same for 1, 1.0 and "1.0"."""
+    """A value as a category's name, which is the same for 1, 1.0 and "1.0", and in float32."""
     if not isinstance(value, str) and is_null(value):
         return ""
     text = tidy(str(value))
+    if _LONG.fullmatch(text) and float(single := np.float32(text)) == float(text):
+        text = repr(float(str(single)))  # 0.10000000149011612 was 0.1
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
 
@@ -142,7 +146,8 @@ class Frame:
             if self._array.ndim != 2:
                 raise DataError(
                     f"Expected a 2-D table, but this {type(data).__name__} has shape "
-                    f"{self._array.shape}. Reshape your data to one row for each example."
+                    f"{self._array.shape}. Reshape your data to one row for each example, or "
+                    "give a single row as a dict."
                 )
             self.rows, keys, self.hints = (
                 len(self._array),
@@ -184,18 +189,39 @@ def _names(*keys: object) -> tuple[str, ...]:
 
 
 def _as_records(data: Any) -> tuple[tuple[Any, ...], list[list[Any]]] | None:
-    """The keys and the rows of a dict or a list of dicts."""
+    """The keys and the rows of a dict, or of a list of rows that name their cells."""
     if isinstance(data, Mapping) and not hasattr(data, "toarray"):
         cells = list(data.values())
         if not all(hasattr(x, "__len__") and not isinstance(x, str | bytes) for x in cells):
             return tuple(data), [cells]
         if len(set(map(len, cells))) > 1:
             raise DataError("The columns of a table must all have the same length.")
-        return tuple(data), list(map(list, zip(*cells, strict=True)))
-    if isinstance(data, list | tuple) and data and all(isinstance(x, Mapping) for x in data):
-        keys = tuple({key: None for row in data for key in row})
-        return keys, [[row.get(key, _NO_KEY) for key in keys] for row in data]
+        return tuple(data), list(map(list, zip(*_paired_columns(data), strict=True)))
+    if isinstance(data, list | tuple) and data and _named_cells(data[0]) is not None:
+        rows = [row for row in map(_named_cells, data) if row is not None]
+        if len(rows) == len(data):
+            keys = tuple({key: None for row in rows for key in row})
+            return keys, [[row.get(key, _NO_KEY) for key in keys] for row in rows]
     return None
+
+
+def _paired_columns(data: Mapping[Any, Any]) -> list[Any]:
+    """A dict's columns. Those that label their rows, as `to_dict` and Series do, pair by label."""
+    columns = aligned_rows(**{f"column {key!r}": x for key, x in data.items()})
+    labels = next((x for x in columns if isinstance(x, Mapping)), {})
+    if any(isinstance(x, Mapping) and x.keys() != labels.keys() for x in columns):
+        raise DataError("The columns label their rows differently. Give each the same keys.")
+    return [[x[k] for k in labels] if isinstance(x, Mapping) else x for x in columns]
+
+
+def _named_cells(row: Any) -> Mapping[Any, Any] | None:
+    """A dict, a named tuple or a pandas row, by name."""
+    if isinstance(row, Mapping):
+        return row
+    names = row.keys() if hasattr(row, "iloc") else getattr(row, "_fields", ())
+    # A named tuple has _1 for a name that Python cannot spell.
+    named = all(isinstance(x, str) and not re.fullmatch(r"_\d+", x) for x in names)
+    return dict(zip(names, row, strict=True)) if named and 0 < len(set(names)) == len(row) else None
 
 
 def single_column(data: Any) -> Column:
@@ -278,8 +304,15 @@ def _from_series(name: str, series: Any, hints: Hints) -> Column:
 
 
 def _stripped(values: list[Any]) -> NDArray[Any]:
-    cells = (value.strip() if isinstance(value, str) else value for value in values)
+    cells = (value.strip() if isinstance(value, str) else plain_time(value) for value in values)
     return np.fromiter(cells, object, len(values))
+
+
+def plain_time(value: Any) -> Any:
+    """NumPy's dates and durations as Python's, since `float` takes them for counts of any unit."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return value.astype(f"{value.dtype.kind}8[us]").item()
+    return value
 
 
 def _nested(name: str) -> DataError:

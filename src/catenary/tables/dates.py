@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from catenary.tables.columns import Column, Floats, Mask
+from catenary.tables.columns import Column, Floats, Mask, plain_time
 from catenary.tables.hints import DateOrder, option
 
 DAY = 86_400.0
@@ -77,8 +77,7 @@ def spell_date(value: object) -> Readings:
     if isinstance(value, str) and _ISO.match(value):
         with suppress(ValueError):
             value = datetime.fromisoformat(value)
-    if isinstance(value, np.datetime64):
-        value = value.astype("M8[us]").item()
+    value = plain_time(getattr(value, "start_time", value))  # a pandas period counts from its start
     if isinstance(value, datetime):
         epoch = _EPOCH.replace(tzinfo=UTC) if value.tzinfo else _EPOCH
         return ((value - epoch).total_seconds(),) * 3

@@ -50,15 +50,22 @@ def time_ranks(column: Column) -> Array:
 def time_column(X: Any, encoding: Encoding) -> str | None:
     """A column of dates, or of numbers named as a time, that rises or falls down the rows.
 
-    It may start again now and then, as it does for each shop of a chain.
+    It may start again now and then, as it does for each shop of a chain, but not as the day of
+    the month does, when another such column moves on.
     """
+    found = {}
     for feature in encoding.features:
         kind = getattr(feature, "kind", None)
         if kind == "date" or (kind == "number" and kinds.names_time(feature.name)):
             with contextlib.suppress(DataError):  # it has blanks
-                steps = np.sign(np.diff(time_ranks(key_column(X, feature.name, "order")[0])))
-                if abs(steps.sum()) > 0.8 * abs(steps).sum() > 1:
-                    return feature.name
+                ranks = time_ranks(key_column(X, feature.name, "order")[0])
+                found[feature.name] = np.sign(np.diff(ranks))
+    for name, steps in found.items():
+        if abs(steps.sum()) > 0.8 * abs(steps).sum() > 1:
+            way = np.sign(steps.sum())
+            restarts = steps == -way
+            if not any(2 * (x[restarts] == way).sum() > restarts.sum() for x in found.values()):
+                return name
     return None
 
 

@@ -25,6 +25,7 @@ _DIGITS: dict[DecimalMark, re.Pattern[str]] = {
 }
 # Fortran writes D for double precision, and no letter before an exponent of three digits.
 _FORTRAN = re.compile(r"([-+]?\d*[.,]\d*|[-+]?\d+(?=[dD][-+]))(?:[dD]|(?=[-+]\d{3}$))([-+]?\d+)")
+_DURATION = re.compile(r"(-?\d{1,9}) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 
 # A bare 5 beside 5k or 5% may or may not be on the same scale.
@@ -66,6 +67,14 @@ class Spelled(NamedTuple):
 _NOT_A_NUMBER = Spelled(np.nan, np.nan)
 
 
+def spell_duration(text: str) -> float | None:
+    """The seconds of a duration as pandas writes it, such as 2 days 06:30:00."""
+    if not (match := _DURATION.fullmatch(text)):
+        return None
+    days, hours, minutes, seconds = map(float, match.groups())
+    return ((24 * days + hours) * 60 + minutes) * 60 + seconds
+
+
 def spell_number(value: object) -> Spelled:
     """Read one cell under both decimal marks. A reading that is impossible is NaN."""
     if not isinstance(value, str):
@@ -78,6 +87,8 @@ def spell_number(value: object) -> Spelled:
         number = float(value if isinstance(value, float | np.bool_) else _clamped(value))
         return Spelled(number, number)
     text = value
+    if "day" in text and (seconds := spell_duration(text)) is not None:
+        return Spelled(seconds, seconds)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):

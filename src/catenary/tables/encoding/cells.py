@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from catenary.errors import DataError
-from catenary.tables.columns import Column, is_null, is_placeholder, label
+from catenary.tables.columns import Column, is_null, is_placeholder, label, plain_time
 from catenary.tables.dates import ORDERS, has_zone, spell_date, spell_time
 from catenary.tables.encoding.features import Category, Quantity
 from catenary.tables.hints import Hints, tidy
@@ -50,6 +50,7 @@ def _category(feature: Category, missing: tuple[str, ...]) -> CellEncoder:
         return None if doubts else ([float(part[0]) for part in parts], bool(new[0]))
 
     def encode(value: Any) -> Cell | None:
+        value = plain_time(value)
         if isinstance(value, _SCALARS) and value == value:
             return as_column(value)
         return as_column(None) if _is_blank(value) else None
@@ -64,6 +65,7 @@ def _quantity(feature: Quantity, missing: tuple[str, ...]) -> CellEncoder:
     read, slot_values, flagged = _READERS[feature.kind], feature.slot_values, feature.flags_blanks
 
     def encode(value: Any) -> Cell | None:
+        value = plain_time(value)
         if _is_blank(value) or (isinstance(value, str) and is_placeholder(value)):
             return blank
         if not isinstance(value, _SCALARS):
@@ -80,7 +82,8 @@ def _quantity(feature: Quantity, missing: tuple[str, ...]) -> CellEncoder:
             return ((value, 0) if flagged else (value,)), False
         return encode(value)
 
-    return encode_number if feature.kind == "number" and not words else encode
+    is_plain = feature.kind == "number" and not words and feature.unit != "%"
+    return encode_number if is_plain else encode
 
 
 def _is_blank(value: Any) -> bool:
@@ -90,7 +93,7 @@ def _is_blank(value: Any) -> bool:
 def _number(feature: Quantity, value: Any) -> float:
     point, comma, unit = spell_number(value)
     if not isinstance(value, str):
-        return point
+        return math.nan if feature.resembles_percent(point) else point
     settled = feature.decimal or point == comma or math.isnan(comma)
     return (
         (comma if feature.decimal == "," else point)

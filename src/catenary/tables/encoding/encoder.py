@@ -215,7 +215,7 @@ class Encoding:
         exact = {name: position for position, name in enumerate(table.names)}
         names = [self.features[i].name for i in used]
         # A name that training knew exactly cannot stand in for another that differs by case.
-        for name in set(names) - exact.keys():
+        for name in [x for x in names if x not in exact]:
             same_number = (x for x in table.names if label(x) == label(name))  # 400 and 400.0
             position = find_name(next(same_number, name), table.names)
             if table.names[position] in self.columns:

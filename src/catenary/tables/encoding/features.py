@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -13,7 +14,7 @@ from catenary.tables.columns import Column, Floats, Mask
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.encoding import spellings
 from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
-from catenary.tables.numbers import SCALES, Numbers, is_currency
+from catenary.tables.numbers import SCALES, Numbers, is_currency, spell_duration
 
 Role = Literal["continuous", "flag", "code"]
 Cycle = Literal["year", "week", "day"]
@@ -137,6 +138,8 @@ class Quantity:
             report(f"Column {quote(self.name)}: {kinds.describe_strays(column, strays, self.kind)}")
         if isinstance(reader, Numbers):
             self._require_same_unit(column, reader)
+            if self.unit == "%" and not reader.unit:
+                self._doubt_percents(column, reader.values(), report)
         if (
             self.zoned is not None
             and (other := reader.readable & (zoned_values(column) != self.zoned)).any()
@@ -147,6 +150,18 @@ class Quantity:
                 f"{'Add its zone' if self.zoned else 'Give the local time, without a zone'}."
             )
         return reader.values()
+
+    def resembles_percent(self, numbers: Any) -> Any:
+        """Whether bare numbers are more like training's percentages than like their fractions."""
+        return (self.unit == "%") & (abs(numbers) > max(1, 10 * abs(self.fill)))
+
+    def _doubt_percents(self, column: Column, numbers: Floats, report: Report) -> None:
+        if (large := self.resembles_percent(numbers)).any():
+            at = int(large.argmax())
+            report(
+                f"Column {quote(self.name)} had percentages in training, so {column.cite(at)} is "
+                f"read as {100 * numbers[at]:g}%. If it is {numbers[at]:g}%, write the sign."
+            )
 
     def _require_same_unit(self, column: Column, numbers: Numbers) -> None:
         """A unit may be left off, unless it changes the scale, and a currency may be added."""
@@ -307,6 +322,10 @@ def _learn_quantity(
         remark=remark,
     )
     if isinstance(reader, Numbers):
+        first = column.values[reader.readable.argmax()]
+        if isinstance(first, timedelta | np.timedelta64) or spell_duration(str(first)) is not None:
+            remark = "; ".join(filter(None, ["durations, in seconds", remark]))
+            feature = replace(feature, remark=remark)
         return replace(feature, unit=reader.unit, decimal=reader.settled_decimal)
     if isinstance(reader, Dates | Times):
         zones = np.unique(zoned_values(column)[reader.readable]).tolist()
