@@ -121,3 +121,17 @@ def test_rows_that_repeat_are_remembered():
     rows, grades = rng.integers(400, size=1200), rng.integers(6, size=400)
     fitted = TableRegressor().fit(X[rows[:800]], grades[rows[:800]])
     assert fitted.score(X[rows[800:]], grades[rows[800:]]) > 0.5  # where new rows would give 0
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e20, 0), (1e-25, 0), (1, 1e9)])
+def test_an_own_loss_takes_targets_beyond_float32(scale, offset):
+    X = np.random.default_rng(0).normal(size=(150, 2))
+    y = scale * X[:, 0] + offset
+    regressor = TableRegressor(loss=lambda p, t: (p - t) ** 2, members=2, threads=1)
+    assert regressor.fit(X, y).score(X, y) > 0.95
+
+
+def test_an_own_loss_that_overflows_float64_is_named():
+    X = np.random.default_rng(0).normal(size=(150, 2))
+    with pytest.raises(ct.DataError, match="The loss .* overflows"):
+        TableRegressor(loss=lambda p, t: np.exp(p - t) - (p - t)).fit(X, 1e4 * X[:, 0])

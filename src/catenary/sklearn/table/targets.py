@@ -41,7 +41,8 @@ _LARGEST = float(np.finfo(float).max)
 class Task(NamedTuple):
     """A member ends in `head`, whose bias starts at `bias`, and descends `cost` on the targets `Y`.
 
-    `last` maps the members' mean to the prediction. Early stopping goes by `metric`.
+    `last` maps the members' mean to the prediction. Early stopping goes by `metric`. Training is in
+    `dtype`.
     """
 
     Y: Array
@@ -50,6 +51,7 @@ class Task(NamedTuple):
     last: Fitted
     cost: Cost
     metric: Cost = costs.squared_error
+    dtype: type = np.float32
 
 
 def classification(rows: Examples, classes: int, loss: Any) -> Task:
@@ -121,15 +123,16 @@ def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]
     elif positive.any():
         head, bias = _kept_positive(head, bias, np.repeat(positive, len(levels)))
 
-    Z = units.standardized(Y)
+    Z, is_narrow = units.standardized(Y), True
     if not (isinstance(loss, str) or cost.link or isinstance(cost, _FREE_OF_UNITS)):
-        cost = _in_own_units(cost, units, replace(rows, Y=Z))
+        cost, is_narrow = _in_own_units(cost, units, replace(rows, Y=Z))
     # Predictions stay above a floor of 0, as a mean does.
     limited = units._replace(low=np.where(low == 0, 1e-9 * spread, low))
     constants = {name: np.repeat(x, len(levels)) for name, x in limited._asdict().items()}
     last = with_constants(in_target_units, len(bias), **constants)
+    penalized = costs.regularize(cost, strength) if strength else cost
     return Task(
-        Z, head, bias, last, costs.regularize(cost, strength) if strength else cost, cost
+        Z, head, bias, last, penalized, cost, np.float32 if is_narrow else np.float64
     ), units
 
 
@@ -159,8 +162,11 @@ def _kept_positive(head: Model, bias: Array, positive: Array) -> tuple[Model, Ar
     return head >> formula(kept_positive, inputs=len(bias)), np.where(positive, before, bias)
 
 
-def _in_own_units(cost: Cost, units: Units, rows: Examples) -> Cost:
-    """The user's cost sees the targets as they were given, and is scaled to a size of about 1."""
+def _in_own_units(cost: Cost, units: Units, rows: Examples) -> tuple[Cost, bool]:
+    """The user's cost sees the targets as they were given, and is scaled to a size of about 1.
+
+    Also whether float32 has the range and the digits for those targets and that cost.
+    """
     count, Z = rows.Y.shape[1], representative(replace(rows, X=rows.Y)).Y
     cost = cost.bound_to(count, count)
 
@@ -173,7 +179,9 @@ def _in_own_units(cost: Cost, units: Units, rows: Examples) -> Cost:
     guesses = np.broadcast_to(Z.mean(axis=0), Z.shape), Z
     constant, exact = (mean_cost(scaled(1), F, Z) for F in guesses)
     size = abs(constant - np.nan_to_num(exact, posinf=0, neginf=0))
-    return scaled(size if 0 < size < np.inf else 1)
+    spread = units.spread
+    is_narrow = np.all((1e-8 < spread) & (spread < 1e8) & (abs(units.centre) < 1e3 * spread))
+    return scaled(size if 0 < size < np.inf else 1), bool(is_narrow and 1e-15 < size < 1e15)
 
 
 def mean_cost(cost: Cost, outputs: Array, Y: Array, weights: Array | None = None) -> float:

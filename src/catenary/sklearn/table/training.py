@@ -18,6 +18,7 @@ from catenary.data.splits import Split
 from catenary.engines.choice import prepare
 from catenary.engines.inputs import FLOAT32
 from catenary.engines.kernel import Kernel
+from catenary.errors import DataError
 from catenary.fitting.fit import fit
 from catenary.graph.primitives import Array
 from catenary.models.model import Model
@@ -182,7 +183,7 @@ class Training:
 
     def outputs(self, params: Array, X: Array) -> Array:
         """One member's, for scaled rows."""
-        return self._kernel([params, X])[0]
+        return self._kernel([params.astype(FLOAT32, copy=False), X])[0]
 
     @cached_property
     def _kernel(self) -> Kernel:
@@ -249,19 +250,26 @@ class Training:
             penalty * recipe.weight_decay,
             (start.rates, start.lasso / recipe.weight_decay),
         )
-        fit(
-            self.network,
-            rows.X,
-            rows.Y,
-            cost=self.task.cost,
-            weights=row_weights(rows),
-            trainer=_SparseAdam(
-                recipe.rate, epochs, _BATCH, decay, betas=(0.9, 0.95), arrays=arrays
-            ),
-            start=start.params,
-            seed=seed,
-            threads=1,
-            engine="native",  # the members together repay compiling, however few the rows
-            progress=False,
-            callback=callback,
-        )
+        trainer = _SparseAdam(recipe.rate, epochs, _BATCH, decay, betas=(0.9, 0.95), arrays=arrays)
+        try:
+            fit(
+                self.network,
+                rows.X.astype(self.task.dtype, copy=False),
+                rows.Y,
+                cost=self.task.cost,
+                weights=row_weights(rows),
+                trainer=trainer,
+                start=start.params,
+                seed=seed,
+                threads=1,
+                engine="native",  # the members together repay compiling, however few the rows
+                progress=False,
+                callback=callback,
+            )
+        except DataError as error:  # the rows are finite, and the user knows no row or start of it
+            raise DataError(
+                "The loss or its derivative is not finite where training starts, with about the "
+                "same prediction for every row. If it overflows, as exp does past 709, give y in "
+                "larger units. If it has a log, a root or a division, keep that defined for every "
+                "target and prediction."
+            ) from error
