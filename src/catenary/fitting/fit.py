@@ -76,9 +76,9 @@ def fit(
             squared error, as it also is with `sigma`. Several outputs are then each measured in
             their target's deviations or, for a formula, in their noise.
         trainer: By default Levenberg-Marquardt for a formula or one affine stage (L-BFGS past
-            1,000 parameters, or for a cost without curvature), and Adam for networks. With few
-            rows for its parameters and no `start` or `validation`, short trials on held-out rows
-            choose that Adam's weight decay, which `fit.trainer` then shows.
+            1,000 parameters, from 20 classes, or for a cost without curvature), and Adam for
+            networks. With few rows for its parameters and no `start` or `validation`, short trials
+            on held-out rows choose that Adam's weight decay, which `fit.trainer` then shows.
         start: Flat, or by name. Training then begins exactly there and takes the textbook steps.
             Without it, training works in standardized units, and a search finds a formula's starts
             if it has none, or if those that it has lead to a doubtful fit.
@@ -127,7 +127,7 @@ def fit(
     outputs, link = model.output_size.dim, structure_of(model).link
     suited = LINKED_COSTS.get(link, squared_error)
     base, strength = defaults.cost_for(model, cost, sigma is not None).split_penalty()
-    usual = defaults.trainer_for(model, base, in_blocks=is_dask(X))
+    usual = defaults.trainer_for(model, base, in_blocks=is_dask(X)) if trainer is None else None
     trainer = as_trainer(usual if trainer is None else trainer, X)
 
     precision = defaults.precision_for(dtype, trainer, X)
