@@ -172,3 +172,28 @@ def test_a_figure_replaces_only_a_figure(options, name, start):
 def test_mistakes(line, message):
     code, _, err = run(f"fit one.csv {line}")
     assert code == 1 and message in err.splitlines()[-1]
+
+
+def test_bad_sigmas_are_cited_by_line():
+    table = WELLS.reset_index(drop=True).astype({"e": object})
+    table.loc[[3, 25], "e"] = "OVER", 0
+    table.to_csv("bad.csv", index=False)
+    result = run(f"fit bad.csv {DECAY} --by well --sigma e")
+    assert list(result.frame.status) == ["converged", "invalid", "converged"]
+    for text in "'OVER' (line 5)", "column of the fit: line 5.", "--sigma is 0 on line 27":
+        assert text in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--formula 'a * exp(-k * time) + c * e'", "could mean the column 'Time (s)'"),
+        ("--formula 'a * e' --by well --derive status=2*a", "already has a column 'status'"),
+        ("--formula 'a * e' --by well --derive a_error=2*a", "already has a column 'a_error'"),
+        ("--formula 'a * e' --sigma 5%", "or one number"),
+    ],
+)
+def test_names_and_numbers_in_doubt_are_refused(options, message):
+    WELLS.rename(columns={"t": "Time (s)"}).to_csv("units.csv", index=False)
+    result = run(f"fit units.csv --target y {options}")
+    assert result.code == 1 and message in result.err

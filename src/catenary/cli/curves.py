@@ -15,6 +15,7 @@ import catenary as ct
 from catenary.cli import formulas
 from catenary.cli.expression import FormulaError
 from catenary.cli.numeric import (
+    cite_rows,
     read_input,
     read_labels,
     read_noise,
@@ -67,28 +68,39 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
     derived = formulas.derived(options.derive, names)
     if unknown := [x for x in options.shared if x not in names]:
         raise FormulaError(
-            f"The formula has no {quote(unknown[0])} to share: {listing(names, 30)}."
+            f"The formula has no {quote(unknown[0])} to share: {listing(names, 30)}. "
+            "Give --shared once for each."
         )
     if target in (by := list(dict.fromkeys(map(table.name, options.by)))):
         raise FormulaError(f"{quote(target)} is the target, so it cannot also name the groups.")
+    if by:
+        _require_distinct_headers(by, names, list(derived))
 
     read = {target: (read_targets_of_groups if by else read_numbers)(frame[target])}
     read |= {x: read_input(frame[x]) for x in inputs}
-    noise = {name: read_noise(table, name, text) for name, text in options.noise.items()}
+    spreads = {name: read_noise(table, name, text) for name, text in options.noise.items()}
+    noise = {name: values for name, (values, _) in spreads.items()}
+    described = read | {x[0].name: x for x in spreads.values() if x[1]}
     heading("Columns", aside)
-    grid([(name, description) for name, (_, description) in read.items()], stderr=aside)
+    grid([(name, description) for name, (_, description) in described.items()], stderr=aside)
     X, y = pd.DataFrame({x: read[x][0] for x in inputs}), read[target][0]
     complete = pd.concat([X, y, *noise.values()], axis=1).notna().all(axis=1)
-    if blank := int((~complete).sum()):
-        say(f"Left out {counted(blank, 'row')} with a blank in a column of the fit.", stderr=aside)
+    if not complete.all():
+        say(
+            f"Left out {cite_rows(~complete, 'with a blank in a column of the fit')}.", stderr=aside
+        )
     groups, kept = None, complete
     if by:
         groups = pd.DataFrame({x: read_labels(frame[x]) for x in by})
-        if blank := int((~(kept := groups.notna().all(axis=1))).sum()):
-            say(f"Left out {counted(blank, 'row')} with no group.", stderr=True)
-    else:
-        for name, values in noise.items():
-            require_positive(values[kept], name)
+        if not (kept := groups.notna().all(axis=1)).all():
+            say(f"Left out {cite_rows(~kept, 'with no group')}.", stderr=True)
+    for name, values in noise.items():
+        try:
+            require_positive(values[kept & complete], name)
+        except ct.DataError as error:
+            if not by:
+                raise
+            warnings.warn(f"{error} Until then its group has no fit.", stacklevel=1)
     if (count := int((complete & kept).sum())) < len(names):
         raise ct.DataError(
             f"The formula has {counted(len(names), 'parameter')} ({listing(names)}), but the table "
@@ -96,6 +108,16 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
         )
     noise = {name: x[kept] for name, x in noise.items()}
     return Curve(model, derived, X[kept], y.where(complete)[kept], noise, by and groups[kept])  # type: ignore[index]
+
+
+def _require_distinct_headers(by: list[str], params: list[str], derived: list[str]) -> None:
+    headers = [*by, "points", "cost", "status"]
+    headers += [x + end for x in params + derived for end in ("", "_error")]
+    if twice := [x for x in derived if max(map(headers.count, (x, f"{x}_error"))) > 1]:
+        raise FormulaError(
+            f"The table of estimates already has a column {quote(twice[0])}, or one for its error. "
+            "Give --derive another name."
+        )
 
 
 def fit_curve(curve: Curve, seed: int) -> ct.Fit:

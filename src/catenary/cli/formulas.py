@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -93,15 +94,23 @@ def _range(text: str, name: str) -> tuple[float, float]:
     return ends
 
 
+def _is_short_for(name: str, header: str) -> bool:
+    """Whether a name is a header less its unit, as time is for Time (s). K is not for k (1/s)."""
+    bare = re.sub(r" ?(\(.*\)|\[.*\])$", "", header)
+    return bare == name or (len(name) > 2 and bare.casefold() == name.casefold())
+
+
 def _roles(
     expression: Expression, headers: list[str], target: str, declared: set[str]
 ) -> tuple[dict[Name, str], list[str]]:
     """The column of each name that has one, and the parameters. `declared` ones are parameters."""
     columns, params = dict[Name, str](), list[str]()
     implied = {x.text for x in names_in(expression) if x.implied}
+    written = {x.text for x in names_in(expression)} | {target}
     for name in names_in(expression):
         text = name.text
         alike = [x for x in headers if x.casefold() == text.casefold() and x != target]
+        alike += [x for x in headers if x not in written and _is_short_for(text, x)]
         if name.implied or (text in implied and text not in headers and not name.quoted):
             params.append(text)
         elif name.quoted or (text in headers and text not in declared):

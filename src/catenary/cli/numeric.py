@@ -19,7 +19,7 @@ from catenary.graph.primitives import Array
 from catenary.tables import Table, kinds, read_target
 from catenary.tables.columns import Column, single_column
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
-from catenary.tables.hints import quote
+from catenary.tables.hints import counted, listing, quote
 from catenary.tables.numbers import Numbers
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")  # with two parts, 5:30 may be hours or minutes
@@ -81,12 +81,26 @@ def read_labels(cells: Any) -> Any:
     return _series(column.per_row(labels), cells, object)
 
 
-def read_noise(table: Table, name: str, text: str) -> Any:
-    """A column, or one number for all rows."""
-    with contextlib.suppress(ValueError):
-        if text not in table.frame.columns and math.isfinite(number := float(text)):
-            return _series(number, table.frame.iloc[:, 0])
-    return read_numbers(table.frame[table.name(text)])[0]
+def read_noise(table: Table, name: str, text: str) -> tuple[Any, str]:
+    """A column, or one number for all rows, and how a column was read."""
+    if text not in table.frame.columns:
+        with contextlib.suppress(ValueError):
+            if math.isfinite(number := float(text)):
+                return _series(number, table.frame.iloc[:, 0]), ""
+        if re.fullmatch(r"[\d.,]+ ?%?", text):
+            raise DataError(
+                f"--{name.replace('_', '-')} is {quote(text)}. Give a column's name, or one number "
+                "in the column's own units, such as 0.05."
+            )
+    return read_numbers(table.frame[table.name(text)])
+
+
+def cite_rows(chosen: Any, why: str) -> str:
+    """How many rows a series of booleans marks, and their lines."""
+    lines = chosen.index[chosen]
+    return (
+        f"{counted(len(lines), 'row')} {why}: {lines.name}{'s' * (len(lines) > 1)} {listing(lines)}"
+    )
 
 
 def require_positive(values: Any, name: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from catenary.cli.numeric import inputs_for, read_labels, read_noise, require_positive
+from catenary.cli.numeric import cite_rows, inputs_for, read_labels, read_noise, require_positive
 from catenary.cli.output import grid, heading, say, show_importances
 from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.many.result import Fits
@@ -135,9 +135,13 @@ def _noise(saved: Any, table: Table, level: float | None, given: dict[str, str])
             if known
             else "This fit estimated the noise itself. Leave out --sigma."
         )
-    found = {name: read_noise(table, name, text) for name, text in given.items()}
+    found = {name: read_noise(table, name, text)[0] for name, text in given.items()}
     for name, values in found.items():
         require_positive(values, name)
+        if values.isna().any():
+            warnings.warn(
+                f"No interval for {cite_rows(values.isna(), f'without --{name}')}.", stacklevel=1
+            )
     return found
 
 

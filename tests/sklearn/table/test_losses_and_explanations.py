@@ -133,5 +133,5 @@ def test_an_own_loss_takes_targets_beyond_float32(scale, offset):
 
 def test_an_own_loss_that_overflows_float64_is_named():
     X = np.random.default_rng(0).normal(size=(150, 2))
-    with pytest.raises(ct.DataError, match="The loss .* overflows"):
+    with pytest.raises(ct.DataError, match=r"The loss .* overflows"):
         TableRegressor(loss=lambda p, t: np.exp(p - t) - (p - t)).fit(X, 1e4 * X[:, 0])

@@ -180,7 +180,7 @@ def _in_own_units(cost: Cost, units: Units, rows: Examples) -> tuple[Cost, bool]
     constant, exact = (mean_cost(scaled(1), F, Z) for F in guesses)
     size = abs(constant - np.nan_to_num(exact, posinf=0, neginf=0))
     spread = units.spread
-    is_narrow = np.all((1e-8 < spread) & (spread < 1e8) & (abs(units.centre) < 1e3 * spread))
+    is_narrow = np.all((spread > 1e-8) & (spread < 1e8) & (abs(units.centre) < 1e3 * spread))
     return scaled(size if 0 < size < np.inf else 1), bool(is_narrow and 1e-15 < size < 1e15)
 
 
