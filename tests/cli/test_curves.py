@@ -197,3 +197,9 @@ def test_names_and_numbers_in_doubt_are_refused(options, message):
     WELLS.rename(columns={"t": "Time (s)"}).to_csv("units.csv", index=False)
     result = run(f"fit units.csv --target y {options}")
     assert result.code == 1 and message in result.err
+
+
+def test_a_derived_quantity_may_use_an_earlier_one():
+    WELLS.to_csv("chain.csv", index=False)
+    table = run(f"fit chain.csv {DECAY} --by well --derive tau=1/k --derive r=2/tau").frame
+    assert_allclose(table[["r", "r_error"]], 2 * table[["k", "k_error"]], rtol=1e-6)

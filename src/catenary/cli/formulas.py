@@ -35,6 +35,13 @@ def model_of(
     columns, names = _roles(expression, headers, target, {*given, *ranges})
     inputs, ranges = list(dict.fromkeys(columns.values())), bounds_in(expression) | ranges
 
+    for x, start in given.items():
+        low, high = ranges.get(x, (-math.inf, math.inf))
+        if not low <= start <= high:
+            raise FormulaError(
+                f"--start {x}={start:g} is not within its bounds, {low:g}:{high:g}. Change either."
+            )
+
     def curve(x: Any, /, **values: Any) -> Any:
         row = [x] if len(inputs) == 1 else x
         known = {name: row[inputs.index(column)] for name, column in columns.items()}
@@ -50,12 +57,16 @@ def derived(texts: Sequence[str], params: Sequence[str]) -> dict[str, Callable[.
 
     def function(text: str) -> Callable[..., Any]:
         expression = parse(text)
-        if unknown := [x.text for x in names_in(expression) if x != _PI and x.text not in params]:
+        earlier, known = dict(found), (*params, *found)
+        if unknown := [x.text for x in names_in(expression) if x != _PI and x.text not in known]:
             raise FormulaError(
                 f"--derive uses {quote(unknown[0])}, which is not a parameter. The parameters are "
                 f"{listing(params, 30)}."
             )
-        return lambda **values: evaluate(expression, _by_name(expression, values))
+        used = {x.text for x in names_in(expression)} & earlier.keys()
+        return lambda **values: evaluate(
+            expression, _by_name(expression, values | {x: earlier[x](**values) for x in used})
+        )
 
     found: dict[str, Callable[..., Any]] = {}
     for text in texts:
