@@ -147,3 +147,12 @@ def test_mistakes_in_the_held_out_rows_are_named(options, message):
     with pytest.raises((DataError, ValueError), match=message):
         estimator.fit(visits(4, 0)[0], [0, 1] * 20, **options)
     assert not hasattr(estimator, "encoding_")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("seed", range(3))
+def test_intervals_take_in_a_pile_of_zeros(seed, sign):
+    rng, X = drawn(2600, seed)
+    y = sign * (rng.random(len(X)) < 0.05) * rng.exponential(1e4, len(X))
+    fitted = TableRegressor().fit(X[:600], y[:600])
+    assert covered(fitted, X[600:], y[600:]).mean() > 0.87

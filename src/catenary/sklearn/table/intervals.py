@@ -27,6 +27,8 @@ _COMMONEST_CODES = 32
 _MOST_TERMS = 24
 _SLACK = 0.02  # of a column's range, by which a row may lie outside and still be usual
 _WIDE_GAP = 0.2  # of a column's range
+_PILE = 0.25  # of the rows, at a target's lowest or highest value
+_SHRUNK = 0.85  # the least that averaging the members leaves of their errors
 
 
 class NoiseModel(NamedTuple):
@@ -46,34 +48,30 @@ class NoiseModel(NamedTuple):
         cls,
         columns: Array,
         predicted: Array,
-        errors: Array,
+        targets: Array,
         disagreement: float,
         independent: int,
         symmetric: bool,
     ) -> NoiseModel:
         """From held-out rows, which are worth `independent` ones."""
-        knots = np.quantile(predicted, _KNOTS)
+        knots, errors = np.quantile(predicted, _KNOTS), targets - predicted
         basis = np.hstack([_prediction_basis(predicted, knots), columns])
         weights = _forward_selection(
             basis, abs(errors) + 1e-3 * abs(errors).mean() + 1e-12, independent
         )
         logs = _product(basis, weights)
-        scores = np.sort(errors / np.exp(logs))
+        scores = errors / np.exp(logs)
+        averaged = disagreement / (scores.std() or 1)
+        scores = np.sort(_margins(targets) * scores)
         if symmetric:
             scores = np.quantile(np.r_[scores, -scores], np.linspace(0, 1, len(scores)))
-        return cls(
-            knots,
-            weights,
-            np.array([logs.min(), logs.max()]),
-            scores,
-            disagreement / (scores.std() or 1),
-        )
+        return cls(knots, weights, np.array([logs.min(), logs.max()]), scores, averaged)
 
     def reach(self, columns: Array, predicted: Array, level: float) -> Array:
         """How far each row's interval goes down and up, with equal shares in both tails."""
         basis = np.hstack([_prediction_basis(predicted, self.knots), columns])
         scale = np.exp(np.clip(_product(basis, self.weights), *self.limits))
-        scale = np.sqrt(np.maximum(scale**2 - self.averaged**2, (0.85 * scale) ** 2))
+        scale = np.sqrt(np.maximum(scale**2 - self.averaged**2, (_SHRUNK * scale) ** 2))
         count = len(self.scores)
         outside = (
             count + 1 - conformal_rank(count, level)
@@ -83,6 +81,19 @@ class NoiseModel(NamedTuple):
             1,
         ]
         return np.asarray(np.maximum(ends if outside >= 1 else ends.max(), [0, 0])[:, None] * scale)
+
+
+def _margins(targets: Array) -> Array:
+    """Factors for the errors, since an end that just misses a common value loses all its rows.
+
+    Any such value needs room for rounding. A pile at a limit, such as the zeros among claims,
+    gets more, which costs little because intervals are cut there.
+    """
+    margins = np.full(len(targets), 1.0001)
+    for is_limit in targets == targets.min(), targets == targets.max():
+        if is_limit.mean() >= _PILE:
+            margins[is_limit] /= _SHRUNK
+    return margins
 
 
 def _column_basis(scaled: Array, encoding: Encoding) -> Array:
@@ -223,8 +234,10 @@ class Calibration(NamedTuple):
         deviations = np.std([training.outputs(x, sample) for x in trained.members], axis=0)
         # Only with plain folds are these rows like new ones, and each error that of one member.
         is_plain = not (is_timed or data.given or data.groups is not None) and len(rows) >= 200
-        each = zip(predicted.T, errors.T, is_plain * np.median(deviations, axis=0), strict=True)
-        noise = tuple(NoiseModel.fit(columns, p, e, d, independent, is_timed) for p, e, d in each)
+        each = zip(
+            predicted.T, held.Y[rows].T, is_plain * np.median(deviations, axis=0), strict=True
+        )
+        noise = tuple(NoiseModel.fit(columns, p, y, d, independent, is_timed) for p, y, d in each)
         novelty = Novelty.fit(
             data.rows.X[:, : encoding.counts[0]],
             None if data.order is None else ~is_latest(data.order, 0.25),
