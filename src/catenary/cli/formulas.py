@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -34,6 +35,13 @@ def model_of(
     columns, names = _roles(expression, headers, target, {*given, *ranges})
     inputs, ranges = list(dict.fromkeys(columns.values())), bounds_in(expression) | ranges
 
+    for x, start in given.items():
+        low, high = ranges.get(x, (-math.inf, math.inf))
+        if not low <= start <= high:
+            raise FormulaError(
+                f"--start {x}={start:g} is not within its bounds, {low:g}:{high:g}. Change either."
+            )
+
     def curve(x: Any, /, **values: Any) -> Any:
         row = [x] if len(inputs) == 1 else x
         known = {name: row[inputs.index(column)] for name, column in columns.items()}
@@ -49,12 +57,16 @@ def derived(texts: Sequence[str], params: Sequence[str]) -> dict[str, Callable[.
 
     def function(text: str) -> Callable[..., Any]:
         expression = parse(text)
-        if unknown := [x.text for x in names_in(expression) if x != _PI and x.text not in params]:
+        earlier, known = dict(found), (*params, *found)
+        if unknown := [x.text for x in names_in(expression) if x != _PI and x.text not in known]:
             raise FormulaError(
                 f"--derive uses {quote(unknown[0])}, which is not a parameter. The parameters are "
                 f"{listing(params, 30)}."
             )
-        return lambda **values: evaluate(expression, _by_name(expression, values))
+        used = {x.text for x in names_in(expression)} & earlier.keys()
+        return lambda **values: evaluate(
+            expression, _by_name(expression, values | {x: earlier[x](**values) for x in used})
+        )
 
     found: dict[str, Callable[..., Any]] = {}
     for text in texts:
@@ -93,15 +105,23 @@ def _range(text: str, name: str) -> tuple[float, float]:
     return ends
 
 
+def _is_short_for(name: str, header: str) -> bool:
+    """Whether a name is a header less its unit, as time is for Time (s). K is not for k (1/s)."""
+    bare = re.sub(r" ?(\(.*\)|\[.*\])$", "", header)
+    return bare == name or (len(name) > 2 and bare.casefold() == name.casefold())
+
+
 def _roles(
     expression: Expression, headers: list[str], target: str, declared: set[str]
 ) -> tuple[dict[Name, str], list[str]]:
     """The column of each name that has one, and the parameters. `declared` ones are parameters."""
     columns, params = dict[Name, str](), list[str]()
     implied = {x.text for x in names_in(expression) if x.implied}
+    written = {x.text for x in names_in(expression)} | {target}
     for name in names_in(expression):
         text = name.text
         alike = [x for x in headers if x.casefold() == text.casefold() and x != target]
+        alike += [x for x in headers if x not in written and _is_short_for(text, x)]
         if name.implied or (text in implied and text not in headers and not name.quoted):
             params.append(text)
         elif name.quoted or (text in headers and text not in declared):
