@@ -20,7 +20,7 @@ def main():
     bars = axes.barh(list(jobs), [ratio - 1 for ratio in jobs.values()], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.2g}x" for ratio in jobs.values()], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="Speed relative to the fastest peer, on two cores")
+    axes.set(xscale="log", xlabel="Speed relative to the fastest peer")
     axes.set_xticks([0.2, 0.5, 1, 2, 5, 10, 20], ["0.2x", "0.5x", "1x", "2x", "5x", "10x", "20x"])
     axes.set(
         xlim=(min(*jobs.values(), 1) / 3, max(jobs.values()) * 2), ylim=(len(jobs) - 0.4, -0.6)
