@@ -93,8 +93,8 @@ def fit(
             there is no validation.
         seed: Decides the start, the search, the split, shuffling and dropout. None draws afresh.
         dtype: float32 or float64. By default, gradient descent and Adam follow a float32 `X`.
-        threads: The most to use. By default, as many as the work repays and the process may use.
-        engine: "native", "numpy", or "auto", which compiles when the work repays it.
+        threads: The most to use. By default, as many as speed the job up and the process may use.
+        engine: "native", "numpy", or "auto", which compiles jobs that are large enough to gain.
         progress: Whether to show a bar. By default, on a screen and after a second.
         callback: `callback(epoch, params, history)` runs after each epoch, counted from 1, and
             returns true to stop.
