@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/catenary demo
 
+# Many tests start a process of their own, which would otherwise parse the sources again.
 test: .venv/installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

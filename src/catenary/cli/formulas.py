@@ -37,7 +37,7 @@ def model_of(
 
     for x, start in given.items():
         low, high = ranges.get(x, (-math.inf, math.inf))
-        if not low <= start <= high:
+        if start < low or start > high:
             raise FormulaError(
                 f"--start {x}={start:g} is not within its bounds, {low:g}:{high:g}. Change either."
             )
