@@ -165,7 +165,6 @@ class _FinalPoint:
     def sample(self) -> Objective:
         examples = self.objective.examples
         width = max(examples.X.shape[1], examples.Y.shape[1], min(len(self.params), 1024))
-        width *= 8 if self.objective.structure.is_network else 1  # it needs only the baseline
         sample = sample_of(examples, min(max(_SAMPLE_ENTRIES // width, 64), _SAMPLE_ROWS))
         if sample is examples:
             return self.objective
