@@ -22,7 +22,7 @@ from catenary.models.linearity import stepped_positions
 from catenary.models.structure import is_of_residuals
 from catenary.training import curvature
 from catenary.training.lanes import solving
-from catenary.training.lanes.batch import Batch
+from catenary.training.lanes.batch import Batch, arguments_of
 from catenary.training.objective import Objective
 from catenary.training.search import equivalents, evolution, policy, untraced
 from catenary.training.search.candidates import Scales
@@ -137,12 +137,7 @@ def _batch(objective: Objective, seed: int) -> Batch:
     sample = sample_of(examples, _MOST_ROWS)
     X, Y = (read_rows(x, slice(None), FLOAT64) for x in (sample.X, sample.Y))
     _, X, Y, weights, _ = in_order(Block(slice(1), X, Y[None], sample.weights))
-    given = {
-        "weights": weights,
-        "target_weights": objective.target_weights,
-        "penalty": objective.penalty,
-    }
-    arguments = {"x": X, "y": Y} | {name: x for name, x in given.items() if x is not None}
+    arguments = arguments_of(objective, X, Y, weights)
     cost = objective.cost
     if is_of_residuals(cost) and not (cost.curved or cost.partly_curved):
         # The steps need some curvature. A power of two seldom means compiling again.

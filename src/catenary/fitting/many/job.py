@@ -67,17 +67,11 @@ class Job:
         )
 
     @cached_property
-    def in_lanes(self) -> bool:
-        """Whether a series suits a lane. Each lane has a whole Gauss-Newton matrix."""
-        small = np.count_nonzero(free_positions(self.model)) and self.model.param_size.dim <= 100
-        return bool(small and not structure_of(self.model).is_untraced)
-
-    @property
     def suits_lanes(self) -> bool:
-        """As `in_lanes`, and with an output for each target, as searches and global fits need."""
-        return self.in_lanes and (
-            self.cost.link in ("exp", "logistic") or is_of_residuals(self.cost)
-        )
+        """Each lane has a whole Gauss-Newton matrix, and needs an output for each target."""
+        small = np.count_nonzero(free_positions(self.model)) and self.model.param_size.dim <= 100
+        matches = self.cost.link in ("exp", "logistic") or is_of_residuals(self.cost)
+        return bool(small and matches and not structure_of(self.model).is_untraced)
 
     @np.errstate(all="ignore")
     def batch(self, block: Block) -> tuple[Batch, Array]:

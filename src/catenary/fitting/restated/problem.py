@@ -12,7 +12,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.graph.primitives import Array
 from catenary.models.linearity import free_positions
 from catenary.training.lanes import iteration, solving
-from catenary.training.lanes.batch import Batch
+from catenary.training.lanes.batch import Batch, arguments_of
 from catenary.training.lanes.cholesky import inverse_root
 from catenary.training.objective import Objective
 from catenary.training.quadratic import NormalEquations
@@ -56,13 +56,7 @@ class Problem:
                     replace(own, examples=rows) if data else own, starts[k], held[k], found[k]
                 )
             return found
-        given = {
-            "weights": examples.weights,
-            "target_weights": objective.target_weights,
-            "penalty": objective.penalty,
-        }
-        arguments = {"x": X, "y": Y, "held": held.astype(float)}
-        arguments |= {name: x for name, x in given.items() if x is not None}
+        arguments = arguments_of(objective, X, Y, examples.weights) | {"held": held.astype(float)}
         batch = Batch(model, objective.cost, arguments, objective.form.missing, FLOAT64)
         return solving.minimized(replace(batch, suspicious=False), starts)
 

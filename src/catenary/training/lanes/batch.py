@@ -22,7 +22,7 @@ from catenary.graph.tracing import Input, per_example, trace
 from catenary.models.costs import Cost
 from catenary.models.model import Model
 from catenary.models.structure import is_of_residuals
-from catenary.training.objective import Form, Recipe, graph_of
+from catenary.training.objective import Form, Objective, Recipe, graph_of
 from catenary.training.units import ScaledStages
 
 _PER_POINT = ("x", "y", "weights")
@@ -102,6 +102,16 @@ class Batch:
     def run(self, recipe: Recipe, params: Array, once: bool = False) -> list[Array]:
         """As `Objective.run`, with a leading axis of series on `params` and on the outputs."""
         return self.kernel(_spread_outputs, recipe, once=once)([params, *self.arguments.values()])
+
+
+def arguments_of(objective: Objective, X: Array, Y: Array, weights: Array | None) -> Data:
+    """For a batch that has an objective's weighting and penalty, on these series."""
+    given = {
+        "weights": weights,
+        "target_weights": objective.target_weights,
+        "penalty": objective.penalty,
+    }
+    return {"x": X, "y": Y} | {name: x for name, x in given.items() if x is not None}
 
 
 @functools.lru_cache(maxsize=64)
