@@ -301,3 +301,11 @@ def test_exports_take_the_encoded_rows(classifier, tmp_path):
 def test_mistakes_are_named(estimator, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         estimator.fit(X, y)
+
+
+@pytest.mark.parametrize(("lowest", "epochs"), [(0.5, 7), (0.002, 20)])
+def test_only_a_noisy_run_is_stopped_when_its_error_rises(lowest, epochs):
+    errors = iter([2 * lowest, lowest, *[1.5 * lowest] * 18])
+    run = [training.Checkpoint(0, 1.2, np.zeros(1))]
+    stopping = training._EarlyStopping(run, lambda _: next(errors), 20, 0.25, 1, threading.Event())
+    assert next(k for k in range(1, 21) if stopping(k, np.zeros(1), None)) == epochs

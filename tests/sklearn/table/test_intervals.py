@@ -87,7 +87,7 @@ def test_groups_make_intervals_hold_for_new_patients(by_name):
 
 def test_order_makes_intervals_hold_for_later_rows():
     shares = []
-    for seed in range(4):
+    for seed in range(10):  # one series' share runs from 0.65 to 1
         rng, X = drawn(1000, seed)
         t = np.arange(1000)
         y = (

@@ -44,10 +44,9 @@ def test_a_robust_loss_withstands_wild_targets(loss):
 
 
 def test_several_quantiles_get_a_column_each():
-    fitted = TableRegressor(loss=ct.quantile([0.1, 0.9])).fit(X, SKEWED)
-    np.testing.assert_allclose(
-        (SKEWED[:, None] < fitted.predict(X)).mean(axis=0), [0.1, 0.9], atol=0.04
-    )
+    y = 5000 + 2000 * X[:, 0] + 1000 * np.random.default_rng(3).gumbel(size=2000)
+    fitted = TableRegressor(loss=ct.quantile([0.1, 0.9])).fit(X, y)
+    np.testing.assert_allclose((y[:, None] < fitted.predict(X)).mean(axis=0), [0.1, 0.9], atol=0.04)
     with pytest.raises(UncertaintyError, match="several quantiles"):
         fitted.predict_interval(X)
 

@@ -20,6 +20,7 @@ from catenary.models.layers import dense, embedding
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import identity
+from catenary.sklearn.table.recipes import Recipe
 from catenary.tables import Encoding
 
 _SEGMENTS = 16  # of the line that ranks a number
@@ -31,35 +32,6 @@ _SCALING_ROWS = 50_000
 _LOWEST_FREQUENCY = 0.11  # cycles per unit of rank
 _OTHER_RATE = 0.25
 _SCREENED_ROWS = 300  # fewer hide real effects, so only a wide table is then screened
-
-
-class Recipe(NamedTuple):
-    """How fine the detail that a member can learn, and how strongly it is regularized.
-
-    Waves of higher frequency start and learn less, by the power `falloff`. `scale_rate` is high so
-    that useful columns outgrow the rest before noise is learned. A lasso is a share of Adam's
-    largest step, so a parameter stays at 0 unless its gradient is that consistent.
-    """
-
-    rate: float
-    top_frequency: float
-    falloff: float
-    mixing_start: float
-    mixing_rate: float
-    scale_rate: float
-    weight_decay: float
-    scale_lasso: float
-    weight_lasso: float
-
-    def towards(self, other: "Recipe", share: float) -> "Recipe":
-        """A geometric interpolation."""
-        return Recipe(*(a * (b / a) ** share for a, b in zip(self, other, strict=True)))
-
-
-RECIPES = {
-    "smooth": Recipe(0.065, 12, 0.8, 0.15, 0.2, 10, 0.5, 0.05, 0.05),
-    "detailed": Recipe(0.06, 80, 0.5, 0.12, 0.36, 4, 0.1, 0.02, 0.005),
-}
 
 
 class Fitted(NamedTuple):

@@ -23,24 +23,24 @@ from catenary.fitting.fit import fit
 from catenary.graph.primitives import Array
 from catenary.models.model import Model
 from catenary.sklearn.table import network
-from catenary.sklearn.table.network import RECIPES, Recipe, Start
+from catenary.sklearn.table.network import Start
+from catenary.sklearn.table.recipes import RECIPES, Recipe
 from catenary.sklearn.table.targets import Task, mean_cost
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.loop import History
 from catenary.training.objective import Objective
 
 _BATCH = 128
-_FEWEST_STEPS = 100
 _FEWEST_PASSES = 4
 _FEWEST_TO_VALIDATE = 10  # held-out rows
 _CHECKS = 20
-_USUAL_ROWS = 3000  # for which a recipe gives its penalties; they fall with the root of the rows
 _TOLERANCE = 0.08  # of the lowest error, where the fit explains nearly everything
 _CLOSE = 1.12  # the ratio of errors within which the losing recipe is still of use
+_NOISELESS = 0.01  # the share of the starting error that is left where there is hardly any noise
 
 # In shares of a member's steps:
 _AVERAGED = 1 / 30
-_PATIENCE = 1 / 4
+_LEAST_PATIENCE = 1 / 10
 
 
 class Checkpoint(NamedTuple):
@@ -97,6 +97,11 @@ def _stopping_point(runs: list[Run]) -> float:
     return float(grid[np.flatnonzero(errors <= lowest * (1 + _TOLERANCE * explained**3))[-1]])
 
 
+def _is_noiseless(run: Run) -> bool:
+    """Then the error rises and falls with the size of Adam's steps, and not from overfitting."""
+    return 0 <= min(x.error for x in run) < _NOISELESS * run[0].error < math.inf
+
+
 def _params_at(run: Run, common: float) -> Array:
     """Between the members' common stopping point, which is steadier, and the run's own."""
     progress = math.sqrt(common * max(_stopping_point([run]), common / 4))
@@ -110,6 +115,7 @@ class _EarlyStopping:
     run: Run
     error: Callable[[Array], float]
     epochs: int
+    patience: float
     limit: float
     cancelled: threading.Event
 
@@ -117,7 +123,9 @@ class _EarlyStopping:
         share = 1 / (1 + _AVERAGED * min(self.epochs, 3 * epoch - 3))
         average = self.run[-1].params + share * (params - self.run[-1].params)
         self.run.append(Checkpoint(epoch / self.epochs, self.error(average), average))
-        limit = min(self.limit, _stopping_point([self.run]) + _PATIENCE)
+        limit = self.limit
+        if not _is_noiseless(self.run):
+            limit = min(limit, _stopping_point([self.run]) + self.patience)
         return epoch / self.epochs >= limit or self.cancelled.is_set()
 
 
@@ -170,7 +178,8 @@ class Training:
         """The better recipe's name, each member's recipe, the winning run, and any close loser.
 
         One split is a noisy judge, and unlike members average well, so every other member leans
-        towards the losing recipe.
+        towards the losing recipe. Where the trials overfit soon, the members need little patience.
+        Where a quantity has hardly any noise, they gain by training longer.
         """
         names = list(RECIPES)[: None if len(split.held) >= _FEWEST_TO_VALIDATE else 1]
         runs = dict(pool.map(lambda x: (x, self._member(self.seeds[0], split, RECIPES[x])), names))
@@ -178,7 +187,11 @@ class Training:
         best, worst = (sorted(names, key=errors.__getitem__)[k] for k in (0, -1))
         is_close = errors[worst] < _CLOSE * errors[best]
         between = RECIPES[best].towards(RECIPES[worst], 0.5 if is_close else 0.15)
-        recipes = [between if k % 2 else RECIPES[best] for k in range(len(self.seeds))]
+        latest = max(_stopping_point([run]) for run in runs.values())
+        patience = min(max(2 * latest, _LEAST_PATIENCE), between.patience)
+        length = 2 if self.rows.Y.dtype.kind == "f" and _is_noiseless(runs[best]) else 1
+        pair = [x._replace(length=length, patience=patience) for x in (RECIPES[best], between)]
+        recipes = [pair[k % 2] for k in range(len(self.seeds))]
         return best, recipes, [runs[best]], [runs[worst]] if is_close else []
 
     def outputs(self, params: Array, X: Array) -> Array:
@@ -197,13 +210,13 @@ class Training:
         rows = self.rows.take(np.arange(_BATCH) % len(self.rows))
         start = network.start(self.network, rows, self.task.bias, recipe, np.random.default_rng(0))
         forward = pool.submit(self.outputs, start.params.astype(FLOAT32), rows.X)
-        self._fit(rows, start, recipe, 1, 1, 0, None)
+        self._fit(rows, start, recipe, 1, 0, None)
         forward.result()
 
     def _member(self, seed: int, split: Split, recipe: Recipe, limit: float = 1) -> Run:
         count = len(split.train)
-        steps = max(min(2.5 * count, 700 + 24 * math.sqrt(count)), _FEWEST_STEPS)
-        passes = max(steps * _BATCH / count, _FEWEST_PASSES)
+        recipe = recipe.for_rows(count)
+        passes = max(recipe.steps(count) * _BATCH / count, _FEWEST_PASSES)
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)
         rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
@@ -216,10 +229,8 @@ class Training:
         )
         error, params = self._error_on(split), start.params.astype(FLOAT32)
         run = [Checkpoint(0, error(params), params)]
-        stopping = _EarlyStopping(run, error, epochs, limit, self._cancelled)
-        self._fit(
-            rows, start, recipe, min(1.5, math.sqrt(_USUAL_ROWS / count)), epochs, seed, stopping
-        )
+        stopping = _EarlyStopping(run, error, epochs, recipe.patience, limit, self._cancelled)
+        self._fit(rows, start, recipe, epochs, seed, stopping)
         return run
 
     def _error_on(self, split: Split) -> Callable[[Array], float]:
@@ -241,15 +252,12 @@ class Training:
         rows: Examples,
         start: Start,
         recipe: Recipe,
-        penalty: float,
         epochs: int,
         seed: int,
         callback: _EarlyStopping | None,
     ) -> None:
-        decay, arrays = (
-            penalty * recipe.weight_decay,
-            (start.rates, start.lasso / recipe.weight_decay),
-        )
+        decay = recipe.weight_decay
+        arrays = start.rates, start.lasso / decay
         trainer = _SparseAdam(recipe.rate, epochs, _BATCH, decay, betas=(0.9, 0.95), arrays=arrays)
         try:
             fit(
