@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from catenary.data.columns import numbered
 from catenary.data.labelled import Labels
@@ -47,6 +47,19 @@ class FitRecord:
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
+
+    def changed(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, but `uncertainty` may be a function that works it out later."""
+        fit = object.__new__(type(self))
+        values = vars(fit)
+        values |= vars(self)
+        if "uncertainty" in changes:
+            for name in ("uncertainty", "_assess", "_errors"):
+                values.pop(name, None)
+            if callable(changes["uncertainty"]):
+                changes["_assess"] = changes.pop("uncertainty")
+        values |= changes
+        return fit
 
     @property
     def ending(self) -> str:

@@ -19,7 +19,7 @@ def at_once(monkeypatch):
 
 
 def is_quick(fit):
-    return "_assess" in vars(fit)
+    return "message" not in vars(fit)  # it leaves the fields that have defaults alone
 
 
 @pytest.mark.parametrize(

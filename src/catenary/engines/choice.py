@@ -51,8 +51,12 @@ def permitted(engine: Engine) -> Engine:
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:
-    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * sum(1 for _ in graph.all_nodes())
-    return calls * work_of(graph).numpy_seconds(rows) > compiling
+    return calls * work_of(graph).numpy_seconds(rows) > _compile_seconds(graph)
+
+
+@functools.lru_cache(maxsize=256)
+def _compile_seconds(graph: Graph) -> float:
+    return _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * sum(1 for _ in graph.all_nodes())
 
 
 def prepare(

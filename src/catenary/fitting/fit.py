@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -160,7 +159,7 @@ def fit(
     )
     lacks_starts = model.param_layout.unknown.any()
     searches = start is None and (reconsiders or lacks_starts) and can_search(model, base)
-    if not (searches and lacks_starts):
+    if base.link not in (None, link) and not (searches and lacks_starts):
         check_outputs(base, model, own_params(objective, params), examples.X)
     if trainer is usual and isinstance(usual, Adam) and start is None and held is None:
         trainer = decay_search.with_decay(usual, objective, params, classes is not None, seed)
@@ -190,7 +189,7 @@ def fit(
         if start is None and isinstance(untrained.trainer, Stepper):
             objective = with_step_sizes(objective, params)
         state = State(params.astype(objective.dtype), seed)
-        before = replace(untrained, units=objective.units, state=state)
+        before = untrained.changed(units=objective.units, state=state)
         return attempted(before, objective, None, monitor, is_naive(model) if searches else None)
 
     if searches:
@@ -199,7 +198,7 @@ def fit(
         last = attempt(objective, params)
     result: Fit = concluded(last, monitor, sigma is not None, stacklevel=3)
     if result.plot_sample is not None and any(hasattr(x, "name") for x in given):
-        return replace(result, plot_sample=result.plot_sample.described(*given))
+        return result.changed(plot_sample=result.plot_sample.described(*given))
     return result
 
 

@@ -67,7 +67,7 @@ class Fit(FitRecord):
 
     @functools.cached_property
     def uncertainty(self) -> Uncertainty:
-        """Most fits have this from the start. One of `repeated` works it out when it is asked."""
+        """A small fit works this out when it is asked, from its copy of the rows."""
         found: Uncertainty = vars(self)["_assess"]()
         return found
 
@@ -136,8 +136,12 @@ class Fit(FitRecord):
     @property
     def standard_errors(self) -> Array:
         """The roots of the diagonal of `covariance`."""
-        known: Array | None = vars(self).get("_errors")
-        return intervals.covariance_of(self).errors() if known is None else known.copy()
+        return self._errors.copy()
+
+    @functools.cached_property
+    def _errors(self) -> Array:
+        brief = None if "uncertainty" in vars(self) else vars(self)["_assess"](brief=True)
+        return ((brief and brief.covariance) or intervals.covariance_of(self)).errors()
 
     @property
     def errors(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from catenary.training.objective import Objective
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.assessment import assess
+from catenary.uncertainty.record import Uncertainty
 
 Record = TypeVar("Record", bound=FitRecord)
 
@@ -78,7 +80,7 @@ def resume(
     units, scales = previous.units, previous.target_weights
     objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
     monitor = monitor_for(objective, held, patience, callback, progress)
-    before = replace(previous, trainer=trainer, state=state)
+    before = previous.changed(trainer=trainer, state=state)
     attempt = attempted(before, objective, epochs, monitor)
     resumed: Record = concluded(attempt, monitor, sigma is not None, stacklevel=4)
     return resumed
@@ -137,24 +139,34 @@ def attempted(
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
     """The fit that an attempt has made, with its warning and its error bars."""
     before, objective, outcome, history, _, message, notes = attempt
-    changes = {"params": attempt.params, "history": history, "status": outcome.status}
+    changes: dict[str, Any] = {"params": attempt.params, "history": history, "status": outcome.status}
     if not before.trainer.is_assessed:
-        return replace(before, **changes)
+        return before.changed(**changes)
     if message:
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
-    found = assess(objective, outcome, monitor.validation, known_noise)
-    held = None if monitor.validation is None else monitor.validation.examples
-    sample = kept_rows(objective.examples, held, before.classes is not None)
-    return replace(
-        before,
-        **changes,
-        missing=count_missing(objective.examples),
-        message=message,
-        target_weights=objective.target_weights,
-        uncertainty=found._replace(notes=notes + found.notes),
-        plot_sample=sample,
-        span=span_of(sample.X),
-    )
+    examples, validation = objective.examples, monitor.validation
+    held = None if validation is None else validation.examples
+    sample = kept_rows(examples, held, before.classes is not None)
+    changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
+    changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
+    # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
+    waits = outcome.quadratic is not None and held is None and len(sample.Y) == len(examples.Y)
+    if waits := waits and objective.dtype == FLOAT64 and not objective.structure.is_untraced:
+        objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
+    assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
+    return before.changed(**changes, uncertainty=assessment if waits else assessment())
+
+
+def _assessed(
+    objective: Objective,
+    outcome: Outcome,
+    validation: Objective | None,
+    known_noise: bool,
+    notes: tuple[str, ...],
+    brief: bool = False,
+) -> Uncertainty:
+    found = assess(objective, outcome, validation, known_noise, brief)
+    return found._replace(notes=notes + found.notes)
 
 
 def as_trainer(thing: object, X: Any) -> Trainer:

@@ -171,9 +171,13 @@ class _FinalPoint:
         return replace(self.objective, examples=sample, engine="numpy")
 
     @cached_property
+    def _baseline(self) -> baseline.Baseline | None:
+        return baseline.of(self.sample)
+
+    @cached_property
     def explained(self) -> float:
         """R², or its like for another cost: 0 for the best constant, and 1 for a perfect fit."""
-        found = baseline.of(self.sample)
+        found = self._baseline
         if found is None or (share := found.explained(self.cost)) >= 1 - MUCH_SIGNAL:
             return 1.0 if found is None else share
         if self.objective.structure.is_network and share >= 0:
@@ -187,7 +191,7 @@ class _FinalPoint:
         """For a trainer that judged by the length of a step or a gradient, which have units."""
         if self.quadratic is not None or len(self.params) > _MOST_PARAMETERS:
             return False
-        whole, found = replace(self.whole, dtype=FLOAT64), baseline.of(self.sample)
+        whole, found = replace(self.whole, dtype=FLOAT64), self._baseline
         if found is None or not has_curvature(whole, self.params):
             return False
         if many_classes.applies(whole.model, whole.cost):
@@ -204,8 +208,11 @@ class _FinalPoint:
     def _residuals(self) -> Array | None:
         """Times the roots of the weights. None unless the outputs should match the targets."""
         examples, outputs = self.sample.examples, self.objective.model.output_size.dim
-        if examples.Y.shape[1] != outputs or baseline.of(self.sample) is None:
+        if examples.Y.shape[1] != outputs or self._baseline is None:
             return None
+        known = None if self.quadratic is None else self.quadratic.by_row
+        if known is not None and self.sample is self.whole and known.all():
+            return np.asarray(known.reshape(-1, outputs) * math.sqrt(len(examples)))
         weights, errors = self.sample.run(curvature.residuals, self.params)
         return np.where(weights > 0, errors * np.sqrt(weights), np.nan)
 

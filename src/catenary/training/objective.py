@@ -168,7 +168,8 @@ class Objective:
     def _mean_weight(self) -> float:
         if self.whole_mean_weight is not None or self.examples.weights is None:
             return self.whole_mean_weight or 1.0
-        return float(self.examples.counted(self.examples.weights).mean())
+        weights = self.examples.counted(self.examples.weights)
+        return float(weights.sum()) / weights.size
 
     def over_workers(
         self,

@@ -16,7 +16,6 @@ import numpy as np
 
 from catenary.graph.primitives import Array
 from catenary.models.costs import SquaredError
-from catenary.models.structure import structure_of
 from catenary.training import curvature
 from catenary.training.objective import Objective, Recipe
 
@@ -51,6 +50,7 @@ class Quadratic(ABC):
     gradient: Array
     matrix: Array
     norms: Array
+    by_row: Array | None = None  # each target's weighted residual over the root of the row count
     _last: tuple[bytes, Spectrum] | None = None
 
     @property
@@ -69,7 +69,8 @@ class Quadratic(ABC):
     def spectrum(self, free: Array | slice, scale: Array) -> Spectrum:
         """For the `free` parameters, each multiplied by its `scale`."""
         # The error bars ask again for the one that the search ended with.
-        key = scale.tobytes() + (b"" if isinstance(free, slice) else free.tobytes())
+        is_whole = isinstance(free, slice) or np.count_nonzero(free) == len(free)
+        key = scale.tobytes() + (b"" if is_whole else free.tobytes())  # type: ignore[union-attr]
         if self._last is None or self._last[0] != key:
             self._last = key, self._decompose(free, scale)
         return self._last[1]
@@ -79,9 +80,11 @@ class Quadratic(ABC):
 
     def _eigen(self, free: Array | slice, scale: Array) -> tuple[Array, Array, Array]:
         """A spectrum's directions, its curvatures in rising order, and its derivatives."""
-        scale = scale[free]
-        values, vectors = np.linalg.eigh(self.matrix[free][:, free] / scale / scale[:, None])
-        return vectors.T, values, (self.gradient[free] / scale).dot(vectors)
+        matrix, gradient = self.matrix / scale / scale[:, None], self.gradient / scale
+        if not isinstance(free, slice):
+            matrix, gradient = matrix[free][:, free], gradient[free]
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors.T, values, gradient.dot(vectors)
 
     def decrease(self, step: Array) -> float:
         """How much `step` is expected to lower the cost."""
@@ -123,7 +126,8 @@ class Factored(Quadratic):
     """The cost after a step is half the squared length of `root @ step + residuals`."""
 
     def __init__(self, objective: Objective, params: Array) -> None:
-        self._model, limits, count = objective.model, objective.limits, len(params)
+        limits, count, length = objective.limits, len(params), len(objective.examples)
+        self._is_linear = objective.structure.is_linear
 
         def rows(whitened: Array) -> Array:
             block = whitened.reshape(-1, count + 1)
@@ -132,7 +136,9 @@ class Factored(Quadratic):
             return block if block.size <= _FEW_ENTRIES else triangle(block)
 
         both = curvature.summarize_rows(objective, curvature.whitened_rows, params, rows, triangle)
-        both /= math.sqrt(len(objective.examples))
+        both /= math.sqrt(length)
+        if len(both) == length * objective.examples.Y.shape[1] > count + 1:  # no triangle
+            self.by_row = both[:, count]
         if objective.penalty is not None:
             roots = np.sqrt(objective.penalty)
             both = np.vstack([both, np.column_stack([np.diag(roots), roots * params])])
@@ -150,7 +156,7 @@ class Factored(Quadratic):
 
     def _decompose(self, free: Array | slice, scale: Array) -> Spectrum:
         # The matrix is quicker to decompose than the root, and the next step mends what it loses.
-        if not structure_of(self._model).is_linear:  # whose first step is its last
+        if not self._is_linear:  # whose first step is its last
             directions, curvatures, derivatives = self._eigen(free, scale)
             if len(derivatives) and curvatures[0] > _WELL_POSED * curvatures[-1]:
                 return Spectrum(directions, curvatures, derivatives, curvatures.astype(bool))

@@ -64,23 +64,25 @@ class Units:
 
         `params` may be a stack of vectors. Changes in the parameters are not `shifted`.
         """
-        flat, places = params.astype(np.float64), stages_of(model) if self.stages else []
+        flat = params.astype(np.float64)
         for number, inputs, outputs in self.stages:
-            stage, offset = places[number]
+            stage, offset = stages_of(model)[number]
+            shift = stage.shift
             if not (arrays := arrays_of(stage, flat[..., offset:])):
                 continue
             if inputs is not None:
                 taps = arrays[0].ndim - flat.ndim - 1  # the axes after those of the inputs
                 centre, factor = (x.reshape(-1, *[1] * taps) for x in inputs)
                 arrays[0] *= factor
-                if stage.shift is not None:
+                if shift is not None:
                     taken = arrays[0] * centre
                     arrays[-1] -= taken.sum(axis=tuple(range(arrays[-1].ndim, taken.ndim)))
             if outputs is not None:
                 for array, view in zip(stage.parameter_arrays, arrays, strict=True):
                     down = (-1, *[1] * (len(array.shape) - 1))
                     view *= outputs.factor.reshape(down)
-                    view += outputs.centre.reshape(down) * (shifted and array == stage.shift)
+                    if shifted and array == shift:
+                        view += outputs.centre.reshape(down)
         return flat
 
     def weight_factors(self, model: Model) -> Array:

@@ -36,9 +36,16 @@ _DISPERSED = "The targets do not scatter as counts would, so the errors come fro
 
 
 def assess(
-    objective: Objective, outcome: Outcome, validation: Objective | None, known_noise: bool
+    objective: Objective,
+    outcome: Outcome,
+    validation: Objective | None,
+    known_noise: bool,
+    brief: bool = False,
 ) -> Uncertainty:
-    """An obstacle in `outcome` is the reason that the parameters have no errors."""
+    """An obstacle in `outcome` is the reason that the parameters have no errors.
+
+    If `brief`, only the covariance is sure to be there.
+    """
     targets = Targets(objective.examples)
     found = Uncertainty(
         reason="",
@@ -47,15 +54,15 @@ def assess(
     )
     with np.errstate(all="ignore"):
         with blas.on_one_thread(blas.would_hinder(objective)):  # for the sake of the next fit
-            found = _with_covariance(found, objective, outcome, targets)
+            found = _with_covariance(found, objective, outcome, targets, brief)
         predicts_targets = len(targets.counts) == objective.model.output_size.dim
-        if found.noise is None and predicts_targets and not objective.cost.link:
+        if found.noise is None and predicts_targets and not (objective.cost.link or brief):
             found = found._replace(scores=_scores(found, objective, outcome, validation, targets))
     return found
 
 
 def _with_covariance(
-    found: Uncertainty, objective: Objective, outcome: Outcome, targets: Targets
+    found: Uncertainty, objective: Objective, outcome: Outcome, targets: Targets, brief: bool
 ) -> Uncertainty:
     model, cost, count = objective.model, objective.cost, objective.model.param_size.dim
     if not (cost.curved or cost.partly_curved):
@@ -87,7 +94,7 @@ def _with_covariance(
         )
     if outcome.obstacle:
         return found._replace(reason=outcome.obstacle, covariance=minimum.unknown())
-    return _at_minimum(found._replace(bands=not network), minimum, outcome, targets)
+    return _at_minimum(found._replace(bands=not network), minimum, outcome, targets, brief)
 
 
 def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
@@ -101,18 +108,17 @@ def _is_affordable(objective: Objective, outcome: Outcome) -> bool:
 
 
 def _at_minimum(
-    found: Uncertainty, minimum: Minimum, outcome: Outcome, targets: Targets
+    found: Uncertainty, minimum: Minimum, outcome: Outcome, targets: Targets, brief: bool
 ) -> Uncertainty:
     objective, known, cost = minimum.objective, found.known_noise, minimum.objective.cost
-    freedom, noise, wider = float(targets.counts.sum() - minimum.used), None, None
+    freedom, noise, may_widen = float(targets.counts.sum() - minimum.used), None, False
     counting = dispersion.counting(minimum, targets) if cost.link else None
     if freedom < 1e-6 and not (known and can_factor(objective)) and not counting:
         reason = "The fit has no degrees of freedom left to measure the noise by."
         return found._replace(reason=reason, covariance=minimum.unknown(), bands=False)
     if can_factor(objective):
         root, noise = covariance.of_squared_error(minimum, targets, known)
-        if not known and found.bands and dispersion.is_unequal(minimum):
-            wider = covariance.sandwich(minimum, targets, leveraged=True)
+        may_widen = not (known or brief) and found.bands and dispersion.is_unequal(minimum)
     elif counting:
         root = covariance.of_likelihood(minimum, targets, counting == "trials")
     elif not cost.link and _rests_on_few_rows(minimum):
@@ -121,8 +127,7 @@ def _at_minimum(
     else:
         plain = isinstance(cost, TracedCost) and freedom >= ROWS_PER_PARAMETER * minimum.used
         root = covariance.sandwich(minimum, targets, leveraged=not plain)
-        if plain and found.bands and is_of_residuals(cost):
-            wider = covariance.sandwich(minimum, targets, leveraged=True)
+        may_widen = plain and found.bands and is_of_residuals(cost)
     settled = outcome.quadratic is not None and outcome.status == "converged"
     if not (settled or minimum.is_reached(root)) or not np.isfinite(root).all():
         reason = (
@@ -131,13 +136,15 @@ def _at_minimum(
         )
         return found._replace(reason=reason, bands=False)
     student = 0.0 if counting else freedom if noise is None else noise.freedom.min()
-    robust = None if wider is None else covariance.widened(minimum, root, wider)
+    found = found._replace(covariance=minimum.covariance(root, float(student)))
+    if brief:
+        return found
+    robust = covariance.widened(minimum, targets, root) if may_widen else None
     notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
     mean_cost = minimum.quadratic.cost - objective.penalty_at(minimum.params)
     total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
     return found._replace(
         reason="" if found.bands else "A network's errors include a bias that is not known.",
-        covariance=minimum.covariance(root, float(student)),
         noise=noise if found.bands else None,
         goodness=_goodness(objective, targets, total, freedom, noise, known),
         robust=None if robust is None else minimum.in_own_params(robust),

@@ -229,8 +229,9 @@ def sandwich(minimum: Minimum, targets: Targets, leveraged: bool) -> Array:
     return inverse @ _root_of(products * count / (count - minimum.used))
 
 
-def widened(minimum: Minimum, root: Array, other: Array) -> Array | None:
-    """A root that is nowhere narrower than either, or None if `other` adds next to nothing."""
+def widened(minimum: Minimum, targets: Targets, root: Array) -> Array | None:
+    """A root nowhere narrower than `root` or the sandwich, or None if that adds next to nothing."""
+    other = sandwich(minimum, targets, leveraged=True)
     if not (np.isfinite(other).all() and np.isfinite(root).all() and root.any()):
         return None
     scale = minimum.scale[:, None]

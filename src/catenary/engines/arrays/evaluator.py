@@ -113,7 +113,7 @@ def _special(name: str) -> Rule:
 
 def _zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
     product = a * b
-    if np.count_nonzero(np.isnan(product)):
+    if math.isnan(np.vdot(product, product) if product.size < 1024 else product.max()):
         return np.where((a == 0) | (b == 0), c.array(0), product)
     product += 0.0  # turns -0 into 0
     return product

@@ -110,4 +110,4 @@ def _cost_unit(survey: Survey, spread: Spread, centres: Array, factors: Array) -
     if cost.link == "exp":
         sizes = np.minimum(scale, spread.mean) ** 2 / np.maximum(spread.mean, 1e-300)
     weights = 1 if objective.target_weights is None else objective.target_weights
-    return float(np.mean(sizes * weights))
+    return float((sizes * weights).sum()) / len(sizes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from catenary.graph.primitives import Array
@@ -14,12 +16,14 @@ from catenary.training.symptoms import SIGNIFICANT
 MOST_PARAMETERS = 100
 
 
+@functools.lru_cache(maxsize=128)
 def can_search(model: Model, cost: Cost) -> bool:
     structure = structure_of(model)
     suits = structure.has_formula and structure.is_curve(cost)
     return bool(suits and model.param_size.dim <= MOST_PARAMETERS and free_positions(model).any())
 
 
+@functools.lru_cache(maxsize=128)
 def is_naive(model: Model) -> bool:
     """Whether the start is one that people give when they have no idea."""
     shaping = [k for own, _ in terms_of(model) for k in own]

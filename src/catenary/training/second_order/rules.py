@@ -40,7 +40,7 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
 
 
 def length(x: Any) -> Any:
-    return (x @ x) ** 0.5
+    return (x.dot(x) if type(x) is np.ndarray else x @ x) ** 0.5
 
 
 def rounding(params: Any, norms: Any, within: Tolerances = DOUBLE, tolerance: float = 0.0) -> Any:
@@ -64,7 +64,7 @@ def is_far_too_low(radius: Any, decrement: Any) -> Any:
 
 def faded_scale(norms: Any, earlier: Any) -> Any:
     """A parameter whose influence fades must not be let loose at once."""
-    return np.maximum(norms, np.where(norms > 0, _FADE, 1) * earlier)
+    return np.maximum(norms, np.where(norms, _FADE * earlier, earlier))
 
 
 def is_pressed(params: Any, downhill: Any, low: Any, high: Any) -> Any:

@@ -86,8 +86,8 @@ class Region:
     def step(self, radius: float) -> TrialStep:
         move, damped = self.move(radius)
         end = self.params + move
-        if self.limits is not None:
-            end = self._within_bounds(move, self.limits)
+        if (limits := self.limits) and np.count_nonzero((end < limits.low) | (end > limits.high)):
+            end = self._within_bounds(move, limits)
             move = end - self.params
         scaled = move * self.scale
         return TrialStep(end, math.sqrt(scaled.dot(scaled)), self.quadratic.decrease(move), damped)
