@@ -150,7 +150,9 @@ def compare(name, points, count, rng, everyone):
     assert agree and np.median(abs(errors / ours.errors["p"] - 1)) < 1e-6, name
     for run in runs.values():
         run()
-    seconds = interleaved(runs, rounds=3, repeats=max(1, 20_000 // Y.size))
+    seconds = interleaved(
+        runs, rounds=3, repeats=min(max(1, 2_000_000 // Y.size), 2 if everyone else 200)
+    )
     seconds = {peer: value * scales.get(peer, 1) for peer, value in seconds.items()}
     note = f"{count / seconds['catenary']:,.0f} a second; first call {duration(cold)}"
     return report(f"{name}, {count:,} x {x.shape[-1]:,} points", seconds, note=note)

@@ -70,8 +70,8 @@ def test_the_result_is_the_same_if_no_helper_turns_up(plans, layout, monkeypatch
 
 
 def test_a_batch_larger_than_the_kernel_was_made_for_is_shared_by_rows(plans, layout, monkeypatch):
-    made = kernel.NativeKernel
-    monkeypatch.setattr(kernel, "NativeKernel", lambda *x: made(*x[:3], 4, *x[4:]))
+    made = kernel.native_kernel
+    monkeypatch.setattr(kernel, "native_kernel", lambda *x: made(*x[:3], 4, *x[4:]))
     assert_as_with_numpy(MODELS["layers"], 19, 2)
     assert not plans
 

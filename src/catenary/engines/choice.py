@@ -92,7 +92,7 @@ def prepare(
     if wanted and (native := _if_native(_kernel_module)):
         sparse = update is None or rows >= _FEWEST_SPARSE_ROWS
         suited = suited_to(graph, inputs) if sparse else graph
-        kernel = natively(native.NativeKernel, suited, dtype, update, rows, threads, tile_for)
+        kernel = natively(native.native_kernel, suited, dtype, update, rows, threads, tile_for)
     return kernel or NumpyKernel(graph, dtype, update)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.arrays.libraries import on_host
-from catenary.engines.kernel import Rows, read_rows, row_slices
+from catenary.engines.kernel import Rows, is_ready, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.engines.tied_rows import is_tied
 from catenary.errors import DataError, SizeError
@@ -20,6 +20,7 @@ from catenary.graph.primitives import Array, Graph, Node, Shape
 from catenary.graph.tracing import call, inputs_of, trace
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FEW_ENTRIES = 2**12  # for which BLAS starts no threads
 _BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
 
 
@@ -160,6 +161,8 @@ def has_nan(x: Rows) -> bool:
 def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X", padding: bytes = b"") -> None:
     """`padding` is as in `Signal`."""
     if x.dtype.kind != "f":
+        return
+    if is_ready(x, dtype) and x.size <= _FEW_ENTRIES and math.isfinite(np.vdot(x, x)):
         return
     if is_sparse(x) and np.abs(x.data).max(initial=0) <= np.finfo(dtype).max:
         return

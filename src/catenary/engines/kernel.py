@@ -112,6 +112,10 @@ class Kernel(ABC):
         with np.errstate(over="ignore"):
             return [out.astype(self.dtype, copy=False) for out in outputs]
 
+    def fill(self, out: Array, arguments: Sequence[Rows]) -> None:
+        """For a graph with one output, which is per-example: write that into `out`."""
+        out[...] = self(arguments)[0]
+
     def of_params(
         self, others: Sequence[Rows], order: Array | None = None
     ) -> Callable[[Array], list[Array]]:

@@ -6,6 +6,7 @@ That code gives only the answers that `fit` would have nothing to say about, and
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,7 +27,6 @@ from catenary.models.model import Model
 from catenary.models.structure import structure_of
 from catenary.training import starts, symptoms
 from catenary.training.lanes import solving
-from catenary.training.lanes.iteration import AT_MINIMUM
 from catenary.training.loop import Outcome
 from catenary.training.objective import Form, Objective
 from catenary.training.quadratic import first_form
@@ -60,9 +60,9 @@ class _Code:
 
 
 class _Prepared(NamedTuple):
-    """The start, the controls of `solving`, and last whether the start is naive and sigma known."""
+    """The start and then the controls of `solving`, by whether a start and sigma are given."""
 
-    given: Array
+    given: dict[tuple[bool, ...], Array]
     key: tuple[Graph, bool]
 
 
@@ -84,9 +84,18 @@ def _prepared(model: Model) -> _Prepared | None:
         or layout.count > _MOST_PARAMETERS
     ):
         return None
-    controls = np.clip(solving.controls(model, squared_error, _TRIALS - 1), -_HUGE, _HUGE)
+
+    def given(has_start: bool, known_noise: bool) -> Array:
+        closing, naive = (
+            solving.Closing(True, known_noise, not has_start),
+            is_naive(model) and not has_start,
+        )
+        controls = solving.controls(model, squared_error, _TRIALS - 1, (), False, naive, closing)
+        return np.concatenate([model.init(), np.clip(controls, -_HUGE, _HUGE)])
+
     bounded = bool(layout.limits and np.isfinite(layout.limits[:2]).any())
-    return _Prepared(np.r_[model.init(), controls, is_naive(model), 0], (model.graph, bounded))
+    cases = itertools.product((False, True), repeat=2)
+    return _Prepared({case: given(*case) for case in cases}, (model.graph, bounded))
 
 
 def fitted(
@@ -107,14 +116,14 @@ def fitted(
         return None
     if (outputs := model.output_size.dim) > 1 and (sigma is None or rows * outputs > _MOST_ROWS):
         return None  # without sigma, the outputs are weighed by their noise
-    given = prepared.given.copy()
+    given = prepared.given[start is not None, sigma is not None]
     table = _table(X, y, spread, width, outputs, length, sigma is not None)
     if table is None or (start is None and model.param_layout.unknown.any()):
         return None
     if start is not None:
-        given[:count], given[-2] = starts.given_start(model, start, seed), 0
-    code.run = code.run or prepare_direct(_graph(model, length), FLOAT64, 1)
-    given[-1], out = sigma is not None, np.empty(2 * count + 2 * _TRIALS)
+        given = np.concatenate([starts.given_start(model, start, seed), given[count:]])
+    code.run = code.run or prepare_direct(_graph(model, len(given), length), FLOAT64, 1)
+    out = np.empty(2 * count + 2 * _TRIALS)
     if code.run is None or not code.run(given, table.ravel(), out):
         return None
     params, costs = out[:count].copy(), out[2 * count :].reshape(2, -1)
@@ -170,34 +179,26 @@ def _table(
     return table
 
 
-def _graph(model: Model, length: int) -> Graph:
+def _graph(model: Model, settings: int, length: int) -> Graph:
     count, width, targets = (size.dim for size in model.sizes)
 
     def outputs(given: Any, flat: Any) -> Any:
-        table, (naive, known) = flat.reshape(-1, length).T, given[-2:]
+        table = flat.reshape(-1, length).T
         data = {
             "x": table[:, :width],
             "y": table[:, width:-targets],
             "weights": table[:, -targets:],
         }
-        data |= {"rows": (table[:, -1:] > 0).sum(axis=0), "controls": given[count:-2]}
+        data |= {"rows": (table[:, -1:] > 0).sum(axis=0), "controls": given[count:]}
         form = Form(model, squared_error, (), False, ())
         found = solving.solved(form, given[:count], data, DOUBLE, _TRIALS)
-        explained, rows = found["explained"], data["rows"][0] * targets
-        # With several inputs the points are in order along the first alone.
-        pattern = found["pattern"] if width == 1 else np.maximum(found["pattern"], 1 - naive)
-        doubts = (
-            symptoms.is_doubtful(explained, pattern, rows, x, found["turned"])
-            for x in (True, False)
-        )
-        fine = (found["ending"] == AT_MINIMUM) & (found["condition"] < 1e9) & ~found["faint"]
-        fine = fine & (explained > symptoms.WORSE) & ~np.where(naive, *doubts)
-        variance = 2 * found["cost"] * found["weight"] / (rows - found["used"])
-        errors = found["errors"] * np.where(known, 1, np.sqrt(variance))
+        fine, errors = ~found["verdict"] & (found["condition"] < 1e9), found["errors"]
+        if width > 1:  # the points are in order along the first input alone, so a pattern may hide
+            fine = fine & (found["explained"] > symptoms.CONVINCING) & ~found["turned"]
         results = [found["params"], np.where(errors >= 0, errors, -1), *found["history"]]
         return ops.spread(ops.select(fine, np.concatenate(results), np.nan))
 
-    return trace(outputs, shared(5 * count + 5), per_example((width + 2 * targets) * length))
+    return trace(outputs, shared(settings), per_example((width + 2 * targets) * length))
 
 
 def _assessed(

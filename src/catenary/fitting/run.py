@@ -139,7 +139,11 @@ def attempted(
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
     """The fit that an attempt has made, with its warning and its error bars."""
     before, objective, outcome, history, _, message, notes = attempt
-    changes: dict[str, Any] = {"params": attempt.params, "history": history, "status": outcome.status}
+    changes: dict[str, Any] = {
+        "params": attempt.params,
+        "history": history,
+        "status": outcome.status,
+    }
     if not before.trainer.is_assessed:
         return before.changed(**changes)
     if message:

@@ -22,17 +22,24 @@ def in_whole_lines(floats: int) -> int:
     return round_up(floats, 32)
 
 
+def is_tall(node: Node) -> bool:
+    height = node.shape[0] if node.shape else 0
+    return height >= 16 and height < node.size < height * height
+
+
 class TileLayout(NamedTuple):
     """How a tile of `rows` examples is stored, for vectors of `lanes` floats.
 
     With `examples_fastest`, a vector holds one entry of many examples, so that any code for one
     example vectorizes and narrow values waste nothing. Otherwise it holds many entries of one
-    example, which suits wide values and small batches.
+    example, which suits wide values and small batches. With `columns_whole`, a tall value, such as
+    the Jacobian of a series, is stored a column at a time, so that the vectors run down it.
     """
 
     rows: int = 1
     lanes: int = 1
     examples_fastest: bool = False
+    columns_whole: bool = False
 
     def padded(self, n: int) -> int:
         """A stride that keeps vectors aligned, and is no multiple of a large power of two.
@@ -50,6 +57,14 @@ class TileLayout(NamedTuple):
         return View(Buffer("tile", self.rows * pitch), 0, shape, dense_strides(shape), pitch)
 
     def allocate(self, node: Node) -> View:
+        if not (self.columns_whole and node.varying and is_tall(node)):
+            return self.in_c_order(node)
+        unit = self.padded(node.shape[0])
+        size = node.size // node.shape[0] * unit
+        strides = 1, *dense_strides(node.shape[1:], unit)
+        return View(Buffer("tile", self.rows * size), 0, node.shape, strides, size)
+
+    def in_c_order(self, node: Node) -> View:
         if not node.varying:
             return View(Buffer("shared", node.size), 0, node.shape, dense_strides(node.shape), 0)
         if not self.examples_fastest:

@@ -216,7 +216,7 @@ class _Lowering:
         if node.op == "slice":
             return view.sliced(*node.attrs)
         if (reshaped := view.reshaped(node.shape)) is None:
-            self._copy(view, dense := self.layout.allocate(self.nodes[node.args[0]]))
+            self._copy(view, dense := self.layout.in_c_order(self.nodes[node.args[0]]))
             return self._rearranged(node, dense)
         return reshaped
 

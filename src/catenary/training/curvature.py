@@ -95,10 +95,11 @@ def _total_product(a: Value, b: Value) -> Value:
     return ops.total(ops.contract(ops.spread(a), ops.spread(b), (0, 1), (0, 2), (1, 2)))
 
 
-def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
+def normal_equations(form: Form, params: Value, row: Row, height: int = 12) -> tuple[Value, ...]:
     """The sums of the cost, its gradient and its generalized Gauss-Newton matrix.
 
-    The matrix is symmetric, so it comes as strips of rows that begin at the diagonal.
+    The matrix is symmetric, so it comes as strips of rows, `height` or more each, that begin at
+    the diagonal.
     """
     split = _Split.of(form)
     z = split.outputs(params, row)
@@ -108,7 +109,7 @@ def normal_equations(form: Form, params: Value, row: Row) -> tuple[Value, ...]:
     jacobian = split.jacobian(params, row)
     weighted = hessian[:, None] * jacobian if hessian.ndim == 1 else hessian @ jacobian
     gradient = _total_product(dz[:, None], jacobian).ravel()
-    height = max(12, -(-len(params) // 8))
+    height = max(height, -(-len(params) // 8))
     strips = [
         _total_product(weighted[:, k : k + height], jacobian[:, k:])
         for k in range(0, len(params), height)

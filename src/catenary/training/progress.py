@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from typing import Any
@@ -9,13 +10,16 @@ from typing import Any
 _DELAY_SECONDS = 1.0
 
 
+def _is_on_a_screen() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 class ProgressBar:
     """`wanted` is None to show it only on a terminal or in a notebook."""
 
     def __init__(self, epochs: int, wanted: bool | None, unit: str = "epoch") -> None:
-        on_screen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        delay = 0 if wanted else _DELAY_SECONDS if wanted is None and on_screen else float("inf")
-        self._epochs, self._due = epochs, time.monotonic() + delay
+        delay = 0 if wanted else _DELAY_SECONDS if wanted is None else math.inf
+        self._epochs, self._due, self._is_wanted = epochs, time.monotonic() + delay, wanted
         self._bar: Any = None
         self._unit = unit
 
@@ -23,6 +27,9 @@ class ProgressBar:
         if time.monotonic() < self._due:
             return
         if self._bar is None:
+            if not (self._is_wanted or _is_on_a_screen()):
+                self._due = math.inf
+                return
             self._open()
         self._due = time.monotonic() + 0.1
         figures = "  ".join(

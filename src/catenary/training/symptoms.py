@@ -47,13 +47,13 @@ def has_turned(start: Any, params: Any, linear: Any) -> Any:
     return ((start * params < 0) & (linear == 0)).any(axis=-1)
 
 
-def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: bool, turned: Any) -> Any:
+def is_doubtful(explained: Any, autocorrelation: Any, count: Any, naive: Any, turned: Any) -> Any:
     """Whether a minimum may well be only a local one. A `naive` or `turned` start has less credit.
 
     Among few targets a pattern cannot be told from noise, so then any poor fit is in doubt. So is
     one that explains no more than a lucky fit to noise would, since it may have missed the signal.
     """
-    poor = (count < 60) & np.logical_not(explained > (0.95 if naive else 0.5))
+    poor = (count < 60) & np.logical_not(explained > np.where(naive, 0.95, 0.5))
     poor = poor | (naive & (explained * count < _LUCK * (1 - explained)))
     return poor | (
         autocorrelation * (1 - explained) > np.where(naive | turned, 1e-12, 1 - CONVINCING)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +19,7 @@ from catenary.data.series import (
 )
 from catenary.engines.cores import permitted_cores
 from catenary.fitting.many import independent, one_by_one
-from catenary.fitting.many.job import Job
+from catenary.fitting.many.job import NONE, Job
 from catenary.fitting.many.shared import GlobalFit
 from catenary.graph.primitives import Array
 from catenary.models.structure import structure_of
@@ -28,6 +30,7 @@ from catenary.training.progress import ProgressBar
 
 Result = TypeVar("Result")
 
+_FEW_BLOCKS = 6
 _IN_DOUBT = [*range(Verdict.PATTERN, Verdict.EMPTY), Verdict.UNDEFINED]
 
 
@@ -37,22 +40,31 @@ def independent_fits(
     """Threads take whole blocks. Work on single series stays here, where Ctrl-C is heard."""
     found, done = np.empty(len(series), record_type(job.model.param_size.dim, targets)), 0
     in_lanes, scales = job.suits_lanes, structure_of(job.model).is_network and not job.exact_start
-    several = in_lanes and not scales and len(series) > series_per_block(entries, series.points)
-    threads = (job.threads or permitted_cores()) if several else 1
-    job = replace(job, threads=1) if threads > 1 else job
+    whole = len(series) // series_per_block(entries, series.points)
+    threads = (
+        (job.threads or permitted_cores()) if in_lanes and not scales and whole > _FEW_BLOCKS else 1
+    )
 
-    def solved(block: Block) -> tuple[Block, Batch, Array, Any]:
-        (batch, invalid), careful = job.batch(block), np.empty(0, int)
+    def solved(job: Job, block: Block) -> tuple[Block, Batch, Array, Any]:
+        (batch, invalid), careful = job.batch(block), NONE
+        place = found[block.positions] if isinstance(block.positions, slice) else None
         if not in_lanes:
             return block, batch, invalid, np.arange(len(batch))
         if scales:
             records = one_by_one.solved_networks(job, batch)
         else:
-            records, careful = independent.solved(job, batch, starts[block.positions])
-        found[block.positions] = records
+            records, careful = independent.solved(job, batch, starts[block.positions], place)
+        if records is not place:
+            found[block.positions] = records
         return block, batch, invalid, careful
 
-    for block, batch, invalid, careful in _in_threads(solved, series.blocks(entries), threads):
+    # The first block compiles the code once for all. Few blocks leave the threads to the kernel.
+    blocks = series.blocks(entries)
+    results: Iterator[Any] = map(functools.partial(solved, job), blocks)
+    if threads > 1:
+        later = _in_threads(functools.partial(solved, replace(job, threads=1)), blocks, threads)
+        results = itertools.chain(itertools.islice(results, 1), later)
+    for block, batch, invalid, careful in results:
         if len(invalid) or len(careful):
             positions, firsts = np.r_[block.positions], starts[block.positions]
             records, firsts = found[positions], firsts[:, 0] if firsts.ndim == 3 else firsts
@@ -65,21 +77,14 @@ def independent_fits(
             records["verdict"][invalid] = Verdict.INVALID
             found[positions] = records
         bar.show(done := done + len(batch), {})
-    independent.blank_what_failed(job, found)
     return found
 
 
 def _in_threads(
     work: Callable[[Any], Result], items: Iterable[Any], threads: int
 ) -> Iterator[Result]:
-    """As `map`, a few items ahead. The first is done here, so that its code is compiled once."""
-    waiting, items = deque[Future[Result]](), iter(items)
-    for item in items:
-        yield work(item)
-        if threads > 1:
-            break
-    else:
-        return
+    """As `map`, a few items ahead."""
+    waiting = deque[Future[Result]]()
     pool = ThreadPoolExecutor(threads, "catenary")
     try:
         for item in items:
@@ -109,7 +114,7 @@ def global_fit(
         rows = apart["params"].copy()
         usual = np.median(rows[good], axis=0)
         rows[~good] = usual
-        rows = np.where(np.isnan(rows), job.model.init(job.seed), rows)
+        rows = np.where(np.isnan(rows), job.start, rows)
         other = attempt(rows)
         failed = [
             np.count_nonzero(x[0]["verdict"] >= Verdict.EMPTY) for x in (best or other, other)
@@ -120,7 +125,6 @@ def global_fit(
     params, spread = np.full((2, len(shared)), np.nan)
     if (fitted := found["verdict"] < Verdict.EMPTY).any():
         params, spread[shared] = found["params"][fitted.argmax()].copy(), errors
-    independent.blank_what_failed(job, found)
     layout = job.model.param_layout
     values, errors_by_name = layout.unpack(params), layout.unpack(spread)
     names = layout.names_where(shared)

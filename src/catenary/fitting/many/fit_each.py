@@ -23,8 +23,9 @@ from catenary.data.series import (
 from catenary.engines.choice import Engine, check_options
 from catenary.errors import ConvergenceWarning
 from catenary.fitting.fit import as_seed
+from catenary.fitting.many import small
 from catenary.fitting.many.blocks import global_fit, independent_fits
-from catenary.fitting.many.job import Job
+from catenary.fitting.many.job import Job, job_of
 from catenary.fitting.many.result import Fits
 from catenary.fitting.many.starts import starts_for
 from catenary.graph.primitives import Array
@@ -32,11 +33,12 @@ from catenary.models.costs import Cost, regularize
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.record import FITS_ARRAYS
-from catenary.training import defaults
+from catenary.training import defaults, symptoms
 from catenary.training.lanes.verdicts import MEANINGS, Verdict
 from catenary.training.progress import ProgressBar
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 
+_TRAINER = LevenbergMarquardt()
 _BLOCK_WORK = 2**20  # points times parameters, which take some milliseconds
 
 
@@ -87,6 +89,10 @@ def fit_each(
     >>> fit_each(decay, [0, 1, 2], [[8, 4, 2], [9, 3, 1]]).values["k"].round(4)
     array([0.6931, 1.0986])
     """
+    options = by, dim, cost, start, weights, sigma, dtype, threads, progress
+    is_plain = all(x is None for x in options) and (len(shared), seed, engine) == (0, 0, "auto")
+    if is_plain and (quick := small.fitted(model, X, y)) is not None:
+        return quick
     check_options(engine, threads)
     if weights is not None and sigma is not None:
         raise ValueError(
@@ -110,10 +116,10 @@ def fit_each(
     labels = labels or Labels(series.shape)
     per_target = series.spreads is not None and series.spreads.shape[-1] > 1
     relative = cost is None and not link and sigma is None and targets > parts and not per_target
-    job = Job(
+    job = job_of(
         *(model, base, strength, sigma is not None, relative, start is not None),
         *(
-            defaults.precision_for(dtype, LevenbergMarquardt(), None),
+            defaults.precision_for(dtype, _TRAINER, None),
             engine,
             threads,
             as_seed(seed),
@@ -123,13 +129,17 @@ def fit_each(
     bar = ProgressBar(len(series), progress, "series")
     try:
         starts = starts_for(job, series, labels, start, entries)
-        if common.any() and len(series):
+        if np.count_nonzero(common) and len(series):
             found, values = global_fit(job, series, starts, entries, common, bar)
         else:
             found, values = independent_fits(job, series, starts, entries, targets, bar), {}
     finally:
         bar.close(len(series), {})
-    _warn(found["verdict"])
+    if job.scans:
+        found["errors"][:, job.scanned] = np.nan
+    if np.count_nonzero(found["verdict"]):
+        _blank_what_failed(found)
+        _warn(found["verdict"])
     arrays, whole = (
         {x: found[x] for x in FITS_ARRAYS},
         regularize(base, strength) if strength else base,
@@ -177,7 +187,7 @@ def _shared(job: Job, names: Sequence[str]) -> Array:
                 f"The model has no {name!r} to share. Use its names: {list(layout.arrays)}."
             )
         mask[layout.arrays[name].positions] = True
-    if mask.any() and (
+    if np.count_nonzero(mask) and (
         job.penalty is not None or not job.suits_lanes or structure_of(job.model).is_network
     ):
         raise ValueError(
@@ -187,9 +197,17 @@ def _shared(job: Job, names: Sequence[str]) -> Array:
     return mask
 
 
+def _blank_what_failed(found: Array) -> None:
+    """NaN for the values of a series that has none, and for errors that would not hold."""
+    series = np.flatnonzero(found["verdict"] >= Verdict.LIMIT)
+    verdict, explained = found["verdict"][series], found["explained"][series]
+    unsure = series[(verdict != Verdict.UNDETERMINED) | (explained < symptoms.NOTHING)]
+    failed = series[verdict >= Verdict.EMPTY]
+    found["errors"][unsure] = found["factor"][unsure] = np.nan
+    found["params"][failed] = found["cost"][failed] = np.nan
+
+
 def _warn(verdicts: Array) -> None:
-    if not verdicts.any():
-        return
     counts = enumerate(np.bincount(verdicts.astype(int)))
     faults = [f"{count:,} {MEANINGS[Verdict(k)][1]}" for k, count in counts if k and count]
     message = f"Of {len(verdicts):,} series, {'; '.join(faults)}. `status` says which."

@@ -17,15 +17,27 @@ from catenary.training import symptoms
 from catenary.training.lanes import solving, verdicts
 from catenary.training.lanes.batch import Batch
 from catenary.training.lanes.iteration import UNFINISHED
-from catenary.training.lanes.verdicts import Verdict
 from catenary.training.objective import Recipe
 from catenary.training.search import equivalents, evolution, policy
 from catenary.uncertainty.covariance import summed_in_pairs
 from catenary.uncertainty.series import Minima
 
 
-def solved(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
-    """The records, and which series need the careful solver. See `located` for `start`."""
+def solved(job: Job, batch: Batch, start: Array, out: Array | None = None) -> tuple[Array, Array]:
+    """The records, perhaps in `out`, and which series need the careful solver.
+
+    See `located` for `start`. Where it can, the kernel completes the records of the plain fits.
+    """
+    if not job.closing.wanted:
+        return _judged(job, batch, start)
+    found = solving.Round(batch, closing=job.closing)(start, batch.arguments.values(), out)
+    if not len(others := found["verdict"].nonzero()[0]):
+        return found, others
+    found[others], careful = _judged(job, batch.take(others), start[others])
+    return found, others[careful]
+
+
+def _judged(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
     if job.relative:
         batch = batch.given(target_weights=target_weights(job, *target_moments(batch)))
     found, start = located(job, batch, start)
@@ -60,7 +72,7 @@ def located(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
 
 def _search_where_doubtful(job: Job, batch: Batch, found: Array, start: Array) -> None:
     turned = symptoms.has_turned(start, found["params"], linear_positions(job.model))
-    doubtful = verdicts.is_doubtful(found, job.is_naive, turned) | job.scanned.any()
+    doubtful = verdicts.is_doubtful(found, job.is_naive, turned) | job.scans
     if not (doubtful.any() or job.lacks_starts):
         return
     series = np.flatnonzero(doubtful & ~verdicts.is_too_short(batch, found))
@@ -129,15 +141,3 @@ def _weighted_by_noise(job: Job, batch: Batch, found: Array) -> Batch:
         found[left] = solving.minimized(batch.take(left), found["params"][left], job.scanned)
     verdicts.confirm_faint(batch, found, job.scanned)
     return batch
-
-
-def blank_what_failed(job: Job, found: Array) -> None:
-    """NaN for the values of a series that has none, and for errors that would not hold."""
-    if job.scanned.any():
-        found["errors"][:, job.scanned] = np.nan
-    if len(series := np.flatnonzero(found["verdict"] >= Verdict.LIMIT)):
-        verdict, explained = found["verdict"][series], found["explained"][series]
-        unsure = series[(verdict != Verdict.UNDETERMINED) | (explained < symptoms.NOTHING)]
-        failed = series[verdict >= Verdict.EMPTY]
-        found["errors"][unsure] = found["factor"][unsure] = np.nan
-        found["params"][failed] = found["cost"][failed] = np.nan

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,12 +13,15 @@ import numpy as np
 from catenary.data.series import Block
 from catenary.engines.choice import Engine
 from catenary.graph.primitives import Array
-from catenary.models.costs import Cost
+from catenary.models.costs import Cost, SquaredError
 from catenary.models.linearity import free_positions, stepped_positions
 from catenary.models.model import Model
 from catenary.models.structure import is_of_residuals, structure_of
 from catenary.training.lanes.batch import Batch
+from catenary.training.lanes.solving import Closing
 from catenary.training.search.policy import can_search, is_naive
+
+NONE = np.empty(0, int)  # of the series
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,10 @@ class Job:
         return stepped_positions(self.model) & self.searches
 
     @cached_property
+    def scans(self) -> bool:
+        return bool(self.scanned.any())
+
+    @cached_property
     def penalty(self) -> Array | None:
         penalized = self.model.param_layout.penalized
         return (
@@ -73,11 +82,22 @@ class Job:
         matches = self.cost.link in ("exp", "logistic") or is_of_residuals(self.cost)
         return bool(small and matches and not structure_of(self.model).is_untraced)
 
+    @cached_property
+    def closing(self) -> Closing:
+        plain = isinstance(self.cost, SquaredError) and self.model.output_size.dim == 1
+        special = self.lacks_starts or self.scans or self.penalty is not None
+        wanted = plain and not (special or structure_of(self.model).is_network)
+        return Closing(wanted, self.known_noise, self.searches)
+
+    @cached_property
+    def start(self) -> Array:
+        return self.model.init(self.seed)
+
     @np.errstate(all="ignore")
     def batch(self, block: Block) -> tuple[Batch, Array]:
         """Second come the series that have numbers out of range. All their targets are left out."""
         X, Y, weights = block.X, np.asarray(block.Y, self.dtype), block.spreads
-        missing, wrong = not np.isfinite(Y.sum()), list[Array]()
+        missing, wrong = not math.isfinite(Y.sum()), list[Array]()
         if missing:
             wrong.append(np.isinf(Y))
         if self.cost.link:
@@ -105,7 +125,9 @@ class Job:
             if block.lengths is not None:
                 weights = weights * (np.arange(Y.shape[1]) < block.lengths)[..., None]
             arguments["weights"] = weights
-        invalid = np.flatnonzero(sum(x.any(axis=(1, 2)) for x in wrong if x.any()))
+        invalid = (
+            np.flatnonzero(sum(x.any(axis=(1, 2)) for x in wrong if x.any())) if wrong else NONE
+        )
         if len(invalid):
             Y = arguments["y"] = Y.copy()
             Y[invalid], missing = np.nan, True
@@ -116,3 +138,6 @@ class Job:
         suspicious = self.searches and self.is_naive
         options = self.model, self.cost, arguments, missing, self.dtype, self.engine, self.threads
         return Batch(*options, suspicious=suspicious), invalid
+
+
+job_of = functools.lru_cache(maxsize=64)(Job)  # a loop of calls works its properties out once

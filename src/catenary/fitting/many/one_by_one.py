@@ -42,7 +42,7 @@ def examples_of(batch: Batch, series: int) -> Examples:
 def improve(job: Job, batch: Batch, found: Array, series: int, start: Array) -> None:
     """Let `fit` try from the start and from where the lanes ended, and record the better end."""
     examples, record = examples_of(batch, series), found[series]
-    ends = [record["params"].copy()] if job.scanned.any() else [start, record["params"].copy()]
+    ends = [record["params"].copy()] if job.scans else [start, record["params"].copy()]
     fits = [x for x in (_fitted(job, examples, first) for first in ends) if x is not None]
     if not fits:
         return
@@ -120,7 +120,7 @@ def write(job: Job, found: Array, series: int, result: Fit, examples: Examples) 
     verdict = Verdict.PATTERN if result.message else Verdict.CONVERGED
     if result.status == "degenerate":
         verdict = Verdict.USELESS if uncertainty.reason == result.message else Verdict.UNDETERMINED
-    stepped = job.scanned.any() and verdict == Verdict.UNDETERMINED  # `start=` does not scan
+    stepped = job.scans and verdict == Verdict.UNDETERMINED  # `start=` does not scan
     record["verdict"] = Verdict.LIMIT if result.status == "limit" else 0 if stepped else verdict
 
 

@@ -23,17 +23,17 @@ _EFFORT = evolution.Effort(512, 48, 8, 1, 3)
 
 def starts_for(job: Job, series: Series, labels: Labels, start: Any, entries: int) -> Array:
     """A row for each series, or for each series several to choose among."""
-    model, layout = job.model, job.model.param_layout
+    layout = job.model.param_layout
     if start is None:
         learns = job.lacks_starts and job.suits_lanes
-        rows = _learned(job, series, entries) if learns else model.init(job.seed)
+        rows = _learned(job, series, entries) if learns else job.start
         return np.broadcast_to(rows, (len(series), *rows.shape))
     if isinstance(start, Fits):
         start = start.arrays["params"][labels.positions_in(start.labels)].reshape(*labels.shape, -1)
     if not (isinstance(start, Mapping) or column_names(start)):
         rows = labels.for_each(start, (layout.count,), "start")
     else:
-        rows = np.tile(model.init(job.seed), (len(series), 1))
+        rows = np.tile(job.start, (len(series), 1))
         for name in start:
             if name not in layout.arrays:
                 raise ValueError(
@@ -51,7 +51,7 @@ def starts_for(job: Job, series: Series, labels: Labels, start: Any, entries: in
 
 def _learned(job: Job, series: Series, entries: int) -> Array:
     """The fewest rows of parameters from which the steps reach all the sample's minima."""
-    first, (batches, leaders) = job.model.init(job.seed), _sample(job, series, entries)
+    first, (batches, leaders) = job.start, _sample(job, series, entries)
     known = ~job.model.param_layout.unknown
 
     def searched(batch: Batch, effort: evolution.Effort, seed: int) -> Array:

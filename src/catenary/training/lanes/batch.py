@@ -16,7 +16,7 @@ from catenary.graph import ops
 from catenary.graph.batching import call_on_rows
 from catenary.graph.builder import Value
 from catenary.graph.control import loop
-from catenary.graph.primitives import Array, Graph
+from catenary.graph.primitives import Array, Graph, Shape
 from catenary.graph.solves import solves_in
 from catenary.graph.tracing import Input, per_example, trace
 from catenary.models.costs import Cost
@@ -26,9 +26,11 @@ from catenary.training.objective import Form, Objective, Recipe, graph_of
 from catenary.training.units import ScaledStages
 
 _PER_POINT = ("x", "y", "weights")
-CHUNK_POINTS = 64  # the Jacobians of so many points of a tile stay in the first cache
-# A tile waits for its slowest fit, so it is one vector wide, or two where the series are short.
-_VECTOR_BYTES, _LONG = 64, 256
+# Short series lie side by side, one in each lane of two vectors. A long one fills the lanes itself,
+# and so waits for no slower neighbour.
+_TILE_BYTES, _LONG = 128, 1024
+# The Jacobians of so many points of a tile stay in the first cache.
+_SHORT_CHUNK, _LONG_CHUNK = 32, 256
 
 Data = dict[str, Any]
 
@@ -84,19 +86,19 @@ class Batch:
         It is compiled even for few series, so that no series' last bits depend on the others,
         unless it is needed only `once` and for a verdict.
         """
-        inputs = tuple(
-            (name, Input(x.shape[(own := self.is_own(name)) :], own))
-            for name, x in self.arguments.items()
+        shapes = tuple(
+            [
+                (name, x.shape[(own := self.is_own(name)) :], own)
+                for name, x in self.arguments.items()
+            ]
         )
-        padded = self.model.padding_columns is not None
-        form = Form(self.model, self.cost, inputs, self.missing, self.layout, padded)
         return prepare(
-            _graph(form, function, options),
+            _graph(self.model, self.cost, shapes, self.missing, self.layout, function, options),
             self.dtype,
             len(self),
             engine=self.engine if once or self.engine == "numpy" else "native",
             threads=self.threads,
-            tile_for=_VECTOR_BYTES * (1 + (self.points < _LONG)) // self.dtype.itemsize,
+            tile_for=_TILE_BYTES // self.dtype.itemsize if self.points < _LONG else 1,
         )
 
     def run(self, recipe: Recipe, params: Array, once: bool = False) -> list[Array]:
@@ -115,8 +117,18 @@ def arguments_of(objective: Objective, X: Array, Y: Array, weights: Array | None
 
 
 @functools.lru_cache(maxsize=64)
-def _graph(form: Form, function: Callable[..., Any], options: tuple[Any, ...]) -> Graph:
-    names, inputs = zip(*form.inputs, strict=True)
+def _graph(
+    model: Model,
+    cost: Cost,
+    shapes: tuple[tuple[str, Shape, bool], ...],
+    missing: bool,
+    layout: ScaledStages,
+    function: Callable[..., Any],
+    options: tuple[Any, ...],
+) -> Graph:
+    named = tuple((name, Input(shape, own)) for name, shape, own in shapes)
+    form = Form(model, cost, named, missing, layout, model.padding_columns is not None)
+    names, inputs = zip(*named, strict=True)
     return trace(
         lambda params, *rest: function(form, params, dict(zip(names, rest, strict=True)), *options),
         per_example(form.model.param_size.dim),
@@ -139,11 +151,11 @@ def on_points(form: Form, recipe: Recipe, params: Value, data: Data) -> list[Any
         return call_on_rows(graph, [params, *arguments], len(points[0]))
 
     whole = solves_in(graph) or any(node.varying for node in graph.results)
-    if whole or count < 1.5 * CHUNK_POINTS:
+    length = _SHORT_CHUNK if count < _LONG else _LONG_CHUNK
+    if whole or count < 2.5 * length:
         return on([data[name] for name in names])
-    # A length that divides the count saves the code for a remainder.
-    lengths = range(CHUNK_POINTS, CHUNK_POINTS // 3, -1)
-    length = next((n for n in lengths if count % n == 0), CHUNK_POINTS)
+    if count < _LONG:  # a length that divides the count saves the code for a remainder
+        length = next((n for n in range(length, length // 3, -1) if count % n == 0), length)
     end, zero = count - count % length, params.builder.lift(0)
     sums, _ = loop(
         lambda sums, points: ([a + b for a, b in zip(sums, on(points), strict=True)], ()),

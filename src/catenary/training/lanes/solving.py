@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,21 @@ from catenary.training.second_order.rules import DOUBLE, SINGLE, Tolerances
 
 # The trials in each round. Series that finish are dropped, so that no tile waits long for one.
 _ROUNDS = (30, 170, iteration.MOST_TRIALS - 200)
+
+
+class Closing(NamedTuple):
+    """Asks the kernel to complete the records of the fits that there is nothing to say about.
+
+    That is for squared error without a penalty, and one output unless the noise is known. The other
+    records get a `verdict` of 1.
+    """
+
+    wanted: bool = False
+    known_noise: bool = False
+    searches: bool = False  # whether a fit in doubt will be searched on
+
+
+_OPEN = Closing()
 
 
 @functools.cache
@@ -59,28 +75,25 @@ def tolerances(dtype: np.dtype[Any]) -> Tolerances:
     return SINGLE if dtype == FLOAT32 else DOUBLE
 
 
+@functools.lru_cache(maxsize=256)
 def controls(
     model: Model,
     cost: Cost,
     trials: int,
-    held: Array | None = None,
+    held: tuple[int, ...] = (),
     eager: bool = False,
     suspicious: bool = True,
+    closing: Closing = _OPEN,
 ) -> Array:
-    """What may change from call to call without compiling again."""
-    rows = _fixed_controls(model, isinstance(cost, SquaredError)).copy()
-    if held is not None:
-        rows[2, held] = 1
-    return np.append(rows, [trials, eager, 1 if suspicious else symptoms.CONVINCING])
-
-
-@functools.lru_cache(maxsize=128)
-def _fixed_controls(model: Model, is_squared: bool) -> Array:
-    ones, solves = np.ones(model.param_size.dim), is_squared and not structure_of(model).is_network
+    """What may change from call to call without compiling again. `held` lists positions."""
+    ones = np.ones(model.param_size.dim)
+    solves = isinstance(cost, SquaredError) and not structure_of(model).is_network
     low, high, _ = model.param_layout.limits or (-np.inf * ones, np.inf * ones, None)
-    return np.array(
+    rows = np.array(
         [low, high, ~free_positions(model), linear_positions(model) if solves else 0 * ones], float
     )
+    rows[2, list(held)] = 1
+    return np.append(rows, [trials, eager, suspicious, *closing])
 
 
 def iterated(
@@ -90,12 +103,32 @@ def iterated(
 
     With `eager`, the first trial solves for the linear parameters.
     """
-    batch = batch.given(
-        controls=controls(batch.model, batch.cost, trials, held, eager, batch.suspicious)
-    )
-    (table,) = batch.kernel(_record, tolerances(batch.dtype))([start, *batch.arguments.values()])
-    kind = record_type(start.shape[1], batch.arguments["y"].shape[2])
-    return np.asarray(table.astype(FLOAT64, copy=False).view(kind)[:, 0])
+    return Round(batch, trials, held, eager)(start, batch.arguments.values())
+
+
+class Round:
+    """`iterated`, made ready for any data of the shapes that `batch` has."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        trials: int = _ROUNDS[0],
+        held: Array | None = None,
+        eager: bool = False,
+        closing: Closing = _OPEN,
+    ) -> None:
+        model, positions = batch.model, () if held is None else tuple(held.nonzero()[0].tolist())
+        self._controls = controls(
+            model, batch.cost, trials, positions, eager, batch.suspicious, closing
+        )
+        self._kernel = batch.given(controls=self._controls).kernel(_record, tolerances(batch.dtype))
+        self._kind = record_type(model.param_size.dim, batch.arguments["y"].shape[2])
+
+    def __call__(self, start: Array, data: Iterable[Array], out: Array | None = None) -> Array:
+        found = np.empty(len(start), self._kind) if out is None else out
+        table = np.ndarray((len(found), found.itemsize // 8), FLOAT64, found)
+        self._kernel.fill(table, [start, *data, self._controls])
+        return found
 
 
 def minimized(batch: Batch, start: Array, held: Array | None = None, brief: bool = False) -> Array:
@@ -155,7 +188,8 @@ def _record(form: Form, start: Value, data: Data, within: Tolerances) -> Value:
 def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int = 0) -> Data:
     """From one traced series to the fields of its record, and a "history" of `kept` trials."""
     count, structure, given = len(start), structure_of(form.model), data.pop("controls")
-    (low, high, held, linear), (trials, eager, enough) = given[:-3].reshape(4, count), given[-3:]
+    low, high, held, linear = given[: 4 * count].reshape(4, count)
+    trials, eager, suspicious, *closing = given[4 * count :]
     held = np.maximum(held, data.pop("held")) if "held" in data else held  # each series' own
     weights, sums, counts = on_points(form, _target_sums, start, data)
     rows = data["rows"][0] if "rows" in data else len(data["y"])
@@ -166,7 +200,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         constant, perfect = on_points(form, _plain_costs, start, data | {"mean": mean})
 
     def at(params: Any) -> Point:
-        cost, gradient, *strips = on_points(form, curvature.normal_equations, params, data)
+        cost, gradient, *strips = on_points(form, _normal_equations, params, data)
         share = 1 / weight
         cost, gradient, matrix = cost * share, gradient * share, curvature.symmetric(strips) * share
         if "penalty" in data:
@@ -209,10 +243,14 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         return [0, states[1], symptoms.autocorrelation(*residuals)], []
 
     if matched and len(data["y"]) > symptoms.SIGNIFICANT**2:
-        is_good = (explained > enough) & (ending == AT_MINIMUM) & (condition < within.condition)
+        is_good = (
+            (explained > np.where(suspicious, 1, symptoms.CONVINCING))
+            & (ending == AT_MINIMUM)
+            & (condition < within.condition)
+        )
         wanted = (faint | turned | ~is_good) & (trials > 1)
         pattern = loop(looked, [wanted, params, 0], count=1, conditional=True)[0][2]
-    return {
+    record = {
         "params": params,
         "root": root.T / np.sqrt(weight),
         "errors": np.where(held + is_known, np.sqrt(variances / weight), np.nan),
@@ -230,6 +268,34 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         "steps": steps,
         "history": history,
     }
+    if isinstance(form.cost, SquaredError):
+        record |= _closed(record, Closing(*closing), suspicious, within)
+    return record
+
+
+def _closed(record: Data, closing: Closing, naive: Value, within: Tolerances) -> Data:
+    """The fields that `verdicts.judge` and `Minima.assess` would give a fit without symptoms."""
+    explained, pattern, count = record["explained"], record["pattern"], record["counts"].sum()
+    doubtful = symptoms.is_doubtful(explained, pattern, count, naive, record["turned"])
+    plain = (record["ending"] == AT_MINIMUM) & (record["condition"] < within.condition)
+    plain = (
+        plain & ~record["faint"] & (count > len(record["params"])) & (explained > symptoms.WORSE)
+    )
+    plain = plain & (symptoms.signal_left(pattern, explained) == 0) & ~(doubtful & closing.searches)
+    freedom = count - record["used"]
+    factor = np.where(closing.known_noise, 1, 2 * record["weight"] * record["cost"] / freedom)
+    return {
+        "errors": record["errors"] * np.where(closing.wanted, np.sqrt(factor), 1),
+        "verdict": ~plain & closing.wanted,
+        "factor": factor,
+        "variance": factor * np.ones(len(record["counts"])),
+        "freedom": np.where(closing.known_noise, 0, freedom) * np.ones(len(record["counts"])),
+    }
+
+
+def _normal_equations(form: Form, params: Value, row: Data) -> tuple[Value, ...]:
+    """With a fit in each lane, low strips fill the vectors as well as high ones do."""
+    return curvature.normal_equations(form, params, row, height=3)
 
 
 def _target_sums(form: Form, params: Value, row: Data) -> tuple[Value, ...]:

@@ -129,6 +129,9 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
         # Finding a table's row costs more than a vector of it.
         looks_up = any(step.op in ("take", "scatter") for step in nest.term or nest.body)
         blocks[axis] *= min(machine.registers // 2 if looks_up else 4, -(-length // lanes))
+    elif axis is not None and not across and (length % (2 * lanes) == 0 or length > 12 * lanes):
+        # A long chain of operations waits on itself. Vectors of twice the width run two in step.
+        blocks[axis] = lanes = lanes * (2 if machine.registers > 16 else 1)
     return Plan(cycles, axis, lanes, tuple(blocks), tuple(order))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable
 
 from catenary.graph.primitives import Array
 
@@ -12,6 +13,6 @@ DATA, RANK, SHAPE, DTYPE, FLAGS = (HEADER + 8 * word for word in (0, 1, 2, 5, 6)
 _word_at = ctypes.c_int64.from_address
 
 
-def address_of(array: Array) -> int:
-    """`array.ctypes.data`, in a fraction of the time."""
-    return _word_at(id(array) + DATA).value
+def addresses_of(arrays: Iterable[Array | None]) -> list[int]:
+    """Each one's `ctypes.data`, in a fraction of the time, and 0 for None."""
+    return [0 if x is None else _word_at(id(x) + DATA).value for x in arrays]

@@ -18,7 +18,7 @@ from catenary.engines.native.runtime import cache
 from catenary.engines.native.runtime.jit import LoadedCode, assemble
 from catenary.engines.work import Work
 from catenary.graph.primitives import Graph
-from catenary.loops.memory import TileLayout, round_up
+from catenary.loops.memory import TileLayout, is_tall, round_up
 from catenary.loops.nests import nests_in
 from catenary.loops.schedule import Schedule, schedule
 
@@ -67,10 +67,11 @@ def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:
             plan(nest, machine).cycles * times for nest, times in nests_in(candidate.each_tile)
         )
 
-    orders = (True, False) if tile > 1 else (False,)
-    return min(
-        (schedule(graph, TileLayout(tile, machine.lanes, order)) for order in orders), key=cycles
-    )
+    plain = TileLayout(tile, machine.lanes)
+    layouts = [plain._replace(examples_fastest=True), plain] if tile > 1 else [plain]
+    if tile == 1 and any(map(is_tall, graph.all_nodes())):
+        layouts.append(plain._replace(columns_whole=True))
+    return min((schedule(graph, layout) for layout in layouts), key=cycles)
 
 
 def build(

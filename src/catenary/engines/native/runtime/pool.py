@@ -7,8 +7,8 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -74,10 +74,7 @@ def run_together(job: Callable[[int], None], threads: int) -> None:
 
     A helper may come after the work is done, so `job` must keep all of its memory alive.
     """
-    if threads == 1:
-        job(0)
-    else:
-        _helpers.run(job, threads)
+    _helpers.run(job, threads)
 
 
 def aligned_bytes(size: int) -> Array:
@@ -88,15 +85,20 @@ def aligned_bytes(size: int) -> Array:
 _local = threading.local()
 
 
-@contextmanager
-def scratch_memory(size: int) -> Iterator[Array]:
-    """Aligned bytes, kept for this thread's next call because fresh pages are slow.
+class Scratch:
+    """A context of aligned bytes, kept for this thread's next call because fresh pages are slow.
 
     After an exception they are not kept: helpers may still be at work in them.
     """
-    memory = _local.__dict__.pop("memory", None)
-    if memory is None or len(memory) < size:
-        memory = aligned_bytes(size)
-    yield memory[:size]
-    if len(memory) <= _KEPT_BYTES:
-        _local.memory = memory
+
+    def __init__(self, size: int) -> None:
+        memory: Array | None = _local.__dict__.pop("memory", None)
+        self.memory = aligned_bytes(size) if memory is None or len(memory) < size else memory
+        self.size = size
+
+    def __enter__(self) -> Array:
+        return self.memory[: self.size]
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None and len(self.memory) <= _KEPT_BYTES:
+            _local.memory = self.memory
