@@ -78,9 +78,10 @@ class Team(NamedTuple):
     sharded: bool = False
 
 
-def team_for_steps(work: Work, batch: int, limit: int | None) -> Team:
+@functools.lru_cache(maxsize=128)
+def team_for_steps(work: Work, batch: int, limit: int) -> Team:
     """For training steps of `batch` rows, between which the threads stay awake."""
-    counts = range(1, (limit or permitted_cores()) + 1)
+    counts = range(1, limit + 1)
     seconds = {Team(n): _seconds_by_rows(work, batch, n) for n in counts}
     if (
         work.matrices

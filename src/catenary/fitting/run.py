@@ -28,7 +28,7 @@ from catenary.models.costs import Cost
 from catenary.models.model import Model
 from catenary.models.term import whole
 from catenary.record import FitRecord
-from catenary.training.diagnosis import Diagnosis, diagnose
+from catenary.training.diagnosis import FEW_STEPS, Diagnosis, diagnose
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, History, Monitor, Outcome, own_params, train
 from catenary.training.objective import Objective
@@ -113,7 +113,7 @@ def attempted(
     trainer, found, notes = before.trainer, Diagnosis(), tuple[str, ...]()
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
-    start = before.state.params.copy()
+    start, taken = before.state.params.copy(), before.state.step
     outcome = train(objective, trainer, before.state, epochs, history, monitor)
     if not trainer.is_assessed:
         return Attempt(before, objective, outcome, history, found)
@@ -121,8 +121,8 @@ def attempted(
         objective, outcome, notes = reweighting.by_noise(
             objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
         )
-    if outcome.status != "stopped":
-        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+    steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken, steps):
         found = diagnose(objective, outcome, start, steps, naive)
     if outcome.status == "limit" and trainer.seeks_tolerance and found.status != "limit":
         failure = outcome.obstacle or (
@@ -134,6 +134,14 @@ def attempted(
         message, status = found.message, found.status or outcome.status
         outcome = outcome._replace(status=status, obstacle=message * found.wrong)
     return Attempt(before, objective, outcome, history, found, message, notes)
+
+
+def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, *steps: float) -> bool:
+    """A loop round `resume` is diagnosed once in so many `steps`, or else if its cost leaps."""
+    if not before.history["cost"] or (before.status, outcome.status) != ("limit", "limit"):
+        return False
+    last, now = before.history["cost"][-1], history["cost"][-1]
+    return steps[0] // FEW_STEPS == steps[1] // FEW_STEPS and now - last <= 3 * abs(last)
 
 
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
@@ -154,8 +162,8 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
     # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
-    waits = outcome.quadratic is not None and held is None and len(sample.Y) == len(examples.Y)
-    if waits := waits and objective.dtype == FLOAT64 and not objective.structure.is_untraced:
+    waits = held is None and (sample.X.shape, sample.X.dtype) == (examples.X.shape, examples.X.dtype)
+    if waits := waits and examples.rows is None and not objective.structure.is_untraced:
         objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
     assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
     return before.changed(**changes, uncertainty=assessment if waits else assessment())

@@ -59,7 +59,8 @@ def of(sample: Objective) -> Baseline | None:
     exact = exact.repeat(len(levels), axis=1)
     if exact.shape[1] != outputs:
         return None
-    perfect = _cost_of(sample, exact)
+    is_certain = cost.link in ("logistic", "softmax") and not (exact * (1 - exact)).any()
+    perfect = 0.0 if is_certain or cost.of_residuals else _cost_of(sample, exact)
     if isinstance(cost, TracedCost) and not all(
         perfect <= _cost_of(sample, exact * factor) for factor in (0.9, 1.1)
     ):

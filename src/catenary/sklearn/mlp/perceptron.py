@@ -33,6 +33,13 @@ from catenary.sklearn.mlp.solvers import Batches, QuasiNewton, Solver, SolverSta
 from catenary.sklearn.mlp.stopping import EpochCallback, split
 from catenary.sklearn.pairing import paired_arguments, target_names
 from catenary.training.first_order.optimizers import Adam, GradientDescent
+from catenary.training.loop import Monitor, train
+from catenary.training.objective import Objective
+from catenary.training.trainer import State
+from catenary.data.reading import examples_of
+from catenary.data.row_arrays import check_cost_arrays
+from catenary.data.checking import check_outputs
+from catenary.engines.inputs import as_params
 
 SolverName = Literal["lbfgs", "sgd", "adam"]
 RateMode = Literal["constant", "invscaling", "adaptive"]
@@ -331,21 +338,12 @@ class Perceptron(Layered):
         rule = self._rule(1 if incremental else self.max_iter)
         factor = self._cost_factor(self.n_outputs_)
         callback = EpochCallback(self, start, rows, score)
+        objective = self._objective(model, start, examples, engine)
+        state = State(start.copy(), rng.randint(2**31) + self.t_ if self.dropout else 0)
+        monitor = Monitor(callback=callback, progress=False)
         try:
-            fit(
-                model,
-                examples.X,
-                self._for_cost(examples.Y),
-                cost=self._cost(),
-                trainer=Solver(rule, self.alpha, factor, batches, self._momentum),
-                start=start,
-                weights=examples.weights,
-                seed=rng.randint(2**31) + self.t_ if self.dropout else 0,
-                dtype=start.dtype,
-                engine=engine,
-                progress=False,
-                callback=callback,
-            )
+            solver = Solver(rule, self.alpha, factor, batches, self._momentum)
+            train(objective, solver, state, rule.epoch_limit(objective), {"cost": []}, monitor)
         except KeyboardInterrupt:
             self._adopt(callback.params, model)
             raise
@@ -356,6 +354,16 @@ class Perceptron(Layered):
                 "converging. Raise max_iter, or scale the data."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _objective(self, model: Model, start: Array, examples: Examples, engine: Any) -> Objective:
+        """What `fit` would make. It is left out, since it takes longer than a small epoch."""
+        cost, strength = self._cost().split_penalty()
+        given = examples.X, self._for_cost(examples.Y), examples.weights
+        checked = examples_of(model, cost, start.dtype, None, *given)
+        cost = cost.bound_to(self.n_outputs_, checked.Y.shape[1])
+        check_cost_arrays(cost, len(checked))
+        check_outputs(cost, model, as_params(start, len(start)), checked.X)
+        return Objective(model, cost, strength, checked, start.dtype, engine=engine)
 
     def _scorer(self, model: Model, held: Examples | None) -> Callable[[Array], float] | None:
         return None if held is None else lambda params: self._validation_score(model, params, held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from catenary.graph.primitives import Array
+from catenary.models.model import Model
 from catenary.models.term import real, whole
 from catenary.training.first_order import schedules
 from catenary.training.first_order.schedules import Schedule
@@ -21,6 +23,12 @@ from catenary.training.trainer import State
 def _checked_counts(epochs: int | None, batch_size: int | None) -> dict[str, int | None]:
     given = {"epochs": epochs, "batch_size": batch_size}
     return {name: None if x is None else whole(name, x) for name, x in given.items()}
+
+
+@functools.lru_cache(maxsize=128)
+def _usual_rate(model: Model) -> float:
+    stages = (stage for stage in model.leaves() if stage.param_size.dim)
+    return 0.08 / math.sqrt(max(64, *(stage.fan_in for stage in stages)))
 
 
 class GradientDescent(Stepper):
@@ -140,10 +148,7 @@ class Adam(Stepper):
         return self.epochs or min(max(2000 // steps, 20), 1000)
 
     def learning_rate(self, objective: Objective) -> float:
-        if self.rate is not None:
-            return self.rate
-        stages = (stage for stage in objective.model.leaves() if stage.param_size.dim)
-        return 0.08 / math.sqrt(max(64, *(stage.fan_in for stage in stages)))
+        return self.rate or _usual_rate(objective.model)
 
     def moment_names(self) -> tuple[str, ...]:
         return "mean", "square"
@@ -170,7 +175,7 @@ class Adam(Stepper):
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
         rate = self.learning_rate(objective) * schedules.factors(self.schedule, steps, total)
-        taken = state.step + 1 + np.arange(len(steps))
+        taken = np.arange(state.step + 1, state.step + 1 + len(steps))
         first, second = (-np.expm1(taken * math.log(max(beta, 1e-300))) for beta in self.betas)
         root = np.sqrt(second)
         return {

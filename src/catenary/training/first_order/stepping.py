@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import NoiseKey, Steps
+from catenary.engines.kernel import Kernel, NoiseKey, Steps
 from catenary.engines.shuffling import Shuffles
+from catenary.engines.work import work_of
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import per_example, shared, trace
 from catenary.training.objective import Objective, graph_of, training_step
@@ -72,49 +73,40 @@ class Stepper(Trainer):
     ) -> Iterator[Report]:
         rows, dtype = len(objective.examples), objective.dtype
         batch = min(self.batch_rows(objective), rows)
-        starts = np.arange(0, rows, batch)
-        counts = np.minimum(batch, rows - starts)
-        total = epochs * len(starts)
+        each = -(-rows // batch)  # steps in an epoch
+        total = epochs * each
         fixed = {**self.per_parameter(objective), **_constraints(objective, state.params)}
         fixed = {name: array.astype(dtype) for name, array in fixed.items()}
-        moments = {
-            x: state.memory.setdefault(x, np.zeros_like(state.params)) for x in self.moment_names()
-        }
-        settings = self.settings(objective, state, np.zeros(1, int), 1)
-        kernel = prepare(
-            graph_of(objective.form, training_step),
-            dtype,
-            batch,
-            calls=max(total + state.step, objective.calls),  # a loop round `resume` adds up
-            engine=objective.engine,
-            threads=objective.threads,
-            inputs=objective.examples.X,
-            update=_update_graph(self.update, tuple(moments), tuple(fixed), tuple(settings)),
-        )
-        by_time = int(_REPORT_SECONDS / (rows * kernel.work.native_seconds))
-        span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // len(starts)))
+        moments, graph = self.moment_names(), graph_of(objective.form, training_step)
+        state.memory |= {x: np.zeros_like(state.params) for x in moments if x not in state.memory}
+        calls = max(total + state.step, objective.calls)  # a loop round `resume` adds up
+        kernel: Kernel | None = None
+        by_time = int(_REPORT_SECONDS / (rows * work_of(graph).native_seconds))
+        span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // each))
         span = 1 if monitored or self.seeks_tolerance or objective.penalty is not None else span
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
-            numbers = np.arange(done * len(starts), (done + now) * len(starts))
+            numbers = np.arange(done * each, (done + now) * each)
             order, shuffles = self.orders(objective, state, now)
-            offsets = np.arange(now) * (0 if shuffles is None else rows)
-            table = np.empty((now, len(starts), len(settings) + 1), dtype)
-            table[..., 0] = 1 / counts
             settings = self.settings(objective, state, numbers, total)
-            for k, column in enumerate(settings.values(), 1):
-                table.reshape(len(numbers), -1)[:, k] = column
-            steps = Steps(
-                order,
-                (offsets[:, None] + starts).ravel(),
-                np.tile(counts, now),
-                table.reshape(len(numbers), -1),
-                NoiseKey(state.seed, state.step),
-                shuffles,
+            kernel = kernel or prepare(
+                graph,
+                dtype,
+                batch,
+                calls=calls,
+                engine=objective.engine,
+                threads=objective.threads,
+                inputs=objective.examples.X,
+                update=_update_graph(self.update, moments, tuple(fixed), tuple(settings)),
             )
+            starts, counts = _batches(rows, batch, now, shuffles is not None)
+            table = np.empty((len(numbers), len(settings) + 1), dtype)
+            for k, column in enumerate((1 / counts, *settings.values())):
+                table[:, k] = column
+            steps = Steps(order, starts, counts, table, NoiseKey(state.seed, state.step), shuffles)
             before = state.params.copy() if self.seeks_tolerance else state.params
             penalty = objective.penalty_at(state.params)
-            arrays = [state.params, *moments.values()]
+            arrays = [state.params, *(state.memory[name] for name in moments)]
             sums = kernel.train(
                 list(objective.arguments.values()), arrays, list(fixed.values()), steps
             )
@@ -125,6 +117,13 @@ class Stepper(Trainer):
                     (state.params - before) / fixed.get("size", 1), numbers, total
                 )
             yield Report(costs.tolist(), converged)
+
+
+@functools.lru_cache(maxsize=4)
+def _batches(rows: int, batch: int, epochs: int, shuffled: bool) -> tuple[Array, Array]:
+    """The `starts` and `counts` of `Steps`."""
+    starts, offsets = np.arange(0, rows, batch), np.arange(epochs) * (rows * shuffled)
+    return (offsets[:, None] + starts).ravel(), np.tile(np.minimum(batch, rows - starts), epochs)
 
 
 def _constraints(objective: Objective, params: Array) -> dict[str, Array]:

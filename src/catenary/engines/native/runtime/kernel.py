@@ -53,7 +53,7 @@ def native_kernel(
 ) -> NativeKernel:
     work = work_of(graph)
     team = (
-        team_for_steps(work, rows, threads)
+        team_for_steps(work, rows, threads or permitted_cores())
         if update
         else Team(threads_for_rows(work, rows, threads))
     )
@@ -219,7 +219,8 @@ def _stay_within(steps: Steps, listed: int) -> bool:
             return False
         starts, epochs = starts % listed, len(keys)
     within = (steps.starts >= 0) & (steps.starts < epochs * listed)
-    return bool((within & (steps.counts > 0) & (steps.counts <= listed - starts)).all())
+    within &= (steps.counts > 0) & (steps.counts <= listed - starts)
+    return np.count_nonzero(within) == len(within)
 
 
 def _launch(
