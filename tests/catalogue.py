@@ -41,6 +41,8 @@ def subclasses(kind):
 
 def kinds_of(base):
     """The classes below `base` that the package defines and that are no mere base of others."""
+    for name in ct.__all__:
+        getattr(ct, name)  # some classes are defined only on first use
     kinds = [
         kind for kind in subclasses(Term) if re.match(PUBLIC, f"{kind.__module__}:{kind.__name__}")
     ]

@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from catenary.checks.gradients import check_gradient, dual_jacobian, numeric_jacobian
 from catenary.errors import (
     ConvergenceWarning,
     DataError,
@@ -16,8 +15,6 @@ from catenary.errors import (
     TraceError,
     UncertaintyError,
 )
-from catenary.fitting.fit import fit
-from catenary.fitting.result import Fit
 from catenary.models.activations import (
     elu,
     exp,
@@ -50,53 +47,69 @@ from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
 from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
-from catenary.storage.files import load
-from catenary.tensors.distance import distance
-from catenary.tensors.dual import Dual
 from catenary.tensors.indices import L, R
 from catenary.tensors.isomorphism import isomorphism
 from catenary.tensors.sizes import Size
-from catenary.tensors.tensor import Tensor
-from catenary.training.descent import descend
-from catenary.training.first_order.optimizers import Adam, GradientDescent
-from catenary.training.second_order.lbfgs import LBFGS
-from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
-from catenary.uncertainty.derived import Estimate
 
 if TYPE_CHECKING:
     from catenary import shapes
+    from catenary.checks.gradients import check_gradient, dual_jacobian, numeric_jacobian
     from catenary.fitting.comparison import Comparison, compare
+    from catenary.fitting.fit import fit
     from catenary.fitting.fit_density import fit_density
     from catenary.fitting.fitted import fitted
     from catenary.fitting.many.fit_each import fit_each
     from catenary.fitting.many.result import Fits
+    from catenary.fitting.result import Fit
     from catenary.models.differential.ode import ode
     from catenary.models.recurrence import gru, lstm, scan
+    from catenary.storage.files import load
+    from catenary.tensors.distance import distance
+    from catenary.tensors.dual import Dual
+    from catenary.tensors.tensor import Tensor
+    from catenary.training.descent import descend
+    from catenary.training.first_order.optimizers import Adam, GradientDescent
+    from catenary.training.second_order.lbfgs import LBFGS
+    from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
+    from catenary.uncertainty.derived import Estimate
 
 __version__ = "0.1.0"
 
-# Imported on first use, so that a program which needs none of them starts sooner.
-_LATER = {
-    **dict.fromkeys(("Comparison", "compare"), "fitting.comparison"),
-    **dict.fromkeys(("gru", "lstm", "scan"), "models.recurrence"),
-    "Fits": "fitting.many.result",
-    "fit_density": "fitting.fit_density",
-    "fit_each": "fitting.many.fit_each",
-    "fitted": "fitting.fitted",
-    "ode": "models.differential.ode",
-    "shapes": "shapes",
+# Each of these modules is imported when one of its names is first used.
+_LAZY = {
+    "checks.gradients": ["check_gradient", "dual_jacobian", "numeric_jacobian"],
+    "fitting.comparison": ["Comparison", "compare"],
+    "fitting.fit": ["fit"],
+    "fitting.fit_density": ["fit_density"],
+    "fitting.fitted": ["fitted"],
+    "fitting.many.fit_each": ["fit_each"],
+    "fitting.many.result": ["Fits"],
+    "fitting.result": ["Fit"],
+    "models.differential.ode": ["ode"],
+    "models.recurrence": ["gru", "lstm", "scan"],
+    "shapes": ["shapes"],
+    "storage.files": ["load"],
+    "tensors.distance": ["distance"],
+    "tensors.dual": ["Dual"],
+    "tensors.tensor": ["Tensor"],
+    "training.descent": ["descend"],
+    "training.first_order.optimizers": ["Adam", "GradientDescent"],
+    "training.second_order.lbfgs": ["LBFGS"],
+    "training.second_order.levenberg_marquardt": ["LevenbergMarquardt"],
+    "uncertainty.derived": ["Estimate"],
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LATER:
-        raise AttributeError(f"module 'catenary' has no attribute {name!r}")
-    module = importlib.import_module(f"catenary.{_LATER[name]}")
-    return globals().setdefault(name, module if name == "shapes" else getattr(module, name))
+    for path, names in _LAZY.items():
+        if name in names:
+            module = importlib.import_module(f"catenary.{path}")
+            return globals().setdefault(name, module if name == path else getattr(module, name))
+    raise AttributeError(f"module 'catenary' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LATER})
+    return sorted({*globals(), *__all__})
 
 
 __all__ = [

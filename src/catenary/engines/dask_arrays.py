@@ -7,7 +7,6 @@ import functools
 import itertools
 import re
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -75,6 +74,8 @@ def over_blocks(
     The order of merging is fixed, so retries and scheduling change no digit, and of several
     faults in the data the first is reported. The arrays after the first may be None.
     """
+    import uuid
+
     from dask.delayed import Delayed
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef

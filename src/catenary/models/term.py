@@ -5,30 +5,34 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable
-from typing import Any, Self, dataclass_transform
+import operator
+from typing import Any, ClassVar, Self, dataclass_transform
 
 # The built-in types come first, since the abstract ones are ten times slower to test for.
 _REAL, _WHOLE = (float, int, numbers.Real), (int, numbers.Integral)
-
-
-def _remembered(of_fields: Callable[[Any], int]) -> Callable[[Any], int]:
-    """Terms are the keys of caches, and hashing a model's fields visits all its stages."""
-
-    def remembered(term: Any) -> int:
-        known: dict[str, int] = vars(term)
-        return known.get("_hash") or known.setdefault("_hash", of_fields(term))
-
-    return remembered
 
 
 @dataclass_transform(frozen_default=True)
 class Term:
     """Each subclass is a frozen dataclass, which compares, hashes and pickles by its fields."""
 
+    _key: ClassVar[Any]  # a function from a term to its class and fields
+
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, repr=False)(cls)
-        cls.__hash__ = _remembered(cls.__hash__)  # type: ignore[method-assign, assignment]
+        # Generating methods for each class slows the import, so most are written once, below.
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        names = (field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
+        cls._key = operator.attrgetter("__class__", *names)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return bool(self._key(self) == self._key(other))
+
+    def __hash__(self) -> int:
+        """Kept, since terms are the keys of caches and hashing a model visits all its stages."""
+        known: dict[str, int] = vars(self)
+        return known.get("_hash") or known.setdefault("_hash", hash(self._key(self)))
 
     def _require(self, invariant: object) -> None:
         """For `__post_init__`, which also runs on what a file holds."""
