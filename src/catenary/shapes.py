@@ -54,9 +54,8 @@ def lorentzian(x: Any, height: Any, center: Any, width: Any) -> Any:
 @_shape(width=_POSITIVE, gamma=_POSITIVE)
 def voigt(x: Any, height: Any, center: Any, width: Any, gamma: Any) -> Any:
     """A Gaussian of this `width`, convolved with a Lorentzian of half width `gamma`."""
-    return (
-        height / voigt_profile(0 * center, width, gamma) * voigt_profile(x - center, width, gamma)
-    )
+    peak = voigt_profile(0 * center, width, gamma)
+    return height / peak * voigt_profile(x - center, width, gamma)
 
 
 @_shape(width=_POSITIVE, fraction=Param(low=0, high=1))
@@ -135,9 +134,8 @@ def spline(knots: ArrayLike) -> Model:
     def spline(x: Any, values: Any) -> Any:
         inside = np.clip(x, at[0], at[-1])
         chosen = (inside >= at[:-1]) & (inside < np.append(at[1:-1], np.inf))
-        basis = np.polyval(
-            [(1.0 * chosen) @ c for c in pieces.c], inside - (chosen * at[:-1]).sum()
-        )
+        coefficients = [(1.0 * chosen) @ c for c in pieces.c]
+        basis = np.polyval(coefficients, inside - (chosen * at[:-1]).sum())
         beyond = np.where(x < at[0], pieces(at[0], 1), pieces(at[-1], 1)) * (x - inside)
         return ((basis + beyond) * values).sum()
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from catenary.graph.primitives import Array
-from catenary.models.model import Model, size_text
+from catenary.models.model import Model, Sizes, size_text
 from catenary.tensors.sizes import Size, SizeLike
 
 
@@ -26,7 +26,7 @@ class Atom(Model):
     def close(self, size: Size) -> Model:
         return self.with_fields(size=size)
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         assert self.size is not None
         params, output = self.sizes_for(self.size)
         return params, self.size, output

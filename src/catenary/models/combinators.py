@@ -19,7 +19,7 @@ from catenary.graph.primitives import Array, Shape
 from catenary.models.activations import relu
 from catenary.models.atom import Atom
 from catenary.models.layers import affine, dense
-from catenary.models.model import Link, Mode, Model, as_model, brief
+from catenary.models.model import Link, Mode, Model, Sizes, as_model, brief
 from catenary.models.parameters import Param, ParameterArray
 from catenary.models.plain import Identity, identity
 from catenary.models.stages import stages_of, with_stages
@@ -72,7 +72,7 @@ class Chain(Combination):
     def close(self, size: Size) -> Model:
         return chain(self.parts[0](size), *self.parts[1:])
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         sizes = (part.param_size for part in self.parts)
         params = functools.reduce(lambda earlier, later: later + earlier, sizes)
         return params, self.parts[0].input_size, self.parts[-1].output_size
@@ -80,9 +80,8 @@ class Chain(Combination):
     @cached_property
     def placed_children(self) -> list[tuple[Model, int]]:
         ends = itertools.accumulate(part.param_size.dim for part in self.parts)
-        return [
-            (part, self.param_size.dim - end) for part, end in zip(self.parts, ends, strict=True)
-        ]
+        offsets = (self.param_size.dim - end for end in ends)
+        return list(zip(self.parts, offsets, strict=True))
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         for part, own in self._with_params(params):
@@ -103,9 +102,7 @@ class Chain(Combination):
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         gains = [part.gain for part in self.parts[1:]] + [gain]
-        starts = [
-            part.initial_params(rng, after) for part, after in zip(self.parts, gains, strict=True)
-        ]
+        starts = [x.initial_params(rng, after) for x, after in zip(self.parts, gains, strict=True)]
         return np.concatenate(starts[::-1])
 
     def split_link(self) -> tuple[Model | None, Link | None]:
@@ -144,7 +141,7 @@ def chain(*models: Model) -> Model:
 def _between_each_and_signal(parts: list[Model], following: Model) -> list[Model]:
     """Identities that turn blocks into steps, or steps into blocks. No entry moves.
 
-    `each` writes the count of its blocks last, and a shape has the count of its steps first.
+    The size of `each` is `block * count`, whereas that of a sequence is `steps * channels`.
     """
     size, first = parts[-1].output_size, following
     if size.operator != "*":
@@ -160,11 +157,9 @@ def _between_each_and_signal(parts: list[Model], following: Model) -> list[Model
 def _last_shaping(parts: Sequence[Model]) -> Model:
     """The stage that gives a chain's output its size."""
     last = next((x for x in reversed(parts) if not _is_entrywise(x)), parts[0])
-    return (
-        _last_shaping(last.children)
-        if isinstance(last, Chain | Named | Frozen | Residual)
-        else last
-    )
+    if isinstance(last, Chain | Named | Frozen | Residual):
+        return _last_shaping(last.children)
+    return last
 
 
 def _is_entrywise(model: Model) -> bool:
@@ -204,7 +199,7 @@ class Parallel(Combination):
                     "its input size, as in tanh(3) | identity(2)."
                 )
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
         return _sum(params), _sum(inputs), _sum(outputs)
 
@@ -262,6 +257,9 @@ class SharedInput(Combination):
         same = self.is_open or all(part.input_size == self.input_size for part in self.parts)
         return [self._operand_text(part, implied and same) for part in self.parts]
 
+    def expression(self, implied: bool) -> str:
+        return f" {self.symbol} ".join(self._operand_texts(implied))
+
 
 def _on_one_input(parts: tuple[Model, ...]) -> tuple[Model, ...]:
     known = next((part for part in parts if not part.is_open), None)
@@ -283,17 +281,13 @@ class Branch(SharedInput):
     def is_complex(self) -> bool:
         return all(part.is_complex for part in self.parts)
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         params, inputs, outputs = zip(*(part.sizes for part in self.parts), strict=True)
         return _sum(params), inputs[0], _sum(outputs)
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return ops.concatenate(
-            [part.apply(own, x, mode) for part, own in self._with_params(params)]
-        )
-
-    def expression(self, implied: bool) -> str:
-        return " & ".join(self._operand_texts(implied))
+        outputs = [part.apply(own, x, mode) for part, own in self._with_params(params)]
+        return ops.concatenate(outputs)
 
 
 def branch(*models: Model) -> Model:
@@ -310,20 +304,19 @@ class Entrywise(SharedInput):
         first, sign = self._leader, self.symbol
         for part in () if self.is_open else self.parts:
             if not (first.output_size.joins(part.output_size) or self._lacks_imaginary(part)):
-                verb, participle = (
-                    ("add to", "added") if sign == "+" else ("multiply", "multiplied")
-                )
+                verb, done = ("add to", "added") if sign == "+" else ("multiply", "multiplied")
                 raise SizeError(
                     f"{brief(first)} gives size {first.output_size}, but {brief(part)} gives size "
-                    f"{part.output_size}, so they cannot be {participle}. Python binds `{sign}` "
+                    f"{part.output_size}, so they cannot be {done}. Python binds `{sign}` "
                     f"before `>>`: write (f >> g) {sign} h to {verb} a chain."
                 )
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return _sum(part.param_size for part in self.parts), *self._leader.sizes[1:]  # type: ignore[return-value]
+    def measure(self) -> Sizes:
+        return _sum(part.param_size for part in self.parts), *self._leader.sizes[1:]
 
     @cached_property
     def _leader(self) -> Model:
+        """The operand that gives the output its size: a complex one, if there is any."""
         return next((part for part in self.parts if part.is_complex), self.parts[0])
 
     def _lacks_imaginary(self, part: Model) -> bool:
@@ -345,9 +338,6 @@ class Product(Entrywise):
             return functools.reduce(operator.mul, factors)
         pairs = (complex_functions.Parts(*x.reshape(-1, 2).T) for x in factors)
         return np.stack(functools.reduce(complex_functions.multiply, pairs), axis=-1).ravel()
-
-    def expression(self, implied: bool) -> str:
-        return " * ".join(self._operand_texts(implied))
 
 
 class Sum(Entrywise):
@@ -390,7 +380,7 @@ class Scaled(SharedInput):
         self._require(len(self.parts) == 1)
         vars(self).update(factor=real("The factor on a model", self.factor))
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         return self.parts[0].measure()
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:

@@ -39,7 +39,7 @@ def _text(lengths: Shape) -> str:
 
 
 class _Windowed(Atom):
-    """A lone length serves both axes of an image."""
+    """A stage over sliding windows. An option with one length applies to both axes of an image."""
 
     is_signal: ClassVar[bool] = True
 
@@ -115,10 +115,10 @@ class Conv(_Windowed):
         lengths = {x: _lengths(x, getattr(self, x)) for x in ("kernel", "stride", "dilation")}
         vars(self).update(lengths, channels=whole("channels", self.channels))
         super().__post_init__()
-        counts = (1, len(self.fill or ()) if self.size is None else self.shape[-1])
-        if self.fill is not None and not (
-            len(self.fill) in counts and np.isfinite(self.fill).all()
-        ):
+        if self.fill is None:
+            return
+        fits = self.is_open or len(self.fill) in (1, self.shape[-1])
+        if not (fits and np.isfinite(self.fill).all()):
             raise ValueError(f"fill is {self.fill}. Give a finite number, or one for each channel.")
 
     @property
@@ -143,10 +143,6 @@ class Conv(_Windowed):
     def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         shape = self.channels, self.shape[-1], *self.sliding.taps
         return ParameterArray("weight", shape, penalized=True), ParameterArray("bias", shape[:1])
-
-    @property
-    def shift(self) -> ParameterArray:
-        return self.parameter_arrays[1]
 
     @property
     def columns(self) -> tuple[int, int]:
@@ -174,10 +170,10 @@ class Conv(_Windowed):
         if not mode.padded or len(self.shape) > 2:
             return self._product(params, ops.window(scale(self.weighed(x)), self.sliding)).ravel()
         steps = x.reshape(self.shape)
-        y = self._product(
-            params, ops.window(scale(self.weighed(filled(steps, self._fill))), self.sliding)
-        )
-        # As on the shorter sequence: a window needs all its steps, or just its own if it pads.
+        windows = ops.window(scale(self.weighed(filled(steps, self._fill))), self.sliding)
+        y = self._product(params, windows)
+        # Keep the outputs that the unpadded sequence would have. For "valid" those are the windows
+        # without any padding, and otherwise one for each real step.
         needed = self.sliding._replace(lengths=self.shape[:1])
         needed = needed if self.padding == "valid" else needed._replace(taps=(1,))
         absent = ops.reduce("sum", ops.window(1 - present(steps), needed), [1])
@@ -191,7 +187,7 @@ class Conv(_Windowed):
         return ops.contract(windows, weight, *both, [*places, outputs]) + bias
 
     def _step(self, params: Value, x: Value, mode: Mode) -> Any:
-        """The steps before are carried along."""
+        """The output for one step. The earlier steps of its window are kept in the state."""
         assert mode.carry is not None
         (reach, *others), width = self.reaches, self.shape[-1]
         if others or self.stride != (1,) or (reach > 1 and self.padding != "causal"):
@@ -232,10 +228,9 @@ def conv(
     >>> conv(1, 2)(4).predict([-1, 1, 0], [1, 2, 4, 8])
     array([1., 2., 4.])
     """
-    margin = (
-        None if fill is None else tuple(as_numbers(fill, "fill").astype(float).ravel().tolist())
-    )
-    given: Any = channels, kernel, stride, padding, dilation, margin
+    if fill is not None:
+        fill = tuple(as_numbers(fill, "fill").astype(float).ravel().tolist())
+    given: Any = channels, kernel, stride, padding, dilation, fill
     return Conv(None, *given)
 
 
@@ -281,9 +276,8 @@ class Pool(_Windowed):
 
     def open_expression(self) -> str:
         options = [_text(self.kernel)] if self.kernel else []
-        options += (
-            [f"stride={_text(self.stride)}"] if self.stride and self.stride != self.kernel else []
-        )
+        if self.stride and self.stride != self.kernel:
+            options.append(f"stride={_text(self.stride)}")
         return f"{self.kind}_pool({', '.join(options)})"
 
 

@@ -24,11 +24,11 @@ from catenary.models.term import Term, real
 class Cost(Term):
     """How bad a model's predictions are. A missing (NaN) target adds 0."""
 
-    # The last stage whose outputs the cost expects, if it takes only some numbers.
+    # The last stage that the model should have, if predictions must be probabilities or rates.
     link: ClassVar[Link | None] = None
     # Whether its curvature in the prediction is positive, as Levenberg-Marquardt needs.
     curved: ClassVar[bool] = False
-    # Whether it may be so in places. Levenberg-Marquardt is then allowed, but is not the default.
+    # Whether that may hold only in places. Levenberg-Marquardt is then allowed, but not chosen.
     partly_curved: ClassVar[bool] = False
     # Whether each term reads one output, so that the curvature is diagonal, which saves work.
     entrywise: ClassVar[bool] = False
@@ -200,8 +200,13 @@ def quantile(levels: float | Iterable[float]) -> Cost:
     return Quantile(tuple(levels) if isinstance(levels, Iterable) else (levels,))
 
 
-# The graph rewrites the logarithm of a logistic, a softmax or an exponential, so these three work
-# from the logits or the log-rate without knowing the model.
+def _xlogy(x: Any, y: Any) -> Any:
+    """`x * log(y)`, and 0 where `x` is 0.
+
+    The graph rewrites the logarithm of a logistic, a softmax or an exponential, so the next three
+    costs work from the logits or the log-rate without knowing the model.
+    """
+    return ops.zero_safe_multiply(x, np.log(y))
 
 
 class LogisticError(Cost):
@@ -210,9 +215,7 @@ class LogisticError(Cost):
     entrywise: ClassVar[bool] = True
 
     def terms(self, f: Any, y: Any) -> Any:
-        return -(
-            ops.zero_safe_multiply(y, np.log(f)) + ops.zero_safe_multiply(1 - y, np.log(1 - f))
-        )
+        return -(_xlogy(y, f) + _xlogy(1 - y, 1 - f))
 
     def __repr__(self) -> str:
         return "logistic_error"
@@ -228,7 +231,7 @@ class CrossEntropy(Cost):
 
     def terms(self, f: Any, y: Any) -> Any:
         if len(y) == len(f):
-            return -ops.zero_safe_multiply(y, np.log(f))
+            return -_xlogy(y, f)
         return -ops.select(y == np.arange(len(f)), np.log(f), 0).sum(keepdims=True)
 
     def __repr__(self) -> str:
@@ -245,7 +248,7 @@ class Poisson(Cost):
     entrywise: ClassVar[bool] = True
 
     def terms(self, f: Any, y: Any) -> Any:
-        return f - ops.zero_safe_multiply(y, np.log(f))
+        return f - _xlogy(y, f)
 
     def __repr__(self) -> str:
         return "poisson"

@@ -11,7 +11,7 @@ from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
 from catenary.models.atom import Atom
-from catenary.models.model import Mode, Model, size_text
+from catenary.models.model import Mode, Model, Sizes, size_text
 from catenary.models.parameters import ParameterArray, split
 from catenary.models.term import whole
 from catenary.tensors.sizes import Size, SizeLike
@@ -20,7 +20,7 @@ from catenary.tensors.sizes import Size, SizeLike
 def uniform_start(
     rng: np.random.Generator, inputs: int, outputs: int, gain: float | None
 ) -> tuple[Array, Array]:
-    """Flat weights that keep the size of a signal, and biases."""
+    """Flat weights that preserve the variance of their input, and biases."""
     spread = (gain or 1) / math.sqrt(max(inputs, 1))
     weight = rng.uniform(-1, 1, inputs * outputs) * (spread * math.sqrt(3))
     # Before an activation, biases keep units of few inputs from all bending at the origin.
@@ -35,10 +35,8 @@ class Affine(Atom):
     scales_outputs: ClassVar[bool] = True
 
     def sizes_for(self, size: Size) -> tuple[SizeLike, SizeLike]:
-        return (
-            self.outputs * size + self.outputs if self.bias else self.outputs * size,
-            self.outputs,
-        )
+        weight = self.outputs * size
+        return weight + self.outputs if self.bias else weight, self.outputs
 
     @property
     def parameter_arrays(self) -> tuple[ParameterArray, ...]:
@@ -104,10 +102,6 @@ class LayerNorm(Atom):
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return np.repeat([1.0, 0.0], self.input_size.dim)
 
-    @property
-    def shift(self) -> ParameterArray:
-        return self.parameter_arrays[1]
-
     def open_expression(self) -> str:
         return "layer_norm"
 
@@ -125,7 +119,7 @@ class Embedding(Model):
     def __post_init__(self) -> None:
         vars(self).update(count=whole("An embedding's count", self.count))
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         return self.width * self.count, 1, self.width
 
     @property
@@ -138,10 +132,6 @@ class Embedding(Model):
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         return rng.normal(size=self.param_size.dim) / math.sqrt(max(self.width.dim, 1))
-
-    @property
-    def shift(self) -> ParameterArray:
-        return self.parameter_arrays[0]
 
     def expression(self, implied: bool) -> str:
         return f"embedding({self.count}, {size_text(self.width)})"
@@ -176,10 +166,6 @@ class Periodic(Atom):
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         count = self.output_size.dim
         return np.concatenate([rng.normal(0, 0.3, count), rng.uniform(-0.5, 0.5, count)])
-
-    @property
-    def shift(self) -> ParameterArray:
-        return self.parameter_arrays[1]
 
     def open_expression(self) -> str:
         return f"periodic({size_text(self.width)})"

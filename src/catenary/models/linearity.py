@@ -44,7 +44,7 @@ def linear_positions(model: Model) -> Array:
 
 @functools.lru_cache(maxsize=128)
 def stepped_positions(model: Model) -> Array:
-    """A mask of free parameters that matter but have no derivative, as the edge of a step."""
+    """A mask of free parameters whose derivative is 0 though they matter, as a step's edge."""
     free = free_positions(model)
     if len(free) > _MOST_PARAMETERS or not any(x.op in _STEPPED for x in model.graph.nodes):
         return free & False
@@ -73,7 +73,7 @@ def terms_of(model: Model) -> list[tuple[Array, Array]]:
 def _degrees(graph: Graph, smooth: bool) -> Graph:
     """From the degree of each input's entries to those of the outputs. 2 or more is nonlinear.
 
-    With `smooth`, what passes on no derivative counts as constant.
+    With `smooth`, piecewise constant functions count as constant.
     """
 
     def degrees(*inputs: Value) -> Value:
@@ -93,10 +93,10 @@ def _degrees(graph: Graph, smooth: bool) -> Graph:
                 return ops.broadcast(builder.lift(highest), node.shape)
             if linear in ("each", "first"):
                 return given[0] + given[1] * (2 if linear == "first" else 1)
+            # A nonlinear function doubles a degree. `select` is nonlinear only in its condition.
             doubled = 0 if linear else 1 if op == "select" else len(given)
-            return functools.reduce(
-                np.maximum, [x + x * (k < doubled) for k, x in enumerate(given)]
-            )
+            each = [x + x * (k < doubled) for k, x in enumerate(given)]
+            return functools.reduce(np.maximum, each)
 
         degree: Value = graph.interpret(rule, inputs)[0]
         return degree

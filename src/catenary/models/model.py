@@ -28,13 +28,14 @@ MAX_STAGES = 20_000
 MAX_NESTING = 50
 
 Link: TypeAlias = Literal["logistic", "softmax", "exp"]
+Sizes: TypeAlias = tuple[SizeLike, ...]  # of the parameters, the input and the output
 
 
 class Mode:
-    """Whether a model is traced for training, and which streams of noise are still unused.
+    """How a model is being traced: whether for training, and which random streams are unused.
 
     A stage may add values to `taps`, which become further outputs of the model's graph. With
-    `padded`, NaN marks the steps that a sequence lacks. With `carry`, the input is just one step.
+    `padded`, a step with NaN is padding. With `carry`, the input is one step of a sequence.
     """
 
     def __init__(
@@ -53,16 +54,16 @@ class Mode:
 
 
 class Carry:
-    """What a model that takes one step at a time keeps between steps, cut from one vector."""
+    """The state of a model that runs one step at a time. Each stage takes a slice of it."""
 
     def __init__(self, state: Value, steps: int) -> None:
         self.state, self.steps, self.initial = state, steps, list[float]()
         self.following: list[Value] = []
 
     def take(self, initial: Sequence[float], x: Value, shape: Shape) -> Value:
-        """The next part, for a stage that gets the step `x` of a signal of `shape`.
+        """The next slice, for a stage whose input `x` is one step of a signal of `shape`.
 
-        It begins as `initial`. Add its next value to `following`.
+        Its first value is `initial`. The stage must append its next value to `following`.
         """
         if (self.steps, len(x)) != (shape[0], math.prod(shape[1:])):
             raise SizeError(f"A signal of shape {shape} does not come in the input's steps.")
@@ -84,7 +85,7 @@ class Model(Term):
 
     # What a kind of stage defines.
 
-    # Whether its parameters can take up any scale of each input, and of each output.
+    # Whether its parameters can absorb any scale of each input, and of each output.
     scales_inputs: ClassVar[bool] = False
     scales_outputs: ClassVar[bool] = False
     # Whether it reads a product size as the shape of a signal, with the channels last.
@@ -98,7 +99,7 @@ class Model(Term):
     def close(self, size: Size) -> Model:
         raise NotImplementedError
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         """The sizes of the parameters, the input and the output."""
         raise NotImplementedError
 
@@ -117,7 +118,7 @@ class Model(Term):
 
     @property
     def children(self) -> tuple[Model, ...]:
-        """A combinator's operands, along the data's way."""
+        """A combinator's operands, from the input to the output."""
         return ()
 
     @cached_property
@@ -144,8 +145,8 @@ class Model(Term):
 
     @property
     def shift(self) -> ParameterArray | None:
-        """The array that takes up a shift of the data, as a bias does."""
-        return None
+        """The array that can absorb a shift of the data, as a bias does: by default the last."""
+        return self.parameter_arrays[-1] if self.parameter_arrays else None
 
     @property
     def gain(self) -> float | None:
@@ -184,11 +185,11 @@ class Model(Term):
         return self.input_size.dim
 
     def weighed(self, x: Any) -> Any:
-        """What its first array multiplies, with those inputs along the last axis."""
+        """The inputs that its weight matrix multiplies, along the last axis."""
         return x
 
     def apply_scaled(self, params: Value, x: Any, mode: Mode, scale: Callable[[Any], Any]) -> Any:
-        """`apply`, with `scale` applied to what is `weighed`."""
+        """`apply`, with the `weighed` inputs passed through `scale` first."""
         return self.apply(params, scale(x), mode)
 
     def takes_padding(self, passed_on: bool) -> Array:
@@ -242,7 +243,7 @@ class Model(Term):
 
     @cached_property
     def signal_stages(self) -> tuple[Model, ...]:
-        """The outermost ones."""
+        """The outermost stages that read their input as a sequence or an image."""
         return (self,) if self.is_signal else sum((x.signal_stages for x in self.children), ())
 
     @cached_property
@@ -284,7 +285,7 @@ class Model(Term):
         """A flat vector as arrays in their natural shapes, by name.
 
         The names are a formula's own, or "0.weight", "0.bias" and so on, where the stages that
-        have parameters are numbered along the data's way.
+        have parameters are numbered from the input to the output.
         """
         return self.param_layout.unpack(params)
 
@@ -406,7 +407,7 @@ class Model(Term):
         return _combined("with_params", self, {**(described or {}), **named})
 
     def leaves(self) -> Iterator[Model]:
-        """The atoms, along the data's way."""
+        """The atoms, from the input to the output."""
         if not self.children:
             yield self
         for part in self.children:

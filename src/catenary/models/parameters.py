@@ -40,7 +40,7 @@ class Param:
 class ParameterArray(Term):
     """One array of a stage. It is stored first axis fastest, and so are its start and bounds.
 
-    An `unknown` one was given no start, and has a stand-in near 1.
+    An `unknown` one was given no start, and has a placeholder near 1.
     """
 
     name: str
@@ -131,9 +131,6 @@ class PlacedArray(NamedTuple):
     array: ParameterArray
     positions: slice
 
-    def holds(self, position: int) -> bool:
-        return bool(self.positions.start <= position < self.positions.stop)
-
 
 class Limits(NamedTuple):
     """For each position: the bounds, and whether it is fixed."""
@@ -146,7 +143,7 @@ class Limits(NamedTuple):
 class ParameterLayout:
     """Where each named array lies in a flat vector of `count` parameters.
 
-    Stages are numbered along the data's way. A name that is not unique gets the number too.
+    Stages are numbered from the input on. A name that is not unique gets the number too.
     """
 
     def __init__(self, owners: Sequence[Owner], count: int) -> None:
@@ -163,9 +160,11 @@ class ParameterLayout:
 
     def label(self, position: int) -> str:
         """The name and the index under which `unpack` has a flat position."""
-        name, (array, at) = next(x for x in self.arrays.items() if x[1].holds(position))
-        index = np.unravel_index(position - at.start, array.shape, order="F")
-        return f"{name}{[int(k) for k in index] or ''}"
+        for name, (array, at) in self.arrays.items():
+            if at.start <= position < at.stop:
+                index = np.unravel_index(position - at.start, array.shape, order="F")
+                return f"{name}{[int(k) for k in index] or ''}"
+        raise IndexError(position)
 
     def names_where(self, mask: Array) -> list[str]:
         return [name for name, placed in self.arrays.items() if mask[placed.positions].any()]

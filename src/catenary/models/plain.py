@@ -13,7 +13,7 @@ from catenary.errors import SizeError
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.models.atom import Atom
-from catenary.models.model import Link, Mode, Model, size_text
+from catenary.models.model import Link, Mode, Model, Sizes, size_text
 from catenary.models.signals import in_its_shape
 from catenary.models.term import real
 from catenary.tensors.isomorphism import isomorphism
@@ -113,7 +113,7 @@ class Rearrange(Model):
         if not self.source.equivalent(self.target):
             raise SizeError(f"Sizes {self.source} and {self.target} are not equivalent.")
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         return 0, self.source, self.target
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:

@@ -17,7 +17,7 @@ from catenary.graph.builder import Value
 from catenary.graph.primitives import Array, Graph, Node, Shape
 from catenary.models.atom import Atom
 from catenary.models.layers import uniform_start
-from catenary.models.model import Mode, Model, as_model, brief, size_text
+from catenary.models.model import Mode, Model, Sizes, as_model, brief, size_text
 from catenary.models.parameters import ParameterArray, split
 from catenary.models.signals import as_padded, filled, present, signal_shape
 from catenary.models.term import whole
@@ -64,15 +64,14 @@ class Scan(Wrapper):
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return ()  # those of a cell are no columns
+        return ()  # a cell's inputs are not columns of the data
 
     def close(self, size: Size) -> Model:
         both = len(self.initial) + size_of(signal_shape("scan", size)[1:])
-        return self.with_fields(
-            inner=self.inner(both) if self.inner.is_open else self.inner, size=size
-        )
+        cell = self.inner(both) if self.inner.is_open else self.inner
+        return self.with_fields(inner=cell, size=size)
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         assert self.size is not None
         outputs = Size(self.shape[0]) * self.outputs if self.sequence else self.outputs
         return self.inner.param_size, self.size, outputs
@@ -81,7 +80,7 @@ class Scan(Wrapper):
         return np.full(self.input_size.dim, passed_on or not self.sequence)
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
-        """The layers shrink until the cell cannot blow a change of its state up over the steps."""
+        """Shrinks the cell's random weights until its gradients cannot explode over the steps."""
         cell, state = self.inner, len(self.initial)
         params, drawn = cell.initial_params(rng, 0.5), np.zeros(cell.param_size.dim, bool)
         for array, positions in cell.param_layout.arrays.values():
@@ -104,7 +103,7 @@ class Scan(Wrapper):
         cell = self.inner.traced(mode.of_one_step(), x.builder.rewriting)
         steps = x.reshape(self.shape[0], -1)
         given = [filled(steps), present(steps)] if mode.padded else [steps]
-        # A loop draws no noise, so a cell's dropout gets that of all steps beforehand.
+        # A loop cannot draw random numbers, so those of a cell's dropout are drawn before it.
         noisy = [node for node in cell.nodes if node.op == "random"]
         likes = [ops.full(x.builder, (len(steps), *node.shape), 0) for node in noisy]
         noise = [ops.random_like(a, *b.attrs) for a, b in zip(likes, noisy, strict=True)]
@@ -215,10 +214,6 @@ class _Gated(Atom):
             ParameterArray("recurrent_bias", (rows,)),
             ParameterArray("bias", (rows,)),
         )
-
-    @property
-    def shift(self) -> ParameterArray:
-        return self.parameter_arrays[-1]
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
         """The second gate keeps the state. Its biases give memories of 2 to about 50 steps."""

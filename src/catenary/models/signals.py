@@ -19,7 +19,7 @@ from catenary.tensors.sizes import Size, factors_of, shape_of
 
 
 def signal_shape(stage: str, size: Size, axes: int = 1) -> Shape:
-    """With at least so many axes before the channels. A size without channels has one."""
+    """The shape, with at least `axes` axes before the channels. By default there is 1 channel."""
     if any(x.operator == "+" and "*" in x.to_postfix() for x in factors_of(size)):
         raise SizeError(
             f"{stage} takes one signal, but size {size} has several side by side. Add them with "
@@ -36,7 +36,7 @@ def signal_shape(stage: str, size: Size, axes: int = 1) -> Shape:
 
 
 def present(steps: Value) -> Value:
-    """For each row of a matrix, whether it is no padding."""
+    """For each row of a matrix, whether it is a real step and not padding."""
     return ops.entrywise("equal", ops.reduce("sum", steps != steps, [1]), 0)
 
 
@@ -50,6 +50,6 @@ def as_padded(kept: Value, steps: Value) -> Value:
 
 
 def in_its_shape(function: Callable[[Value], Any], x: Value) -> Any:
-    """An entry-wise function of a flattened signal, where it can share the signal's loop nest."""
+    """Applies an entry-wise function before a signal is flattened, so that their loops fuse."""
     is_flattened = x.node.op == "reshape" and sum(n > 1 for n in x.operands[0].shape) > 1
     return ops.reshape(function(x.operands[0]), x.shape) if is_flattened else function(x)

@@ -11,7 +11,7 @@ from catenary.models.model import Model
 
 
 def arrays_of(stage: Model, flat: Array) -> list[Array]:
-    """Views of a stage's arrays in their natural shapes, from the vectors that begin with them."""
+    """Views of a stage's arrays in their natural shapes, from the start of `flat`'s last axis."""
     views, start = [], 0
     for array in stage.parameter_arrays:
         view = flat[..., start : start + array.size].reshape(*flat.shape[:-1], *array.shape[::-1])
@@ -23,7 +23,7 @@ def arrays_of(stage: Model, flat: Array) -> list[Array]:
 
 @functools.lru_cache(maxsize=128)
 def stages_of(model: Model) -> list[tuple[Model, int]]:
-    """The innermost stages along the data's way, each with the offset of its parameters."""
+    """The innermost stages, from the input on, each with the offset of its parameters."""
 
     def within(model: Model, offset: int) -> Iterator[tuple[Model, int]]:
         if not model.placed_children:

@@ -73,7 +73,7 @@ structure_of = functools.lru_cache(maxsize=128)(Structure)
 
 
 def _degree(node: Node, *given: int) -> int:
-    """In the parameters, where 2 stands for any that is not linear."""
+    """A node's degree as a polynomial in the parameters. 2 or more means nonlinear."""
     match node.primitive.linear:
         case "all":
             return max(given)
@@ -110,9 +110,9 @@ def has_kinks(model: Model, cost: Cost) -> bool:
 
 
 def _has_kinks(graph: Graph, sources: list[int]) -> bool:
-    """Whether a kink moves with the inputs `sources`. A choice by the data alone is no kink.
+    """Whether a kink moves with the inputs `sources`. A branch on the data alone is no kink.
 
-    Nor are the choices of a conditional loop, which is taken to converge to a smooth result.
+    Nor is one in a conditional loop, which is assumed to converge to a smooth result.
     """
     moving = control.reached(graph, sources)
     for node in graph.nodes:

@@ -33,11 +33,10 @@ class _OnRows:
 
     def __call__(self, params: Array, rows: Array) -> Array:
         layout = ParameterLayout([Owner(self.signature.arrays, 0, bare=True)], len(params))
-        x = rows.T.copy()  # the function may write into it
+        columns = rows.T.copy()  # the function may write into it
+        x = columns[0] if len(columns) == 1 else columns
         try:
-            found = self.signature.call(
-                self.function, x[0] if len(x) == 1 else x, layout.unpack(params)
-            )
+            found = self.signature.call(self.function, x, layout.unpack(params))
         except (ArithmeticError, ValueError) as error:
             # Where NumPy gives NaN, `math` raises. A trial step must be able to back off.
             if isinstance(error, ValueError) and not str(error).startswith(_OUT_OF_DOMAIN):
@@ -112,12 +111,8 @@ def suited_to_targets(model: Model, y: Any) -> Model:
             "rows, so no derivative can pass through its input. Move that stage into the function."
         )
     (stage, _), *others = stages_of(model)
-    if (
-        others
-        or not isinstance(stage, Formula)
-        or model.output_size.dim != 1
-        or not stage.is_untraced
-    ):
+    is_lone = not others and model.output_size.dim == 1
+    if not (is_lone and isinstance(stage, Formula) and stage.is_untraced):
         return model
     on_rows, shape = stage.function.results[0].attrs[0].function, np.shape(y)
     outputs, is_complex = shape[1] if len(shape) == 2 else 1, np.iscomplexobj(y)

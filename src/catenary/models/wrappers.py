@@ -16,7 +16,7 @@ from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
 from catenary.graph.tracing import call
-from catenary.models.model import Link, Mode, Model, as_model, brief, size_text
+from catenary.models.model import Link, Mode, Model, Sizes, as_model, brief, size_text
 from catenary.models.parameters import Owner
 from catenary.models.signals import as_padded, filled, present
 from catenary.tensors.sizes import Size, SizeLike, shape_of, size_of
@@ -34,8 +34,8 @@ class Wrapper(Model):
     def close(self, size: Size) -> Model:
         return self.with_fields(inner=self.inner(size))
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        return self.inner.param_size, self.inner.input_size, self.inner.output_size
+    def measure(self) -> Sizes:
+        return self.inner.sizes
 
     def takes_padding(self, passed_on: bool) -> Array:
         return self.inner.takes_padding(passed_on)
@@ -81,7 +81,7 @@ class Residual(Wrapper):
                 f"A residual needs them equal: end it with dense({inner.input_size.dim})."
             )
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         return self.inner.param_size, self.inner.input_size, self.inner.input_size
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
@@ -91,9 +91,8 @@ class Residual(Wrapper):
         return self.inner.takes_padding(passed_on) & passed_on
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:
-        return self.inner.initial_params(
-            rng, 0.25
-        )  # near the identity, or each block doubles the variance
+        # Start near the identity, or each block would double the variance.
+        return self.inner.initial_params(rng, 0.25)
 
     def expression(self, implied: bool) -> str:
         return f"residual({self.inner.expression(implied)})"
@@ -128,12 +127,11 @@ class Each(Wrapper):
             )
         return super().close(Size(size.dim // self.count.dim))
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
-        inputs, outputs = (
-            self.count * size if self.interleaved else size * self.count
-            for size in (self.inner.input_size, self.inner.output_size)
-        )
-        return self.inner.param_size, inputs, outputs
+    def measure(self) -> Sizes:
+        params, inputs, outputs = self.inner.sizes
+        if self.interleaved:
+            return params, self.count * inputs, self.count * outputs
+        return params, inputs * self.count, outputs * self.count
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         width = self.inner.input_size.dim
@@ -152,7 +150,7 @@ class Each(Wrapper):
 
     @cached_property
     def signal_stages(self) -> tuple[Model, ...]:
-        return ()  # its own sizes are no shapes
+        return ()  # its own sizes count blocks, and are not shapes
 
     def expression(self, implied: bool) -> str:
         option = ", interleaved=True" * self.interleaved
@@ -173,9 +171,13 @@ class Frozen(Wrapper):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        as_params(np.frombuffer(self.values, "<f8"), self.inner.param_size.dim)
+        as_params(self._params, self.inner.param_size.dim)
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    @property
+    def _params(self) -> Array:
+        return np.frombuffer(self.values, "<f8")
+
+    def measure(self) -> Sizes:
         return 0, self.inner.input_size, self.inner.output_size
 
     @cached_property
@@ -183,16 +185,14 @@ class Frozen(Wrapper):
         return []
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
-        return self.inner.apply(params.builder.lift(np.frombuffer(self.values, "<f8")), x, mode)
+        return self.inner.apply(params.builder.lift(self._params), x, mode)
 
     def split_link(self) -> tuple[Model | None, Link | None]:
         body, link = self.inner.split_link()
         return body and self.with_fields(inner=body), link
 
     def expression(self, implied: bool) -> str:
-        return (
-            f"frozen({self.inner.expression(False)}, {np.frombuffer(self.values, '<f8').tolist()})"
-        )
+        return f"frozen({self.inner.expression(False)}, {self._params.tolist()})"
 
 
 def frozen(f: Model, params: ArrayLike | Mapping[str, ArrayLike]) -> Model:
@@ -206,7 +206,7 @@ class WithDerivative(Wrapper):
     def is_complex(self) -> bool:
         return self.inner.is_complex and self.input_size.dim == 1
 
-    def measure(self) -> tuple[SizeLike, SizeLike, SizeLike]:
+    def measure(self) -> Sizes:
         params, inputs, outputs = self.inner.sizes
         return params, inputs, outputs + inputs * outputs
 
