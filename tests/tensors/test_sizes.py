@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from catenary.errors import SizeError
+from catenary.tensors.indices import L, R
 from catenary.tensors.isomorphism import isomorphism
-from catenary.tensors.sizes import L, R, Size
+from catenary.tensors.sizes import Size
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference.json").read_text())
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)

@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 from catenary.errors import SizeError
 from catenary.tensors.distance import distance
-from catenary.tensors.sizes import L, R, Size
+from catenary.tensors.indices import L, R
+from catenary.tensors.sizes import Size
 from catenary.tensors.tensor import Tensor
 
 # Whole numbers, so that every product is exact.

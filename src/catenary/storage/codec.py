@@ -133,7 +133,7 @@ class _Decoder:
         if type(stored) is not dict:
             return stored
         ((tag, body),) = stored.items()
-        if tag in ("tuple", "floats"):  # their items count as the level
+        if tag in ("tuple", "floats"):  # a tuple's list of items already counts as one level
             return self.readers[tag](body)
         return self._deeper(self.readers.get(tag) or (lambda x: self._record(tag, x)), body)
 
@@ -150,7 +150,7 @@ class _Decoder:
         return self.readers["floats"](stored["floats"])
 
     def _taken(self, position: int, flat: type | None = None) -> Array:
-        """An array serves once, or a few bytes could copy a large one again and again."""
+        """Each array may be used once, or a small file could ask for many copies of a large one."""
         require(position in self.arrays, "An array is missing, or is used twice.")
         array = self.arrays.pop(position)
         suits = array.ndim == 1 and array.dtype == flat if flat else array.dtype.kind in "biuf"

@@ -1,6 +1,6 @@
 """`save` and `load`, for fits and for the estimators that are built on them.
 
-The codec is imported where it is used, so that `import catenary` does not pay for it.
+The codec is imported where it is used, so that a fit does not pay for it.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def save(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
     try:
         data = pack(encode([kind, content], schema()))
-        _read(io.BytesIO(data))  # a limit is better met now than when the file is needed
+        _read(io.BytesIO(data))  # a file past a limit should fail now, and not when it is loaded
     except ModelFileError as error:
         raise ModelFileError(
             f"{os.fspath(path)} was not written, because it could not be loaded. {error} "

@@ -60,9 +60,8 @@ def _check_many(fits: FitsRecord, targets: int) -> None:
     require(keys is None or keys.shape == shape, "There must be a key for each fit.")
     lengths = dict(zip(names, shape, strict=True)) if coordinates is not None else {}
     for axes, values in (coordinates or {}).values():
-        require(
-            values.shape == tuple(lengths[x] for x in axes), "A coordinate has the wrong shape."
-        )
+        wanted = tuple(lengths[x] for x in axes)
+        require(values.shape == wanted, "A coordinate has the wrong shape.")
     counts = {len(fits.columns or ()), len(fits.clocks)}
     require(counts <= {0, fits.model.input_size.dim}, "The columns are not the model's.")
 
@@ -87,12 +86,10 @@ def _check_floats(name: str, array: Array, shape: Shape, *, finite: bool = True)
 
 def _check_labels(fit: FitRecord, targets: int) -> None:
     if fit.classes is not None:
-        count = max(fit.model.output_size.dim, 2)
-        require(
-            fit.classes.shape in ((count,), (fit.model.output_size.dim,))
-            and len(set(fit.classes.tolist())) == len(fit.classes),
-            f"The model needs {count} distinct classes.",
-        )
+        classes, count = fit.classes, max(fit.model.output_size.dim, 2)
+        shaped = classes.shape in ((count,), (fit.model.output_size.dim,))
+        distinct = shaped and len(set(classes.tolist())) == len(classes)
+        require(distinct, f"The model needs {count} distinct classes.")
     numbers = targets // (1 + fit.model.is_complex)
     for names, counts, kind in (
         (fit.columns, (fit.model.input_size.dim,), "columns"),

@@ -54,7 +54,7 @@ def _fit_of_version_1(kind: Any, model: Model, units: _ColumnUnits, **fields: An
 
 
 def _ends(model: Model, side: int) -> list[tuple[int, range, float]]:
-    """The affine stages that took up the scaling of the input (0) or the output (1).
+    """The affine stages that absorbed the scaling of the input (0) or the output (1).
 
     Each comes with its number, its columns, and the share of the outputs' centre that it added.
     """
@@ -71,7 +71,7 @@ def _ends(model: Model, side: int) -> list[tuple[int, range, float]]:
     elif isinstance(model, Scaled):
         ends, shares = ends * bool(model.factor), [1 / (model.factor or 1)]
     elif len({frozenset(k for _, columns, _ in x for k in columns) for x in ends}) > 1:
-        return []  # a column could be rescaled only if every operand took that up
+        return []  # a column could be rescaled only if every operand could absorb it
     else:
         shares[1:] = [0.0] * (len(parts) - 1)
     firsts = itertools.accumulate((len(stages_of(part)) for part in parts), initial=0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +9,7 @@ from catenary.graph.primitives import Graph, Node
 from catenary.models import wrappers
 from catenary.models.model import Model
 from catenary.storage.container import require
+from catenary.tensors.canonical import expansion
 from catenary.tensors.sizes import Size
 
 # What any file may ask for, and how much more for each byte that it has.
@@ -45,13 +45,9 @@ class Auditor:
         )
 
     def size(self, size: Size) -> Size:
-        """Comparing sizes may multiply them out."""
-        terms: list[int] = []
-        for part in size.parts():
-            operands = [terms.pop() for _ in part.operands]
-            count = sum(operands) if part.operator == "+" else math.prod(operands)
-            terms.append(min(count, 2**62))
-        self.spend(operations=terms[0] - 1)
+        """Charge for each term of the size multiplied out, which a comparison may do."""
+        terms, _ = expansion(size)
+        self.spend(operations=terms - 1)
         return size
 
     def graph(self, graph: Graph) -> Graph:
@@ -60,9 +56,10 @@ class Auditor:
         return graph
 
     def _spend_on_nodes(self, graph: Graph, passes: int = 0) -> None:
-        """Simplifying a slice may look through all parts of a join that comes before it.
+        """Charge for the nodes, and for two kinds of scan over them.
 
-        Following what depends on what may take `passes` over a loop's body, one for each state.
+        Simplifying a slice may scan all the operands of a concatenation before it, and a loop's
+        dependencies may take `passes` over its body, one for each state.
         """
         for loop in (node.attrs[0] for node in graph.nodes if node.op == "loop"):
             self._spend_on_nodes(loop.body, max(passes, 1) * (loop.states + 1))

@@ -30,7 +30,8 @@ class Stored(NamedTuple):
         return {x.partition("=")[0]: x.rpartition("=")[2] for x in self.fields.split()}
 
 
-MODELS = {
+RECORDS = {
+    # Models.
     "Activation": Stored("models.activations.Activation", "size name options"),
     "Affine": Stored("models.layers.Affine", "size outputs bias"),
     "Branch": Stored("models.combinators.Branch", "parts"),
@@ -69,9 +70,7 @@ MODELS = {
     "Softmax": Stored("models.plain.Softmax", "size"),
     "Sum": Stored("models.combinators.Sum", "parts subtracted"),
     "WithDerivative": Stored("models.wrappers.WithDerivative", "inner"),
-}
-
-COSTS = {
+    # Costs.
     "AbsoluteError": Stored("models.costs.AbsoluteError"),
     "CrossEntropy": Stored("models.costs.CrossEntropy"),
     "Huber": Stored("models.costs.Huber", "delta"),
@@ -81,9 +80,7 @@ COSTS = {
     "Regularized": Stored("models.costs.Regularized", "cost strength"),
     "SquaredError": Stored("models.costs.SquaredError"),
     "TracedCost": Stored("models.costs.TracedCost", "name graph"),
-}
-
-TRAINERS = {
+    # Trainers.
     "Adam": Stored(
         "training.first_order.optimizers.Adam",
         "rate epochs batch_size weight_decay schedule betas epsilon multipliers",
@@ -96,9 +93,7 @@ TRAINERS = {
     "LevenbergMarquardt": Stored(
         "training.second_order.levenberg_marquardt.LevenbergMarquardt", "iterations"
     ),
-}
-
-RESULTS = {
+    # Results.
     "Clock": Stored("data.times.Clock", "unit origin zoned"),
     "Covariance": Stored("uncertainty.record.Covariance", "root blind standing freedom"),
     "Fit": Stored(
@@ -123,8 +118,6 @@ RESULTS = {
     ),
     "Units": Stored("training.units.Units", "stages cost sizes"),
 }
-
-RECORDS = MODELS | COSTS | TRAINERS | RESULTS
 
 # Each is stored as a dict of its arguments and fitted attributes, which are its public interface.
 ESTIMATORS = {

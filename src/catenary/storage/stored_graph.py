@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 
 from catenary.graph.builder import MAX_NODES
-from catenary.graph.primitives import (
-    MAX_RANK,
-    Array,
-    Graph,
-    Loop,
-    Node,
-    make_node,
-)
+from catenary.graph.primitives import MAX_RANK, Array, Graph, Loop, Node, make_node
 from catenary.storage import names
 from catenary.storage.container import require
 
@@ -42,7 +35,7 @@ def _encoded(graph: Graph) -> dict[str, Any]:
 
 
 def decode_graph(stored: dict[str, Any], constants: Array) -> Graph:
-    """Rebuild a graph that nothing is known of. Shapes are worked out again, never read."""
+    """Rebuild a graph from an untrusted file. Shapes are worked out again, never read."""
     require(constants.ndim == 1 and constants.dtype == float, "Constants must be flat float64.")
     graph, used = _decoded(stored, constants, 0, 0)
     require(used == len(constants), "A graph has constants that it does not use.")
@@ -70,9 +63,8 @@ def _decoded(stored: dict[str, Any], constants: Array, used: int, depth: int) ->
             body, used = _decoded(attributes[0], constants, used, depth + 1)
             require(body.inputs and body.outputs, "A loop has no operands or no results.")
             attrs = (Loop(body, *attrs),)
-        nodes.append(
-            make_node(names.PRIMITIVES[op], _positions(operands, len(nodes)), attrs, nodes)
-        )
+        args = _positions(operands, len(nodes))
+        nodes.append(make_node(names.PRIMITIVES[op], args, attrs, nodes))
     return Graph(tuple(nodes), _positions(stored["outputs"], len(nodes))), used
 
 

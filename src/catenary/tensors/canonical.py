@@ -1,4 +1,4 @@
-"""The normal forms that decide when two sizes are the same in spirit."""
+"""The normal forms that decide whether two sizes are equivalent."""
 
 from __future__ import annotations
 
@@ -38,11 +38,6 @@ def same_layout(a: SizeExpression, b: SizeExpression) -> bool:
     return a.dim == b.dim and (a.dim == 0 or a == b or _outline(a) == _outline(b))
 
 
-def equivalent(a: SizeExpression, b: SizeExpression) -> bool:
-    """Whether the sizes have the same canonical form."""
-    return same_layout(a, b) or matching_terms(a, b) is not None
-
-
 def matching_terms(a: SizeExpression, b: SizeExpression) -> list[tuple[Summand, Summand]] | None:
     """Pair each term of `a` with an equal one of `b`, or give `None` if that cannot be done.
 
@@ -57,7 +52,7 @@ def matching_terms(a: SizeExpression, b: SizeExpression) -> list[tuple[Summand, 
 
 
 def _without_units(size: SizeExpression) -> Any:
-    """Drop empty summands and factors of one entry. Given any entries, no 0 is left."""
+    """Drop empty summands and factors of one entry. A size that has entries keeps no 0."""
     built: list[Any] = []
     for part in size.parts():
         if part.is_number:
@@ -75,7 +70,7 @@ def _without_units(size: SizeExpression) -> Any:
 
 
 def _outline(size: SizeExpression) -> list[int | str]:
-    """Spell a size that has entries without its units, and without brackets that only associate."""
+    """The tokens of a nonempty size, without `+ 0`, `* 1` and brackets that only associate."""
     tokens: list[int | str] = []
     pending: list[tuple[SizeExpression | None, str | None]] = [(_without_units(size), None)]
     while pending:
@@ -92,8 +87,8 @@ def _outline(size: SizeExpression) -> list[int | str]:
     return tokens
 
 
-def _check_expansion(size: SizeExpression) -> None:
-    """Count the numbers that multiplying out would write, without writing them."""
+def expansion(size: SizeExpression) -> tuple[int, int]:
+    """How many terms and numbers the size has once it is multiplied out, up to 2**62."""
     counts: list[tuple[int, int]] = []
     for part in size.parts():
         terms = numbers = 1
@@ -104,12 +99,8 @@ def _check_expansion(size: SizeExpression) -> None:
             else:
                 terms = left_terms * right_terms
                 numbers = left_numbers * right_terms + right_numbers * left_terms
-        if numbers > MAX_EXPANSION:
-            raise SizeError(
-                f"Multiplied out, this size has more than {MAX_EXPANSION:,} numbers, which is the "
-                "limit for an equivalence. Compare or rearrange its factors one at a time."
-            )
-        counts.append((terms, numbers))
+        counts.append((min(terms, 2**62), min(numbers, 2**62)))
+    return counts[0]
 
 
 def _terms(size: SizeExpression) -> Iterator[Summand]:
@@ -117,7 +108,11 @@ def _terms(size: SizeExpression) -> Iterator[Summand]:
     if size.dim == 0:
         return
     size = _without_units(size)
-    _check_expansion(size)
+    if expansion(size)[1] > MAX_EXPANSION:
+        raise SizeError(
+            f"Multiplied out, this size has more than {MAX_EXPANSION:,} numbers, which is the "
+            "limit for an equivalence. Compare or rearrange its factors one at a time."
+        )
     # The factors chosen so far and the parts still to visit are linked lists, (item, ..., rest),
     # so that both branches of a sum share them and a fork costs O(1).
     branches: list[tuple[int, Any, Any]] = [(0, None, (size, 1, None))]

@@ -1,4 +1,4 @@
-"""Dual numbers: the witness for every derivative, sharing no rule with the compiler."""
+"""Dual numbers: an independent check of derivatives, sharing no rule with the compiler."""
 
 from __future__ import annotations
 
@@ -57,10 +57,7 @@ def _apply(function: _Rule, derivatives: tuple[_Rule, ...], *operands: Any) -> D
         )
     values = [np.float64(x.value) for x in duals]
     with np.errstate(all="ignore"):
-        terms = (
-            _times(derivative(*values), x.gradient)
-            for derivative, x in zip(derivatives, duals, strict=True)
-        )
+        terms = (_times(f(*values), x.gradient) for f, x in zip(derivatives, duals, strict=True))
         result = Dual(function(*values), sum(terms))
     _clear_flags()
     return result
@@ -93,7 +90,7 @@ def _comparison(compare: _Rule) -> Callable[[Dual, Operand], bool]:
 
 
 def _operator(method: _Rule, reflected: bool = False) -> Callable[[Dual, Any], Any]:
-    """Make a method a Python operator, which leaves arrays and strangers to their own types."""
+    """Make a method a Python operator, which defers to the other operand if that is no number."""
 
     def apply(self: Dual, other: Any) -> Any:
         if not isinstance(other, Dual | Real | np.bool_):

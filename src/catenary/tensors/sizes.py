@@ -14,10 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from catenary.errors import SizeError
-from catenary.tensors import canonical
+from catenary.tensors.canonical import matching_terms, same_layout
 from catenary.tensors.indices import Index, L, R, from_prefix, is_integer, is_pair
-
-__all__ = ["MAX_NUMBERS", "Index", "L", "R", "Size", "SizeLike"]
 
 MAX_NUMBERS = 1_000_000
 """The most numbers in one size. Sharing (`s = s + s`) could otherwise make a walk endless."""
@@ -184,7 +182,8 @@ class Size:
         >>> (Size(2) + 3).equivalent(Size(3) + 2), (Size(2) * 3).equivalent(Size(3) * 2)
         (True, False)
         """
-        return canonical.equivalent(self, Size(other))
+        other = Size(other)
+        return same_layout(self, other) or matching_terms(self, other) is not None
 
     def joins(self, other: SizeLike) -> bool:
         """Whether `>>` may join the two sizes, which never moves an entry.
@@ -197,7 +196,7 @@ class Size:
         other = Size(other)
         if self.is_number or other.is_number:
             return self._dim == other._dim
-        return canonical.same_layout(self, other)
+        return same_layout(self, other)
 
     def parts(self) -> Iterator[Size]:
         """Every subexpression, each after its operands."""
