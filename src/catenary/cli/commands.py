@@ -61,12 +61,11 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+
+
 @app.callback()
-def _before_any_command(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
@@ -168,11 +167,11 @@ def _require_output(output: Path, grouped: bool) -> None:
     if grouped and not _is_for_a_model(output):
         from catenary.tables.writing import require_csv_path
 
-        return require_csv_path(output, "estimates")
+        require_csv_path(output, "estimates")
+        return
     require_replaceable(output, "model")
     if output.suffix.lower() in _TABLE_SUFFIXES:
         raise ValueError(f"--output saves a model, not a table. Name it {output.stem}.cat.")
-    return None
 
 
 def _fit_formula(

@@ -12,18 +12,9 @@ import numpy as np
 import pandas as pd
 
 import catenary as ct
-from catenary.cli import formulas
+from catenary.cli import formulas, numeric
 from catenary.cli.expression import FormulaError
-from catenary.cli.numeric import (
-    cite_rows,
-    read_input,
-    read_labels,
-    read_noise,
-    read_numbers,
-    read_targets_of_groups,
-    require_positive,
-)
-from catenary.cli.output import grid, heading, say
+from catenary.cli.output import grid, heading, say, warn
 from catenary.data.named_inputs import clock_notes, clocks_for, read_inputs
 from catenary.tables import Table
 from catenary.tables.hints import counted, listing, quote
@@ -59,7 +50,7 @@ class Curve(NamedTuple):
 
 
 def read_curve(table: Table, target: str, options: Options) -> Curve:
-    """Says how the columns were read. With groups that is on standard error, beside the table."""
+    """Also prints how the columns were read: with groups, to standard error."""
     frame, aside = table.frame, bool(options.by)
     model, inputs = formulas.model_of(
         options.formula, list(frame.columns), target, options.starts, options.bounds
@@ -76,9 +67,9 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
     if by:
         _require_distinct_headers(by, names, list(derived))
 
-    read = {target: (read_targets_of_groups if by else read_numbers)(frame[target])}
-    read |= {x: read_input(frame[x]) for x in inputs}
-    spreads = {name: read_noise(table, name, text) for name, text in options.noise.items()}
+    read_target = numeric.read_targets_of_groups if by else numeric.read_numbers
+    read = {target: read_target(frame[target])} | {x: numeric.read_input(frame[x]) for x in inputs}
+    spreads = {name: numeric.read_noise(table, name, text) for name, text in options.noise.items()}
     noise = {name: values for name, (values, _) in spreads.items()}
     described = read | {x[0].name: x for x in spreads.values() if x[1]}
     heading("Columns", aside)
@@ -86,21 +77,20 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
     X, y = pd.DataFrame({x: read[x][0] for x in inputs}), read[target][0]
     complete = pd.concat([X, y, *noise.values()], axis=1).notna().all(axis=1)
     if not complete.all():
-        say(
-            f"Left out {cite_rows(~complete, 'with a blank in a column of the fit')}.", stderr=aside
-        )
+        blank = numeric.cite_rows(~complete, "with a blank in a column of the fit")
+        say(f"Left out {blank}.", stderr=aside)
     groups, kept = None, complete
     if by:
-        groups = pd.DataFrame({x: read_labels(frame[x]) for x in by})
+        groups = pd.DataFrame({x: numeric.read_labels(frame[x]) for x in by})
         if not (kept := groups.notna().all(axis=1)).all():
-            say(f"Left out {cite_rows(~kept, 'with no group')}.", stderr=True)
+            say(f"Left out {numeric.cite_rows(~kept, 'with no group')}.", stderr=True)
     for name, values in noise.items():
         try:
-            require_positive(values[kept & complete], name)
+            numeric.require_positive(values[kept & complete], name)
         except ct.DataError as error:
             if not by:
                 raise
-            warnings.warn(f"{error} Until then its group has no fit.", stacklevel=1)
+            warn(f"{error} Until then its group has no fit.")
     if (count := int((complete & kept).sum())) < len(names):
         raise ct.DataError(
             f"The formula has {counted(len(names), 'parameter')} ({listing(names)}), but the table "
@@ -132,7 +122,7 @@ def fit_curve(curve: Curve, seed: int) -> ct.Fit:
 
 
 def _converged_fit(curve: Curve, seed: int) -> ct.Fit:
-    """Any other fit is an error. The library's advice is for Python, so only its cause is shown."""
+    """Raises unless it converges. The library's advice is for Python, so ours replaces it."""
     try:
         with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
             fit = ct.fit(curve.model, curve.X, curve.y, seed=seed, **curve.noise)

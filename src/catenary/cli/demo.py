@@ -16,6 +16,11 @@ _TRUTH = {"amplitude": 250.0, "lifetime": 3.2, "background": 40.0}
 _TIMES = np.linspace(0, 20, 50)
 _NOISE = 4.0
 _CURVES = 10_000
+_NEXT = {
+    "your own curve": 'catenary fit data.csv --target y --formula "a*exp(-k*t)"',
+    "your own table": "catenary fit data.csv --target price",
+    "from Python": "read docs/tutorial.md; `make docs` builds the whole manual",
+}
 
 
 def run() -> None:
@@ -24,13 +29,7 @@ def run() -> None:
     _many_curves()
     _network()
     heading("Try next")
-    grid(
-        [
-            ("your own curve", 'catenary fit data.csv --target y --formula "a*exp(-k*t)"'),
-            ("your own table", "catenary fit data.csv --target price"),
-            ("from Python", "read docs/tutorial.md; `make docs` builds the whole manual"),
-        ]
-    )
+    grid(_NEXT.items())
     say('\nReading files needs the `tables` extra: pip install ".[tables]"')
     say("After `make demo`, first enter its environment: source .venv/bin/activate")
 
@@ -49,11 +48,8 @@ def _one_curve() -> None:
     y = np.random.default_rng(1).normal(_decay(_TIMES, **_TRUTH), _NOISE)
     fit = ct.fit(ct.formula(_decay), _TIMES, y, progress=False)
     say(f"From {len(y)} noisy points that were simulated with known values:")
-    grid(
-        [(x, f"{fit.values[x]:.2f}", f"{fit.errors[x]:.2f}", f"{_TRUTH[x]:.2f}") for x in _TRUTH],
-        ("parameter", "estimate", "standard error", "true value"),
-        right=(1, 2, 3),
-    )
+    rows = [(x, f"{fit.values[x]:.2f}", f"{fit.errors[x]:.2f}", f"{_TRUTH[x]:.2f}") for x in _TRUTH]
+    grid(rows, ("parameter", "estimate", "standard error", "true value"), right=(1, 2, 3))
 
 
 def _many_curves() -> None:

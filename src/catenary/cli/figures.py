@@ -11,8 +11,7 @@ import catenary as ct
 from catenary.atomic import require_replaceable, write_atomically
 from catenary.cli.curves import Curve, in_file_order
 from catenary.display.figure import new_figure
-from catenary.display.plots import literal
-from catenary.display.text import shortened
+from catenary.display.text import literal, shortened
 
 _CREDITS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
 _MOST_GROUPS = 24  # with more, the figure shows the spread of their parameters
@@ -32,9 +31,10 @@ def require_figure_path(path: Path) -> None:
 def save_figure(fitted: ct.Fit | ct.Fits, curve: Curve, path: Path) -> None:
     from matplotlib import pyplot
 
-    is_many = isinstance(fitted, ct.Fits)
-    is_grid = is_many and len(fitted) <= _MOST_GROUPS  # type: ignore[arg-type]
-    figure = _of_groups(fitted, curve) if is_grid else fitted.plot()  # type: ignore[arg-type]
+    if isinstance(fitted, ct.Fits) and len(fitted) <= _MOST_GROUPS:
+        figure = _of_groups(fitted, curve)
+    else:
+        figure = fitted.plot()
     suffix, drawn = path.suffix.lower(), io.BytesIO()
     credit = {_CREDITS[suffix]: "Drawn by Catenary"}
     figure.savefig(drawn, format=suffix[1:], dpi=150, metadata=credit)

@@ -23,6 +23,7 @@ from catenary.cli.expression import (
 from catenary.tables.hints import find_name, listing, quote
 
 _PI = Name("pi")
+_UNBOUNDED = -math.inf, math.inf
 
 
 def model_of(
@@ -36,7 +37,7 @@ def model_of(
     inputs, ranges = list(dict.fromkeys(columns.values())), bounds_in(expression) | ranges
 
     for x, start in given.items():
-        low, high = ranges.get(x, (-math.inf, math.inf))
+        low, high = ranges.get(x, _UNBOUNDED)
         if start < low or start > high:
             raise FormulaError(
                 f"--start {x}={start:g} is not within its bounds, {low:g}:{high:g}. Change either."
@@ -48,7 +49,7 @@ def model_of(
         return evaluate(expression, _by_name(expression, values) | known)
 
     curve.__name__ = f"{target} = {' '.join(text.split())}"
-    params = {x: ct.Param(given.get(x), *ranges.get(x, (-math.inf, math.inf))) for x in names}
+    params = {x: ct.Param(given.get(x), *ranges.get(x, _UNBOUNDED)) for x in names}
     return ct.formula(curve, params, len(inputs)), inputs
 
 
@@ -57,16 +58,19 @@ def derived(texts: Sequence[str], params: Sequence[str]) -> dict[str, Callable[.
 
     def function(text: str) -> Callable[..., Any]:
         expression = parse(text)
-        earlier, known = dict(found), (*params, *found)
-        if unknown := [x.text for x in names_in(expression) if x != _PI and x.text not in known]:
+        names, known = names_in(expression), (*params, *found)
+        if unknown := [x.text for x in names if x != _PI and x.text not in known]:
             raise FormulaError(
                 f"--derive uses {quote(unknown[0])}, which is not a parameter. The parameters are "
                 f"{listing(params, 30)}."
             )
-        used = {x.text for x in names_in(expression)} & earlier.keys()
-        return lambda **values: evaluate(
-            expression, _by_name(expression, values | {x: earlier[x](**values) for x in used})
-        )
+        earlier = {x.text: found[x.text] for x in names if x.text in found}
+
+        def quantity(**values: Any) -> Any:
+            values |= {name: f(**values) for name, f in earlier.items()}
+            return evaluate(expression, _by_name(expression, values))
+
+        return quantity
 
     found: dict[str, Callable[..., Any]] = {}
     for text in texts:

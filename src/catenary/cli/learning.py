@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +63,7 @@ def fit_table(table: Table, name: str, options: Options, wanted: bool) -> Any:
     X = X[target.present]
     readers = {"groups": group_codes, "order": time_ranks}
     by_row = {key: readers[key](key_column(X, x, key)[0]) for key, x in keys.items()}
-    # Only the whole table shows that a column counts its rows, so part of it must not decide anew.
+    # A column of row numbers shows only in the whole table, so drop it before any split.
     X = X.drop(columns=list(encoding.left_out) if encoding.named else [])
     job = _Job(estimator, X, y, by_row)
 
@@ -78,9 +77,8 @@ def fit_table(table: Table, name: str, options: Options, wanted: bool) -> Any:
         fitted = job.scored(options.seed)
         if not keys and len(y) >= _FEWEST_SCORED_ROWS and (time := time_column(X, encoding)):
             say(f"\nThe rows are in order of {quote(time)}, so a random split may flatter it.")
-            _Job(estimator, X, y, {"order": time_ranks(key_column(X, time, "order")[0])}).scored(
-                options.seed
-            )
+            ranks = time_ranks(key_column(X, time, "order")[0])
+            _Job(estimator, X, y, {"order": ranks}).scored(options.seed)
             say(f"{option('order', time)} fits the model and its intervals for later rows.")
         fitted = job.fitted() if wanted else fitted
     if fitted is not None:
@@ -112,18 +110,16 @@ def _estimator(options: Options, y: Array, classifies: bool) -> Any:
             "--loss is for numbers, but the target is read as classes. Add --task regression."
         )
     if classifies:
-        return TableClassifier(
-            class_weight=_class_weight(options.class_weight, y), random_state=options.seed
-        )
+        weights = _class_weight(options.class_weight, y)
+        return TableClassifier(class_weight=weights, random_state=options.seed)
     if options.class_weight:
         raise ValueError("--class-weight is for classes, but the target is read as numbers.")
     loss: Any = options.loss or "squared_error"
     if loss.startswith("quantile="):
         loss = quantile(_number(loss, "--loss quantile=0.9"))
     elif loss not in REGRESSION_LOSSES:
-        raise ValueError(
-            f"--loss is {quote(loss)}. Use {', '.join(REGRESSION_LOSSES)} or quantile=0.9."
-        )
+        names = ", ".join(REGRESSION_LOSSES)
+        raise ValueError(f"--loss is {quote(loss)}. Use {names} or quantile=0.9.")
     return TableRegressor(loss=loss, random_state=options.seed)
 
 
@@ -131,10 +127,8 @@ def _class_weight(texts: Sequence[str], y: Array) -> Any:
     if list(texts) in ([], ["balanced"]):
         return "balanced" if texts else None
     weights = {x.rpartition("=")[0].strip(): _number(x, "--class-weight LABEL=2") for x in texts}
-    if unknown := weights.keys() - set(y):
-        raise ValueError(
-            f"--class-weight names {quote(min(unknown))}, which is no label of the target."
-        )
+    if unknown := [quote(x) for x in sorted(weights.keys() - set(y))]:
+        raise ValueError(f"--class-weight names {unknown[0]}, which is no label of the target.")
     return weights
 
 
@@ -145,8 +139,7 @@ def _number(text: str, example: str) -> float:
         raise ValueError(f"{quote(text)} does not end in a number. Write {example}.") from None
 
 
-@dataclass
-class _Job:
+class _Job(NamedTuple):
     """An estimator and its rows. `keys` has each row's `groups` and `order`, where given."""
 
     estimator: Any
@@ -161,15 +154,12 @@ class _Job:
     def scored(self, seed: int) -> Any:
         """Print the score on a fifth of the rows, and return the estimator of the rest, if any."""
         X, y, keys = self.X, self.y, self.keys
-        strata = (
-            np.unique(y, return_inverse=True)[1]
-            if is_classifier(self.estimator)
-            else np.zeros(len(y), int)
-        )
         if list(keys) == ["order"]:
             late = is_latest(keys["order"], 0.2)
             train, held = np.flatnonzero(~late), np.flatnonzero(late)
         else:
+            classes = y if is_classifier(self.estimator) else np.zeros(len(y))
+            _, strata = np.unique(classes, return_inverse=True)
             splits = cross_validation(strata, 5, np.random.default_rng(seed), **keys)
             train, held = next((x for x in splits[::-1] if len(x.held)), (y, y[:0]))
         if len(y) < _FEWEST_SCORED_ROWS or not len(held):
@@ -177,16 +167,14 @@ class _Job:
             return None
         which = "the latest" if "order" in keys else "a random"
         whole = " in whole groups" * ("groups" in keys)
-        heading(
-            f"Score on {which} {len(held):,} of the {len(y):,} rows, held out from training{whole}"
-        )
+        rows = f"{which} {len(held):,} of the {len(y):,} rows"
+        heading(f"Score on {rows}, held out from training{whole}")
+        own = {key: x[train] for key, x in keys.items()}
         try:
-            # A stray word that only the held-out rows have is in the description already.
+            # Any stray values in the held-out rows have been reported with the columns.
             with warnings.catch_warnings(action="ignore"):
                 with working("Fitting to the rest"):
-                    fitted = clone(self.estimator).fit(
-                        X.iloc[train], y[train], **{key: x[train] for key, x in keys.items()}
-                    )
+                    fitted = clone(self.estimator).fit(X.iloc[train], y[train], **own)
                 _show_scores(fitted, y[train], X.iloc[held], y[held])
         except DataError as error:
             say(f"None, as the other rows do not suffice. {error}")

@@ -6,13 +6,13 @@ import contextlib
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from datetime import time, timedelta
 from typing import Any
 
 import numpy as np
 
+from catenary.cli.output import warn
 from catenary.data.named_inputs import Clocks
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
@@ -42,7 +42,7 @@ def read_targets_of_groups(cells: Any) -> tuple[Any, str]:
 
 
 def read_input(cells: Any) -> tuple[Any, str]:
-    """As `read_numbers`, but dates stay dates. What can be read as numbers is."""
+    """As `read_numbers`, but dates stay dates. A column that could be either is numbers."""
     column = single_column(cells)
     if Numbers(column).readable[~column.absent].all() or kinds.type_column(column).kind != "date":
         return read_numbers(cells)
@@ -71,10 +71,8 @@ def read_labels(cells: Any) -> Any:
     for name in filter(None, labels):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if (other := spellings.setdefault(plain, name)) != name:
-            message = (
-                f"{quote(other)} and {quote(name)} in {quote(column.name)} count as two groups."
-            )
-            warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=1)
+            both = f"{quote(other)} and {quote(name)} in {quote(column.name)}"
+            warn(f"{both} count as two groups. If they are one, spell them alike.")
             break
     if not spellings:
         raise column.error("has no values.")
@@ -82,7 +80,7 @@ def read_labels(cells: Any) -> Any:
 
 
 def read_noise(table: Table, name: str, text: str) -> tuple[Any, str]:
-    """A column, or one number for all rows, and how a column was read."""
+    """The series that `text` gives, as a column's name or one number, and how it was read."""
     if text not in table.frame.columns:
         with contextlib.suppress(ValueError):
             if math.isfinite(number := float(text)):
@@ -98,9 +96,8 @@ def read_noise(table: Table, name: str, text: str) -> tuple[Any, str]:
 def cite_rows(chosen: Any, why: str) -> str:
     """How many rows a series of booleans marks, and their lines."""
     lines = chosen.index[chosen]
-    return (
-        f"{counted(len(lines), 'row')} {why}: {lines.name}{'s' * (len(lines) > 1)} {listing(lines)}"
-    )
+    noun = f"{lines.name}s" if len(lines) > 1 else lines.name
+    return f"{counted(len(lines), 'row')} {why}: {noun} {listing(lines)}"
 
 
 def require_positive(values: Any, name: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import unicodedata
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich.console import Console
@@ -22,6 +23,11 @@ def plain(thing: object, style: str = "") -> Text:
 
 def say(message: object = "", style: str = "", stderr: bool = False) -> None:
     Console(stderr=stderr).print(plain(message, style), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    """`main` prints warnings on standard error, each once."""
+    warnings.warn(message, stacklevel=1)
 
 
 def heading(title: str, stderr: bool = False) -> None:

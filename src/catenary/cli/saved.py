@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from catenary.cli.numeric import cite_rows, inputs_for, read_labels, read_noise, require_positive
-from catenary.cli.output import grid, heading, say, show_importances
+from catenary.cli.output import grid, heading, say, show_importances, warn
 from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
@@ -76,8 +75,8 @@ def with_predictions(
         found = list(_predictions(saved, X, level, spreads))
     predicted = table.original.index.isin(table.frame.index[usable])
     if broken := len(table.original) - len(table.frame):
-        warnings.warn(f"No prediction for {counted(broken, 'broken row')}.", stacklevel=1)
-    # A column's array gives float32 its own digits, where a list would give those of float64.
+        warn(f"No prediction for {counted(broken, 'broken row')}.")
+    # As an array, a float32 column prints with its own digits, and not those of float64.
     columns = [(name, cells.array) for name, cells in table.original.items()]
     for name, values in [*found, *(_contributions(saved, X) if explain else ())]:
         while name in table.frame.columns:
@@ -114,14 +113,15 @@ def _inputs(saved: Any, table: Table) -> tuple[Any, Array]:
     X = inputs_for(table, wanted, getattr(saved, "clocks", ()))
     usable = X.notna().all(axis=1).to_numpy()
     if not usable.all():
-        message = (
-            f"No prediction for {counted(int((~usable).sum()), 'row')} without a number, such "
-            f"as {frame.index.name} {frame.index[usable.argmin()]}."
-        )
+        message = _unpredicted(frame.index[~usable], "without a number")
         if not usable.any():
             raise DataError(message)
-        warnings.warn(message, stacklevel=1)
+        warn(message)
     return X[usable] if names is not None or hasattr(saved, "clocks") else X[usable].values, usable
+
+
+def _unpredicted(lines: Any, why: str) -> str:
+    return f"No prediction for {counted(len(lines), 'row')} {why}, such as {lines.name} {lines[0]}."
 
 
 def _noise(saved: Any, table: Table, level: float | None, given: dict[str, str]) -> dict[str, Any]:
@@ -139,9 +139,7 @@ def _noise(saved: Any, table: Table, level: float | None, given: dict[str, str])
     for name, values in found.items():
         require_positive(values, name)
         if values.isna().any():
-            warnings.warn(
-                f"No interval for {cite_rows(values.isna(), f'without --{name}')}.", stacklevel=1
-            )
+            warn(f"No interval for {cite_rows(values.isna(), f'without --{name}')}.")
     return found
 
 
@@ -162,17 +160,12 @@ def _of_groups(
         # A group may have no fit, or no errors.
         with contextlib.suppress(KeyError, DataError, UncertaintyError):
             for name, values in _predictions(fits[keys[labels]], rows, level, own):
-                found.setdefault(name, np.full(len(X), None))[X.index.get_indexer(rows.index)] = (
-                    values
-                )
+                column = found.setdefault(name, np.full(len(X), None))
+                column[X.index.get_indexer(rows.index)] = values
     if not found:
         raise DataError(f"No row is of a group that has a fit, such as {fits.keys[0]!r}.")
     if (blank := np.equal(next(iter(found.values())), np.array(None))).any():
-        warnings.warn(
-            f"No prediction for {counted(int(blank.sum()), 'row')} whose group has no fit, such as "
-            f"{X.index.name} {X.index[blank][0]}.",
-            stacklevel=1,
-        )
+        warn(_unpredicted(X.index[blank], "whose group has no fit"))
     return list(found.items())
 
 

@@ -9,16 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from catenary.display.plots import (
-    GREY,
-    Sample,
-    add_legend,
-    dots,
-    is_logarithmic,
-    literal,
-    output_names,
-)
-from catenary.display.text import shortened
+from catenary.display.plots import GREY, Sample, add_legend, dots, is_logarithmic, output_names
+from catenary.display.text import literal, shortened
 from catenary.graph.primitives import Array
 from catenary.models.components import components
 from catenary.models.structure import structure_of
@@ -45,9 +37,8 @@ def curve(axes: Any, sample: Sample, levels: Sequence[float] = (), scale: float 
     if len(levels) > 1:
         _band(axes, x, F[:, np.argmin(levels)], F[:, np.argmax(levels)], indexed)
     elif lone and (found := _interval(sample, grid)):
-        entries.append(
-            (_band(axes, x, found[1][0] * scale, found[1][1] * scale, indexed), found[0])
-        )
+        label, (low, high) = found
+        entries.append((_band(axes, x, low * scale, high * scale, indexed), label))
     _set_scales(axes, sample)
     view = _view(axes, np.append(sample.y, sample.F))
     for (name, f), colour in zip(_components(sample, grid).items(), _PART_COLOURS, strict=False):
@@ -68,7 +59,7 @@ def _along(sample: Sample) -> tuple[Array, Array]:
 
 
 def _has_all_rows(sample: Sample) -> bool:
-    """Whether the model gives here what it gave in training, though it may mix rows."""
+    """Whether predictions on the grid are right. An untraced function may mix its rows."""
     if not structure_of(sample.fit.model).is_untraced or sample.fit.is_density:
         return True
     grid, F = _along(sample)
@@ -97,7 +88,7 @@ def _are_counts(sample: Sample) -> bool:
 
 
 def _own_errors(sample: Sample) -> Array | None:
-    """Those that come with the data: `sigma`, or the roots of counts."""
+    """The error bars that the data imply: `sigma`, or the square roots of counts."""
     weights = sample.weights
     if _are_counts(sample) and weights is None and (sample.y.round() == sample.y).all():
         return np.sqrt(sample.y)
@@ -140,7 +131,7 @@ def _band(axes: Any, x: Array, low: Array, high: Array, bars: bool) -> Any:
 
 
 def _interval(sample: Sample, grid: Array) -> tuple[str, Array] | None:
-    """The band of the curve, or else for new rows, if the fit can vouch for one."""
+    """The band of the curve, or else for new rows, if the fit has one."""
     for kind, label in _BANDS.items() if _has_all_rows(sample) else ():
         with contextlib.suppress(ValueError):
             ends = np.reshape(interval(sample.fit, grid, 0.95, kind), (2, len(grid), -1))
@@ -150,7 +141,7 @@ def _interval(sample: Sample, grid: Array) -> tuple[str, Array] | None:
 
 @np.errstate(all="ignore")
 def _deviations(sample: Sample) -> Array | None:
-    """Of the noise at each point, where that differs between them or is known."""
+    """The standard deviation of the noise at each point, if it varies or is known."""
     fit, f, weights = sample.fit, sample.F[:, 0], sample.weights
     if _are_counts(sample):
         return np.asarray(np.sqrt(f / (1 if weights is None else weights)))
@@ -164,8 +155,8 @@ def _deviations(sample: Sample) -> Array | None:
         own = np.mean(weights * (sample.y - f) ** 2)
         variances = (1 if fit.uncertainty.known_noise else own) / weights
     if sample.x_sigma is not None:
-        slopes = fit.model.jacobian(fit.params, sample.X)[:, sample.columns][:, 0, 0]
-        variances = variances + (slopes * sample.x_sigma) ** 2
+        derivatives = fit.model.jacobian(fit.params, sample.X)[:, sample.columns][:, 0, 0]
+        variances = variances + (derivatives * sample.x_sigma) ** 2
     return np.asarray(np.sqrt(variances))
 
 
@@ -223,13 +214,6 @@ def bode(size: Any, phase: Any, parts: Sequence[Sample], name: str) -> None:
 
 
 def complex_residuals(axes: Any, parts: Sequence[Sample]) -> None:
-    shown = [
-        residuals(axes, part, colour) for part, colour in zip(parts, ("C0", "C1"), strict=True)
-    ]
-    style = {
-        "loc": "lower right",
-        "bbox_to_anchor": (1, 1),
-        "borderaxespad": 0,
-        "borderpad": 0.1,
-    }
-    add_legend(axes, shown, ["Re", "Im"], frameon=False, ncols=2, handletextpad=0, **style)
+    shown = [residuals(axes, part, f"C{k}") for k, part in enumerate(parts)]
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "borderpad": 0.1}
+    add_legend(axes, shown, ["Re", "Im"], frameon=False, ncols=2, handletextpad=0, **above)

@@ -146,10 +146,8 @@ def _box(lines: Sequence[str], fill: str, font: int = _FONT, pad: float = 6) -> 
         )
         y, half = y + size + 2, max(half, round(width_of(line) * size * _ADVANCE / 2) + pad + 4)
     height = y + pad
-    rectangle = (
-        f'<rect x="{-half:g}" width="{2 * half:g}" height="{height:g}" rx="6" fill="{fill}"/>'
-    )
-    return Block(half, half, height, rectangle + "".join(texts))
+    shape = f'<rect x="{-half:g}" width="{2 * half:g}" height="{height:g}" rx="6" fill="{fill}"/>'
+    return Block(half, half, height, shape + "".join(texts))
 
 
 def _tag(text: str, fill: str = _PLAIN) -> Block:

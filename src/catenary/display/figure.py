@@ -16,7 +16,8 @@ from catenary.data.pairing import paired
 from catenary.data.plot_sample import MOST_TARGETS, PlotSample, sample_of
 from catenary.display import curves, plots
 from catenary.display.plots import Sample
-from catenary.display.text import counted, shortened
+from catenary.display.text import counted, literal, shortened
+from catenary.engines.inputs import FLOAT64
 from catenary.models.costs import Quantile
 from catenary.models.model import brief
 from catenary.models.structure import structure_of
@@ -33,6 +34,7 @@ def plot(fit: FitRecord, X: Any, y: Any, ax: Any, weights: Any, sigma: Any, x_si
     """The figure, or else `ax`."""
     examples = _examples(fit, X, y, weights, sigma, x_sigma)
     places = [] if ax is None else _places(ax)
+    # Whether the learning curve is worth a panel.
     learns = structure_of(fit.model).is_network or fit.is_stepped or fit.history["validation"]
     if examples is None and fit.span and (places or not learns) and _can_do_without_rows(fit):
         targets = 1 if fit.is_density else fit.model.output_size.dim
@@ -53,7 +55,7 @@ def plot(fit: FitRecord, X: Any, y: Any, ax: Any, weights: Any, sigma: Any, x_si
         return ax
     if len(parts) == 2 and not learns:
         figure = _of_complex(parts, name)
-    elif (is_curve or fit.is_density) and rows and (fit.is_density or not learns):
+    elif (is_curve and not learns) or (fit.is_density and rows):
         figure = _of_curves(rows[:MOST_TARGETS])
     else:
         return _of_panels(fit, rows, bool(learns), _note(examples, len(rows), X is None))
@@ -79,7 +81,7 @@ def _can_do_without_rows(fit: FitRecord) -> bool:
 
 
 def _draw(places: list[Any], sample: Sample, panels: list[Panel]) -> None:
-    """For print: no titles, and the input is named once where one panel lies above the other."""
+    """Keeps the axes' own titles, and names the input once if two panels share it."""
     for axes, panel in zip(places, panels, strict=False):
         title = axes.get_title()
         panel(axes, sample)
@@ -91,10 +93,9 @@ def _draw(places: list[Any], sample: Sample, panels: list[Panel]) -> None:
 def _of_curves(rows: list[tuple[Sample, list[Panel]]]) -> Any:
     width, height = _CURVE_INCHES
     figure = new_figure(width if len(rows) == 1 else 0.75 * width * len(rows), height)
-    ratios = [3.2, 1][: 1 + any(len(sample.y) for sample, _ in rows)]
-    grid = figure.subplots(
-        len(ratios), len(rows), sharex="col", height_ratios=ratios, squeeze=False
-    )
+    ratios = [3.2, 1] if any(len(sample.y) for sample, _ in rows) else [3.2]
+    shape = len(ratios), len(rows)
+    grid = figure.subplots(*shape, sharex="col", height_ratios=ratios, squeeze=False)
     for places, row in zip(grid.T, rows, strict=True):
         _draw(list(places), *row)
     figure.align_ylabels()
@@ -102,13 +103,10 @@ def _of_curves(rows: list[tuple[Sample, list[Panel]]]) -> Any:
 
 
 def _of_complex(parts: list[Sample], name: str) -> Any:
-    figure, kinds = (
-        new_figure(9.6, 4.4),
-        ["size", "phase", "residuals"][: 2 + bool(len(parts[0].y))],
-    )
-    places = figure.subplot_mosaic(
-        [["plane", x] for x in kinds], height_ratios=[3, 3, 2][: len(kinds)], width_ratios=[4, 3]
-    )
+    figure = new_figure(9.6, 4.4)
+    kinds = ["size", "phase", "residuals"] if len(parts[0].y) else ["size", "phase"]
+    mosaic, heights = [["plane", x] for x in kinds], [3, 3, 2][: len(kinds)]
+    places = figure.subplot_mosaic(mosaic, height_ratios=heights, width_ratios=[4, 3])
     curves.nyquist(places["plane"], parts, name)
     curves.bode(places["size"], places["phase"], parts, name)
     if "residuals" in places:
@@ -136,7 +134,7 @@ def _of_panels(
         for column, panel in enumerate(row, first):
             panel(figure.add_subplot(grid[place, column]), sample)
     title = shortened(brief(fit.model), 40 * shape[1] + 20)
-    figure.suptitle(plots.literal(f"{title}\n{note}"), fontsize="medium")
+    figure.suptitle(literal(f"{title}\n{note}"), fontsize="medium")
     return figure
 
 
@@ -157,18 +155,12 @@ def _examples(
         raise ValueError("This is a fit of a density. Give only its events.")
     if fit.is_density and X is not None:
         return histogram_of(read_events(X, fit.headers, fit.span)[0], fit.span).described(X, None)
-    if (X is None) != (y is None) or (
-        X is None and any(x is not None for x in (weights, sigma, x_sigma))
-    ):
-        raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
-    if X is None:
+    if all(given is None for given in (X, y, weights, sigma, x_sigma)):
         return fit.plot_sample and fit.plot_sample.without_noise()
-    dtype, cost, given = (
-        np.dtype(float),
-        fit.cost.unpenalized,
-        paired(fit.headers, X, y, weights, sigma),
-    )
-    examples = reading.examples_of(fit.model, cost, dtype, fit.classes, *given)
+    if X is None or y is None:
+        raise ValueError("Give both X and y, or neither to see the rows that the fit kept.")
+    given = paired(fit.headers, X, y, weights, sigma)
+    examples = reading.examples_of(fit.model, fit.cost.unpenalized, FLOAT64, fit.classes, *given)
     if x_sigma is not None:
         x_sigma = read_x_sigma(x_sigma, X, fit.headers, examples.X.shape)
     sample = sample_of(examples, _MOST_ROWS, _MOST_ENTRIES, fit.classes is not None)
@@ -180,19 +172,13 @@ def _of_histogram(fit: FitRecord, bins: PlotSample) -> tuple[Sample, list[Panel]
     width, scale, name = 0.0, 1.0, "density"
     if len(bins.X):
         width = float(bins.X[1, 0] - bins.X[0, 0])
-        scale, name = (
-            width * (1 if fit.method == "extended" else bins.total),
-            f"events / {width:.3g}",
-        )
+        scale = width if fit.method == "extended" else width * bins.total
+        name = f"events / {width:.3g}"
     nodes, weights = np.polynomial.legendre.leggauss(8)
     values = fit.model.real_outputs(fit.params, (bins.X + nodes * width / 2).reshape(-1, 1))
-    expected, every = (
-        values.reshape(-1, 8) @ weights[:, None] * scale / 2,
-        np.ones(len(bins.X), bool),
-    )
-    sample = Sample(
-        fit, bins.X, bins.Y[:, 0], expected, every, slice(1), name, None, x_name=bins.names[0]
-    )
+    expected = values.reshape(-1, 8) @ weights[:, None] * scale / 2
+    counts, typical = bins.Y[:, 0], np.ones(len(bins.X), bool)
+    sample = Sample(fit, bins.X, counts, expected, typical, slice(1), name, x_name=bins.names[0])
     return sample, [functools.partial(curves.curve, scale=scale), curves.residuals]
 
 
@@ -221,27 +207,23 @@ def _rows(fit: FitRecord, examples: PlotSample) -> list[tuple[Sample, list[Panel
     classifying: list[Panel] = [plots.confusion, plots.confidence]
     if inputs == 1 or (inputs == 2 and not fit.model.predictor.index_columns):
         classifying = [plots.probabilities if inputs == 1 else plots.regions, plots.confusion]
-    are_labels = np.isnan(Y) | (Y.round() == Y)
     if link == "softmax" and fit.classes is not None and targets in (1, outputs):
         labels = Y[:, 0] if targets == 1 else np.where(np.isnan(Y).any(1), np.nan, Y.argmax(1))
         if np.isin(labels[~np.isnan(labels)], np.arange(outputs)).all():
             return [(sample(labels, slice(None), "class", fit.classes), classifying)]
     names = _target_names(fit, examples, targets)
-    if link == "logistic" and targets == outputs and (are_labels & ~(Y < 0) & ~(Y > 1)).all():
-        classes = np.arange(2) if fit.classes is None else fit.classes
-        return [
-            (sample(Y[:, k], slice(k, k + 1), name, classes), classifying)
-            for k, name in enumerate(names)
-        ]
     row: list[Panel] = _CURVE if inputs == 1 else [plots.agreement, curves.residuals]
-    if isinstance(cost, Quantile):
+    classes = None
+    if link == "logistic" and targets == outputs and (np.isnan(Y) | (Y == 0) | (Y == 1)).all():
+        row, classes = classifying, np.arange(2) if fit.classes is None else fit.classes
+    elif isinstance(cost, Quantile):
         shape = functools.partial(curves.curve if inputs == 1 else plots.ranked, levels=cost.levels)
         row = [shape, functools.partial(plots.coverage, levels=cost.levels)]
     elif targets != outputs:  # only the user's cost knows what the outputs mean
         return [(sample(Y[:, k], slice(None), name), row[:1]) for k, name in enumerate(names)]
     step = outputs // targets
     return [
-        (sample(Y[:, k], slice(k * step, (k + 1) * step), name), row)
+        (sample(Y[:, k], slice(k * step, (k + 1) * step), name, classes), row)
         for k, name in enumerate(names)
     ]
 
@@ -252,7 +234,7 @@ def _target_names(fit: FitRecord, examples: PlotSample, targets: int) -> list[st
     if (given := fit.target_columns) and len(given) == count and not are_default(given):
         names = list(given)
     prefixes = ("Re ", "Im ") if fit.model.is_complex else ("",)
-    return [prefix + plots.literal(shortened(name)) for name in names for prefix in prefixes]
+    return [prefix + literal(shortened(name)) for name in names for prefix in prefixes]
 
 
 def new_figure(*inches: float) -> Any:

@@ -31,23 +31,21 @@ _STRONG = 0.9
 
 def summary(fit: FitRecord, level: float) -> str:
     found, costs = fit.uncertainty, fit.history["cost"]
-    lines = [
-        f"{brief(fit.model)}, with {_METHODS[fit.method].format(fit.cost, *fit.span)}",
-        f"{fit.trainer}: {fit.ending}",
-        "",
-        *aligned(_estimates(fit, level)),
-        "",
-    ]
+    method = _METHODS[fit.method].format(fit.cost, *fit.span)
+    lines = [f"{brief(fit.model)}, with {method}", f"{fit.trainer}: {fit.ending}", ""]
+    lines += aligned(_estimates(fit, level))
     if (hidden := len(fit.params) - _MOST_ROWS) > 0:
-        lines[-1:] = [f"and {hidden:,} more", ""]
+        lines.append(f"and {hidden:,} more")
     figures = dict(found.goodness)
-    figures.update({"missing targets": fit.missing} if fit.missing else {})
-    figures.update({"cost": costs[-1]} if costs and not found.goodness else {})
+    if fit.missing:
+        figures["missing targets"] = fit.missing
+    if costs and not found.goodness:
+        figures["cost"] = costs[-1]
     if fit.history["validation"]:
         figures["lowest validation cost"] = min(fit.history["validation"])
     if fit.is_density and found.goodness:
         figures = {"events": figures["targets"], "log-likelihood": figures["log-likelihood"]}
-    lines += aligned([[name, f"{x:.7g}"] for name, x in figures.items()])
+    lines += ["", *aligned([[name, f"{x:.7g}"] for name, x in figures.items()])]
     if strong := _correlations(fit):
         lines += ["", *aligned([["strong correlations", ""], *strong])]
     notes = [*clock_notes(fit.clocks, fit.columns), fit.message, *found.notes]
@@ -59,20 +57,15 @@ def summary(fit: FitRecord, level: float) -> str:
 
 
 def _estimates(fit: FitRecord, level: float) -> list[list[str]]:
-    usual, covering, label = (
-        fit.uncertainty.covariance,
-        fit.uncertainty.covering,
-        fit.model.param_layout.label,
-    )
-    ends = parameter_limits(fit, level)
-    slots = (
-        range(len(fit.params))[slot.positions] for slot in fit.model.param_layout.arrays.values()
-    )
-    shown = list(itertools.islice(itertools.chain(*slots), _MOST_ROWS))
+    usual, covering = fit.uncertainty.covariance, fit.uncertainty.covering
+    layout, ends = fit.model.param_layout, parameter_limits(fit, level)
+    positions = (k for _, at in layout.arrays.values() for k in range(at.start, at.stop))
+    shown, label = list(itertools.islice(positions, _MOST_ROWS)), layout.label
     if usual is None or covering is None:
         return [["parameter", "estimate"], *([label(k), f"{fit.params[k]:.7g}"] for k in shown)]
-    errors = {"standard error": usual.errors(), "robust error": covering.errors()}
-    errors = dict(list(errors.items())[: 1 + (covering is not usual)])
+    errors = {"standard error": usual.errors()}
+    if covering is not usual:
+        errors["robust error"] = covering.errors()
     tails = [f"{100 * share:g}%" for share in ((1 - level) / 2, (1 + level) / 2)]
     rows = [["parameter", "estimate", *errors, *tails]]
     for k in shown:
@@ -92,7 +85,6 @@ def _correlations(fit: FitRecord) -> list[list[str]]:
         return []
     matrix = np.triu(np.nan_to_num(found.matrix() / found.errors() / found.errors()[:, None]), 1)
     pairs = sorted(np.argwhere(abs(matrix) >= _STRONG).tolist(), key=lambda x: -abs(matrix[*x]))
-    rows = [
-        [f"{label(j)}, {label(k)}", f"{matrix[j, k]:+.4f}"] for j, k in pairs[:_MOST_CORRELATIONS]
-    ]
-    return rows + [[f"and {len(pairs) - len(rows):,} more", ""]] * (len(pairs) > len(rows))
+    shown, hidden = pairs[:_MOST_CORRELATIONS], len(pairs) - _MOST_CORRELATIONS
+    rows = [[f"{label(j)}, {label(k)}", f"{matrix[j, k]:+.4f}"] for j, k in shown]
+    return [*rows, [f"and {hidden:,} more", ""]] if hidden > 0 else rows

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from catenary.display.figure import new_figure
-from catenary.display.plots import literal
-from catenary.display.text import Readout, aligned, counted, shortened
+from catenary.display.text import Readout, aligned, counted, literal, shortened
 from catenary.graph.primitives import Array
 from catenary.models.linearity import free_positions
 from catenary.models.model import brief
@@ -39,9 +38,7 @@ def summary(fits: FitsRecord) -> str:
     lines = [f"{counted(len(fits), 'fit')} of {brief(fits.model)}, with {fits.cost_function}", ""]
     lines += aligned(endings, "><<") if endings else []
     if fits.shared:
-        values, errors = (
-            np.concatenate([x[k].ravel("F") for x in fits.shared.values()]) for k in (0, 1)
-        )
+        values, errors = np.hstack([[x.ravel("F") for x in pair] for pair in fits.shared.values()])
         shown = zip(_positions(fits, True), values, errors, strict=True)
         rows = [[shortened(label(k)), f"{value:.7g}", f"{error:.4g}"] for k, value, error in shown]
         lines += ["", *aligned([["shared", "estimate", "standard error"], *rows[:_MOST_ROWS]])]
@@ -52,9 +49,9 @@ def summary(fits: FitsRecord) -> str:
         error = f"{np.median(errors):.4g}" if len(errors) else ""
         rows.append([shortened(label(k)), *(f"{x:.6g}" for x in spread), error])
     if len(rows) > 1:
-        lines += ["", *aligned(rows)] + ["", "The figures are of those that converged."] * (
-            not converged.all()
-        )
+        lines += ["", *aligned(rows)]
+        if not converged.all():
+            lines += ["", "The figures are of those that converged."]
     return Readout("\n".join(lines))
 
 
@@ -74,7 +71,7 @@ def plot(fits: FitsRecord, names: Sequence[str]) -> Any:
         # A few wild estimates must not squeeze the rest into one colour or one bar.
         ends = _usual_range(_finite(values))
         if len(axes) == 2:
-            _map(panel, fits, values.reshape(fits.labels.shape).squeeze(), axes, ends)
+            _map(panel, fits, values.reshape(fits.labels.shape).squeeze(), axes, *ends)
             panel.set_title(name)
         else:
             bins = min(max(round(math.sqrt(len(values))), 5), 60)
@@ -82,9 +79,7 @@ def plot(fits: FitsRecord, names: Sequence[str]) -> Any:
             panel.set(xlabel=name, ylabel="fits")
     note = counted(len(fits), "fit")
     if left := np.count_nonzero(~converged):
-        note += (
-            f"; {left:,} that did not converge {'are grey' if len(axes) == 2 else 'are left out'}"
-        )
+        note += f"; {left:,} that did not converge are {'grey' if len(axes) == 2 else 'left out'}"
     figure.suptitle(literal(f"{shortened(brief(fits.model), 80)}\n{note}"), fontsize="medium")
     return figure
 
@@ -97,23 +92,19 @@ def _usual_range(values: Array) -> tuple[float, float]:
     return float(low - margin), float(high + margin)
 
 
-def _map(panel: Any, fits: FitsRecord, image: Array, axes: list[int], ends: Any) -> None:
+def _map(
+    panel: Any, fits: FitsRecord, image: Array, axes: list[int], low: float, high: float
+) -> None:
     from matplotlib import colormaps
 
-    style = {
-        "cmap": colormaps["viridis"].with_extremes(bad="0.8"),
-        "vmin": ends[0],
-        "vmax": ends[1],
-    }
+    style = {"cmap": colormaps["viridis"].with_extremes(bad="0.8"), "vmin": low, "vmax": high}
     names = [fits.labels.names[k] for k in axes] if fits.labels.names else []
     along = [(fits.labels.coordinates or {}).get(name, ((), np.empty(0)))[1] for name in names]
     if along and all(x.ndim == 1 and x.dtype.kind in "iuf" and _is_monotonic(x) for x in along):
         drawn = panel.pcolormesh(along[1], along[0], image, rasterized=True, **style)
     else:
-        squarish = max(image.shape) <= 4 * min(image.shape)
-        drawn = panel.imshow(
-            image, aspect="equal" if squarish else "auto", interpolation="nearest", **style
-        )
+        aspect = "equal" if max(image.shape) <= 4 * min(image.shape) else "auto"
+        drawn = panel.imshow(image, aspect=aspect, interpolation="nearest", **style)
     if names:
         panel.set(ylabel=literal(names[0]), xlabel=literal(names[1]))
     panel.figure.colorbar(drawn, ax=panel, shrink=0.9)

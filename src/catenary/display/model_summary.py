@@ -35,9 +35,7 @@ def summary(model: Model) -> Readout:
     lines = aligned([_HEADINGS, *body, total], "<>>><", rules=(1, len(body) + 1))
     if model.is_open:
         lines.append("? depends on the input size, which a fit or a call such as model(4) gives.")
-    elif fixed := sum(
-        slot.array.size for slot in model.param_layout.arrays.values() if slot.array.fixed
-    ):
+    elif fixed := sum(x.size for x, _ in model.param_layout.arrays.values() if x.fixed):
         lines.append(f"Training leaves {counted(fixed, 'fixed parameter')} alone.")
     return Readout("\n".join(lines))
 

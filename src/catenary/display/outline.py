@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,6 @@ from catenary.models.combinators import Branch, Chain, Entrywise, Parallel, Scal
 from catenary.models.convolution import Pool
 from catenary.models.layers import Affine
 from catenary.models.model import Model
-from catenary.models.parameters import PlacedArray
 from catenary.models.recurrence import GruCell, LstmCell, Scan
 from catenary.models.wrappers import Each, Frozen, Named, Residual, WithDerivative
 from catenary.tensors.sizes import Size
@@ -56,14 +56,12 @@ class Stage:
 
 
 def outline(model: Model) -> Stage:
-    slots = iter(() if model.is_open else model.param_layout.arrays.items())
-    return _stage(model, None, slots, model)
+    names = iter(() if model.is_open else model.param_layout.arrays)
+    return _stage(model, None, names, model)
 
 
-def _stage(
-    model: Model, given: int | None, slots: Iterator[tuple[str, PlacedArray]] | None, whole: Model
-) -> Stage:
-    """`slots` are those not yet met along the data's way, or None inside a frozen part."""
+def _stage(model: Model, given: int | None, names: Iterator[str] | None, whole: Model) -> Stage:
+    """`names` gives those of the parameters from this stage on, or is None inside a frozen part."""
     if model.is_open and given is not None:
         with contextlib.suppress(SizeError):  # fitting will report it
             model = model(Size(given))
@@ -72,17 +70,16 @@ def _stage(
     signs = (False, *model.subtracted) if isinstance(model, Sum) else [False] * len(children)
     for part, subtracted in zip(children, signs, strict=True):
         size = parts[-1].outputs if parts and isinstance(model, Chain) else None
-        stage = _stage(part, size, None if isinstance(model, Frozen) else slots, whole)
+        stage = _stage(part, size, None if isinstance(model, Frozen) else names, whole)
         parts.append(replace(stage, subtracted=subtracted))
     label = shortened(_label(model))
     if model.is_open:
         return Stage(type(model), label, given, *_while_open(model, parts), tuple(parts))
     params, arrays = model.param_size.dim, tuple[str, ...]()
-    if slots is None:
+    if names is None:
         params = 0
     elif params and not parts:
-        taken = zip(model.owners()[0].arrays, slots, strict=False)
-        arrays = tuple(shortened(name) for _, (name, _) in taken)
+        arrays = tuple(map(shortened, itertools.islice(names, len(model.owners()[0].arrays))))
     sizes = _entries(model.input_size, whole), _entries(model.output_size, whole)
     return Stage(type(model), label, *sizes, params, tuple(parts), arrays)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catenary.data.plot_sample import extremes
-from catenary.display.text import shortened
+from catenary.display.text import literal, shortened
 from catenary.graph.primitives import Array
 from catenary.record import FitRecord
 
@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     typical: Array
     columns: slice
     name: str
-    classes: Array | None
+    classes: Array | None = None
     weights: Array | None = None
     x_sigma: Array | None = None
     x_name: str | None = None
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
     @property
     def is_logarithmic(self) -> bool:
-        """Whether the one input is, apart from any zeros."""
+        """Whether the one input is best shown on a logarithmic axis."""
         return not self.fit.model.predictor.index_columns and is_logarithmic(np.unique(self.X))
 
     @property
@@ -64,9 +64,8 @@ class Sample(NamedTuple):
             return x[:, None]
         coarse = np.union1d(x[:: len(x) // _GRID + 1], np.linspace(x[0], x[-1], _GRID))
         if self.is_logarithmic:
-            coarse = np.union1d(
-                coarse, np.geomspace(x[x > 0][0] / (1 if x[0] else 30), x[-1], _GRID)
-            )
+            least = x[x > 0][0] / (1 if x[0] else 30)
+            coarse = np.union1d(coarse, np.geomspace(least, x[-1], _GRID))
         count = min(_FINE_GRID, max(_GRID, _FINE_ENTRIES // self.fit.model.output_size.dim))
         fine = np.union1d(x, np.linspace(x[0], x[-1], count))
         peaks = self._peaks(fine)
@@ -83,18 +82,13 @@ class Sample(NamedTuple):
 
 
 def is_logarithmic(values: Array) -> bool:
-    """Whether they span decades, and lie far more evenly on that scale. Zeros are passed over."""
+    """Whether they span decades, and lie far more evenly on that scale. Zeros are ignored."""
     x = np.sort(values[values != 0])
     if len(x) < 4 or not 0 < _DECADES * x[0] <= x[-1] < np.inf:
         return False
     shares = np.linspace(0, 1, len(x))
     plain, logs = (np.mean(abs((z - z[0]) / (z[-1] - z[0]) - shares)) for z in (x, np.log(x)))
     return bool(logs < min(0.6 * plain, 0.2))
-
-
-def literal(text: str) -> str:
-    """Text that matplotlib will not read as mathematics."""
-    return text.replace("$", r"\$")
 
 
 def dots(axes: Any, x: Array, y: Array, colour: Any = "C0", **options: Any) -> Any:
@@ -123,9 +117,8 @@ def learning_curve(axes: Any, fit: FitRecord) -> None:
     if len(finite) and 0 < 20 * finite.min() < finite.max():
         axes.set_yscale("log")
     axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6)
-    axes.set(
-        title="Learning curve", xlabel="epoch" if fit.is_stepped else "iteration", ylabel="cost"
-    )
+    unit = "epoch" if fit.is_stepped else "iteration"
+    axes.set(title="Learning curve", xlabel=unit, ylabel="cost")
 
 
 # Numbers.

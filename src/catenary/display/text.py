@@ -14,6 +14,11 @@ def shortened(text: str, length: int = _MAX_LABEL) -> str:
     return shown if len(shown) <= length else shown[: length - 3] + "..."
 
 
+def literal(text: str) -> str:
+    """Text that matplotlib will not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
 def width_of(text: str) -> int:
     """In the columns of a font of fixed width."""
     spacing = (c for c in text if not unicodedata.combining(c))
@@ -44,6 +49,7 @@ def aligned(rows: Sequence[Sequence[str]], sides: str = "", rules: Sequence[int]
     sides, lines = sides or "<" + ">" * (len(widths) - 1), []
     for k, row in enumerate(rows):
         cells = zip(row, sides, widths, strict=True)
-        lines += ["  ".join("-" * width for width in widths)] * (k in rules)
-        lines += ["  ".join(f"{x:{side}{n + len(x) - width_of(x)}}" for x, side, n in cells)]
+        if k in rules:
+            lines.append("  ".join("-" * width for width in widths))
+        lines.append("  ".join(f"{x:{side}{n + len(x) - width_of(x)}}" for x, side, n in cells))
     return [line.rstrip() for line in lines]
