@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -49,21 +48,20 @@ def _truth(name: str) -> Callable[[Dual, Dual], Dual]:
     return lambda a, b: Dual(float(getattr(np, name)(a.value, b.value)), 0)
 
 
+def _zero_safe_product(a: Dual, b: Dual) -> Dual:
+    product = a * b
+    return Dual(0.0, product.gradient) if a.value == 0 or b.value == 0 else product
+
+
+# The other entry-wise primitives are methods of `Dual`.
 _ON_DUALS: dict[str, Callable[..., Dual]] = {
     **{name: _truth(name) for name in COMPARISONS},
-    "negative": operator.neg,
-    "abs": operator.abs,
     "hold": lambda x: x,
     "spread": lambda x: x,
     "custom": lambda x, value, derivative: value,
     "select": lambda condition, a, b: a if condition.value != 0 else b,
-    "zero_safe_multiply": lambda a, b: _zero_safe_product(a, b),
+    "zero_safe_multiply": _zero_safe_product,
 }
-
-
-def _zero_safe_product(a: Dual, b: Dual) -> Dual:
-    product = a * b
-    return Dual(0.0, product.gradient) if a.value == 0 or b.value == 0 else product
 
 
 def _entrywise(node: Node, operands: Sequence[Duals], directions: int) -> Duals:
@@ -81,9 +79,8 @@ def _linear(move: Callable[..., Any]) -> Callable[..., Duals]:
 
     def rule(node: Node, *operands: Duals) -> Duals:
         values, tangents = zip(*operands, strict=True)
-        return Duals(
-            np.asarray(move(node, (), *values)), move(node, tangents[0].shape[-1:], *tangents)
-        )
+        directions = tangents[0].shape[-1:]
+        return Duals(np.asarray(move(node, (), *values)), move(node, directions, *tangents))
 
     return rule
 
@@ -127,7 +124,7 @@ def _scatter(node: Node, values: Duals, index: Duals) -> Duals:
 
 
 def _taps(sliding: Sliding) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-    """For each tap, where its entries lie among the windows, and in what they slide along."""
+    """For each tap, the index of its entries among the windows, and in the operand."""
     lead, counts = (slice(None),) * sliding.axis, sliding.counts
     for tap in np.ndindex(sliding.taps):
         axes = zip(tap, counts, sliding.strides, sliding.dilations, strict=True)

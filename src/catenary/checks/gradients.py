@@ -23,7 +23,7 @@ from catenary.training.objective import graph_of, objective_at, row_costs
 
 _TOLERANCE = 1e-8
 _POINTS = 3
-_DIRECTIONS = 64  # at once; past this many, a check goes by random directions
+_DIRECTIONS = 64  # in one pass; a Jacobian with more columns is checked along random directions
 _LARGEST_JACOBIAN = 2**21  # entries; past this, a check mixes the outputs into one
 
 
@@ -55,9 +55,8 @@ def _for_each_row(
     check_indices(rows, model.predictor.index_columns, padding=padding)
     columns = range(0 if 0 in wrt_inputs(wrt) else count, count + width * (1 in wrt_inputs(wrt)))
     found = [jacobian(flat, row, columns) for row in read_rows(rows, slice(None), FLOAT64)]
-    return (
-        found[0] if lone else np.reshape(found, (len(found), model.output_size.dim, len(columns)))
-    )
+    stacked = np.reshape(found, (len(found), model.output_size.dim, len(columns)))
+    return found[0] if lone else stacked
 
 
 def dual_jacobian(model: Model, params: Any, x: Any, wrt: Wrt = "input") -> Array:
@@ -76,18 +75,14 @@ def numeric_jacobian(
     """`model.jacobian` by central differences, over `step` times each entry's size or 1."""
 
     def jacobian(flat: Array, row: Array, columns: range) -> Array:
-        point, derivatives = (
-            np.concatenate([flat, row]),
-            np.zeros((model.output_size.dim, len(columns))),
-        )
+        point = np.concatenate([flat, row])
+        derivatives = np.zeros((model.output_size.dim, len(columns)))
         for k, column in enumerate(columns):
             if column - len(flat) in model.predictor.index_columns:
                 continue
             change = step * max(1, abs(point[column])) * np.eye(1, len(point), column)[0]
             ends = (np.split(point + sign * change, [len(flat)]) for sign in (1, -1))
-            above, below = (
-                model.real_outputs(p, inputs[None], engine="numpy")[0] for p, inputs in ends
-            )
+            above, below = (model.real_outputs(p, z[None], engine="numpy")[0] for p, z in ends)
             derivatives[:, k] = (above - below) / (2 * change[column])
         return derivatives
 
@@ -146,13 +141,13 @@ def _compare(
     while len(columns) > _DIRECTIONS:  # close in on the worst columns
         middle = len(columns) // 2
         columns = max(columns[:middle], columns[middle:], key=along_random_directions)
-    ours, witness = derived[:, columns], _dual_columns(graph, arguments, spanned, columns)
-    gaps = differences(ours, witness)
+    ours, theirs = derived[:, columns], _dual_columns(graph, arguments, spanned, columns)
+    gaps = differences(ours, theirs)
     if gaps.max(initial=0) > _TOLERANCE:
         row, column = map(int, np.unravel_index(np.argmax(gaps), gaps.shape))
         raise GradientError(
             f"{entry(row, columns[column])} is {ours[row, column]:.12g}, but dual numbers give "
-            f"{witness[row, column]:.12g}. If the stage has a `derivative=`, correct or remove it."
+            f"{theirs[row, column]:.12g}. If the stage has a `derivative=`, correct or remove it."
         )
     return float(gaps.max(initial=0))
 
@@ -176,15 +171,13 @@ def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Eng
 
     graph, worst = model.traced(Mode(), rewrite=False), 0.0
     for params, x in _random_points(model, rng):
-        derived = model.jacobian(
-            params, x[None], "all", engine="native" if engine == "native" else "numpy"
-        )
+        derived = model.jacobian(params, x[None], "all", engine=engine)
         worst = max(worst, _compare(derived[0], graph, [params, x], rng, entry))
     return worst
 
 
 def _target_count(cost: Cost, outputs: int) -> int:
-    """A user's cost does not say, so find the most targets, up to one an output, that it takes."""
+    """A user's cost does not state it, so try from one target for each output downwards."""
     if (stated := cost.target_count(outputs)) is not None:
         return stated
     for count in range(outputs, 0, -1):
@@ -230,12 +223,11 @@ def check_gradient(
             "Put a stage with parameters before it, or leave out the cost."
         )
     rng, leaves = np.random.default_rng(seed), list(model.leaves())
+    # Equal stages are checked once, under the number of the first.
     titles = {leaf: f"stage {k}, {brief(leaf)}" for k, leaf in reversed(list(enumerate(leaves)))}
-    stages = [*reversed(titles.items())] if len(leaves) > 1 else []
-    differences = [
-        _check_model(stage, title, rng, engine if stage is model else "numpy")
-        for stage, title in (*stages, (model, brief(model)))
-    ]
-    return max(
-        *differences, 0.0 if cost is None else _check_cost(model, as_cost(cost), rng, engine)
-    )
+    stages = reversed(titles.items()) if len(leaves) > 1 else ()
+    worst = [_check_model(stage, title, rng, "numpy") for stage, title in stages]
+    worst.append(_check_model(model, brief(model), rng, engine if engine == "native" else "numpy"))
+    if cost is not None:
+        worst.append(_check_cost(model, as_cost(cost), rng, engine))
+    return max(worst)

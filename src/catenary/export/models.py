@@ -80,7 +80,7 @@ def _with_jacobian(model: Model) -> Graph:
 
 
 def _one_step(model: Model) -> OneStep | None:
-    """None unless the whole input is one sequence, whose later steps change no earlier output."""
+    """The graph of one step, if the whole input is one sequence and the model is causal."""
     from catenary.export.c.files import OneStep
 
     if model.padding_columns is None or not model.padding_columns.all():
@@ -103,17 +103,16 @@ def _one_step(model: Model) -> OneStep | None:
 
 
 def _described(model: Model, notes: Iterable[str]) -> list[str]:
-    indices = [
-        f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN."
-        for column, count in sorted(model.predictor.index_columns.items())
-    ]
-    notes = [*notes, *["y holds real and imaginary parts in turn."] * model.is_complex]
-    shapes = [
-        f"{name} has shape {shape} in C order, with the channels last."
-        for name, shape in (("x", model.input_shape), ("y", model.output_shape))
-        if shape
-    ]
-    return [f"Model: {brief(model)}", *shapes, *notes, *indices]
+    lines = [f"Model: {brief(model)}"]
+    for name, shape in ("x", model.input_shape), ("y", model.output_shape):
+        if shape:
+            lines.append(f"{name} has shape {shape} in C order, with the channels last.")
+    lines += notes
+    if model.is_complex:
+        lines.append("y holds real and imaginary parts in turn.")
+    for column, count in sorted(model.predictor.index_columns.items()):
+        lines.append(f"x[{column}] is a whole number from 0 to {count - 1}. Any other gives NaN.")
+    return lines
 
 
 def class_notes(model: Model, labels: Array | None) -> list[str]:

@@ -65,7 +65,7 @@ def _long_axes(node: Node, *also: int) -> list[int]:
 
 
 def _shape(node: Node, axes: Sequence[int]) -> Shape:
-    """With only these axes. A scalar constant, which has none, fits beside anything."""
+    """The array's shape with only these axes. A scalar constant has none, and broadcasts."""
     return with_rows(node, [node.shape[axis] for axis in axes if node.shape])
 
 
@@ -74,12 +74,12 @@ def _along(p: CallList, x: Operand, axes: Sequence[int]) -> ArrayPlace:
 
 
 def _aligned(p: CallList, x: Operand, axes: Sequence[int]) -> ArrayPlace:
-    """As `_along`, for broadcasting, which a lone shared number needs no axes for."""
+    """As `_along`, but a single shared number gets no axes, since it broadcasts anyway."""
     return _along(p, x, axes if x.node.varying or x.node.size != 1 else ())
 
 
 def _spread(p: CallList, x: ArrayPlace) -> ArrayPlace:
-    """With an axis of rows, even if it is the same for all."""
+    """`x` with an axis of rows, even if it is the same for all of them."""
     shape = (ROWS, *x.shape)
     return x if ROWS in x.shape else p.call(shape, Context.broadcast, CONTEXT, x, shape)
 
@@ -232,9 +232,8 @@ def looping(repeat: Callable[..., Any]) -> Rule:
         last, stacks = repeat(loop, c, step, [*map(c.broadcast, states, shapes)], by_step, zeros)
         results = [*last, *(xp.moveaxis(x, 0, len(lead)) for x in stacks)]
         spans = zip(results, loop.spans, strict=True)
-        return xp.concat(
-            [xp.reshape(x, (*lead, stop - start)) for x, (start, stop) in spans], axis=-1
-        )
+        flat = [xp.reshape(x, (*lead, stop - start)) for x, (start, stop) in spans]
+        return xp.concat(flat, axis=-1)
 
     def rule(p: CallList, node: Node, *operands: Operand) -> ArrayPlace:
         body = node.attrs[0].body_for([x.node for x in operands])
@@ -358,9 +357,7 @@ RULES: dict[str, Rule] = {
     "softplus": entrywise(lambda c, x: np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))),
     "zero_safe_multiply": entrywise(_zero_safe_multiply),
     "select": entrywise(lambda c, condition, a, b: c.xp.where(condition != 0, a, b)),
-    "custom": entrywise(
-        lambda c, x, value, derivative: np.broadcast_arrays(x, value, derivative)[1]
-    ),
+    "custom": entrywise(lambda c, *operands: np.broadcast_arrays(*operands)[1]),
     **dict.fromkeys(("hold", "reshape"), lambda p, node, x: x.slot),
     "spread": lambda p, node, x: _spread(p, x.slot),
     "constant": _constant,

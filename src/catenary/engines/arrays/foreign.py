@@ -96,13 +96,11 @@ def _rules(library: Library) -> dict[str, Rule]:
 
 
 def _may_be_unselected(graph: Graph, ends: Iterable[int] = ()) -> set[Node]:
-    """The work that leads to a choice. A formula's products in it are spelled out when traced."""
+    """The nodes that feed a choice, back to any matrix product. Tracing expands a formula's."""
     found, in_loops = set(ends), set[Node]()
     for position, node in reversed(list(enumerate(graph.nodes))):
-        chooses = node.op == "loop" and any(
-            x.op in _CHOICES for x in node.attrs[0].body.all_nodes()
-        )
-        if chooses or node.op == "zero_safe_multiply":
+        inside = node.attrs[0].body.all_nodes() if node.op == "loop" else ()
+        if node.op == "zero_safe_multiply" or any(x.op in _CHOICES for x in inside):
             found.add(position)
         if node.op == "loop" and position in found:  # one step may lead to the next one's choice
             body = node.attrs[0].by_step
@@ -113,8 +111,9 @@ def _may_be_unselected(graph: Graph, ends: Iterable[int] = ()) -> set[Node]:
 
 
 def _guarded(graph: Graph) -> Graph:
-    """The same values, but work that may be unselected passes nothing back through a derivative
-    that is not finite. The libraries would multiply it by 0, and get NaN.
+    """The same values, with the gradient stopped where an unselected branch's is not finite.
+
+    The libraries would multiply that by 0, and get NaN.
     """
     exposed = _may_be_unselected(graph)
 

@@ -16,7 +16,7 @@ _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array", "cupy": "ndarray"}
 class Library(NamedTuple):
     """`hold` and `custom` are the primitives. `added_at(table, rows, values)` is a scatter.
 
-    `lax` is JAX's module of control flow. It compiles a loop in Python step by step.
+    `lax` is JAX's control flow, without which JAX would unroll a loop and compile every step.
     """
 
     xp: Any

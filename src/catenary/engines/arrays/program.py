@@ -32,7 +32,9 @@ class Operand(NamedTuple):
 CONTEXT = ArrayPlace(0)  # what a run is given beside its arguments
 
 Rule: TypeAlias = Callable[..., ArrayPlace]
-# A function, what fetches its arguments, the place of its result, and the places to let go of.
+# A function, and the places of its arguments and its result.
+_Planned: TypeAlias = tuple[Callable[..., Any], list[int], int]
+# A function, what fetches its arguments, the place of its result, and the places that it frees.
 _Call: TypeAlias = tuple[Callable[..., Any], Callable[[list[Any]], Any], int, tuple[int, ...]]
 
 
@@ -51,7 +53,7 @@ class CallList:
     def __init__(self, xp: Any, rules: Mapping[str, Rule], inputs: int) -> None:
         self.xp, self.rules = xp, rules
         self.values: list[Any] = [None] * (1 + inputs)
-        self.calls: list[tuple[Callable[..., Any], list[int], int]] = []
+        self.calls: list[_Planned] = []
         self._reshaped: dict[tuple[int, Shape], ArrayPlace] = {}
 
     def _place(self, value: Any = None) -> int:
@@ -59,7 +61,7 @@ class CallList:
         return len(self.values) - 1
 
     def call(self, shape: Shape, function: Callable[..., Any], *arguments: Any) -> ArrayPlace:
-        """The result, of `shape`. Arguments that are not slots are passed as they are."""
+        """The result, of `shape`. Arguments that are not places are passed as they are."""
         places = [x.place if isinstance(x, ArrayPlace) else self._place(x) for x in arguments]
         self.calls.append((function, places, result := self._place()))
         return ArrayPlace(result, shape)
@@ -71,7 +73,7 @@ class CallList:
 
 
 class Program:
-    """`rules[op](plan, node, *operands)` plans one node, and returns the slot of its value."""
+    """`rules[op](plan, node, *operands)` plans one node, and returns the place of its value."""
 
     def __init__(self, graph: Graph, xp: Any, rules: Mapping[str, Rule]) -> None:
         plan = CallList(xp, rules, len(graph.inputs))
@@ -111,9 +113,8 @@ class Program:
         return outputs
 
 
-def _with_lifetimes(
-    calls: Sequence[tuple[Callable[..., Any], list[int], int]], outputs: Sequence[int]
-) -> list[_Call]:
+def _with_lifetimes(calls: Sequence[_Planned], outputs: Sequence[int]) -> list[_Call]:
+    """Each call frees the arguments that no later one reads."""
     needed, ready = set(outputs), list[_Call]()
     for function, places, result in reversed(calls):
         # Given one place, an itemgetter would not return a sequence.

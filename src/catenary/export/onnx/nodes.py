@@ -141,9 +141,8 @@ def _select(w: Writer, node: Node, condition: Operand, a: Operand, b: Operand) -
 
 def _slice(w: Writer, node: Node, x: Batch) -> Batch:
     axis, start, stop = node.attrs
-    return Batch(
-        w.emit("Slice", w.number(x), *map(w.integers, (start, stop, axis + 1))), node.shape
-    )
+    bounds = map(w.integers, (start, stop, axis + 1))
+    return Batch(w.emit("Slice", w.number(x), *bounds), node.shape)
 
 
 def _concatenate(w: Writer, node: Node, *parts: Operand) -> Batch:
@@ -179,9 +178,8 @@ def _contract(w: Writer, node: Node, a: Operand, b: Operand) -> Batch:
     of_a, of_b = [stack, rows], [stack]
     if not stack and not isinstance(b, Batch):  # one matrix of weights serves the whole batch
         of_a, of_b = [rows] if rows else [], []
-    name = w.emit(
-        "MatMul", grouped(a, left, *of_a, inner), grouped(b, right, *of_b, inner, columns)
-    )
+    factors = grouped(a, left, *of_a, inner), grouped(b, right, *of_b, inner, columns)
+    name = w.emit("MatMul", *factors)
     order = stack + rows + columns
     product = w.reshaped(Batch(name, joined(*of_a, columns)), tuple(lengths[k] for k in order))
     return w.transposed(product, [order.index(k) for k in out])
