@@ -44,7 +44,7 @@ def test_one_slightly_wrong_entry_among_thousands_is_named(width):
 
 def test_a_slightly_wrong_rule_in_a_cost(monkeypatch):
     monkeypatch.setitem(derivative_rules.RULES, "cosh", [lambda g, y, x: g * 1.0005 * np.sinh(x)])
-    with pytest.raises(ct.GradientError, match=r"slope of cost\(<lambda>\) in parameter 0"):
+    with pytest.raises(ct.GradientError, match=r"derivative of cost\(<lambda>\) in parameter 0"):
         ct.check_gradient(ct.affine(2, 1), ct.cost(lambda f, y: np.cosh(f - y)))
 
 

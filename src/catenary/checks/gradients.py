@@ -167,7 +167,7 @@ def _check_model(model: Model, title: str, rng: np.random.Generator, engine: Eng
 
     def entry(row: int, column: int) -> str:
         output = "a random mix of the outputs" if mixed else f"output {row}"
-        return f"In {title}, the slope of {output} in {_column_name(model, column)}"
+        return f"In {title}, the derivative of {output} in {_column_name(model, column)}"
 
     graph, worst = model.traced(Mode(), rewrite=False), 0.0
     for params, x in _random_points(model, rng):
@@ -192,7 +192,7 @@ def _check_cost(model: Model, cost: Cost, rng: np.random.Generator, engine: Engi
     outputs, worst = model.output_size.dim, 0.0
 
     def entry(row: int, column: int) -> str:
-        return f"The slope of {cost} in {_column_name(model, column)} of {brief(model)}"
+        return f"The derivative of {cost} in {_column_name(model, column)} of {brief(model)}"
 
     targets = _target_count(base, outputs)
     for params, x in _random_points(model, rng):
