@@ -127,3 +127,9 @@ def test_names_stay_text():
     assert any(text.startswith("named </text><script>") for text in texts(model))
     summary = ct.affine(1, 1).named(HOSTILE[-7:]).summary()
     assert all(line.isprintable() for line in summary.split("\n")) and summary.count("\n") == 5
+
+
+def test_a_stage_with_empty_arrays_does_not_shift_the_names_of_later_ones():
+    model = ct.affine(2, 0) >> ct.dense(1)
+    row = next(x for x in model.summary().splitlines() if x.startswith("dense(1)"))
+    assert row.endswith("1.weight, 1.bias") and model.unpack([5.0])["1.bias"] == [5.0]

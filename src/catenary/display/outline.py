@@ -78,8 +78,8 @@ def _stage(model: Model, given: int | None, names: Iterator[str] | None, whole: 
     params, arrays = model.param_size.dim, tuple[str, ...]()
     if names is None:
         params = 0
-    elif params and not parts:
-        arrays = tuple(map(shortened, itertools.islice(names, len(model.owners()[0].arrays))))
+    elif not parts and (owners := model.owners()):
+        arrays = tuple(map(shortened, itertools.islice(names, len(owners[0].arrays))))
     sizes = _entries(model.input_size, whole), _entries(model.output_size, whole)
     return Stage(type(model), label, *sizes, params, tuple(parts), arrays)
 
