@@ -61,7 +61,9 @@ def resume(
     if previous.method != "rows":
         again = "fit_density" if previous.is_density else f"fit with {previous.method}="
         raise ValueError(f"This fit cannot be resumed. Call {again} again, with start=fit.values.")
-    if previous.uncertainty.known_noise and sigma is None and weights is None:
+    kept = previous.plot_sample  # which spares most fits their assessment
+    may_be_known = kept is None or kept.held_out or kept.weights is not None
+    if sigma is None and weights is None and may_be_known and previous.uncertainty.known_noise:
         raise ValueError(
             "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
             "the noise estimated."
@@ -162,7 +164,10 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
     # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
-    waits = held is None and (sample.X.shape, sample.X.dtype) == (examples.X.shape, examples.X.dtype)
+    waits = held is None and (sample.X.shape, sample.X.dtype) == (
+        examples.X.shape,
+        examples.X.dtype,
+    )
     if waits := waits and examples.rows is None and not objective.structure.is_untraced:
         objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
     assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)

@@ -14,12 +14,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
 
-from catenary.data.checking import checked_weights
+from catenary.data.checking import check_outputs, checked_weights
 from catenary.data.columns import column_names
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
+from catenary.data.reading import examples_of
+from catenary.data.row_arrays import check_cost_arrays
 from catenary.engines.dask_arrays import is_dask
-from catenary.engines.inputs import as_numbers
+from catenary.engines.inputs import as_numbers, as_params
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, DivergenceError
 from catenary.fitting.fit import fit
@@ -36,10 +38,6 @@ from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.loop import Monitor, train
 from catenary.training.objective import Objective
 from catenary.training.trainer import State
-from catenary.data.reading import examples_of
-from catenary.data.row_arrays import check_cost_arrays
-from catenary.data.checking import check_outputs
-from catenary.engines.inputs import as_params
 
 SolverName = Literal["lbfgs", "sgd", "adam"]
 RateMode = Literal["constant", "invscaling", "adaptive"]

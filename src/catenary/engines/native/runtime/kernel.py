@@ -36,6 +36,7 @@ from catenary.graph.primitives import Array, Graph
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
 _PARAMETER_SECONDS = 2e-9  # to read and update one, in main memory
+_BRIEF_SECONDS = 6e-5  # work that is done before a helper would wake
 _STEP_SECONDS = 0.12  # a longer step is taken in several calls
 # Where parts are cheap, more of them even out a helper's late start.
 _PARTS_PER_THREAD = 4
@@ -148,9 +149,9 @@ class NativeKernel(Kernel):
     ) -> Array:
         arguments, rows = self._checked([state[0], *arguments], steps.order)
         self._check_steps(rows, [*state, *fixed], steps)
-        if not self._all_ready(arguments) and rows * self._row_bytes <= BLOCK_BYTES:
-            arguments = self._read(arguments, slice(None))
         batch, ready = int(steps.counts.max()), self._all_ready(arguments)
+        if not ready and rows * self._row_bytes <= BLOCK_BYTES:
+            ready = self._all_ready(arguments := self._read(arguments, slice(None)))
         in_memory = batch * self._row_bytes <= 4 * BLOCK_BYTES
         brief = batch <= max(self._rows_in(_STEP_SECONDS), self._tile * self.threads)
         code = natively(self._training_code, batch) if brief and (ready or in_memory) else None
@@ -160,7 +161,8 @@ class NativeKernel(Kernel):
         costs = np.empty(len(steps.starts), self.dtype)
         table = np.ascontiguousarray(steps.table, self.dtype)
         parts, first = self.threads, 0
-        pacer = pacer_of(code.library.address, batch, parts)
+        is_brief = batch * len(costs) * self.work.native_seconds < _BRIEF_SECONDS
+        pacer = pacer_of(code.library.address, batch, 1 if is_brief else parts)
         scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
         while first < len(costs):
             threads, count = pacer.next_call(min(per_call, len(costs) - first))
@@ -188,18 +190,25 @@ class NativeKernel(Kernel):
         assert listed.order is not None
         return self._read(arguments, listed.order), listed._replace(order=None)
 
+    @functools.cached_property
+    def _update_inputs(self) -> tuple[int, int]:
+        """How many arrays the update takes beside the gradient, and how many numbers."""
+        assert self.update is not None
+        arrays = sum(node.varying for node in self.update.inputs)
+        return arrays - 1, len(self.update.inputs) - arrays
+
     def _check_steps(self, rows: int, per_parameter: list[Array], steps: Steps) -> None:
         assert self.update is not None
-        arrays = sum(node.varying for node in self.update.inputs) - 1
+        (arrays, numbers), shape = self._update_inputs, self.graph.inputs[0].shape
         listed = rows if steps.order is None else len(steps.order)
         indices = [x for x in (steps.order, steps.starts, steps.counts) if x is not None]
         if not (
             len(per_parameter) == arrays
             and self._all_ready(per_parameter)
-            and all(x.shape == self.graph.inputs[0].shape for x in per_parameter)
+            and all(x.shape == shape for x in per_parameter)
             and all(x.flags.writeable for x in per_parameter[: len(self.update.outputs)])
-            and all(is_ready(x, np.dtype(np.int64)) and x.ndim == 1 for x in indices)
-            and steps.table.shape == (len(steps.starts), len(self.update.inputs) - arrays - 1)
+            and all(is_ready(x, _ZERO.dtype) and x.ndim == 1 for x in indices)
+            and steps.table.shape == (len(steps.starts), numbers)
             and steps.starts.shape == steps.counts.shape
             and _stay_within(steps, listed)
         ):
@@ -220,7 +229,7 @@ def _stay_within(steps: Steps, listed: int) -> bool:
         starts, epochs = starts % listed, len(keys)
     within = (steps.starts >= 0) & (steps.starts < epochs * listed)
     within &= (steps.counts > 0) & (steps.counts <= listed - starts)
-    return np.count_nonzero(within) == len(within)
+    return int(np.count_nonzero(within)) == len(within)
 
 
 def _launch(
