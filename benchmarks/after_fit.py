@@ -65,7 +65,7 @@ def compare(function, x, truth, noise):
 
     ratios = fit.bootstrap(x, y, RESAMPLES).params.std(axis=0) / looped().std(axis=0)
     seconds = interleaved(
-        {"catenary": lambda: fit.bootstrap(x, y, RESAMPLES), "curve_fit": looped}, rounds=3
+        {"catenary": lambda: fit.bootstrap(x, y, RESAMPLES), "curve_fit": looped}, 3, 5
     )
     seconds["curve_fit"] *= RESAMPLES / LOOPED
     report(f"bootstrap: {job}", seconds, 100, f"spreads {ratios.min():.2f} to {ratios.max():.2f}")

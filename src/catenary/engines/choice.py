@@ -83,7 +83,7 @@ def prepare(
         return UntracedKernel(graph, dtype, update, lambda x: prepare(x, dtype, rows, **options))
     if solves := solves_in(graph):
         # The evaluator calls a solver that is compiled once for all graphs. Only a loop around it,
-        # such as a whole fit, repays a kernel with a solver of its own.
+        # such as a whole fit, is worth a kernel with a solver of its own.
         if engine != "native" or len(solves) == sum(x.op == "solve" for x in graph.nodes):
             return NumpyKernel(graph, dtype, update)
         graph = with_solvers(graph, dtype) if _if_native(_kernel_module) else graph

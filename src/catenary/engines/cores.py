@@ -1,4 +1,4 @@
-"""How many cores this process may use, and how many threads a job repays."""
+"""How many cores this process may use, and how many threads a job gains from."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from catenary.engines.work import Work
 
 MAX_THREADS = 256
-FEWEST_SHARED_ROWS = 8  # fewer do not repay a thread's own copy of the sums
+FEWEST_SHARED_ROWS = 8  # fewer are not worth a thread's own copy of the sums
 _WAKE_SECONDS = 60e-6  # to start a sleeping thread on a call
 _MEET_SECONDS = 1e-6  # for threads to meet twice in a step
 # To move one value there and back between cores, which may share no cache. Parameters that

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from catenary.graph.primitives import TOTALS, Graph, Shape
 
-_LARGE_MATRIX = 2**14  # entries, from which sharing out its work repays a meeting of threads
+_LARGE_MATRIX = 2**14  # entries, from which sharing out its work is worth a meeting of threads
 _MOVES = ("reshape", "transpose", "concatenate")
 
 

@@ -150,7 +150,9 @@ class Fit(FitRecord):
 
     @property
     def robust_errors(self) -> dict[str, Any]:
-        """As `errors`, but widened if the residuals show that the noise differs between rows.
+        """As `errors`, but widened if the residuals show more noise than those allow for.
+
+        That is when it differs between rows, or is plainly greater than `sigma`.
 
         The summary's limits and the bands come from these.
         """

@@ -14,7 +14,7 @@ from typing import Any
 
 from catenary.training.objective import Objective
 
-_THREADED = 500  # parameters, past which a factorization repays threads
+_THREADED = 500  # parameters, past which a factorization gains from threads
 _lock = threading.Lock()
 _limits: list[Any] = []  # one for each fit in progress
 

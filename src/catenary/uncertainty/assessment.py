@@ -32,6 +32,9 @@ _SMALL_JOB = 5e7  # multiply-adds
 _SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
 
 _UNEQUAL = "The noise is not the same in all rows, so limits and bands use the robust errors."
+_UNDERSTATED = (
+    "The residuals are {:.3g} times sigma, so limits and bands use errors that much wider."
+)
 _DISPERSED = "The targets do not scatter as counts would, so the errors come from the residuals."
 
 
@@ -139,10 +142,12 @@ def _at_minimum(
     found = found._replace(covariance=minimum.covariance(root, float(student)))
     if brief:
         return found
-    robust = covariance.widened(minimum, targets, root) if may_widen else None
-    notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
     mean_cost = minimum.quadratic.cost - objective.penalty_at(minimum.params)
     total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
+    robust = covariance.widened(minimum, targets, root) if may_widen else None
+    notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
+    if known and noise is not None and (excess := dispersion.excess(2 * total, freedom)) > 1:
+        robust, notes = root * excess, [_UNDERSTATED.format(excess)]
     return found._replace(
         reason="" if found.bands else "A network's errors include a bias that is not known.",
         noise=noise if found.bands else None,

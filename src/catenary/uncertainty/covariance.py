@@ -25,7 +25,7 @@ from catenary.uncertainty.record import AT_BOUND, ESTIMATED, FIXED, UNIDENTIFIED
 from catenary.uncertainty.targets import Targets
 
 LEAST_FREEDOM = 3  # for an output to have a noise level of its own
-_WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
+WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
 
 
 class Minimum:
@@ -237,7 +237,7 @@ def widened(minimum: Minimum, targets: Targets, root: Array) -> Array | None:
     scale = minimum.scale[:, None]
     relative = np.linalg.lstsq(root * scale, other * scale, rcond=1e-15)[0]
     directions, ratios, _ = np.linalg.svd(relative, full_matrices=False)
-    return root @ directions * np.maximum(ratios, 1) if ratios[0] > _WIDER else None
+    return root @ directions * np.maximum(ratios, 1) if ratios[0] > WIDER else None
 
 
 def _root_of(matrix: Array) -> Array:

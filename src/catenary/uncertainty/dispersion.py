@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 from catenary.data.samples import sample_of
 from catenary.graph.primitives import Array
 from catenary.training import curvature
-from catenary.uncertainty.covariance import Minimum
+from catenary.uncertainty.covariance import WIDER, Minimum
 from catenary.uncertainty.targets import Targets
 
 _SIGNIFICANT = 2.7  # standard deviations: by chance, about once in 300 fits
@@ -50,6 +51,13 @@ def is_unequal(minimum: Minimum) -> bool:
         sizes.dot(leverage) ** 2 / spread if spread else 0
     )
     return bool(_is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1))
+
+
+def excess(chi_square: float, freedom: float) -> float:
+    """The residuals' size over the given noise, if that is plainly too small, or else 1."""
+    if freedom < 0.5 or not _is_significant(chi_square, freedom):
+        return 1.0
+    return ratio if (ratio := math.sqrt(chi_square / freedom)) > WIDER else 1.0
 
 
 def variances_differ(squares: Array, freedom: Array) -> bool:

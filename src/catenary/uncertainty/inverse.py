@@ -54,8 +54,10 @@ def invert(
     known, derivatives = x == x, np.full((len(x), len(params) + 1), np.nan)
     if known.any():
         derivatives[known] = model.jacobian(params, x[known, None], "all", engine="numpy")[:, 0]
-    slopes = derivatives[:, -1]
-    found = propagated(fit, x, -derivatives[:, :-1] / slopes[:, None], level, noise**0.5 / slopes)
+    by_input = derivatives[:, -1]
+    found = propagated(
+        fit, x, -derivatives[:, :-1] / by_input[:, None], level, noise**0.5 / by_input
+    )
     return Estimate(*(part.reshape(wanted.shape)[()] for part in found))
 
 

@@ -54,9 +54,9 @@ class Uncertainty(NamedTuple):
     `scores` are each output's sorted absolute errors on rows that the fit had not seen, for targets
     of weight 1. A new row has `usual_weight` unless it is given one. With `known_noise`, weights
     are `1 / sigma²`. `goodness` has the lines on the quality of the fit, by name. `robust` is a
-    root of the covariance that allows for unequal noise, if the residuals call for one. `notes`
-    say how the noise was measured, where that is not the textbook's way. `misfit` is -2 times the
-    log-likelihood, up to a constant of the data, if the cost stands for one.
+    root of the covariance that allows for unequal or understated noise, if the residuals call for
+    one. `notes` say how the noise was measured, where that is not the textbook's way. `misfit` is
+    -2 times the log-likelihood, up to a constant of the data, if the cost stands for one.
     """
 
     reason: str = "This fit has not been trained."

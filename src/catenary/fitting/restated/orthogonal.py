@@ -72,9 +72,11 @@ def _distances(curve: Curve, row: Any) -> Any:
         """The squared distance, the residuals of the tangent there, and its own best move."""
         place, scale = x + deviations * move, deviations[..., None, :]
         errors = np.where(weights > 0, curve.values(place) - y, 0)
-        slopes = np.where((scale > 0) & (weights[..., None] > 0), curve.slopes(place) * scale, 0)
+        derivatives = np.where(
+            (scale > 0) & (weights[..., None] > 0), curve.derivatives(place) * scale, 0
+        )
         distance = (weights * errors * errors).sum(axis=-1) + (move * move).sum(axis=-1)
-        return distance, *_of_tangent(errors, constant(slopes), weights, move)
+        return distance, *_of_tangent(errors, constant(derivatives), weights, move)
 
     fixed = curve._replace(params=constant(curve.params))
 
@@ -103,14 +105,14 @@ def _distances(curve: Curve, row: Any) -> Any:
     return at(curve, constant(search.move))[1]
 
 
-def _of_tangent(errors: Any, slopes: Any, weights: Any, move: Any) -> tuple[Any, Any]:
+def _of_tangent(errors: Any, derivatives: Any, weights: Any, move: Any) -> tuple[Any, Any]:
     """Whitened residuals and the best move, by taking in one output after another."""
     best, spread, residuals = np.zeros_like(move), np.eye(move.shape[-1]), []
     for k in range(errors.shape[-1]):
-        slope, weight = slopes[..., k, :], weights[..., k]
-        reach = (spread * slope[..., None, :]).sum(axis=-1)
-        precision = weight / (1 + weight * (slope * reach).sum(axis=-1))
-        error = errors[..., k] + (slope * (best - move)).sum(axis=-1)
+        derivative, weight = derivatives[..., k, :], weights[..., k]
+        reach = (spread * derivative[..., None, :]).sum(axis=-1)
+        precision = weight / (1 + weight * (derivative * reach).sum(axis=-1))
+        error = errors[..., k] + (derivative * (best - move)).sum(axis=-1)
         gain = reach * precision[..., None]
         best, spread = (
             best - gain * error[..., None],

@@ -32,7 +32,7 @@ class Curve(NamedTuple):
             return call(self.model.graph, self.params, x)[0]
         return call_on_rows(self.model.graph, [self.params, x], len(x))[0]
 
-    def slopes(self, x: Any) -> Any:
+    def derivatives(self, x: Any) -> Any:
         """The Jacobian in the input."""
         if isinstance(x, Value):
             return derivatives.jacobian(self.model.graph, [self.params, x], 1)

@@ -257,7 +257,7 @@ class Perceptron(Layered):
             start = start.astype(examples.X.dtype)
             self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
         self.n_iter_, self.out_activation_ = 0, link
-        # A second fit suggests a loop, which repays compiling however small each call is.
+        # A second fit suggests a loop, which is worth compiling however small each call is.
         looping = is_warm or incremental
         engine: Any = "native" if looping or self._most_steps(examples) >= _MANY_STEPS else "auto"
         try:

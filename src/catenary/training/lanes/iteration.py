@@ -95,7 +95,7 @@ class _Move(NamedTuple):
     damping: Any
     move: Any
     length: Any
-    slope: Any  # of the reciprocal of the length in the damping, times the length
+    derivative: Any  # of the reciprocal of the length in the damping, times the length
 
 
 class Result(NamedTuple):
@@ -235,7 +235,7 @@ def _step(
 
     def improved(last: _Move) -> _Move:
         # Newton's method on the reciprocal of the length, which is nearly linear (Moré, 1978).
-        damping = last.damping + (last.length / radius - 1) / last.slope
+        damping = last.damping + (last.length / radius - 1) / last.derivative
         damps = is_too_long(last) & (last.free <= free).all()
         remaining = np.where(damps, last.free, staying(last))
         return judged(_solved(setting, here, scale, remaining, np.where(damps, damping, 0)))

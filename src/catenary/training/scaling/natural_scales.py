@@ -31,7 +31,7 @@ def on_a_sample(objective: Objective, model: Model, sample: Examples | None = No
 
 
 def minimized(objective: Objective, free: Array, guesses: Iterable[float]) -> Array:
-    """The best values for the `free` parameters, from the first guess at which the cost feels them.
+    """The best values for the `free` parameters, from the first guess at which they matter.
 
     Each goes by the sign of its gradient, with a step of its own that grows and shrinks (Rprop, by
     Riedmiller and Braun). That has no unit, crosses kinks, and keeps a mixture's components alike.
@@ -64,7 +64,7 @@ def scales(objective: Objective, params: Array, groups: Iterable[Array]) -> tupl
     """For each parameter, twice the move that changes the rows' gradients by half their size.
 
     For a mean that is the deviation, and for a rate about the reciprocal of the time. The second
-    array has the change in the cost that goes with it. Both are 0 where the cost feels no move.
+    array has the change in the cost that goes with it. Both are 0 where no move changes the cost.
     The positions in a group move together, so they should have no outputs in common.
     """
     (here,), found = objective.run(row_gradients, params), np.zeros(len(params))

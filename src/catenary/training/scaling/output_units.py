@@ -88,11 +88,11 @@ def _matched(survey: Survey, mean: Array, deviation: Array) -> Outputs:
 def _searched(survey: Survey, trial: Objective) -> Outputs:
     size = math.sqrt(np.nanmean(trial.examples.Y**2)) or 1.0
     centres = natural_scales.minimized(trial, survey.shifts, (0.0, math.log(size), 1.0, size))
-    felt = np.flatnonzero(trial.run(row_gradients, centres)[0].any(axis=0))
+    active = np.flatnonzero(trial.run(row_gradients, centres)[0].any(axis=0))
     layers = [np.arange(len(centres))[site.positions] for site in survey.skeleton.sites]
-    apart = len(felt) <= natural_scales.ONE_BY_ONE
-    factors, costs = natural_scales.scales(trial, centres, felt[:, None] if apart else layers)
-    # What the cost does not feel was idle all along, unless it has gone to a far limit.
+    apart = len(active) <= natural_scales.ONE_BY_ONE
+    factors, costs = natural_scales.scales(trial, centres, active[:, None] if apart else layers)
+    # What the cost does not depend on was idle all along, unless it has gone to a far limit.
     rested, value = np.where(factors > 0, centres, 0), trial.value(centres)
     centres = rested if trial.value(rested) <= value + 1e-9 * abs(value) else centres
     return Outputs(centres, factors, float(costs[costs > 0].mean()) if costs.any() else 1.0)

@@ -72,7 +72,7 @@ def _fit_to_a_sample(objective: Objective, start: Array) -> Search | None:
     examples = objective.examples.subset(objective.examples.evenly(count))
     if examples.weights is not None and not examples.counted(examples.weights).any():
         return None
-    # All the rows repay compiling, and the sample runs the same code.
+    # All the rows are worth compiling for, and the sample runs the same code.
     engine = "native" if objective.engine == "auto" else objective.engine
     try:
         solver = Solver(replace(objective, examples=examples, engine=engine), State(start, 0))

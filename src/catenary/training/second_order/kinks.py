@@ -89,18 +89,18 @@ def _line_search(
     value: float,
     gradient: Array,
 ) -> tuple[float, float, Array]:
-    """A length that lowers the value and flattens the slope, with the value and gradient there."""
-    slope, best = gradient @ direction, (0.0, value, gradient)
+    """A length that meets the weak Wolfe conditions, with the value and gradient there."""
+    derivative, best = gradient @ direction, (0.0, value, gradient)
     length, too_long = 1.0, math.inf
-    for _ in range(_TRIALS if slope < 0 else 0):
+    for _ in range(_TRIALS if derivative < 0 else 0):
         reached, after = function(x + length * direction)
-        if reached <= value + 1e-4 * length * slope and np.isfinite(after).all():
+        if reached <= value + 1e-4 * length * derivative and np.isfinite(after).all():
             best = length, reached, after
-            if after @ direction >= 0.5 * slope:
+            if after @ direction >= 0.5 * derivative:
                 break
         else:
             too_long = length
-        if (too_long - best[0]) * -slope < 1e-16 * abs(value):
+        if (too_long - best[0]) * -derivative < 1e-16 * abs(value):
             break
         length = 4 * length if too_long == math.inf else (best[0] + too_long) / 2
     return best

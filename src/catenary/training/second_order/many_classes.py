@@ -37,7 +37,7 @@ def applies(model: Model, cost: Cost) -> bool:
 
 
 def plain_iterations(model: Model) -> int:
-    """To try first. With many inputs, an easy fit is over before the blocks would repay."""
+    """To try first. With many inputs, an easy fit is over before the blocks would help."""
     return 0 if model.input_size.dim <= _FEW_INPUTS else 2 * model.input_size.dim
 
 
@@ -46,7 +46,7 @@ class Blocks:
 
     def __init__(self, objective: Objective) -> None:
         self.objective, self.classes = objective, objective.model.output_size.dim
-        self.span = max(objective.model.input_size.dim, 15)  # iterations that repay an update
+        self.span = max(objective.model.input_size.dim, 15)  # iterations that are worth an update
         # Without weights, all classes have the same block: the inputs' second moments.
         moments = self._at(np.zeros(objective.model.param_size.dim))[0]
         self._latest = np.zeros(objective.model.param_size.dim), np.eye(len(moments))[None]
