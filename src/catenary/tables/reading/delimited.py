@@ -3,15 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 
 from catenary.errors import DataError
 from catenary.tables.hints import listing, option
 from catenary.tables.reading.extras import require_module
-from catenary.tables.reading.grid import WORD, Grid, classify, spread
-from catenary.tables.reading.header import Dialect
+from catenary.tables.reading.grid import WORD, Dialect, Grid, classify, spread
 
 _SEPARATORS = ["\t", ";", "|", ",", " "]  # the later ones also occur within fields
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -29,8 +27,8 @@ _NAMES_LABEL = re.compile(r"(data|columns?|fields|names|variables) ?[:=]\s*", re
 _SPACED_NAME = re.compile(r'"[^"]*"|[(\[]\S*|\S+(?: ?\([^()]*\)| ?\[[^][]*\]| / \S+)*(?!\S)|\S+')
 
 
-def read_delimited(text: str, separator: str | None) -> tuple[Grid, Dialect, str]:
-    """The text's cells, what else its lines show, and the separator."""
+def read_delimited(text: str, separator: str | None) -> Grid:
+    """The text's cells. The separator is found unless it is given."""
     text = text.replace("\0", "").removesuffix("\x1a")  # fixed-width padding, and DOS's end of file
     if declared := _SEPARATOR_LINE.match(text):  # Excel's own convention
         text, separator = text[declared.end() :], separator or declared[1]
@@ -45,10 +43,8 @@ def read_delimited(text: str, separator: str | None) -> tuple[Grid, Dialect, str
     rows, starts = _split(lines, separator, marks)
     if separator == "\t" and _tabs_only_align(rows, marks):
         rows = [tuple(cell for cell in row if cell.strip()) for row in rows]
-    grid = Grid(rows, starts, "line", marks)
-    last = lines[grid.lines[grid.wide & ~grid.comments][-1] - 1]
     split = partial(_split_names, lines, separator, marks)
-    return grid, Dialect(split, separator == " ", last.startswith('"')), separator
+    return Grid(rows, starts, Dialect(separator, marks, split, lambda k: lines[k - 1][0] == '"'))
 
 
 def _comment_marks(lines: list[str]) -> str:
@@ -96,21 +92,13 @@ def _is_between_numbers(separator: str, line: str) -> bool:
 
 def _split(lines: list[str], separator: str, marks: str) -> tuple[list[tuple[str, ...]], list[int]]:
     """The rows, and the line on which each starts."""
-    rows, starts, prefixes = [], [1], tuple(marks)
-
-    def prepared() -> Iterator[str]:
-        for number, line in enumerate(lines, 1):
-            if number == starts[-1] and '"' not in line:
-                line = _END_COMMENT.sub("", line) if "#" in line else line
-                if separator == " ":
-                    line = " ".join(_TOUCHING.sub(" -", line).split())
-            elif number == starts[-1] and not _is_quoted_properly(line, separator, prefixes):
-                line = line.replace('"', "")
-            elif number == starts[-1] and separator == " " and line.count('"') % 2 == 0:
-                line = line.replace("\t", " ").strip()
-            yield line
-
-    reader = csv.reader(prepared(), delimiter=separator, skipinitialspace=True, strict=True)
+    rows, starts = [], [1]
+    # A line that continues a quoted field must stay as it is.
+    prepared = (
+        _prepare(line, separator, marks) if number == starts[-1] else line
+        for number, line in enumerate(lines, 1)
+    )
+    reader = csv.reader(prepared, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             rows.append(tuple(row))  # the garbage collector soon stops visiting tuples of text
@@ -123,15 +111,22 @@ def _split(lines: list[str], separator: str, marks: str) -> tuple[list[tuple[str
     return rows, starts[:-1]
 
 
-def _is_quoted_properly(line: str, separator: str, marks: tuple[str, ...]) -> bool:
-    """Comments, and prose between spaces, need not follow the rules of CSV."""
-    if separator != " " and not line.lstrip().startswith(marks):
-        return True
-    try:
-        list(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return line.startswith('"') and line.count('"') % 2 == 1  # it goes on in the next line
-    return True
+def _prepare(line: str, separator: str, marks: str) -> str:
+    """A row's first line, as the `csv` module can read it."""
+    if '"' not in line:
+        line = _END_COMMENT.sub("", line) if "#" in line else line
+        return " ".join(_TOUCHING.sub(" -", line).split()) if separator == " " else line
+    is_closed = line.count('"') % 2 == 0
+    # Comments, and prose between spaces, need not follow the rules of CSV.
+    if separator == " " or line.lstrip().startswith(tuple(marks)):
+        try:
+            list(
+                csv.reader([line.strip()], delimiter=separator, skipinitialspace=True, strict=True)
+            )
+        except csv.Error:
+            if is_closed or not line.startswith('"'):  # else it goes on in the next line
+                return line.replace('"', "")
+    return line.replace("\t", " ").strip() if separator == " " and is_closed else line
 
 
 def _tabs_only_align(rows: list[tuple[str, ...]], marks: str) -> bool:

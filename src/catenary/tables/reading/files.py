@@ -12,24 +12,22 @@ from typing import Any
 import numpy as np
 
 from catenary.errors import DataError
-from catenary.tables.columns import Column, Frame
-from catenary.tables.hints import DateOrder, DecimalMark, Hints, find_name, listing, option, quote
+from catenary.tables.columns import Frame
+from catenary.tables.hints import DateOrder, DecimalMark, Hints, find_name, option
 from catenary.tables.kinds import with_habits
-from catenary.tables.numbers import Numbers
 from catenary.tables.reading.delimited import read_delimited
 from catenary.tables.reading.extras import require_module
-from catenary.tables.reading.grid import Grid
-from catenary.tables.reading.header import Dialect
+from catenary.tables.reading.grid import Dialect, Grid
 from catenary.tables.reading.layout import Layout
 from catenary.tables.reading.parquet import read_parquet
-from catenary.tables.reading.workbooks import Sheet, read_sheet
+from catenary.tables.reading.sentinels import find_sentinels
+from catenary.tables.reading.workbooks import read_sheet
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _BINARY_WORKBOOK = (b"\xd0\xcf\x11\xe0", b"PK")  # instruments also give plain text the suffix .xls
 # Among all code pages, the ° of a table of numbers passes for Thai, so others must be asked for.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_SENTINEL = re.compile(r"(-(?:9{2,}|[1-9]00+))(?:[.,]0+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +93,15 @@ def read_table(
         frame = read_parquet(path if is_folder else data, path)
         original = frame.copy(deep=False)
     else:
-        cells, dialect = None, Dialect()
+        uncalculated: dict[int, str] = {}
         if suffix in _WORKBOOKS and (suffix != ".xls" or data.startswith(_BINARY_WORKBOOK)):
-            cells = read_sheet(data, path, sheet, notes)
-            grid = Grid(cells.rows, range(1, len(cells.rows) + 1), "row")
+            rows, uncalculated = read_sheet(data, path, sheet, notes)
+            grid = Grid(rows, range(1, len(rows) + 1), Dialect())
         else:
-            grid, dialect, separator = read_delimited(_decode(data, encoding, notes), separator)
-        layout = Layout(grid, dialect, header, last_line, every_row)
-        if cells is not None:
-            _require_results(cells, layout)
+            grid = read_delimited(_decode(data, encoding, notes), separator)
+            separator = grid.dialect.separator
+        layout = Layout(grid, header, last_line, every_row)
+        _require_results(uncalculated, layout)
         frame, original = _frame(layout), _original(layout, separator) if every_row else None
         hints = replace(hints, separator=separator, named=layout.header.row is not None)
         notes += layout.notes
@@ -120,7 +118,7 @@ def read_table(
         columns = [source.column(position, hints) for position in range(len(source.names))]
         hints = with_habits(hints, columns)
         if missing is None:
-            hints = hints.with_options(missing=_find_sentinels(columns, hints, notes))
+            hints = hints.with_options(missing=find_sentinels(columns, hints, notes))
     frame = frame.copy(deep=False)  # pandas 2 keeps the columns read above, without the hints
     hints.attach(frame)
     return Table(frame, tuple(notes), original if every_row else None)
@@ -149,10 +147,10 @@ def _original(layout: Layout, separator: str | None) -> Any:
     return frame(rows, grid.lines[positions], layout.written_names(), dtype=object)
 
 
-def _require_results(sheet: Sheet, layout: Layout) -> None:
+def _require_results(uncalculated: dict[int, str], layout: Layout) -> None:
     """A formula without a result must not pass for a blank in a row of data."""
     is_left_out = ~layout.kept & ~layout.grid.empty
-    for row, address in sorted(sheet.uncalculated.items()):
+    for row, address in sorted(uncalculated.items()):
         if row > layout.header.start and not is_left_out[row - 1 : row].any():
             raise DataError(
                 f"Cell {address} holds a formula that has never been calculated, as in a workbook "
@@ -191,34 +189,3 @@ def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
     if not (encoding or text.isascii() or name.lower().startswith("utf")):
         notes.append(f"Read the file as {name}. {advice}, if its letters look wrong.")
     return text
-
-
-def _find_sentinels(columns: list[Column], hints: Hints, notes: list[str]) -> list[str]:
-    """Codes for a missing reading: -999 or -200, far below the rest wherever they occur."""
-    holders: dict[str, list[Column]] = {}
-    for column in columns:
-        matches = (_SENTINEL.fullmatch(text) for text in map(str, column.values) if "-" in text)
-        for code in {match[1] for match in matches if match}:
-            holders.setdefault(code, []).append(replace(column, hints=hints))
-    codes = []
-    for code, found in holders.items():
-        # A round number can be a true loss, so several columns must share it.
-        if len(found) >= (1 if code.startswith("-999") else 3) and all(
-            _stands_apart(float(code), column) for column in found
-        ):
-            codes.append(code)
-            notes.append(
-                f"Read {code} as a blank, as it lies far below every other value of "
-                f"{listing(quote(column.name) for column in found)}. "
-                f"If it is a true value, pass {option('missing', [''])}."
-            )
-    return codes
-
-
-def _stands_apart(code: float, column: Column) -> bool:
-    try:
-        numbers = Numbers(column).values()
-    except DataError:  # reported if the column is used
-        return False
-    others = numbers[~np.isnan(numbers) & (numbers != code)]
-    return bool(np.all(others > code / 4))

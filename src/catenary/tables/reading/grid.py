@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,18 +39,31 @@ def spread(count: int) -> list[int]:
     return sorted({*range(min(count, _SAMPLE)), *range(0, count, 1 + count // _SAMPLE)})
 
 
+class Dialect(NamedTuple):
+    """What only a text file has. `split` cuts a line into a given number of names, if it can."""
+
+    separator: str | None = None
+    comment_marks: str = "#"
+    split: Callable[[int, int], list[str] | None] = lambda line, count: None
+    is_quoted: Callable[[int], bool] = lambda line: False  # whether a line's first field is
+
+
 class Grid:
     """Row `i` holds `cells[codes[i]]`: its cells without their padding, where code 0 is empty.
 
-    Of the columns, `used` marks those that the data mostly fill, and `valued` those that hold
-    values, not words. `words` and `values` count what each row has in the valued columns, and the
-    `clean` rows can only be data. A typical row has `length` fields, and fills up to `reach`.
+    The typical row of data has `length` fields, and fills none past `reach`. Its `used` columns,
+    from `first`, are mostly filled, and its `valued` ones hold values, not words. If the first is
+    not among those, the table `is_labelled`.
+
+    Each row has `counts` filled cells, and `words` and `values` in the valued columns. A `wide` row
+    is too full for a title, and a `clean` one can only be data.
     """
 
     def __init__(
-        self, rows: Sequence[Sequence[object]], lines: Sequence[int], unit: str, marks: str = "#"
+        self, rows: Sequence[Sequence[object]], lines: Sequence[int], dialect: Dialect
     ) -> None:
-        self.rows, self.lines, self.unit = rows, np.array(lines, np.int64), unit
+        self.rows, self.lines, self.dialect = rows, np.array(lines, np.int64), dialect
+        self.unit = "line" if dialect.separator else "row"
         self.lengths = np.array([len(row) for row in rows], np.int64)
         self.cells, self.codes = self._factor()
         self.filled: Mask = self.codes > 0
@@ -59,7 +72,7 @@ class Grid:
             raise DataError("The file holds no table: it is empty.")
         self._kinds = np.full(len(self.cells), -1, np.int8)
         self.empty: Mask = self.counts == 0
-        self.comments = self._find_comments(tuple(marks))
+        self.comments = self._find_comments(tuple(dialect.comment_marks))
 
         body = self._typical_rows()
         kinds = self.kinds(self.codes[body])
@@ -67,9 +80,10 @@ class Grid:
         self.valued: Mask = (values > 0) & (values >= words)
         self.used: Mask = 2 * self.filled[body].sum(axis=0) >= len(body)
         self.first = int(np.argmax(self.used))
+        self.is_labelled = not self.valued[self.first]
         self.length = int(self.lengths[body[0]])
         self.reach = int(np.flatnonzero(self.filled[body].any(axis=0))[-1]) + 1
-        self.wide: Mask = 2 * self.counts > np.median(self.counts[body])  # too full for a title
+        self.wide: Mask = 2 * self.counts > np.median(self.counts[body])
         kinds = self.kinds(self.codes[:, self.valued])
         self.values, self.words = (kinds == VALUE).sum(axis=1), (kinds == WORD).sum(axis=1)
         self.details = self._find_details()
@@ -126,11 +140,10 @@ class Grid:
         is_value = kinds == VALUE
         values, words = is_value.sum(axis=1), (kinds == WORD).sum(axis=1)
         shapes = [(self.lengths[row], x.tobytes()) for row, x in zip(rows, is_value, strict=True)]
+        votes = (1 + values**2 / (1 + words)) / np.where(values + words > 1, 1, 3)
         weights: Counter[object] = Counter()
-        for shape, weight in zip(
-            shapes, (1 + values**2 / (1 + words)) / np.where(values + words > 1, 1, 3), strict=True
-        ):
-            weights[shape] += weight
+        for shape, vote in zip(shapes, votes, strict=True):
+            weights[shape] += vote
         best = max(reversed(range(len(rows))), key=lambda i: weights[shapes[i]])
         alike = 2 * is_value[:, is_value[best]].sum(axis=1) >= is_value[best].sum()
         alike &= 2 * self.counts[rows] > self.counts[rows[best]]

@@ -8,8 +8,9 @@ import numpy as np
 from catenary.errors import DataError
 from catenary.tables.columns import Mask, label
 from catenary.tables.hints import counted, option, quote
+from catenary.tables.reading.candidate import Candidate, last_filled
 from catenary.tables.reading.grid import RULE, VALUE, WORD, Grid
-from catenary.tables.reading.header import Candidate, Dialect, find_header
+from catenary.tables.reading.header import find_header
 from catenary.tables.reading.summaries import find_summaries
 
 _FAILED_READING = re.compile(
@@ -27,18 +28,13 @@ class Layout:
     """
 
     def __init__(
-        self,
-        grid: Grid,
-        dialect: Dialect,
-        header: int | None,
-        last_line: int | None,
-        every_row: bool,
+        self, grid: Grid, header: int | None, last_line: int | None, every_row: bool
     ) -> None:
-        self.grid, self._dialect, self._every_row = grid, dialect, every_row
+        self.grid, self._every_row = grid, every_row
         self.notes: list[str] = []
         self.kept: Mask = ~grid.empty
         self.broken = np.zeros_like(self.kept)
-        self.header = find_header(grid, dialect, header)
+        self.header = find_header(grid, header)
         self._position = np.arange(len(self.kept))
 
         self._leave_out_preamble(guessed=header is None)
@@ -47,7 +43,7 @@ class Layout:
         self._leave_out_interruptions()
         self._require_one_block()
         self._leave_out_ending(stated=last_line is not None)
-        self._leave_out_broken_rows(dialect.spaced)
+        self._leave_out_broken_rows()
         self._note_empty_rows()
         self.columns = self._used_columns()
 
@@ -75,8 +71,9 @@ class Layout:
     def _leave_out_interruptions(self) -> None:
         """Comments, rules, repeated headers and the titles of further sections."""
         grid, (row, _, start) = self.grid, self.header
-        is_labelled = not grid.valued[grid.first]
-        may_be_data = self._every_row & is_labelled & (grid.lengths == grid.length) & grid.wide
+        may_be_data = (
+            (self._every_row and grid.is_labelled) & (grid.lengths == grid.length) & grid.wide
+        )
         self._leave_out(grid.comments & ~may_be_data, "a comment")
         ruled = grid.in_column(grid.first, RULE.fullmatch)
         ruled[ruled] = ~grid.kinds(grid.codes[ruled]).any(axis=1)
@@ -91,7 +88,7 @@ class Layout:
             lone = self.kept & (grid.counts == 1) & grid.filled[:, : grid.first + 1].any(axis=1)
             lone[lone] = grid.kinds(grid.codes[lone].max(axis=1)) == WORD
             # Among labels, a lone word may be a row of data, unless its place says otherwise.
-            if is_labelled:
+            if grid.is_labelled:
                 unpadded = (grid.lengths == 1) & (not self._every_row)
                 lone &= unpadded | np.roll(grid.empty, 1) | np.roll(repeated, -1)
             self._leave_out(lone, "a title or footnote")
@@ -104,7 +101,7 @@ class Layout:
         suspects = (grid.words > 0) & ((grid.values == 0) | grid.comments)
         if header is not None and grid.values[header]:  # the names are numbers, as of wells
             suspects |= grid.codes[:, grid.first] == grid.codes[header, grid.first]
-            suspects &= grid.filled[:, grid.first] | ~grid.valued[grid.first]
+            suspects &= grid.filled[:, grid.first] | grid.is_labelled
         suspects &= (self.kept | grid.comments) & (self._position > start)
         found = np.flatnonzero(suspects[: rows.max(initial=0)])
         # The same words, such as ND, need no second look.
@@ -123,23 +120,22 @@ class Layout:
     def _starts_block(self, row: int, following: int) -> bool:
         """Whether a row of words is a header, and not a row of data with slips."""
         grid, names = self.grid, list(self.header.names)
-        own = Candidate(grid, self._dialect, row)
+        own = Candidate(grid, row)
         shares = any(a == b for a, b in zip(own.names, names, strict=False) if a in own.words)
         is_apart = bool(grid.empty[row - 1]) or not (self.kept[row - 1] or grid.comments[row])
         if grid.comments[row]:
             is_names = own.fits and not (own.is_prose or own.has_values) and own.names != names
             is_commented = self.header.row is not None and grid.comments[self.header.row]
             return is_names and bool(shares or (is_apart and is_commented))
-        is_labelled = not grid.valued[grid.first]
-        if not grid.values[following] or (grid.words[following] and not is_labelled):
+        if not grid.values[following] or (grid.words[following] and not grid.is_labelled):
             return False
         if grid.values[row] or shares:
             return True
-        if is_labelled and grid.counts[following] <= 2 < grid.used.sum():
+        if grid.is_labelled and grid.counts[following] <= 2 < grid.used.sum():
             return False  # details, under the table
         cells = {str(cell) for cell in grid.cells[grid.codes[row, grid.valued]]} - {""}
         words = [cell for cell in cells if not _FAILED_READING.fullmatch(cell)]
-        return len(words) > (0 if is_apart and is_labelled else 1)
+        return len(words) > (0 if is_apart and grid.is_labelled else 1)
 
     def _leave_out_ending(self, stated: bool) -> None:
         """Summaries, and the details that follow the data."""
@@ -163,17 +159,17 @@ class Layout:
         ending &= grid.valued[grid.first] | (grid.counts <= 2) | grid.details
         self._leave_out(ending, "what is below the table")
 
-    def _leave_out_broken_rows(self, spaced: bool) -> None:
+    def _leave_out_broken_rows(self) -> None:
         grid, before = self.grid, self.kept.copy()
         length = named = grid.length
         if self.header.row is not None:
             length = len(self.header.names)
-            named = max((k + 1 for k, x in enumerate(self.header.names) if x != ""), default=0)
+            named = last_filled(self.header.names)
         few = max(1, self.kept.sum() // 10) if self.kept.sum() > 1 else 0
         long = self.kept & np.asarray(grid.filled[:, max(length, named) :].any(axis=1))
         short = self.kept & (grid.lengths < named)
         # Some programs leave off a row's last blanks. Between spaces, any field may be the blank.
-        for rows, word in (long, "more"), (short & spaced, "fewer"):
+        for rows, word in (long, "more"), (short & (grid.dialect.separator == " "), "fewer"):
             if rows.sum() > few:
                 raise DataError(
                     f"Expected {counted(length, 'field')} in each row, but there are {word} on "

@@ -3,36 +3,33 @@
 import io
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Mapping
 from datetime import datetime, time, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from catenary.errors import DataError
 from catenary.tables.hints import listing, quote
 from catenary.tables.reading.extras import require_module
 
-_SCRIPTED = (
-    124519  # the calculation engine that openpyxl and XlsxWriter claim, though they have none
-)
+# The calculation engine that openpyxl and XlsxWriter claim, though they have none.
+_SCRIPTED = 124519
 
 Cells = dict[tuple[int, int], Any]  # by row and column, from 1
+Addresses = dict[int, str]  # of a formula without a result, in each row that has one
 
 
-class Sheet(NamedTuple):
-    """A sheet's rows, and the address of a formula without a result in each row that has one."""
-
-    rows: list[list[Any]]
-    uncalculated: Mapping[int, str]
-
-
-def read_sheet(data: bytes, path: Path, sheet: str | int | None, notes: list[str]) -> Sheet:
-    """The named or numbered sheet, or else the first visible one that is among the fullest."""
+def read_sheet(
+    data: bytes, path: Path, sheet: str | int | None, notes: list[str]
+) -> tuple[list[list[Any]], Addresses]:
+    """The rows of the named or numbered sheet, or of the first visible one among the fullest."""
+    choose = partial(_choose, path=path, wanted=sheet, notes=notes)
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles
-            read = _read_older if path.suffix.lower() in (".xls", ".ods") else _read_xlsx
-            cells, uncalculated = read(data, path, sheet, notes)
+            if path.suffix.lower() in (".xls", ".ods"):
+                cells, uncalculated = _read_older(data, path, choose), Addresses()
+            else:
+                cells, uncalculated = _read_xlsx(data, choose)
     except (DataError, ImportError, MemoryError):
         raise
     except Exception as error:  # each layer of a damaged workbook has an error of its own
@@ -48,12 +45,10 @@ def read_sheet(data: bytes, path: Path, sheet: str | int | None, notes: list[str
         rows[row - 1] = rows[row - 1] or [""] * width
         # True equals 1 in Python, and the two must stay apart when equal cells are merged.
         rows[row - 1][column - 1] = str(cell) if isinstance(cell, bool) else cell
-    return Sheet(rows, uncalculated)
+    return rows, uncalculated
 
 
-def _read_xlsx(
-    data: bytes, path: Path, wanted: str | int | None, notes: list[str]
-) -> tuple[Cells, dict[int, str]]:
+def _read_xlsx(data: bytes, choose: partial[str]) -> tuple[Cells, Addresses]:
     openpyxl = require_module("openpyxl")
     book = openpyxl.load_workbook(io.BytesIO(data), keep_links=False)
     # `iter_rows` would create every cell up to the last one that has a format.
@@ -62,7 +57,7 @@ def _read_xlsx(
         for sheet in book.worksheets
     }
     sizes = {name: len(filled[name]) * (book[name].sheet_state == "visible") for name in filled}
-    name = _choose(sizes, path, wanted, notes)
+    name = choose(sizes)
     cells, uncalculated = filled[name], {}
     if formulas := [cell.coordinate for cell in cells if cell.data_type == "f"]:
         results = openpyxl.load_workbook(io.BytesIO(data), data_only=True, keep_links=False)[name]
@@ -95,19 +90,15 @@ def _value(cell: Any, epoch: datetime) -> Any:
     return value.date() if "h" not in shown and value.time() == time() else value
 
 
-def _read_older(
-    data: bytes, path: Path, wanted: str | int | None, notes: list[str]
-) -> tuple[Cells, dict[int, str]]:
+def _read_older(data: bytes, path: Path, choose: partial[str]) -> Cells:
     try:
         sheets = require_module("pandas").read_excel(
             io.BytesIO(data), sheet_name=None, header=None, dtype=object, na_filter=False
         )
     except ImportError as error:
         raise DataError(f"Save {path} as .xlsx, or install its reader. {error}") from error
-    cells: dict[str, Cells] = defaultdict(dict)
-    for name, frame in sheets.items():
-        cells[name] = {(i + 1, j + 1): x for (i, j), x in frame.stack().items() if x != ""}
-    return cells[_choose({x: len(cells[x]) for x in cells}, path, wanted, notes)], {}
+    frame = sheets[choose({name: (x != "").to_numpy().sum() for name, x in sheets.items()})]
+    return {(i + 1, j + 1): x for (i, j), x in frame.stack().items() if x != ""}
 
 
 def _choose(sizes: dict[str, int], path: Path, wanted: str | int | None, notes: list[str]) -> str:
