@@ -40,7 +40,7 @@ _LABORATORY_UNITS = re.compile(
     r"|Å|dBm?|ppm|ppb|rpm|psi|cps|RFU|RLU|m?AU|m?OD|min|h|%\w*)(\^?-?[123²³]|⁻¹)?"
     r"|(?i:(milli|micro|nano|kilo)?(second|sec|volt|amp|ampere|watt|met(er|re)|gram|kelvin)s?"
     r"|minutes|hours|days|counts|deg(rees?)? ?[CF]?|celsius|percent|a\.? ?u\.?|arb\b.*|units?"
-    r"|#|bits|index|v vs\b.*)"
+    r"|#|bits|index|v vs\b.*)|TS|RN"  # a logger's timestamp and record number
 )
 
 

@@ -26,6 +26,16 @@ def savetxt(**options):
 CSV, TSV, SPACED = (rows(f"{{t}}{separator}{{y}}") for separator in ",\t ")
 HALVES = rows("{t},{y}", 0, 6), rows("{t},{y}", 6)
 DETAILS = "".join(f"Setting {k}: {k}0 ms\n" for k in range(150))
+SETTINGS = "Record Length,Analog:12\nVertical Scale,+2.0E+00\nModel,SDS824X\nVersion,3.8.1\n"
+
+
+def toa5(names, units, processing):
+    """A Campbell logger's file. Its last two columns are t and y."""
+    header = ["TOA5,site,CR1000,123,Std.32,CPU:a.CR1,1,Table1", names, units, processing]
+    quoted = "".join('"' + line.replace(",", '","') + '"\n' for line in header)
+    middle = "{n}," * (names.count(",") - 2)
+    text = quoted + rows('"2024-01-15 10:{n:02}:00",' + middle + "{t},{y}")
+    return text, *names.split(",")[:-2], "*t", "*y"
 
 
 @pytest.fixture
@@ -136,7 +146,45 @@ FILES = {
         + rows(",,,{t},{y},", 2),
         *("column 1", "column 2", "*column 4", "*column 5"),
     ),
-    "Siglent": ("Record Length,Analog:12\nSource,CH1\nSecond,Volt\n" + CSV, "Source", "CH1"),
+    "Siglent": (f"{SETTINGS}Source,CH1\nSecond,Volt\n{CSV}", "Second", "Volt"),
+    "Siglent, values": (f"{SETTINGS}Source,CH1\nSecond,Value\n{CSV}", "Second", "Value"),
+    "Siglent, no source": (
+        f"{SETTINGS}Horizontal Scale, 0.01\nSecond,Volt\n{CSV}",
+        "Second",
+        "Volt",
+    ),
+    "Siglent, two": (
+        f"{SETTINGS}Source,CH1,CH2\nSecond,Volt,Volt\n" + rows("{t},{y},1"),
+        *("*Second", "*CH1", "CH2"),
+    ),
+    "GW Instek": (f"{SETTINGS}Mode,Detail\nWaveform Data,\n" + rows("{t},{y},"), *UNNAMED),
+    "settings above a unit": (f"{SETTINGS}Operator,Ann\nnm,Abs\n{CSV}", "nm", "Abs"),
+    "settings above letters": (f"{SETTINGS}Operator,Ann\nt,V\n{CSV}", "t", "V"),
+    "settings above units": (f"{SETTINGS}Time,Signal\ns,mV\n{CSV}", "Time", "Signal"),
+    "a number above units": (f"Model,X200\nGain,10\ns,mV\n{CSV}", "s", "mV"),
+    "TOA5": toa5("TIMESTAMP,RECORD,t,y", "TS,RN,Volts,Deg C", ",,Min,Avg"),
+    "TOA5, odd units": toa5("TIMESTAMP,RECORD,t,y", "TS,RN,unitless,NTU", ",,Min,Avg"),
+    "TOA5, no units": toa5("TIMESTAMP,RECORD,t,y", "TS,RN,,", ",,Smp,Smp"),
+    "TOA5, no records": toa5("TIMESTAMP,t,y", "TS,,mV", ",Tot,Smp"),
+    "TOA5, as wide as its first line": toa5(
+        "TIMESTAMP,RECORD,a,b,c,d,t,y",
+        "TS,RN,,W/m^2,meters/second,Deg,,mm",
+        ",,Tot,Smp,Smp,Avg,Max,WVc",
+    ),
+    "a gap in the units": ("t,pH,y\ns,,mV\n,raw,raw\n" + rows("{t},7,{y}"), "*t", "pH", "*y"),
+    "HOBO": (
+        '"Plot Title: creek"\n"#","Depth, m","Temp, °F","End Of File"\n' + rows("{n},{t},{y},"),
+        *("#", "*Depth, m", "*Temp, °F", "End Of File"),
+    ),
+    "pandas, two levels": (
+        "Price,Close,High\nTicker,ABC,ABC\nDate,,\n" + rows("2024-01-{n:02},{t},{y}"),
+        *("Date", "*Close", "*High"),
+    ),
+    "LabVIEW, no times": (
+        "Channels\t2\t\t\nX_Dimension\tTime\tTime\t\nDelta_X\t1.0\t1.0\t\n***End_of_Header***\t\t\t\n"
+        "X_Value\tt\ty\tComment\n" + rows("\t{t}\t{y}"),
+        *("X_Value", "*t", "*y"),
+    ),
     "LeCroy": (
         "LECROYWR,123,Waveform\nSegments,1,SegmentSize,12\nSegment,TrigTime,TimeSinceSegment1\n"
         "#1,01-Jan-2024 10:00:00,0\nTime,Ampl\n" + CSV,

@@ -9,6 +9,7 @@ from catenary.tables.numbers import is_unit, spell_number
 from catenary.tables.reading.grid import BLANK, VALUE, WORD, Grid, classify
 
 _PROSE = re.compile(r" (vs\.?|versus|against|of|for|the|from|and|at|with|by) |=|: |^(@|by )", re.I)
+_SPELLED_OUT = re.compile(r"[^\W\d]{4,}")
 
 
 class Candidate:
@@ -27,7 +28,10 @@ class Candidate:
         self.kinds = np.array([classify(name) for name in over])
         self.words = {name for name, kind in zip(over, self.kinds, strict=True) if kind == WORD}
         self.has_values = VALUE in self.kinds[grid.valued[grid.used]]
+        self.has_gaps = BLANK in self.kinds[1:]
         self.is_spaced = grid.dialect.separator == " " or self.names != cells
+        # A `#` that has a field to itself is the name of the rows' numbers.
+        self.is_comment = grid.comments[row] and (self.is_spaced or cells[0] != "#")
         if self.is_spaced:
             self.fits = self.count == grid.reach
             sentence = " ".join(str(name).replace(" ", "_") for name in self.names)
@@ -36,22 +40,47 @@ class Candidate:
             self.fits = 2 * over.count("") < len(over) or not grid.filled[row, grid.first]
             self.is_prose = grid.details[row] and not str(cells[-1]).endswith(":")
 
+    def may_be_names(self) -> bool:
+        """Whether it has words, and about one for each column."""
+        is_worded = (self.words or self.grid.words[self.row]) and not self.is_prose
+        return bool(is_worded and (self.fits or self.omits_row_names()))
+
     def may_be_data(self) -> bool:
         """Beside its label, a row of data may have words such as ND where its values belong."""
         grid = self.grid
         has_units = any(is_unit(str(x)) for x in grid.cells[grid.codes[self.row, grid.valued]])
         return bool(grid.is_labelled and grid.filled[self.row, grid.first] and not has_units)
 
+    def may_be_setting(self) -> bool:
+        """Whether this is a key and a value under two more, or a key and a number under one."""
+        grid, needed = self.grid, 1 if self.has_values else 2
+        above = slice(max(self.row - needed, 0), self.row)
+        listed = (grid.counts[above] > 1) & ~grid.comments[above]
+        return self.count <= 2 and not self.is_comment and listed.sum() == needed
+
     def describes(self, upper: "Candidate") -> bool:
         """Whether this row has the units, or the like, of the names above it."""
-        if BLANK in upper.kinds[1:] or all(word.count(" ") > 2 for word in upper.words):
+        if self.has_values or upper.has_gaps or all(x.count(" ") > 2 for x in upper.words):
             return False
+        if len(self.words) < len(upper.words) and not upper.has_values:
+            return True
         words = self.words - upper.words
         units = {word for word in words if is_unit(word)}
+        # Under what may be a setting, only symbols are units: `Second,Volt` and `nm,Abs` are names.
+        if upper.may_be_setting() and (
+            upper.has_values or units != words or all(map(_SPELLED_OUT.fullmatch, units))
+        ):
+            return False
         # A single letter is as likely a quantity, as in `t,V` and `V,I`.
         clear = {unit for unit in units if len(unit) > 1 or unit in "s%"}
-        are_units = 2 * len(clear) >= len(words) or units - {"t"} == words
-        return are_units or (len(self.words) < len(upper.words) and not upper.has_values)
+        return 2 * len(clear) >= len(words) or units - {"t"} == words
+
+    def is_slip_under(self, upper: "Candidate", is_top: bool) -> bool:
+        """Whether this is a first row of data, with words for its values."""
+        is_next = self.row == upper.row + 1 and not upper.has_gaps
+        # In two columns, a longer run of words is a list of settings unless its word recurs.
+        is_short = self.count > 2 or is_top or bool(self.words & upper.words)
+        return self.may_be_data() and is_next and is_short and len(upper.words) >= len(self.words)
 
     def omits_row_names(self) -> bool:
         """Whether the first field has no name because it names the row, as R writes it."""

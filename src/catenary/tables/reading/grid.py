@@ -128,6 +128,7 @@ class Grid:
             valued = np.logical_or.accumulate(self.values[:end] > 0)
             if not listed[end:].any() and (valued & (self.words[:end] > 0))[:-1].any():
                 details |= listed
+                details[end - 1] &= bool(self.values[end - 1])  # or else it has the names
         return details
 
     def _typical_rows(self) -> NDArray[np.intp]:

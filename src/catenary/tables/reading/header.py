@@ -13,6 +13,7 @@ from catenary.tables.reading.candidate import Candidate, numbers_columns
 from catenary.tables.reading.grid import BLANK, VALUE, WORD, Grid
 
 _NEAREST = 100  # how many rows above the data are searched
+_ROW_LABEL = re.compile(r"source|(channel|trace|long) ?name", re.IGNORECASE)
 _REMARK = re.compile(r"(comment|note|remark)s?|", re.IGNORECASE)
 
 
@@ -70,53 +71,54 @@ def _first_data_row(grid: Grid) -> int:
 
 
 def _search(grid: Grid, start: int) -> Candidate | None:
+    """The header above the row where the data start, or that row itself if it has the names."""
     if not grid.valued.any():  # only a title's few cells tell it from the header
         return Candidate(grid, start)
     rows = np.flatnonzero(~grid.empty[:start])[::-1][:_NEAREST]
     above = [Candidate(grid, row) for row in rows]  # the nearest comes first
-    named = [x for x in above if (x.words or grid.words[x.row]) and not x.is_prose]
-    named = [x for x in named if x.fits or x.omits_row_names()]
-    comments = {x.row for x in takewhile(lambda x: grid.comments[x.row], above)}
-    commented = [x for x in named if x.row in comments and x.count == grid.reach]
-    commented = [x for x in commented if not (x.has_values and x.is_spaced)]
-
-    # Rows of data that are mostly blank may come first, and a title or two.
+    # Rows of data that are mostly blank may lie between, and a title or two.
     is_sparse = (grid.lengths == grid.length) & (grid.words == 0) & ~grid.details
     is_sparse[np.argmin(grid.empty)] = False
-    plain = [x for x in above if not (grid.comments[x.row] or is_sparse[x.row])]
-    skipped = len(list(takewhile(lambda x: x not in named, plain)))
-    # The rows that could be names and that touch: a header, its units, or a list of details.
-    run = list(takewhile(named.__contains__, plain[skipped:])) if skipped <= 2 else []
-    is_close = bool(run) and not run[0].has_values and (not skipped or run[0].count > 2)
+    plain = [x for x in above if not (x.is_comment or is_sparse[x.row])]
+    titles = len(list(takewhile(lambda x: not x.may_be_names(), plain)))
+    # The next rows are the header and its units, or a list of settings.
+    stack = plain[titles:] if titles <= 2 else []
+    if len(stack) > 2 and BLANK in stack[0].kinds and stack[1].has_gaps and len(stack[1].words) > 1:
+        del stack[1]  # the units, where some columns have none, above a further row with blanks
+    stack = list(takewhile(Candidate.may_be_names, stack))
+
+    is_close = stack and not stack[0].has_values and (not titles or stack[0].count > 2)
     if not is_close and numbers_columns(grid, start):
         return Candidate(grid, start)
-    header = _among(grid, run, is_alone=len(plain) == 1) or _among(grid, commented, is_alone=True)
+    header = _among(stack, is_alone=len(plain) == 1)
+    if titles and header and header is stack[0] and header.may_be_setting():
+        header = None  # a title such as `Waveform Data` has ended the settings
+    header = header or _among_comments(list(takewhile(lambda x: x.is_comment, above)))
     if header is None and plain and plain[0].is_miscounted(start):
         raise _mismatch(grid, plain[0], start)
     return header
 
 
-def _among(grid: Grid, run: list[Candidate], is_alone: bool) -> Candidate | None:
-    """The header among rows that touch, of which the first is nearest the data."""
-    if mixed := list(takewhile(lambda x: x.has_values, run)):
+def _among_comments(comments: list[Candidate]) -> Candidate | None:
+    stack = [x for x in comments if x.may_be_names() and x.count == x.grid.reach]
+    return _among([x for x in stack if not (x.has_values and x.is_spaced)], is_alone=True)
+
+
+def _among(stack: list[Candidate], is_alone: bool) -> Candidate | None:
+    """The header in a stack of rows, of which the first is nearest the data."""
+    if mixed := list(takewhile(lambda x: x.has_values, stack)):
+        nearest, stack = mixed[0], stack[len(mixed) :]
+        if numbers_columns(nearest.grid, nearest.row):
+            return nearest
         # Right under plain names, a word among values is a slip in a row of data.
         led_by_words = sum(x.kinds[0] != VALUE for x in mixed)
-        is_data = not led_by_words or (led_by_words <= 2 and len(run) == len(mixed) + 1)
-        if numbers_columns(grid, mixed[0].row):
-            return mixed[0]
-        if len(run) == len(mixed) or not is_data:
-            is_detail = (mixed[0].count <= 2 and not is_alone) or mixed[0].is_spaced
-            return None if is_detail and not (is_alone and mixed[0].count > 2) else mixed[0]
-        run = run[len(mixed) :]
-    for lower, upper in pairwise(run):
-        is_slip = (
-            lower.may_be_data() and lower.row == upper.row + 1 and BLANK not in upper.kinds[1:]
-        )
-        # In two columns, a longer run is a list of details unless its word recurs.
-        is_slip &= lower.count > 2 or upper is run[-1] or bool(lower.words & upper.words)
-        if not (lower.describes(upper) or (is_slip and len(upper.words) >= len(lower.words))):
+        if not stack or led_by_words > (2 if len(stack) == 1 else 0):
+            signs = (nearest.count > 2) + is_alone + (not nearest.is_spaced)  # against a setting
+            return nearest if signs >= 2 else None
+    for lower, upper in pairwise(stack):
+        if not (lower.describes(upper) or lower.is_slip_under(upper, is_top=upper is stack[-1])):
             return lower
-    return run[-1] if run else None
+    return stack[-1] if stack else None
 
 
 def _states_size(grid: Grid, row: int) -> bool:
@@ -130,8 +132,14 @@ def _field_names(grid: Grid, header: Candidate, start: int, is_stated: bool) -> 
     names = list(header.names)
     if header.omits_row_names():
         return ["", *names]
+    # The corner may label the row of names, and leave the first column's name to the last row.
+    under = np.flatnonzero((~grid.empty & ~grid.comments)[header.row + 1 : start]) + header.row + 1
+    if len(under) and grid.first < len(names) and grid.filled[start - 1, grid.first]:
+        is_index = len(under) > 1 and grid.counts[start - 1] == 1 < grid.lengths[start - 1]
+        if is_index or _ROW_LABEL.fullmatch(str(names[grid.first])):
+            names[grid.first] = grid.row(start - 1)[grid.first]
     # An oscilloscope puts settings beside the names, with their values beside the units.
-    units = grid.kinds(grid.codes[header.row + 1 : start, : len(names)])
+    units = grid.kinds(grid.codes[under, : len(names)])
     for column in np.flatnonzero((units == VALUE).any(axis=0)):
         names[column] = names[column] if grid.filled[start:, column].any() else ""
     lengths = grid.lengths[start:][grid.wide[start:] & ~grid.comments[start:]]
