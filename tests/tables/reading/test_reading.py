@@ -251,3 +251,20 @@ def test_damaged_text_gives_a_finite_matrix_or_a_data_error(read):
         except DataError:
             continue
         assert np.isfinite(X).all()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("name", ["T (°C)", "c (µM)", "Area (m²)", "d (Å)", "Price £", "Größe"])
+def test_one_sign_among_many_numbers_is_read_as_written(read, name, encoding):
+    text = f"t,{name}\n" + "".join(f"{k},{k / 7:.3f}\n" for k in range(300))
+    assert read(text.encode(encoding)).frame.columns[1] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Время", "cp1251"), ("Τιμή", "cp1253"), ("Čas", "cp1250"), ("温度", "gbk")]
+)
+def test_a_name_in_another_code_page_leads_to_the_option(read, name, encoding):
+    data = f"{name},y\n1,2\n3,4\n".encode(encoding)
+    with pytest.raises(DataError, match=r"no column.*as Windows-1252.*--encoding"):
+        read(data).name(name)
+    assert read(data, encoding=encoding).name(name) == name

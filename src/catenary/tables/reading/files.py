@@ -26,7 +26,8 @@ from catenary.tables.reading.workbooks import read_sheet
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _BINARY_WORKBOOK = (b"\xd0\xcf\x11\xe0", b"PK")  # instruments also give plain text the suffix .xls
-# Among all code pages, the ° of a table of numbers passes for Thai, so others must be asked for.
+# A table has too few words to tell code pages apart: offered more of them, detectors read `µM` as
+# Chinese and `m²` as Polish. So the others must be asked for.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
@@ -51,12 +52,13 @@ class Table:
         names: list[str] = list(self.frame.columns)
         try:
             return names[find_name(name, names)]
-        except DataError as error:  # the cause may be in which line was taken for the header
+        except DataError as error:  # the cause may be in the header's line, or in its encoding
             about = [note for note in self.notes if re.search("above the|header=|of units", note)]
             if about and "header=" not in about[-1]:
                 about.append(
                     "If another line has the names, give its number in header= (--header)."
                 )
+            about += [note for note in self.notes if "encoding=" in note]
             raise DataError(" ".join([str(error), *about])) from None
 
 
