@@ -65,6 +65,13 @@ def test_predict_keeps_every_row_of_data(last):
     assert not row[2] or float(row[3]) == pytest.approx(2 * float(row[2]) + 1)
 
 
+@pytest.mark.parametrize(("total", "count"), [("15,40", 5), ("15,41", 6)])
+def test_predict_leaves_out_a_total_that_every_column_bears_out(total, count):
+    rows = "".join(f"p{k},{k},{k + 5}\n" for k in range(1, 6))
+    Path("new.csv").write_text(f"id,x,z\n{rows}Total,{total}\n")
+    assert len(predicted("new.csv")) == 1 + count
+
+
 def test_a_broken_row_is_carried_without_a_prediction():
     Path("new.csv").write_text("id,x,site\np1,1,A\np2,2\np3,3,B,C\np4,4,A\np5,5,B\n")
     rows = predicted("new.csv")

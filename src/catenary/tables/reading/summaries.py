@@ -34,7 +34,7 @@ def find_summaries(grid: Grid, rows: Mask, only_certain: bool) -> tuple[Mask, Ma
     """Which of `rows` summarize others, and which may.
 
     Such a label marks a summary where it stands in place of a value. Among other labels, the row's
-    numbers must bear it out, and `only_certain` takes no such evidence.
+    numbers must bear it out, and `only_certain` takes that evidence only for a final total.
     """
     labels = np.zeros(len(rows), np.int32)
     found, follows_value = np.zeros((2, len(rows)), bool)
@@ -46,10 +46,15 @@ def find_summaries(grid: Grid, rows: Mask, only_certain: bool) -> tuple[Mask, Ma
             found |= here & ~follows_value & grid.in_column(column, _is_only_a_label)
             follows_value |= grid.filled[:, column] & grid.valued[column]
     data = np.flatnonzero(rows & (labels == 0))
-    if only_certain or len(data) < 2:
+    if len(data) < 2:
+        return found, np.zeros_like(found)
+    sums, end = _Sums(grid), int(np.flatnonzero(rows)[-1])
+    if only_certain:  # a few numbers may add up by chance, but not several long columns
+        if labels[end] and len(data) >= 5 and grid.values[end] > 1:
+            found[end] |= sums.bear_out(end, data, [np.sum], in_all=True)
         return found, np.zeros_like(found)
 
-    sums, codes = _Sums(grid), np.unique(labels[(labels > 0) & ~found])
+    codes = np.unique(labels[(labels > 0) & ~found])
     for code in codes[-_MOST_LABELS:]:
         text, these = grid.cells[code], labels == code
         words = (word for word in _STATISTICS if re.search(rf"\b({word})\b", text, re.IGNORECASE))
