@@ -176,6 +176,10 @@ FILES = {
         '"Plot Title: creek"\n"#","Depth, m","Temp, °F","End Of File"\n' + rows("{n},{t},{y},"),
         *("#", "*Depth, m", "*Temp, °F", "End Of File"),
     ),
+    "HOBO, saved again": (
+        'Plot Title: creek,,,\n#,"Depth, m","Temp, °F",End Of File\n' + rows("{n},{t},{y},"),
+        *("#", "*Depth, m", "*Temp, °F", "End Of File"),
+    ),
     "pandas, two levels": (
         "Price,Close,High\nTicker,ABC,ABC\nDate,,\n" + rows("2024-01-{n:02},{t},{y}"),
         *("Date", "*Close", "*High"),
@@ -261,6 +265,7 @@ FILES = {
     "mostly commented out": (f"t,y\n{rows('#{t},{y}') * 2}{CSV}", "t", "y"),
     "many commented settings": ("#gain,5\n" * 30 + "t,y\n" + CSV, "t", "y"),
     "a tab after the mark": ("#\tt\ty\n" + TSV, "t", "y"),
+    "a tab after the mark and each row": ("#\tt\ty\n" + rows("{t}\t{y}\t"), "t", "y"),
     "small words for names": ("from C:N at\n" + rows("{t} {y} 1"), "*from", "*C:N", "at"),
     "colons in the names": ("Time:,Value:\n" + CSV, "Time:", "Value:"),
     "Yokogawa": (

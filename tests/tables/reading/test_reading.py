@@ -261,7 +261,8 @@ def test_one_sign_among_many_numbers_is_read_as_written(read, name, encoding):
 
 
 @pytest.mark.parametrize(
-    ("name", "encoding"), [("Время", "cp1251"), ("Τιμή", "cp1253"), ("Čas", "cp1250"), ("温度", "gbk")]
+    ("name", "encoding"),
+    [("Время", "cp1251"), ("Τιμή", "cp1253"), ("Čas", "cp1250"), ("温度", "gbk")],
 )
 def test_a_name_in_another_code_page_leads_to_the_option(read, name, encoding):
     data = f"{name},y\n1,2\n3,4\n".encode(encoding)

@@ -21,8 +21,8 @@ class Candidate:
 
     def __init__(self, grid: Grid, row: int) -> None:
         self.grid, self.row, cells = grid, int(row), grid.row(row)
-        split = None if grid.clean[row] else grid.dialect.split(grid.lines[row], grid.reach)
-        self.names = split or cells
+        is_plain = grid.clean[row] or _starts_with_number_sign(grid, cells)
+        self.names = (not is_plain and grid.dialect.split(grid.lines[row], grid.reach)) or cells
         self.count = last_filled(self.names)
         over = [self.names[k] if k < self.count else "" for k in np.flatnonzero(grid.used)]
         self.kinds = np.array([classify(name) for name in over])
@@ -30,7 +30,6 @@ class Candidate:
         self.has_values = VALUE in self.kinds[grid.valued[grid.used]]
         self.has_gaps = BLANK in self.kinds[1:]
         self.is_spaced = grid.dialect.separator == " " or self.names != cells
-        # A `#` that has a field to itself is the name of the rows' numbers.
         self.is_comment = grid.comments[row] and (self.is_spaced or cells[0] != "#")
         if self.is_spaced:
             self.fits = self.count == grid.reach
@@ -102,6 +101,15 @@ class Candidate:
         is_halved = 2 * self.count == grid.reach and not any("." in str(x) for x in grid.row(start))
         is_near = abs(self.count - grid.reach) == 1 if self.is_spaced else is_halved
         return is_terse and is_words and is_near
+
+
+def _starts_with_number_sign(grid: Grid, cells: list[Any]) -> bool:
+    """Whether `#` is a name, as in `#,t,y` and `# of days`, and not the mark of a comment."""
+    separator = grid.dialect.separator
+    # A tab may follow the mark, and end each row of data.
+    counts = (grid.reach,) if separator == "\t" else (grid.reach, grid.length)
+    is_name = separator != " " and re.fullmatch("#( of .*)?", str(cells[0]))
+    return bool(is_name) and last_filled(cells) in counts
 
 
 def last_filled(names: Any) -> int:

@@ -149,10 +149,6 @@ def _split_names(
     followed by its unit, or hold single spaces where wider gaps part the names.
     """
     text = lines[line - 1].strip("\r\n ")
-    # `#` may be a name itself, or begin one.
-    is_name = re.match(rf"#( of |\s*(?! ){re.escape(separator)})", text)
-    if is_name and len(text.rstrip(separator).split(separator)) == count:
-        return None
     is_comment = text.startswith(tuple(marks))
     if not is_comment and separator != " " and (separator != "\t" or "\t" in text):
         return None
