@@ -184,6 +184,8 @@ FILES = {
         "Price,Close,High\nTicker,ABC,ABC\nDate,,\n" + rows("2024-01-{n:02},{t},{y}"),
         *("Date", "*Close", "*High"),
     ),
+    "a title under the units": (f"time,y\ns,mV\nRun one,\n{CSV}", "time", "y"),
+    "a label in the corner": (f"Channel name,y\nms,mV\n{CSV}", "ms", "y"),
     "LabVIEW, no times": (
         "Channels\t2\t\t\nX_Dimension\tTime\tTime\t\nDelta_X\t1.0\t1.0\t\n***End_of_Header***\t\t\t\n"
         "X_Value\tt\ty\tComment\n" + rows("\t{t}\t{y}"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from catenary.errors import DataError
 from catenary.tables.hints import counted, option
+from catenary.tables.numbers import is_unit
 from catenary.tables.reading.candidate import Candidate, numbers_columns
 from catenary.tables.reading.grid import BLANK, VALUE, WORD, Grid
 
@@ -132,12 +133,9 @@ def _field_names(grid: Grid, header: Candidate, start: int, is_stated: bool) -> 
     names = list(header.names)
     if header.omits_row_names():
         return ["", *names]
-    # The corner may label the row of names, and leave the first column's name to the last row.
     under = np.flatnonzero((~grid.empty & ~grid.comments)[header.row + 1 : start]) + header.row + 1
-    if len(under) and grid.first < len(names) and grid.filled[start - 1, grid.first]:
-        is_index = len(under) > 1 and grid.counts[start - 1] == 1 < grid.lengths[start - 1]
-        if is_index or _ROW_LABEL.fullmatch(str(names[grid.first])):
-            names[grid.first] = grid.row(start - 1)[grid.first]
+    if len(under) and _is_corner_a_label(grid, names, under):
+        names[grid.first] = grid.row(under[-1])[grid.first]
     # An oscilloscope puts settings beside the names, with their values beside the units.
     units = grid.kinds(grid.codes[under, : len(names)])
     for column in np.flatnonzero((units == VALUE).any(axis=0)):
@@ -155,6 +153,16 @@ def _field_names(grid: Grid, header: Candidate, start: int, is_stated: bool) -> 
     if too_many or len(names) < min(grid.reach, np.median(lengths[:3])):
         raise _mismatch(grid, header, start)
     return names
+
+
+def _is_corner_a_label(grid: Grid, names: list[Any], under: Any) -> bool:
+    """Whether the corner labels the row of names, so that a row under it names the first column."""
+    if grid.first >= len(names) or not grid.filled[under[-1], grid.first]:
+        return False
+    # Under several levels of names, pandas gives the index's name a row of its own.
+    is_index = len(under) > 1 and grid.counts[under[-1]] == 1 < grid.lengths[under[-1]]
+    has_units = any(is_unit(str(cell)) for cell in grid.row(under[0]))
+    return bool((is_index and not has_units) or _ROW_LABEL.fullmatch(str(names[grid.first])))
 
 
 def _mismatch(grid: Grid, header: Candidate, start: int) -> DataError:
