@@ -56,7 +56,8 @@ def _before_fork() -> None:
     """A lock that another thread holds would stay locked in the child for ever."""
     _llvm_lock.acquire()
     _held_over_fork.callback(_llvm_lock.release)
-    # Finalizers take llvmlite's own lock outside `using_llvm`, and so does Numba.
+    # Finalizers take llvmlite's own lock outside `using_llvm`, and so does Numba. Its public hook,
+    # `register_lock_callback`, runs once that lock is held, which is too late to wait for a fork.
     with contextlib.suppress(KeyError, AttributeError):
         _held_over_fork.enter_context(sys.modules["llvmlite.binding.ffi"].lib._lock)
 

@@ -37,7 +37,7 @@ class Candidate:
             self.is_prose = bool(_PROSE.search(sentence))
         else:
             self.fits = 2 * over.count("") < len(over) or not grid.filled[row, grid.first]
-            self.is_prose = grid.details[row] and not str(cells[-1]).endswith(":")
+            self.is_prose = grid.settings[row] and not str(cells[-1]).endswith(":")
 
     def may_be_names(self) -> bool:
         """Whether it has words, and about one for each column."""

@@ -86,8 +86,8 @@ class Grid:
         self.wide: Mask = 2 * self.counts > np.median(self.counts[body])
         kinds = self.kinds(self.codes[:, self.valued])
         self.values, self.words = (kinds == VALUE).sum(axis=1), (kinds == WORD).sum(axis=1)
-        self.details = self._find_details()
-        self.clean: Mask = self.wide & ~self.comments & ~self.details & (self.words == 0)
+        self.settings = self._find_settings()
+        self.clean: Mask = self.wide & ~self.comments & ~self.settings & (self.words == 0)
         self.clean &= (self.values > 0) | ~self.valued.any()
 
     def _factor(self) -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -117,19 +117,19 @@ class Grid:
             return marked & ~labelled
         return marked
 
-    def _find_details(self) -> Mask:
-        """Rows such as `Gain:,100`, and a list of settings whose names the data leave room for."""
-        details = np.zeros_like(self.empty)
+    def _find_settings(self) -> Mask:
+        """Rows such as `Gain:,100`, and a list of such rows whose keys the data leave room for."""
+        settings = np.zeros_like(self.empty)
         for column in {0, self.first}:
-            details |= self.in_column(column, lambda text: text.endswith((":", "=")))
+            settings |= self.in_column(column, lambda text: text.endswith((":", "=")))
         if self.first == 1:
             listed = self.filled[:, 0]
             end = int(np.argmax(~listed & ~self.empty))
             valued = np.logical_or.accumulate(self.values[:end] > 0)
             if not listed[end:].any() and (valued & (self.words[:end] > 0))[:-1].any():
-                details |= listed
-                details[end - 1] &= bool(self.values[end - 1])  # or else it has the names
-        return details
+                settings |= listed
+                settings[end - 1] &= bool(self.values[end - 1])  # or else it has the names
+        return settings
 
     def _typical_rows(self) -> NDArray[np.intp]:
         """A sample of the data: the rows like the commonest, where values count for most."""

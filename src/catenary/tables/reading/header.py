@@ -40,33 +40,38 @@ def find_header(grid: Grid, line: int | None) -> Header:
     if header is None:
         return Header(None, (), start + _states_size(grid, start))
 
-    start = header.row + 1
+    start = _skip_units(grid, header.row + 1)
+    return Header(header.row, _field_names(grid, header, start, line is not None), start)
+
+
+def _skip_units(grid: Grid, start: int) -> int:
+    """The row after those, from `start`, that have only words where the data have values."""
     for row in map(int, np.flatnonzero(~grid.empty[start:] & ~grid.comments[start:]) + start):
         are_units = (grid.words[row] and not grid.values[row]) or set(grid.row(row)) <= {"", "-"}
         if not are_units or Candidate(grid, row).may_be_data():
             break
         start = row + 1
-    return Header(header.row, _field_names(grid, header, start, line is not None), start)
+    return start
 
 
 def _first_data_row(grid: Grid) -> int:
-    """Details such as `Gain,100` look like data, but a header of its own follows them."""
+    """The first clean row, unless it is a setting such as `Gain,100` with a header below it."""
     rows = np.flatnonzero(grid.clean & grid.valued.any())
-    if not len(rows):
+    if not len(rows):  # a table of words starts at its first wide row, or after a title and a gap
         wide = np.flatnonzero(grid.wide & ~grid.comments)
         after_gap = wide[1:][grid.empty[wide[1:] - 1] & (grid.counts[wide[0]] <= 2)]
         return int(after_gap[0] if len(after_gap) and after_gap[0] < len(wide) / 2 else wide[0])
     worded = grid.wide & ~grid.comments & (grid.words > 0) & (grid.values == 0)
-    start, is_detail = rows[0], grid.counts <= 2
-    is_detail[start + 2 * _NEAREST :] = False
-    is_detail[is_detail] = grid.kinds(grid.codes[is_detail, grid.first]) == WORD
+    start, is_setting = rows[0], grid.counts <= 2
+    is_setting[start + 2 * _NEAREST :] = False
+    is_setting[is_setting] = grid.kinds(grid.codes[is_setting, grid.first]) == WORD
     for row in np.flatnonzero(worded[: start + _NEAREST]):
         above, below = rows[rows < row], rows[rows > row]
-        if len(above) and len(below) and is_detail[above].all():
+        if len(above) and len(below) and is_setting[above].all():
             # Under names of their own, they are a table if they rival the next or share a name.
             names = grid.codes[:row][worded[:row]]
             rivals = len(above) >= len(below) or (names == grid.codes[row])[:, grid.used].any()
-            if not len(names) or not (rivals or (grid.wide[row - 1] and is_detail[below[0]])):
+            if not len(names) or not (rivals or (grid.wide[row - 1] and is_setting[below[0]])):
                 start = below[0] if len(names) or len(above) < len(below) else start
     return int(start)
 
@@ -78,7 +83,7 @@ def _search(grid: Grid, start: int) -> Candidate | None:
     rows = np.flatnonzero(~grid.empty[:start])[::-1][:_NEAREST]
     above = [Candidate(grid, row) for row in rows]  # the nearest comes first
     # Rows of data that are mostly blank may lie between, and a title or two.
-    is_sparse = (grid.lengths == grid.length) & (grid.words == 0) & ~grid.details
+    is_sparse = (grid.lengths == grid.length) & (grid.words == 0) & ~grid.settings
     is_sparse[np.argmin(grid.empty)] = False
     plain = [x for x in above if not (x.is_comment or is_sparse[x.row])]
     titles = len(list(takewhile(lambda x: not x.may_be_names(), plain)))

@@ -132,13 +132,13 @@ class Layout:
         if grid.values[row] or shares:
             return True
         if grid.is_labelled and grid.counts[following] <= 2 < grid.used.sum():
-            return False  # details, under the table
+            return False  # settings, under the table
         cells = {str(cell) for cell in grid.cells[grid.codes[row, grid.valued]]} - {""}
         words = [cell for cell in cells if not _FAILED_READING.fullmatch(cell)]
         return len(words) > (0 if is_apart and grid.is_labelled else 1)
 
     def _leave_out_ending(self, stated: bool) -> None:
-        """Summaries, and the details that follow the data."""
+        """Summaries, and the settings that follow the data."""
         grid = self.grid
         summaries, doubtful = find_summaries(grid, self.kept, only_certain=self._every_row)
         self._leave_out(summaries, "a summary of other rows")
@@ -153,10 +153,10 @@ class Layout:
             )
         # Past the last clean row, a gap or a line such as `End time:` ends the table.
         ending = np.logical_or.accumulate(
-            (self._position > clean[-1]) & (~self.kept | grid.details)
+            (self._position > clean[-1]) & (~self.kept | grid.settings)
         )
         ending[ending] = grid.kinds(grid.codes[ending, grid.first]) != VALUE
-        ending &= grid.valued[grid.first] | (grid.counts <= 2) | grid.details
+        ending &= grid.valued[grid.first] | (grid.counts <= 2) | grid.settings
         self._leave_out(ending, "what is below the table")
 
     def _leave_out_broken_rows(self) -> None:
