@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from catenary.data.labelled import Labels
+from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.inputs import FLOAT32, FLOAT64
-from catenary.engines.kernel import row_slices
+from catenary.engines.kernel import read_rows, row_slices
 from catenary.errors import ConvergenceWarning
 from catenary.fitting.fit import as_seed
 from catenary.fitting.many.fit_each import fit_each
@@ -41,7 +42,9 @@ def bootstrap(fit: FitRecord, X: Any, y: Any, count: int, seed: int | None, nois
     refit = _of_rows if problem.draw is None else _of_restated
     size = max(_ENTRIES // (examples.Y.size + examples.X.size * (fit.method == "x_sigma")), 16)
     parts = [refit(fit, problem, best, rng, x.stop - x.start) for x in row_slices(count, size)]
-    arrays = {name: np.concatenate([part[name] for part in parts]) for name in FITS_ARRAYS}
+    arrays = parts[0]
+    if len(parts) > 1:
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in arrays}
     if (failed := np.count_nonzero(arrays["verdict"] >= Verdict.LIMIT)) > _FEW * count:
         warnings.warn(
             f"{failed:,} of the {count:,} resampled fits did not converge to a definite minimum, "
@@ -58,7 +61,7 @@ def _of_restated(
 ) -> dict[str, Array]:
     """These fits have no errors of their own."""
     assert problem.draw is not None
-    starts, size = np.tile(best["params"], (count, 1)), len(fit.params)
+    starts, size = np.tile(best, (count, 1)), len(fit.params)
     found = problem.minima(starts, held_in(problem, count), *problem.draw(rng, count))
     targets = fit.cost.unpenalized.target_count(fit.model.output_size.dim)
     records = np.zeros(count, solving.record_type(size, targets))
@@ -76,15 +79,15 @@ def _of_rows(
     fit: FitRecord, problem: Problem, best: Array, rng: np.random.Generator, count: int
 ) -> dict[str, Array]:
     objective, model, known = problem.objective, fit.model, fit.uncertainty.known_noise
-    F = model.real_outputs(best["params"], objective.examples.X)
-    dtype = _precision(objective, best["params"], F)
+    F = _outputs(objective, best)
+    dtype = _precision(objective, best, F)
     Y, weights = _drawn(fit, problem, F.astype(dtype), rng, count)
     Y = as_complex(Y) if model.is_complex else Y
     options: dict[str, Any] = {"cost": fit.cost, "dtype": dtype, "progress": False}
     if objective.target_weights is not None and not objective.strength:
         del options["cost"]  # so that the outputs are weighted by their noise again
     if not stepped_positions(model).any():  # which only the search would move
-        options["start"] = best["params"]
+        options["start"] = best
     if weights is not None:
         weights = weights if model.output_size.dim > 1 else weights[..., 0]
         options |= {"sigma": weights**-0.5} if known else {"weights": weights}
@@ -93,18 +96,26 @@ def _of_rows(
         return fit_each(model, X, Y[..., 0] if Y.shape[-1] == 1 else Y, **options).arrays
 
 
+def _outputs(objective: Objective, params: Array) -> Array:
+    """In the precision of `params`. The rows have been checked already."""
+    X = read_rows(objective.examples.X, slice(None), params.dtype)
+    return np.asarray(
+        evaluate(objective.model.graph, [params, X], Context(np, params.dtype, len(X)))[0]
+    )
+
+
 @np.errstate(all="ignore")
 def _precision(objective: Objective, params: Array, F: Array) -> np.dtype[Any]:
     """float32, at over twice the speed, if its rounding is far below the noise of every target."""
     examples, single = objective.examples, params.astype(FLOAT32)
-    sizes = abs(np.r_[params, F.max(), F.min(), examples.X.max(), examples.X.min()])
+    sizes = abs(np.array([*params, F.max(), F.min(), examples.X.max(), examples.X.min()]))
     if objective.structure.is_untraced or not can_factor(objective) or objective.strength:
         return FLOAT64
     if not ((sizes == 0) | ((sizes > 1 / _RANGE) & (sizes < _RANGE))).all():
         return FLOAT64
     roots = 1 if examples.weights is None else np.sqrt(examples.weights)
-    rounding = abs(objective.model.real_outputs(single, examples.X) - F) + 2**-24 * abs(F)
-    noise = np.sqrt(np.nanmean(((examples.Y - F) * roots) ** 2, axis=0))
+    rounding = abs(_outputs(objective, single) - F) + 2**-24 * abs(F)
+    noise = np.sqrt(_mean_of_present(((examples.Y - F) * roots) ** 2))
     # The errors of all the rows may add up, where the noise averages out.
     return FLOAT32 if (rounding * roots * len(F) ** 0.5 < _BLUR * noise).all() else FLOAT64
 
@@ -140,6 +151,11 @@ def _drawn(
     return drawn if present.all() else np.where(present, drawn, np.nan), given
 
 
+def _mean_of_present(x: Array) -> Array:
+    """`np.nanmean` of each column, in a fraction of the time."""
+    return np.asarray(np.where(x == x, x, 0).sum(axis=0) / (x == x).sum(axis=0), x.dtype)
+
+
 def _residuals(
     fit: FitRecord,
     problem: Problem,
@@ -159,7 +175,7 @@ def _residuals(
     lines, white = dict(found.goodness), own * np.sqrt(weights)
     white *= np.sqrt(lines["targets"] / lines["degrees of freedom"])
     if found.noise is not None:
-        white -= np.nanmean(white, axis=0)
+        white -= _mean_of_present(white)
     if not np.isnan(white).any():  # whole rows keep the outputs' correlation
         kind = np.uint16 if len(white) <= 2**16 else np.intp  # which is quicker to draw
         drawn = white.take(rng.integers(len(white), size=shape[:2], dtype=kind), axis=0)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from catenary.errors import ConvergenceWarning
-from catenary.fitting.refitting import held_in, problem_of
+from catenary.fitting.refitting import held_in, problem_of, record_at
 from catenary.fitting.restated.noise import Noises
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
@@ -39,7 +39,8 @@ def profile(
     if unknown := [name for name in names if name not in layout.arrays]:
         raise ValueError(f"The model has no {unknown}. Use its names: {list(layout.arrays)}.")
     reach = float(critical_value(level, covariance.freedom))
-    problem, best = problem_of(fit, X, y, noises)
+    problem, params = problem_of(fit, X, y, noises)
+    best = record_at(problem, params)
     count, sought = layout.count, np.zeros(layout.count, bool)
     for name in names:
         sought[layout.arrays[name].positions] = True

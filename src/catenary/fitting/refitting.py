@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +19,14 @@ from catenary.models.linearity import stepped_positions
 from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.training.objective import Objective
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.uncertainty.intervals import covariance_of
 
 _FARTHEST = 0.6  # in standard errors; a first-order trainer may end half of one from the minimum
 
 
 def problem_of(fit: FitRecord, X: Any, y: Any, noises: Noises) -> tuple[Problem, Array]:
-    """Second comes the record of its minimum."""
+    """Second come the parameters at its minimum."""
     model, found = fit.model, fit.uncertainty
     if structure_of(model).is_network or fit.cost.unpenalized.link == "softmax":
         raise UncertaintyError(
@@ -36,15 +38,29 @@ def problem_of(fit: FitRecord, X: Any, y: Any, noises: Noises) -> tuple[Problem,
         raise UncertaintyError(f"This fit cannot be repeated for limits. {reason}")
     candidates, count = _candidates(fit, X, y, noises)
     for problem in candidates if count == lines["targets"] else ():
-        start = np.r_[fit.params, problem.extra][None]
-        (record,) = problem.minima(start, held_in(problem, 1))
-        moves = abs(record["params"][: len(errors)] - fit.params)
+        params = np.concatenate([fit.params, problem.extra])
+        if not _ended_on(fit, problem.objective):
+            params = record_at(problem, params)["params"]
+        moves = abs(params[: len(errors)] - fit.params)
         if not (moves > _FARTHEST * errors + 1e-6 * abs(fit.params)).any():
-            return problem, record
+            return problem, params
     raise DataError(
         "The fit is not at the minimum for these data. Give the very rows that it was trained on, "
         "with the same weights or errors, and without any that were held out."
     )
+
+
+def _ended_on(fit: FitRecord, objective: Objective) -> bool:
+    """Whether the fit is at this objective's minimum, as its last cost shows without a refit."""
+    if fit.method != "rows" or (fit.status, fit.trainer) != ("converged", LevenbergMarquardt()):
+        return False
+    return math.isclose(objective.value(fit.params), fit.history["cost"][-1], rel_tol=1e-12)
+
+
+def record_at(problem: Problem, start: Array) -> Array:
+    """Of the minimum near `start`."""
+    record: Array = problem.minima(start[None], held_in(problem, 1))[0]
+    return record
 
 
 def held_in(problem: Problem, count: int) -> Array:
