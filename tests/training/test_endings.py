@@ -163,3 +163,14 @@ def test_warnings_point_at_the_callers_line():
     with pytest.warns(ct.ConvergenceWarning) as caught:
         ct.fit(ct.dense(1), [1, 2], [0, 2], trainer=trainer).resume([1, 2], [0, 2])
     assert [x.filename for x in caught] == [__file__] * 2
+
+
+def test_a_loop_round_resume_is_still_diagnosed():
+    """The cost never leaps here, and the fit is worse than a constant from its first step."""
+    still = ct.GradientDescent(1e-9, epochs=1)
+    fit = ct.fit(NET, X, y - 3, trainer=still, start=NET.init() * 1.5, engine="numpy")
+    assert fit.status == "limit"
+    with pytest.warns(ct.ConvergenceWarning, match="worse than a constant"):
+        for _ in range(100):
+            fit = fit.resume(X, y - 3, 1, engine="numpy")
+    assert fit.status == "degenerate"

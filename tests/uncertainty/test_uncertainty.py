@@ -72,6 +72,29 @@ def test_sigma_is_not_rescaled_and_new_rows_need_theirs():
         ct.fit(DECAY, T, COUNTS).interval(T, sigma=1)
 
 
+def test_limits_and_intervals_cover_when_sigma_is_far_too_small():
+    noisy = decay(T, 3, 0.7) + np.random.default_rng(1).normal(0, 0.05, (150, 40))
+    fits = [ct.fit(DECAY, T, y, sigma=0.01, progress=False) for y in noisy]
+    limits = np.array([x.derive(lambda k: k)[2:] for x in fits])
+    assert np.mean((limits[:, 0] < 0.7) & (limits[:, 1] > 0.7)) > 0.9
+    low, high = fits[0].interval(T, sigma=0.01)
+    assert 0.9 < np.mean((low < noisy) & (noisy < high)) < 0.99
+    many, scaled = ct.fit_each(DECAY, T, noisy, sigma=0.01), ct.fit(DECAY, T, noisy[0])
+    for fit in (fits[0], many[0]):
+        assert fit.robust_errors["k"] == pytest.approx(scaled.errors["k"], 1e-5)
+        assert fit.errors["k"] < scaled.errors["k"] / 3 and "times sigma" in fit.summary()
+    assert "median reduced chi-square is 24." in many.summary()
+
+
+def test_errors_that_are_worked_out_later_do_not_follow_the_users_arrays():
+    x, y, weights = T.copy(), COUNTS.copy(), WEIGHTS.copy()
+    fit = ct.fit(DECAY, x, y, weights=weights, progress=False)
+    x[:], y[:], weights[:] = 0, 0, 0
+    _, covariance = curve_fit(decay, T, COUNTS, fit.params, WEIGHTS**-0.5)
+    assert_allclose(fit.standard_errors**2, covariance.diagonal(), rtol=1e-5)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).covariance, covariance, rtol=1e-5)
+
+
 def test_sigma_for_each_of_several_outputs():
     sigma = np.outer(WEIGHTS, [0.1, 5])
     fit = ct.fit(ct.dense(2), X, Y, sigma=sigma)

@@ -11,6 +11,7 @@ import numpy as np
 from catenary.display.figure import new_figure
 from catenary.display.text import Readout, aligned, counted, literal, shortened
 from catenary.graph.primitives import Array
+from catenary.models.costs import squared_error
 from catenary.models.linearity import free_positions
 from catenary.models.model import brief
 from catenary.record import FitsRecord
@@ -29,6 +30,14 @@ def _positions(fits: FitsRecord, shared: bool, names: Sequence[str] = ()) -> lis
 
 def _finite(values: Array) -> Array:
     return np.asarray(values[np.isfinite(values)])
+
+
+@np.errstate(all="ignore")
+def _chi_square(fits: FitsRecord, series: Array) -> float:
+    cost, weight, counts, used = (
+        fits.arrays[x][series] for x in ("cost", "weight", "counts", "used")
+    )
+    return float(np.median(2 * cost * weight / (counts.sum(axis=1) - used)))
 
 
 def summary(fits: FitsRecord) -> str:
@@ -50,6 +59,8 @@ def summary(fits: FitsRecord) -> str:
         rows.append([shortened(label(k)), *(f"{x:.6g}" for x in spread), error])
     if len(rows) > 1:
         lines += ["", *aligned(rows)]
+        if fits.known_noise and fits.cost_function == squared_error and not fits.shared:
+            lines += ["", f"The median reduced chi-square is {_chi_square(fits, converged):.4g}."]
         if not converged.all():
             lines += ["", "The figures are of those that converged."]
     return Readout("\n".join(lines))

@@ -146,9 +146,7 @@ def _at_minimum(
     total = mean_cost * objective.units.cost * len(objective.examples) * targets.mean_weight
     robust = covariance.widened(minimum, targets, root) if may_widen else None
     notes = [_UNEQUAL] * (robust is not None) + [_DISPERSED] * bool(cost.link and not counting)
-    if known and noise is not None and (excess := dispersion.excess(2 * total, freedom)) > 1:
-        robust, notes = root * excess, [_UNDERSTATED.format(excess)]
-    return found._replace(
+    found = found._replace(
         reason="" if found.bands else "A network's errors include a bias that is not known.",
         noise=noise if found.bands else None,
         goodness=_goodness(objective, targets, total, freedom, noise, known),
@@ -156,6 +154,18 @@ def _at_minimum(
         notes=tuple(notes),
         misfit=misfit(cost, total, noise, known, targets.counts, objective.model.is_complex),
     )
+    return allowing_for_low_sigma(found)
+
+
+def allowing_for_low_sigma(found: Uncertainty) -> Uncertainty:
+    """With robust errors that go by the residuals, if those are plainly greater than `sigma`."""
+    lines = dict(found.goodness)
+    if found.covariance is None or "reduced chi-square" not in lines:
+        return found
+    if (excess := dispersion.excess(lines["chi-square"], lines["degrees of freedom"])) == 1:
+        return found
+    notes = (*found.notes, _UNDERSTATED.format(excess))
+    return found._replace(robust=found.covariance.root * excess, notes=notes)
 
 
 def _rests_on_few_rows(minimum: Minimum) -> bool:

@@ -86,13 +86,17 @@ def test_single_precision_and_series_that_it_cannot_hold():
     assert_allclose(fits.params[-1], ct.fit(DECAY, T, targets[-1]).params, 1e-7)
 
 
-def test_long_series_with_a_remainder_and_many_parameters():
+@pytest.mark.parametrize("points", [211, 1301])  # the longer fill the vectors by themselves
+def test_long_series_with_a_remainder_and_many_parameters(points):
     def peaks(x, h, m, w):
         return np.sum(h * np.exp(-(((x - m) / w) ** 2)))
 
-    x, truth = np.linspace(0, 12, 211), [np.arange(1.0, 6), np.arange(2.0, 12, 2), np.full(5, 0.6)]
+    x, truth = (
+        np.linspace(0, 12, points),
+        [np.arange(1.0, 6), np.arange(2.0, 12, 2), np.full(5, 0.6)],
+    )
     model = ct.formula(peaks, dict(zip("hmw", truth, strict=True)))
-    targets = model.predict(model.init() * 1.02, x).T + 0.02 * RNG.normal(size=(3, 211))
+    targets = model.predict(model.init() * 1.02, x).T + 0.02 * RNG.normal(size=(3, points))
     assert_as_fit(ct.fit_each(model, x, targets), model, x, targets)
 
 

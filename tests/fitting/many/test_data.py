@@ -11,7 +11,8 @@ from curves import DECAY, T, decay, drawn, quietly
 from numpy.testing import assert_allclose, assert_array_equal
 
 import catenary as ct
-from catenary.fitting.many import fit_each
+from catenary.fitting.many import fit_each, job, small
+from catenary.training.lanes import solving
 
 _, CUBE = drawn(5, 14)
 FLAT = CUBE.reshape(-1, 32)
@@ -50,6 +51,24 @@ def test_neither_order_nor_threads_nor_blocks_change_a_bit(fits, small_blocks, t
     series, points = (np.random.default_rng(0).permutation(n) for n in FLAT.shape)
     shuffled = ct.fit_each(DECAY, T[points], FLAT[series][:, points], threads=threads)
     assert_same(shuffled, fits, np.argsort(series))
+
+
+@pytest.mark.parametrize("sigma", [None, 0.05])
+def test_the_kernel_completes_a_record_as_python_would(sigma, monkeypatch):
+    closed = ct.fit_each(DECAY, T, FLAT, sigma=sigma)
+    monkeypatch.setattr(job.Job, "closing", property(lambda _: solving.Closing()))
+    for name, array in ct.fit_each(DECAY, T, FLAT, sigma=sigma, threads=1).arrays.items():
+        assert_allclose(closed.arrays[name], array, 1e-14, err_msg=name)
+
+
+def test_the_short_way_for_small_batches_changes_nothing(fits):
+    assert small.fitted(DECAY, T, CUBE) is not None
+    usual = ct.fit_each(DECAY, T, CUBE, progress=False)
+    assert_same(fits, usual)
+    assert (fits.span, fits.labels, fits.columns) == (usual.span, usual.labels, usual.columns)
+    holed, flat = np.where(T[3] == T, np.nan, FLAT), np.vstack([FLAT, 0 * T])
+    for X, y in [(T[::-1], FLAT), (T[1:], FLAT), (T + np.inf, FLAT), (T, holed), (T, flat)]:
+        assert small.fitted(DECAY, X, y) is None
 
 
 def test_bad_series_get_a_status_and_change_no_other(fits):

@@ -18,8 +18,8 @@ from catenary.training.lanes import solving, verdicts
 from catenary.training.lanes.batch import Batch
 from catenary.training.lanes.iteration import UNFINISHED
 from catenary.training.objective import Recipe
+from catenary.training.scaling.standardizing import inverse_variances
 from catenary.training.search import equivalents, evolution, policy
-from catenary.uncertainty.covariance import summed_in_pairs
 from catenary.uncertainty.series import Minima
 
 
@@ -39,7 +39,7 @@ def solved(job: Job, batch: Batch, start: Array, out: Array | None = None) -> tu
 
 def _judged(job: Job, batch: Batch, start: Array) -> tuple[Array, Array]:
     if job.relative:
-        batch = batch.given(target_weights=target_weights(job, *target_moments(batch)))
+        batch = batch.given(target_weights=inverse_variances(job.model, *target_moments(batch)))
     found, start = located(job, batch, start)
     if job.relative and structure_of(job.model).has_formula:
         batch = _weighted_by_noise(job, batch, found)
@@ -114,13 +114,6 @@ def target_moments(batch: Batch) -> list[Array]:
     weights, Y = (Y == Y) * batch.arguments.get("weights", 1.0), np.nan_to_num(Y)
     mean = (weights * Y).sum(axis=1) / weights.sum(axis=1)
     return [mean, (weights * (Y - mean[:, None]) ** 2).sum(axis=1) / weights.sum(axis=1)]
-
-
-def target_weights(job: Job, mean: Array, variance: Array) -> Array:
-    """As `standardizing.target_weights`."""
-    sizes = np.where(variance > (1e-15 * mean) ** 2, variance, mean * mean)
-    sizes = summed_in_pairs(sizes) if job.model.is_complex else sizes
-    return np.asarray(1 / np.where(sizes > 0, sizes, 1))
 
 
 @np.errstate(all="ignore")

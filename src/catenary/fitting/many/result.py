@@ -193,7 +193,7 @@ class Fits(FitsRecord):
         noise, cost = Noise(own["variance"], freedom) if squared else None, self.cost_function
         given = noise, self.known_noise, own["counts"], self.model.is_complex
         is_own = bands and not self.shared and cost is cost.unpenalized
-        return Uncertainty(
+        found = Uncertainty(
             misfit=assessment.misfit(cost, float(own["cost"] * own["weight"]), *given)
             if is_own
             else None,
@@ -205,6 +205,7 @@ class Fits(FitsRecord):
             known_noise=self.known_noise,
             goodness=tuple((name, float(x)) for name, x in lines.items() if math.isfinite(x)),
         )
+        return assessment.allowing_for_low_sigma(found)
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
         """`(low, high)` by name, between which lie this share of the series' estimates.

@@ -29,6 +29,7 @@ from catenary.training.lanes.cholesky import inverse_root
 from catenary.training.lanes.iteration import Point, Setting
 from catenary.training.lanes.verdicts import Verdict
 from catenary.training.objective import Recipe
+from catenary.training.scaling.standardizing import inverse_variances
 from catenary.training.second_order.rules import DOUBLE
 from catenary.uncertainty.series import Minima
 
@@ -107,7 +108,7 @@ class GlobalFit:
         self.weighted = "weights" in batch.arguments
         if moments and self.active.any():
             mean, variance = (np.nanmean(x, axis=0) for x in np.concatenate(moments, axis=1))
-            self.scales["target_weights"] = independent.target_weights(self.job, mean, variance)
+            self.scales["target_weights"] = inverse_variances(self.job.model, mean, variance)
 
     def _descend(self) -> int:
         model, self._lowest = self.job.model, math.inf

@@ -71,9 +71,14 @@ def _is_plain(stage: Model) -> bool:
 def target_weights(model: Model, examples: Examples) -> Array:
     """Weights that measure each target, or each complex pair, in its own standard deviations."""
     spread = spread_of(examples.Y, examples, has_gaps=True).pooled(model.output_shape)
-    sizes = np.where(spread.deviation > 0, spread.deviation, abs(spread.mean))
-    sizes = np.hypot(sizes[::2], sizes[1::2]).repeat(2) if model.is_complex else sizes
-    return np.asarray(np.where(sizes > 0, sizes, 1) ** -2.0)
+    return inverse_variances(model, spread.mean, spread.deviation**2)
+
+
+def inverse_variances(model: Model, mean: Array, variance: Array) -> Array:
+    """Those weights, from the targets' moments along the last axis. A constant goes by its size."""
+    sizes = np.where(variance > (1e-15 * mean) ** 2, variance, mean * mean)
+    sizes = (sizes[..., ::2] + sizes[..., 1::2]).repeat(2, axis=-1) if model.is_complex else sizes
+    return np.asarray(1 / np.where(sizes > 0, sizes, 1))
 
 
 def _units(survey: Survey) -> Units:
