@@ -39,7 +39,7 @@ from catenary.training.progress import ProgressBar
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 
 _TRAINER = LevenbergMarquardt()
-_BLOCK_WORK = 2**20  # points times parameters, which take some milliseconds
+_BLOCK_WORK = 2**21  # points times parameters, which take some milliseconds
 
 
 def fit_each(

@@ -24,7 +24,7 @@ from catenary.models.structure import structure_of
 from catenary.record import FITS_ARRAYS
 from catenary.training.lanes.solving import Round
 
-_MOST_TARGETS = 2**15
+_MOST_TARGETS = 2**16
 
 
 class _Plan(NamedTuple):
