@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,18 +39,31 @@ def spread(count: int) -> list[int]:
     return sorted({*range(min(count, _SAMPLE)), *range(0, count, 1 + count // _SAMPLE)})
 
 
+class Dialect(NamedTuple):
+    """What only a text file has. `split` cuts a line into a given number of names, if it can."""
+
+    separator: str | None = None
+    comment_marks: str = "#"
+    split: Callable[[int, int], list[str] | None] = lambda line, count: None
+    is_quoted: Callable[[int], bool] = lambda line: False  # whether a line's first field is
+
+
 class Grid:
     """Row `i` holds `cells[codes[i]]`: its cells without their padding, where code 0 is empty.
 
-    Of the columns, `used` marks those that the data mostly fill, and `valued` those that hold
-    values, not words. `words` and `values` count what each row has in the valued columns, and the
-    `clean` rows can only be data. A typical row has `length` fields, and fills up to `reach`.
+    The typical row of data has `length` fields, and fills none past `reach`. Its `used` columns,
+    from `first`, are mostly filled, and its `valued` ones hold values, not words. If the first is
+    not among those, the table `is_labelled`.
+
+    Each row has `counts` filled cells, and `words` and `values` in the valued columns. A `wide` row
+    is too full for a title, and a `clean` one can only be data.
     """
 
     def __init__(
-        self, rows: Sequence[Sequence[object]], lines: Sequence[int], unit: str, marks: str = "#"
+        self, rows: Sequence[Sequence[object]], lines: Sequence[int], dialect: Dialect
     ) -> None:
-        self.rows, self.lines, self.unit = rows, np.array(lines, np.int64), unit
+        self.rows, self.lines, self.dialect = rows, np.array(lines, np.int64), dialect
+        self.unit = "line" if dialect.separator else "row"
         self.lengths = np.array([len(row) for row in rows], np.int64)
         self.cells, self.codes = self._factor()
         self.filled: Mask = self.codes > 0
@@ -59,7 +72,7 @@ class Grid:
             raise DataError("The file holds no table: it is empty.")
         self._kinds = np.full(len(self.cells), -1, np.int8)
         self.empty: Mask = self.counts == 0
-        self.comments = self._find_comments(tuple(marks))
+        self.comments = self._find_comments(tuple(dialect.comment_marks))
 
         body = self._typical_rows()
         kinds = self.kinds(self.codes[body])
@@ -67,13 +80,14 @@ class Grid:
         self.valued: Mask = (values > 0) & (values >= words)
         self.used: Mask = 2 * self.filled[body].sum(axis=0) >= len(body)
         self.first = int(np.argmax(self.used))
+        self.is_labelled = not self.valued[self.first]
         self.length = int(self.lengths[body[0]])
         self.reach = int(np.flatnonzero(self.filled[body].any(axis=0))[-1]) + 1
-        self.wide: Mask = 2 * self.counts > np.median(self.counts[body])  # too full for a title
+        self.wide: Mask = 2 * self.counts > np.median(self.counts[body])
         kinds = self.kinds(self.codes[:, self.valued])
         self.values, self.words = (kinds == VALUE).sum(axis=1), (kinds == WORD).sum(axis=1)
-        self.details = self._find_details()
-        self.clean: Mask = self.wide & ~self.comments & ~self.details & (self.words == 0)
+        self.settings = self._find_settings()
+        self.clean: Mask = self.wide & ~self.comments & ~self.settings & (self.words == 0)
         self.clean &= (self.values > 0) | ~self.valued.any()
 
     def _factor(self) -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -103,18 +117,19 @@ class Grid:
             return marked & ~labelled
         return marked
 
-    def _find_details(self) -> Mask:
-        """Rows such as `Gain:,100`, and a list of settings whose names the data leave room for."""
-        details = np.zeros_like(self.empty)
+    def _find_settings(self) -> Mask:
+        """Rows such as `Gain:,100`, and a list of such rows whose keys the data leave room for."""
+        settings = np.zeros_like(self.empty)
         for column in {0, self.first}:
-            details |= self.in_column(column, lambda text: text.endswith((":", "=")))
+            settings |= self.in_column(column, lambda text: text.endswith((":", "=")))
         if self.first == 1:
             listed = self.filled[:, 0]
             end = int(np.argmax(~listed & ~self.empty))
             valued = np.logical_or.accumulate(self.values[:end] > 0)
             if not listed[end:].any() and (valued & (self.words[:end] > 0))[:-1].any():
-                details |= listed
-        return details
+                settings |= listed
+                settings[end - 1] &= bool(self.values[end - 1])  # or else it has the names
+        return settings
 
     def _typical_rows(self) -> NDArray[np.intp]:
         """A sample of the data: the rows like the commonest, where values count for most."""
@@ -126,11 +141,10 @@ class Grid:
         is_value = kinds == VALUE
         values, words = is_value.sum(axis=1), (kinds == WORD).sum(axis=1)
         shapes = [(self.lengths[row], x.tobytes()) for row, x in zip(rows, is_value, strict=True)]
+        votes = (1 + values**2 / (1 + words)) / np.where(values + words > 1, 1, 3)
         weights: Counter[object] = Counter()
-        for shape, weight in zip(
-            shapes, (1 + values**2 / (1 + words)) / np.where(values + words > 1, 1, 3), strict=True
-        ):
-            weights[shape] += weight
+        for shape, vote in zip(shapes, votes, strict=True):
+            weights[shape] += vote
         best = max(reversed(range(len(rows))), key=lambda i: weights[shapes[i]])
         alike = 2 * is_value[:, is_value[best]].sum(axis=1) >= is_value[best].sum()
         alike &= 2 * self.counts[rows] > self.counts[rows[best]]
