@@ -63,10 +63,23 @@ def test_cells_agree_with_columns(name, monkeypatch):
     encoding = Encoding.infer({name: TRAINING[name] * 5}, missing=[-999])
     rows = [[{name: cell}] for cell in TRAINING[name] + ODD]
     by_cells = [outcome(encoding, row) for row in rows]
-    assert encoding._by_cells([[TRAINING[name][0]]], [0])
+    with monkeypatch.context() as patch:
+        patch.delattr(Encoding, "_by_columns")
+        encoding.encode(rows[0])
     monkeypatch.setattr(Frame, "cells", lambda *_: None)
     for row, found in zip(rows, by_cells, strict=True):
         assert found == outcome(encoding, row), row
+
+
+@pytest.mark.parametrize("cell", ODD, ids=lambda cell: repr(cell)[:20])
+def test_an_odd_cell_among_plain_numbers_agrees_with_columns(cell, monkeypatch):
+    training = {"a": [1, 2, None, 4], "sex": TRAINING["sex"], "b": [5, 6, 7, 8], "c": [0, None] * 2}
+    encoding, usual = Encoding.infer(training), {"c": 0.5, "b": np.float64(6), "sex": "male", "a": 3}
+    assert encoding.encode(usual).tolist() == [[3, 6, 0.5, 0, 0, 0]]
+    rows = [usual | {name: cell} for name in "abc"]
+    found = [outcome(encoding, row) for row in rows]
+    monkeypatch.setattr(Frame, "cells", lambda *_: None)
+    assert found == [outcome(encoding, [row]) for row in rows]
 
 
 def test_dicts_and_small_frames_are_rows_of_the_large_frame():

@@ -18,7 +18,7 @@ from catenary.sklearn.table.rows import Dataset
 from catenary.sklearn.table.targets import Units
 from catenary.sklearn.table.training import Trained, Training
 from catenary.tables import Encoding
-from catenary.tables.encoding.encoder import Cells
+from catenary.tables.encoding.cells import Cells
 from catenary.uncertainty.intervals import conformal_rank
 
 _MOST_RESIDUALS = 10_000

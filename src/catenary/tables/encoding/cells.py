@@ -4,15 +4,17 @@ An encoder returns None for a cell that needs its column: to settle a spelling, 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, time, timedelta
 from functools import lru_cache
+from operator import itemgetter
+from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from catenary.errors import DataError
-from catenary.tables.columns import Column, is_null, is_placeholder, label, plain_time
+from catenary.tables.columns import Column, Floats, is_null, is_placeholder, label, plain_time
 from catenary.tables.dates import ORDERS, has_zone, spell_date, spell_time
 from catenary.tables.encoding.features import Category, Quantity
 from catenary.tables.hints import Hints, tidy
@@ -22,18 +24,96 @@ from catenary.tables.numbers import spell_number
 # The values of a feature's slots, and whether training had nothing like the cell.
 Cell = tuple[Sequence[float], bool]
 CellEncoder = Callable[[Any], Cell | None]
+# Pairs of a column's position and rows, as a mask or one position.
+Cells = list[tuple[int, Any]]
+# A feature's position in training and in a row, its encoder, and where its slots go.
+_Step = tuple[int, int, CellEncoder, slice]
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _SCALARS = (str, *_NUMBERS, date, time, timedelta)
+_PLAIN_TYPES = frozenset({float, int, np.float64})
+_LARGE = 1e300
 
 
-def cell_encoder(feature: Category | Quantity, missing: tuple[str, ...]) -> CellEncoder:
-    """`missing` lists further values that mean a blank."""
-    return (
-        _category(feature, missing)
-        if isinstance(feature, Category)
-        else _quantity(feature, missing)
-    )
+class RowEncoder:
+    """Encodes rows of Python's values, which hold each of `features` at its entry of `positions`.
+
+    `order` sorts the features' slots into the matrix, and `missing` lists further values that mean
+    a blank. Plain numbers are copied all at once, and only the other cells are looked at.
+    """
+
+    def __init__(
+        self,
+        features: Mapping[int, Category | Quantity],
+        positions: list[int],
+        order: Any,
+        missing: tuple[str, ...],
+    ) -> None:
+        self.positions = positions
+        plain = {k for k, feature in features.items() if _is_plain(feature, missing)}
+        # A row is built as its plain numbers, then their flags for blanks, then the other slots.
+        end, places = 2 * len(plain), list[int]()
+        self._numbers: list[_Step] = []
+        self._others: list[_Step] = []
+        for (column, feature), position in zip(features.items(), positions, strict=True):
+            count = len(feature.slots())
+            if column in plain:
+                first, steps = len(self._numbers), self._numbers
+                place = slice(first, count * len(plain), len(plain))
+            else:
+                place, steps, end = slice(end, end + count), self._others, end + count
+            steps.append((column, position, _cell_encoder(feature, missing), place))
+            places += range(end)[place]
+        self._order, self._zeros = np.array(places)[order], [0.0] * (end - len(plain))
+        self._pick = _picker([position for _, position, *_ in self._numbers])
+        self._layout = Struct(f"{end}d")
+
+    def __call__(self, rows: Sequence[Sequence[Any]]) -> tuple[Floats, Cells] | None:
+        """The matrix, and the cells that training had nothing like."""
+        packed, unseen = [], Cells()
+        for number, row in enumerate(rows):
+            numbers = self._pick(row)
+            values, steps = [*numbers, *self._zeros], self._others
+            if irregular := _irregular(numbers):
+                steps = [self._numbers[k] for k in irregular] + steps
+            for column, position, encode, place in steps:
+                if (cell := encode(row[position])) is None:
+                    return None
+                values[place], is_new = cell
+                if is_new:
+                    unseen.append((column, number))
+            packed.append(self._layout.pack(*values))
+        matrix: Floats = np.ndarray((len(rows), len(values)), np.float64, b"".join(packed))
+        return matrix.take(self._order, axis=1), unseen
+
+
+def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return lambda row: [row[k] for k in positions]  # itemgetter would give no sequence
+
+
+def _is_plain(feature: Category | Quantity, missing: tuple[str, ...]) -> bool:
+    """Whether every finite number stands for itself."""
+    if isinstance(feature, Category) or feature.kind != "number" or feature.unit == "%":
+        return False
+    return not missing and not feature.strays
+
+
+def _irregular(cells: Sequence[Any]) -> list[int]:
+    """The positions of the cells that are not finite numbers of the usual types."""
+    try:
+        if _PLAIN_TYPES.issuperset(map(type, cells)) and math.hypot(*cells) < _LARGE:
+            return []
+    except OverflowError:  # an integer beyond any float
+        pass
+    return [k for k, x in enumerate(cells) if not (type(x) in _PLAIN_TYPES and abs(x) < _LARGE)]
+
+
+def _cell_encoder(feature: Category | Quantity, missing: tuple[str, ...]) -> CellEncoder:
+    if isinstance(feature, Category):
+        return _category(feature, missing)
+    return _quantity(feature, missing)
 
 
 def _category(feature: Category, missing: tuple[str, ...]) -> CellEncoder:
@@ -62,7 +142,7 @@ def _quantity(feature: Quantity, missing: tuple[str, ...]) -> CellEncoder:
     blank = feature.slot_values(feature.fill, True), not feature.flags_blanks
     words = {word.casefold() for word in missing + feature.strays}
     sentinels = {number for word in missing + feature.strays for number in spell_number(word)[:2]}
-    read, slot_values, flagged = _READERS[feature.kind], feature.slot_values, feature.flags_blanks
+    read, slot_values = _READERS[feature.kind], feature.slot_values
 
     def encode(value: Any) -> Cell | None:
         value = plain_time(value)
@@ -77,13 +157,7 @@ def _quantity(feature: Quantity, missing: tuple[str, ...]) -> CellEncoder:
             return None
         return slot_values(number, False), False
 
-    def encode_number(value: Any) -> Cell | None:
-        if (type(value) is float or type(value) is int) and -1e300 < value < 1e300:
-            return ((value, 0) if flagged else (value,)), False
-        return encode(value)
-
-    is_plain = feature.kind == "number" and not words and feature.unit != "%"
-    return encode_number if is_plain else encode
+    return encode
 
 
 def _is_blank(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from catenary.engines.inputs import unmasked
 from catenary.errors import DataError
 from catenary.tables.columns import Column, Floats, Frame, label
-from catenary.tables.encoding.cells import CellEncoder, cell_encoder
+from catenary.tables.encoding.cells import Cells, RowEncoder
 from catenary.tables.encoding.features import (
     Category,
     Feature,
@@ -37,9 +37,7 @@ from catenary.tables.kinds import with_habits
 
 _BLOCK_BYTES = 1 << 19  # the matrix is filled in blocks of rows that stay in the cache
 _FEW_ROWS = 48  # are quicker cell by cell
-
-# Pairs of a column's position and rows, as a mask or one position.
-Cells = list[tuple[int, Any]]
+_REMEMBERED_LAYOUTS = 64
 
 
 @dataclass(frozen=True)
@@ -136,27 +134,19 @@ class Encoding:
 
     def encode_and_flag(self, frame: Any, report: Report, owner: str) -> tuple[Floats, Cells]:
         """The matrix, and the blanks and new categories of which training had none."""
+        # A dict that has come before, as in a server, need not become a table.
+        known = type(frame) is dict and self._row_encoders.get((tuple(frame), True, True))
+        if known and (found := known([tuple(frame.values())])):
+            return found
         table = _frame(frame)
         key = table.names, table.hints.named, table.attached is None
-        if (positions := self._matches.get(key)) is None:
-            positions = self._match(table, owner)
-            if len(self._matches) < 64:
-                self._matches[key] = positions
+        if (by_rows := self._row_encoders.get(key)) is None:
+            if len(self._row_encoders) >= _REMEMBERED_LAYOUTS:
+                self._row_encoders.clear()
+            by_rows = RowEncoder(self._used, self._match(table, owner), self._order, self.missing)
+            self._row_encoders[key] = by_rows
         rows = None if table.attached else table.cells(_FEW_ROWS)
-        by_cells = self._by_cells(rows, positions) if rows else None
-        return by_cells or self._by_columns(table, positions, report)
-
-    def _by_cells(self, rows: list[Any], positions: list[int]) -> tuple[Floats, Cells] | None:
-        values: list[float] = []
-        unseen: Cells = []
-        for number, row in enumerate(rows):
-            for (column, encode), position in zip(self._cell_encoders, positions, strict=True):
-                if (cell := encode(row[position])) is None:
-                    return None
-                values += cell[0]
-                if cell[1]:
-                    unseen.append((column, number))
-        return np.array(values, np.float64).reshape(len(rows), -1).take(self._order, axis=1), unseen
+        return (rows and by_rows(rows)) or self._by_columns(table, by_rows.positions, report)
 
     def _by_columns(
         self, table: Frame, positions: list[int], report: Report
@@ -189,11 +179,7 @@ class Encoding:
         return {k: x for k, x in enumerate(self.features) if not isinstance(x, LeftOut)}
 
     @cached_property
-    def _cell_encoders(self) -> list[tuple[int, CellEncoder]]:
-        return [(k, cell_encoder(feature, self.missing)) for k, feature in self._used.items()]
-
-    @cached_property
-    def _matches(self) -> dict[object, list[int]]:
+    def _row_encoders(self) -> dict[object, RowEncoder]:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
