@@ -179,19 +179,16 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
                 "with dense(n) in place of affine(m, n) or mlp."
             )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        # Members vary most on a small table, where they also cost least.
-        usual = 9 if 200 <= len(strata) < 2500 and self.encoding_.counts[0] <= 32 else 5
-        count = usual if self.members is None else whole("members", self.members, 2)
-        encoding, rows, splits = (
-            self.encoding_,
-            data.training,
-            data.splits(strata, count, rng),
-        )
+        encoding, rows = self.encoding_, data.training
+        member = network.member(encoding, body, task.head)
+        count = network.default_members(member, len(strata))
+        count = count if self.members is None else whole("members", self.members, 2)
+        splits = data.splits(strata, count, rng)
         first = network.scaling(rows, encoding.counts[0])
         kernel = prepare(first.model.graph, FLOAT64, len(strata), threads=1)
         scaled = kernel([first.params, data.rows.X])[0].astype(np.float32)
         training = Training(
-            network.member(encoding, body, task.head),
+            member,
             task,
             replace(data.rows, X=scaled, Y=task.Y),
             rng.integers(2**31, size=count).tolist(),

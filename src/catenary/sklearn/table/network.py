@@ -25,8 +25,9 @@ from catenary.tables import Encoding
 
 _SEGMENTS = 16  # of the line that ranks a number
 _WAVES = 16
-_CURVES = 3
+_WIDE = 32  # numbers, past which each gets two learned curves and not three
 _CODE_WIDTH = 8
+_CACHED_PARAMS = 2**17  # fill a core's cache, past which one row's prediction slows down
 _FAR = 1e9  # interquartile ranges from the median, where softening has reached its limit
 _SCALING_ROWS = 50_000
 _LOWEST_FREQUENCY = 0.11  # cycles per unit of rank
@@ -112,7 +113,7 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
         "scale": np.ones(numbers),
         "frequency": np.zeros((numbers, _WAVES)),
         "phase": np.zeros((numbers, _WAVES)),
-        "mixing": np.zeros((numbers, _WAVES, _CURVES)),
+        "mixing": np.zeros((numbers, _WAVES, 2 if numbers > _WIDE else 3)),
     }
     parts = [formula(learned_curves, params, 2 * numbers).named("numbers")] if numbers else []
     parts += (
@@ -125,6 +126,16 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
     features = parallel(*parts)
     inputs, outputs = identity(features.input_size.dim), identity(features.output_size.dim)
     return inputs >> features >> outputs >> body.named("body") >> head
+
+
+def affordable_members(network: Model) -> int:
+    """How many copies of `network` still predict one row at full speed."""
+    return _CACHED_PARAMS // network.param_size.dim
+
+
+def default_members(network: Model, rows: int) -> int:
+    """Members vary most on a small table, where they also cost least."""
+    return min(max(affordable_members(network), 5), 9 if 200 <= rows < 2500 else 5)
 
 
 class Start(NamedTuple):
@@ -174,7 +185,8 @@ def start(
         values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
         values["numbers.phase"] = rng.random(shape)
         sizes = multiples[..., None] ** -recipe.falloff
-        values["numbers.mixing"] = rng.normal(0, recipe.mixing_start, (*shape, _CURVES)) * sizes
+        draws = rng.normal(0, recipe.mixing_start, values["numbers.mixing"].shape)
+        values["numbers.mixing"] = draws * sizes
         rates["numbers.mixing"] = recipe.mixing_rate * sizes
     count = len(values.get("numbers.scale", ()))
     if count and (len(rows) >= _SCREENED_ROWS or count > len(rows) / 4):

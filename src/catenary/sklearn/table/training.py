@@ -192,7 +192,8 @@ class Training:
         length = 2 if self.rows.Y.dtype.kind == "f" and _is_noiseless(runs[best]) else 1
         pair = [x._replace(length=length, patience=patience) for x in (RECIPES[best], between)]
         recipes = [pair[k % 2] for k in range(len(self.seeds))]
-        return best, recipes, [runs[best]], [runs[worst]] if is_close else []
+        joins = is_close and len(self.seeds) < network.affordable_members(self.network)
+        return best, recipes, [runs[best]], [runs[worst]] if joins else []
 
     def outputs(self, params: Array, X: Array) -> Array:
         """One member's, for scaled rows."""
