@@ -21,7 +21,7 @@ from catenary.tables import Encoding, Table, Target, read_target
 from catenary.tables.columns import label
 from catenary.tables.encoding.target import TargetKind
 from catenary.tables.hints import counted, option, quote
-from catenary.tables.keys import group_codes, key_column, time_column, time_ranks
+from catenary.tables.keys import row_keys, time_column
 
 _FEWEST_SCORED_ROWS = 25
 _MANY_CLASSES = 20
@@ -61,8 +61,7 @@ def fit_table(table: Table, name: str, options: Options, wanted: bool) -> Any:
     if options.kind is None and classifies and all(x.lstrip("-").isdigit() for x in set(y)):
         say("These whole numbers are taken as classes. --task regression predicts a quantity.")
     X = X[target.present]
-    readers = {"groups": group_codes, "order": time_ranks}
-    by_row = {key: readers[key](key_column(X, x, key)[0]) for key, x in keys.items()}
+    by_row = {key: row_keys(X, x, key)[0] for key, x in keys.items()}
     # A column of row numbers shows only in the whole table, so drop it before any split.
     X = X.drop(columns=list(encoding.left_out) if encoding.named else [])
     job = _Job(estimator, X, y, by_row)
@@ -77,7 +76,7 @@ def fit_table(table: Table, name: str, options: Options, wanted: bool) -> Any:
         fitted = job.scored(options.seed)
         if not keys and len(y) >= _FEWEST_SCORED_ROWS and (time := time_column(X, encoding)):
             say(f"\nThe rows are in order of {quote(time)}, so a random split may flatter it.")
-            ranks = time_ranks(key_column(X, time, "order")[0])
+            ranks = row_keys(X, time, "order")[0]
             _Job(estimator, X, y, {"order": ranks}).scored(options.seed)
             say(f"{option('order', time)} fits the model and its intervals for later rows.")
         fitted = job.fitted() if wanted else fitted

@@ -16,29 +16,60 @@ from catenary.tables.encoding.spellings import written_labels
 from catenary.tables.hints import find_name
 
 
-def key_column(X: Any, given: Any, argument: str, **spelling: Any) -> tuple[Column, str | None]:
-    """The column that `given` names or holds, and its name if it is one of the table's."""
-    table = Frame(X)
-    if isinstance(given, str | Integral):
-        position = find_name(given, table.names)
-        return table.column(position, table.hints.with_options(**spelling)), table.names[position]
-    column = single_column(given)
-    if len(column) != table.rows:
+def row_keys(X: Any, given: Any, argument: str, **spelling: Any) -> tuple[Array, list[str]]:
+    """Each row's number among the "groups", or its rank in "order"; and the columns of `X` named.
+
+    `given` names or holds one column or several. The rows of a group agree in all of them, and
+    an order goes by the first, then by the second.
+    """
+    table, names = Frame(X), []
+    if isinstance(given, str | Integral) or _lists_names(given, table):
+        positions = [find_name(x, table.names) for x in (given if np.ndim(given) else [given])]
+        columns = [table.column(k, table.hints.with_options(**spelling)) for k in positions]
+        names = [column.name for column in columns]
+    else:
+        columns = [
+            replace(x, hints=x.hints.with_options(**spelling)) for x in _own(given, argument)
+        ]
+    if (rows := len(columns[0])) != table.rows:
         raise SizeError(
-            f"X has {table.rows} rows, but {argument} has {len(column)}. Give one for each row."
+            f"X has {table.rows} rows, but {argument} has {rows}. Give one for each row, or the "
+            "names of columns."
         )
-    return replace(column, name=argument, hints=column.hints.with_options(**spelling)), None
+    codes = np.zeros(rows, int)
+    for more in map(_group_codes if argument == "groups" else _time_ranks, columns):
+        codes = np.unique(codes * (more.max() + 1) + more, return_inverse=True)[1]
+    if not codes.any():
+        raise columns[0].error("has one value, so no rows can be held out by it. Give another.")
+    return codes, names
 
 
-def group_codes(column: Column) -> Array:
-    """A number for each row's group."""
+def _lists_names(given: Any, table: Frame) -> bool:
+    """Names differ from a value for each row in their number, and never repeat."""
+    if not hasattr(given, "__len__") or len(given) == table.rows or np.ndim(given) != 1:
+        return False
+    are_names = all(isinstance(x, str) or str(x) in table.names for x in given)
+    return are_names and 0 < len(set(given)) == len(given) <= len(table.names)
+
+
+def _own(given: Any, argument: str) -> list[Column]:
+    """The columns of a series or a list, or of a table."""
+    if len(getattr(given, "shape", None) or np.shape(np.asarray(given, object))) != 2:
+        return [replace(single_column(given), name=argument)]
+    table = Frame(given)
+    if not table.names:
+        raise DataError(f"{argument} has no columns. Give at least one, or leave it out.")
+    return [table.column(k, table.hints) for k in range(len(table.names))]
+
+
+def _group_codes(column: Column) -> Array:
     column = column.factored()
     names = np.array(written_labels(column), object)
     codes = np.unique(names, return_inverse=True)[1]
     return _complete(column, np.where(names == "", np.nan, codes), "group")
 
 
-def time_ranks(column: Column) -> Array:
+def _time_ranks(column: Column) -> Array:
     """The rank of each row's date or number among the distinct ones."""
     column = replace(column, declared_category=False)
     if column.values.dtype.kind in "iu":  # which may have more digits than a float
@@ -58,7 +89,7 @@ def time_column(X: Any, encoding: Encoding) -> str | None:
         kind = getattr(feature, "kind", None)
         if kind == "date" or (kind == "number" and kinds.names_time(feature.name)):
             with contextlib.suppress(DataError):  # it has blanks
-                ranks = time_ranks(key_column(X, feature.name, "order")[0])
+                ranks = row_keys(X, feature.name, "order")[0]
                 found[feature.name] = np.sign(np.diff(ranks))
     for name, steps in found.items():
         if abs(steps.sum()) > 0.8 * abs(steps).sum() > 1:
@@ -75,7 +106,4 @@ def _complete(column: Column, values: Array, noun: str) -> Array:
             f"must give each row a {noun}, but has {column.cite(int(blank.argmax()))}. "
             "Correct it, or leave out the row."
         )
-    distinct, codes = np.unique(values, return_inverse=True)
-    if len(distinct) < 2:
-        raise column.error("has one value, so no rows can be held out by it. Give another.")
-    return column.per_row(codes)
+    return column.per_row(np.unique(values, return_inverse=True)[1])

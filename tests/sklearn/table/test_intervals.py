@@ -85,6 +85,16 @@ def test_groups_make_intervals_hold_for_new_patients(by_name):
     assert 0.82 < covered(fitted, new.drop(columns="patient"), new_y).mean() < 0.97
 
 
+def test_a_list_of_names_groups_the_rows_that_agree_in_all():
+    X, y = visits(24, 4)
+    who = np.arange(240) // 10
+    table = X.drop(columns="patient").assign(site=who // 8, bed=who % 8)
+    fitted = TableRegressor(members=2).fit(table, y, groups=["site", "bed"])
+    assert list(fitted.encoding_.left_out) == ["site", "bed"]
+    alone = TableRegressor(members=2).fit(X.drop(columns="patient"), y, groups=10 + who)
+    assert np.array_equal(fitted.params_, alone.params_)
+
+
 def test_order_makes_intervals_hold_for_later_rows():
     shares = []
     for seed in range(10):  # one series' share runs from 0.65 to 1
@@ -134,6 +144,8 @@ def test_a_file_whose_intervals_are_damaged_is_refused(line, tmp_path):
     ("options", "message"),
     [
         ({"groups": "ward"}, "no column 'ward'"),
+        ({"groups": ["patient", "ward"]}, "no column 'ward'"),
+        ({"groups": []}, "40 rows, but groups has 0"),
         ({"groups": [1, 2]}, "40 rows, but groups has 2"),
         ({"groups": [1] * 40}, "has one value"),
         ({"groups": ["a", None] * 20}, r"each row a group, but has 'None' \(row 1\)"),

@@ -74,7 +74,10 @@ def test_cells_agree_with_columns(name, monkeypatch):
 @pytest.mark.parametrize("cell", ODD, ids=lambda cell: repr(cell)[:20])
 def test_an_odd_cell_among_plain_numbers_agrees_with_columns(cell, monkeypatch):
     training = {"a": [1, 2, None, 4], "sex": TRAINING["sex"], "b": [5, 6, 7, 8], "c": [0, None] * 2}
-    encoding, usual = Encoding.infer(training), {"c": 0.5, "b": np.float64(6), "sex": "male", "a": 3}
+    encoding, usual = (
+        Encoding.infer(training),
+        {"c": 0.5, "b": np.float64(6), "sex": "male", "a": 3},
+    )
     assert encoding.encode(usual).tolist() == [[3, 6, 0.5, 0, 0, 0]]
     rows = [usual | {name: cell} for name in "abc"]
     found = [outcome(encoding, row) for row in rows]

@@ -31,7 +31,7 @@ from catenary.sklearn.table.targets import Task
 from catenary.sklearn.table.training import Trained, Training
 from catenary.tables import Encoding
 from catenary.tables.hints import DateOrder, DecimalMark
-from catenary.tables.keys import group_codes, key_column, time_ranks
+from catenary.tables.keys import row_keys
 
 
 class _Given(NamedTuple):
@@ -108,9 +108,11 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
 
         Args:
             groups: A column's name, or a label for each row. A group is held out whole, so the fit
-                suits new groups. The column is no feature.
-            order: A column's name, or a date or number for each row. The latest rows are held out,
-                so the fit suits later ones. The members then train on all rows.
+                suits new groups. With several names or columns, its rows agree in all of them.
+                The columns that are named are no features.
+            order: A column's name, or a date or number for each row; or several, such as the year
+                and the month. The latest rows are held out, so the fit suits later ones. The
+                members then train on all rows.
             X_val: With `y_val`, your own rows to hold out. The members train on all of `X`.
         """
         check_options("auto", self.threads)
@@ -146,13 +148,12 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         encoding = Encoding.infer(X, categorical=self.categorical, keep=self.keep, **spelling)
         matrix = encoding.encode(X)
         if order is not None:
-            order = time_ranks(key_column(X, order, "order", **spelling)[0])
+            order = row_keys(X, order, "order", **spelling)[0]
         if groups is not None:
-            column, name = key_column(X, groups, "groups")
-            groups = group_codes(column)
-            names = [name or "", *names_of_groups(encoding, matrix, groups)]
+            groups, names = row_keys(X, groups, "groups")
+            names += names_of_groups(encoding, matrix, groups)
             used = encoding.sources
-            encoding = encoding.without(dict.fromkeys(filter(None, names), "it names the groups"))
+            encoding = encoding.without(dict.fromkeys(names, "it names the groups"))
             matrix = matrix[:, np.isin(used, encoding.sources)]
         self.encoding_, rows = encoding, given.examples(matrix)
         data = Dataset.of(self._weighted(rows, rows), groups, order)
