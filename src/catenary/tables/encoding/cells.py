@@ -169,11 +169,8 @@ def _number(feature: Quantity, value: Any) -> float:
     if not isinstance(value, str):
         return math.nan if feature.resembles_percent(point) else point
     settled = feature.decimal or point == comma or math.isnan(comma)
-    return (
-        (comma if feature.decimal == "," else point)
-        if settled and unit == feature.unit
-        else math.nan
-    )
+    number = comma if feature.decimal == "," else point
+    return number if settled and unit == feature.unit else math.nan
 
 
 def _boolean(feature: Quantity, value: Any) -> float:

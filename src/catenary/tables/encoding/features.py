@@ -13,6 +13,7 @@ from catenary.tables import kinds
 from catenary.tables.columns import Column, Floats, Mask
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.encoding import spellings
+from catenary.tables.encoding.spellings import joined
 from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
 from catenary.tables.numbers import SCALES, Numbers, is_currency, spell_duration
 
@@ -22,6 +23,7 @@ Report = Callable[[str], object]
 
 _PERIODS: dict[Cycle, float] = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _REMEMBERED_STRAYS = 20
+_EMPTY, _CONSTANT = "it is empty", "it has the same value in every row"
 
 
 class Slot(NamedTuple):
@@ -99,7 +101,7 @@ class Quantity:
             f"in {self.date_order} order" if self.date_order else "",
             "with blanks" if self.flags_blanks else "",
         ]
-        return _with_remark(", ".join(filter(None, facts)), self.remark)
+        return joined(", ".join(filter(None, facts)), self.remark)
 
     def encode(self, column: Column, report: Report) -> tuple[list[Floats], Mask]:
         """The values of its slots, and the rows with a blank, if training had none."""
@@ -210,9 +212,7 @@ class Category:
         """How it was read."""
         rare = self.count - len(self.levels)
         text = f"{self.count:,} categories: {listing(map(_show, self.levels), 4)}"
-        return _with_remark(
-            text + f", besides {counted(rare, 'rare one')}" * (rare > 0), self.remark
-        )
+        return joined(text + f", besides {counted(rare, 'rare one')}" * (rare > 0), self.remark)
 
     def encode(self, column: Column, report: Report) -> tuple[list[Floats], Mask]:
         """The values of its slots, and the rows with a new category, if training pooled none."""
@@ -222,9 +222,7 @@ class Category:
         has_text = any(isinstance(value, str) for value in column.values)
         names = zip(spellings.written_labels(column), column.labels(), strict=True)
         for position, (name, plain) in enumerate(names):
-            candidates = (
-                self._candidates.get(spellings.similarity_key(name), ()) if self.lookalikes else ()
-            )
+            candidates = self._lookalikes_of(name)
             if candidates and not has_text and isinstance(column.values[position], Real):
                 raise column.error(
                     f"has the number {column.cite(position)}, which may be "
@@ -243,6 +241,9 @@ class Category:
         if self.shares and new.any():
             parts = [np.where(new, *pair) for pair in zip(self.shares, parts, strict=True)]
         return parts, new
+
+    def _lookalikes_of(self, name: str) -> Sequence[str]:
+        return self._candidates.get(spellings.similarity_key(name), ()) if self.lookalikes else ()
 
     def _level(self, name: str, plain: str, candidates: Sequence[str]) -> tuple[str, str]:
         """The category of a value, and any doubt about it. `plain` has 1 for the `name` 1.0."""
@@ -276,10 +277,6 @@ def _show(level: str) -> str:
     return quote(level) if level else "blank"
 
 
-def _with_remark(text: str, remark: str) -> str:
-    return f"{text}; {remark}" if remark else text
-
-
 def learn(column: Column, *, leads_table: bool, max_one_hot: int, min_count: int) -> Feature:
     """Decide how to encode a column, from its training rows."""
     name, hints = column.name, column.hints
@@ -296,7 +293,7 @@ def learn(column: Column, *, leads_table: bool, max_one_hot: int, min_count: int
         if not (judged_by_name and kinds.names_codes(name, values)):
             return _learn_quantity(column, typed.kind, typed.reader, values, remark)
         remark = f"its name marks it as codes; {option('keep', [name])} reads it as numbers"
-    return _learn_category(column.factored(), remark, kept, max_one_hot, min_count)
+    return _learn_category(column.factored(), remark, kept, max(max_one_hot, 2), min_count)
 
 
 def _learn_quantity(
@@ -305,9 +302,9 @@ def _learn_quantity(
     present = values[~np.isnan(values)]
     has_blanks = len(present) < len(values)
     if len(present) == 0:
-        return LeftOut(column.name, "it is empty")
+        return LeftOut(column.name, _EMPTY)
     if present.min() == present.max() and not has_blanks and column.name not in column.hints.keep:
-        return LeftOut(column.name, "it has the same value in every row")
+        return LeftOut(column.name, _CONSTANT)
     fill = 2 * float(np.median(present / 2))  # halved, as the middle pair's sum may overflow
     if kind == "boolean":  # without a flag, a blank must not pass for yes or for no
         fill = float(round(fill) if has_blanks else present.mean())
@@ -324,8 +321,7 @@ def _learn_quantity(
     if isinstance(reader, Numbers):
         first = column.values[reader.readable.argmax()]
         if isinstance(first, timedelta | np.timedelta64) or spell_duration(str(first)) is not None:
-            remark = "; ".join(filter(None, ["durations, in seconds", remark]))
-            feature = replace(feature, remark=remark)
+            feature = replace(feature, remark=joined("durations, in seconds", remark))
         return replace(feature, unit=reader.unit, decimal=reader.settled_decimal)
     if isinstance(reader, Dates | Times):
         zones = np.unique(zoned_values(column)[reader.readable]).tolist()
@@ -358,25 +354,23 @@ def _learn_category(
     names, typos = spellings.merged_labels(column)
     counts = spellings.tally(names, column)
     if len(counts) == 1:
-        return LeftOut(
-            name, "it is empty" if "" in counts else "it has the same value in every row"
-        )
+        return LeftOut(name, _EMPTY if "" in counts else _CONSTANT)
 
     filled, distinct = len(column) - counts[""], len(counts) - ("" in counts)
     if not kept and filled >= 5 and distinct > 0.9 * filled:
         wordy = 2 * sum(level.count(" ") >= 3 for level in counts) > distinct
         reason = f"it is {'free text' if wordy else 'an identifier'}: its values hardly repeat"
-        return LeftOut(name, _with_remark(reason, remark) + kinds.keep_advice(name))
+        return LeftOut(name, joined(reason, remark) + kinds.keep_advice(name))
 
     levels = list(counts)
-    if len(levels) > max(max_one_hot, 2):
+    if len(levels) > max_one_hot:
         levels = [level for level in levels if counts[level] >= min_count]
     if not levels and not kept:
         reason = f"no value occurs {min_count} times"
-        return LeftOut(name, _with_remark(reason, remark) + kinds.keep_advice(name))
+        return LeftOut(name, joined(reason, remark) + kinds.keep_advice(name))
     levels = sorted(levels or counts, key=lambda level: (-counts[level], level))
-    coded = len(levels) > max(max_one_hot, 2)
-    remark = "; ".join(filter(None, [remark, typos]))
+    coded = len(levels) > max_one_hot
+    remark = joined(remark, typos)
     alike = spellings.lookalikes(counts, levels)
     # A new category is like the pooled ones if there are any, and else like the average row.
     flagged = [] if coded or len(levels) < len(counts) else levels[len(levels) == 2 :]

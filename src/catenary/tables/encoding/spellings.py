@@ -104,9 +104,14 @@ def typed(column: Column) -> Typed:
     two_programs = len(twins) > _MOST_TWINS or any(len({*map(label, x)}) < len(x) for x in groups)
     if measured or two_programs:
         remark = f"{both} are read as one; {option('categorical', [column.name])} keeps them apart"
-        return replace(found, remark="; ".join(filter(None, [found.remark, remark])))
+        return replace(found, remark=joined(found.remark, remark))
     remedy = f"{option('keep', [column.name])} reads it as {found.kind}s"
     return Typed("category", remark=f"it has both {both}, so it holds labels; {remedy}")
+
+
+def joined(*remarks: str) -> str:
+    """The remarks that say something, as one."""
+    return "; ".join(filter(None, remarks))
 
 
 def _typo_key(name: str) -> str:

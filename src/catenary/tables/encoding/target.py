@@ -116,4 +116,4 @@ def _target(
         row = int(np.argmin(present))
         first = column.cite(row if column.codes is None else int(column.codes[row]))
         facts.append(f"no value in {counted(int((~present).sum()), 'row')}, such as {first}")
-    return Target(kind, values, present, "; ".join(filter(None, facts)))
+    return Target(kind, values, present, spellings.joined(*facts))
