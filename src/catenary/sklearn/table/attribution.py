@@ -39,7 +39,7 @@ def effects(
     X = training.rows.X[rng.permutation(typical_rows(training.rows, count))]
 
     def predict(X: Array) -> Array:
-        return np.asarray(np.mean([training.outputs(params, X) for params in members], axis=0))
+        return np.asarray(training.each_outputs(members, X).mean(axis=0))
 
     usual, shuffled, found = predict(X), np.roll(X, 1, axis=0), []
     for block in row_slices(len(sets), max(1, _BLOCK_CELLS // X.size)):
@@ -84,9 +84,8 @@ def shapley_values(
                 mixed = np.where(taken, X[block, None], row)
                 path = predict(mixed.reshape(-1, len(row))).reshape(*mixed.shape[:2], len(start))
                 first = np.broadcast_to(start, (len(path), 1, len(start)))
-                values[block] += np.diff(path, axis=1, prepend=first, append=ends[block, None])[
-                    :, turn
-                ]
+                changes = np.diff(path, axis=1, prepend=first, append=ends[block, None])
+                values[block] += changes[:, turn]
     result = np.zeros((len(X), columns, ends.shape[1]))
     result[:, used] = values / (2 * len(background))
     return result

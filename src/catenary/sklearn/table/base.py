@@ -119,14 +119,10 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         before = dict(vars(self))
         try:
             self._target_names = target_names(y)
-            data = self._read(
-                self._given(X, y, sample_weight, True),
-                groups,
-                order,
-                X_val,
-                y_val,
-                sample_weight_val,
-            )
+            rows, groups, order = self._read(self._given(X, y, sample_weight, True), groups, order)
+            data = Dataset.of(self._weighted(rows, rows), groups, order)
+            if not (X_val is None and y_val is None and sample_weight_val is None):
+                data = data.with_validation(self._held_out(X_val, y_val, sample_weight_val, rows))
             self._learn(data)
         except BaseException:
             self.__dict__ = before  # a failure leaves no half of a fit
@@ -140,7 +136,8 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         X, y, weights = self._paired(X, y, weights)
         return _Given(X, self._targets(_complete(self, y), training), weights)
 
-    def _read(self, given: _Given, groups: Any, order: Any, *validation: Any) -> Dataset:
+    def _read(self, given: _Given, groups: Any, order: Any) -> tuple[Examples, Any, Any]:
+        """Learn the encoding. Gives the encoded rows, with a number for each group and time."""
         X, spelling = given.X, {x: getattr(self, x) for x in ("decimal", "date_order", "missing")}
         _, groups, order = aligned_rows(
             X=X, groups=without_mask(groups, "groups"), order=without_mask(order, "order")
@@ -155,25 +152,22 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
             used = encoding.sources
             encoding = encoding.without(dict.fromkeys(names, "it names the groups"))
             matrix = matrix[:, np.isin(used, encoding.sources)]
-        self.encoding_, rows = encoding, given.examples(matrix)
-        data = Dataset.of(self._weighted(rows, rows), groups, order)
-        if all(x is None for x in validation):
-            return data
-        if validation[0] is None or validation[1] is None:
+        self.encoding_ = encoding
+        return given.examples(matrix), groups, order
+
+    def _held_out(self, X: Any, y: Any, weights: Any, training: Examples) -> Examples:
+        if X is None or y is None:
             raise ValueError("Give both X_val and y_val, or neither.")
         try:
-            held = self._given(validation[0], validation[1], validation[2], False)
-            return data.with_validation(self._weighted(held.examples(self.encode(held.X)), rows))
+            held = self._given(X, y, weights, False)
+            return self._weighted(held.examples(self.encode(held.X)), training)
         except ValueError as error:
             raise DataError(f"In X_val and y_val: {error}") from None
 
     def _train(self, data: Dataset, task: Task, strata: Array) -> tuple[Training, Trained, Array]:
         """Set what both estimators learn. The last result has the effect of each column."""
-        body = (
-            network.default_body(len(strata), len(task.bias))
-            if self.model is None
-            else as_model(self.model)
-        )
+        usual = network.default_body(len(strata), len(task.bias))
+        body = usual if self.model is None else as_model(self.model)
         if not body.is_open:
             raise SizeError(
                 "model must be an open stage, which takes its input size from the table. Begin it "

@@ -38,7 +38,7 @@ class TableClassifier(PairedScore, ClassifierMixin, TableEstimator):  # type: ig
     Args:
         model: Any open stage, as the body of each network. By default, three layers of ReLUs.
         members: How many networks to average, at least 2. Each holds out its own share of the
-            rows. By default 5, or up to 9 for a small table. The other recipe's trial may join them.
+            rows. By default 5, or up to 9 for a small table. The losing trial may join them.
         loss: "log_loss", a cost, or `fn(probabilities, one_hot)` for one row. With two classes,
             both vectors have one entry, for the second class.
         class_weight: "balanced", or a weight for each label. It multiplies `sample_weight`.

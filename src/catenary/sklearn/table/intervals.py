@@ -55,7 +55,7 @@ class NoiseModel(NamedTuple):
     ) -> NoiseModel:
         """From held-out rows, which are worth `independent` ones."""
         knots, errors = np.quantile(predicted, _KNOTS), targets - predicted
-        basis = np.hstack([_prediction_basis(predicted, knots), columns])
+        basis = _noise_basis(columns, predicted, knots)
         weights = _forward_selection(
             basis, abs(errors) + 1e-3 * abs(errors).mean() + 1e-12, independent
         )
@@ -69,17 +69,13 @@ class NoiseModel(NamedTuple):
 
     def reach(self, columns: Array, predicted: Array, level: float) -> Array:
         """How far each row's interval goes down and up, with equal shares in both tails."""
-        basis = np.hstack([_prediction_basis(predicted, self.knots), columns])
+        basis = _noise_basis(columns, predicted, self.knots)
         scale = np.exp(np.clip(_product(basis, self.weights), *self.limits))
         scale = np.sqrt(np.maximum(scale**2 - self.averaged**2, (_SHRUNK * scale) ** 2))
         count = len(self.scores)
-        outside = (
-            count + 1 - conformal_rank(count, level)
-        ) / 2  # gaps between scores, in each tail
-        ends = np.interp([outside, count + 1 - outside], 1 + np.arange(count), self.scores) * [
-            -1,
-            1,
-        ]
+        outside = (count + 1 - conformal_rank(count, level)) / 2  # gaps between scores, per tail
+        low, high = np.interp([outside, count + 1 - outside], 1 + np.arange(count), self.scores)
+        ends = np.array([-low, high])
         return np.asarray(np.maximum(ends if outside >= 1 else ends.max(), [0, 0])[:, None] * scale)
 
 
@@ -107,13 +103,16 @@ def _column_basis(scaled: Array, encoding: Encoding) -> Array:
     )
 
 
-def _prediction_basis(predicted: Array, knots: Array) -> Array:
+def _noise_basis(columns: Array, predicted: Array, knots: Array) -> Array:
+    """A constant, functions of the prediction, and then `columns`."""
     ramps = np.column_stack(
         [np.interp(predicted, knots[k : k + 2], [0, 1]) for k in range(len(knots) - 1)]
     )
     rank, value = np.interp(predicted, knots, _KNOTS), np.clip(predicted, knots[0], knots[-1])
     size = np.log(np.maximum(abs(value), 1e-3 * abs(knots).max() + 1e-12))
-    return np.column_stack([np.ones(len(rank)), rank, (rank - 0.5) ** 2, value, size, ramps])
+    return np.column_stack(
+        [np.ones(len(rank)), rank, (rank - 0.5) ** 2, value, size, ramps, columns]
+    )
 
 
 def _product(matrix: Array, vector: Array) -> Array:
@@ -137,9 +136,8 @@ def _forward_selection(basis: Array, sizes: Array, independent: int) -> Array:
         gains = _product(basis.T, residuals) ** 2 / np.where(
             unexplained > 1e-6 * norms, unexplained, np.inf
         )
-        if gains.max() <= threshold * (residuals**2).sum() + 1e-12 or len(chosen) >= min(
-            _MOST_TERMS, independent / 20
-        ):
+        is_full = len(chosen) >= min(_MOST_TERMS, independent / 20)
+        if is_full or gains.max() <= threshold * (residuals**2).sum() + 1e-12:
             break
         chosen.append(int(gains.argmax()))
     weights = np.zeros(basis.shape[1])
@@ -167,16 +165,12 @@ class Novelty(NamedTuple):
         cls, numbers: Array, earlier: Array | None, slopes: Array, effects: Array, deviations: Array
     ) -> Novelty:
         """With rows in time, a column may go on as far as it has moved since the `earlier` rows."""
-        ordered, each = (
-            np.sort(numbers.T / 4, axis=1),
-            np.arange(numbers.shape[1]),
-        )  # so no gap overflows
+        ordered = np.sort(numbers.T / 4, axis=1)  # quartered, so that no gap overflows
         low, high = ordered[:, 0], ordered[:, -1]
         widest = np.diff(ordered, axis=1, append=high[:, None]).argmax(axis=1)
-        below, above = (
-            ordered[each, widest],
-            ordered[each, np.minimum(widest + 1, len(numbers) - 1)],
-        )
+        below, above = ordered[
+            np.arange(len(low)), np.minimum([widest, widest + 1], len(numbers) - 1)
+        ]
         size = np.where(high > low, high - low, 1)
         spread = size * np.maximum(((ordered - low[:, None]) / size[:, None]).std(axis=1), 1e-3)
         above = np.where(above - below > _WIDE_GAP * size, above, below)
@@ -231,7 +225,7 @@ class Calibration(NamedTuple):
         is_timed = data.order is not None
         independent = math.ceil(independent / 4) if is_timed else independent
         sample = held.X[held.evenly(2000)]
-        deviations = np.std([training.outputs(x, sample) for x in trained.members], axis=0)
+        deviations = training.each_outputs(trained.members, sample).std(axis=0)
         # Only with plain folds are these rows like new ones, and each error that of one member.
         is_plain = not (is_timed or data.given or data.groups is not None) and len(rows) >= 200
         each = zip(

@@ -116,9 +116,8 @@ def member(encoding: Encoding, body: Model, head: Model) -> Model:
         "mixing": np.zeros((numbers, _WAVES, 2 if numbers > _WIDE else 3)),
     }
     parts = [formula(learned_curves, params, 2 * numbers).named("numbers")] if numbers else []
-    parts += (
-        [formula(scaled_flags, {"scale": np.ones(flags)}, flags).named("flags")] if flags else []
-    )
+    if flags:
+        parts.append(formula(scaled_flags, {"scale": np.ones(flags)}, flags).named("flags"))
     parts += [
         embedding(count, _CODE_WIDTH).named(f"code{k}")
         for k, count in enumerate(encoding.cardinalities)
@@ -146,8 +145,11 @@ class Start(NamedTuple):
     lasso: Array
 
 
-def _related(ranks: Array, Y: Array) -> Array:
-    """Which columns the targets depend on, each taken alone, beyond what chance gives so many."""
+def _related(rows: Examples, numbers: int) -> Array:
+    """Which numbers the targets depend on, each taken alone, beyond what chance gives so many."""
+    rows = rows.take(rows.evenly(2000))
+    ranks = rows.X[:, numbers : 2 * numbers]
+    Y = rows.Y if rows.Y.dtype.kind == "f" else np.unique(rows.Y) == rows.Y
 
     def unit(x: Array) -> Array:
         x = x - x.mean(axis=0)
@@ -155,7 +157,7 @@ def _related(ranks: Array, Y: Array) -> Array:
 
     curves = (unit(np.cos(k * np.pi / 2 * (ranks + 1))) for k in range(1, 5))
     correlations = np.max([abs(np.einsum("ij,ik->jk", unit(Y), x)) for x in curves], axis=(0, 1))
-    return np.asarray(len(Y) * correlations**2 > 1.6 * math.log(4 * ranks.shape[1] * Y.shape[1]))
+    return np.asarray(len(Y) * correlations**2 > 1.6 * math.log(4 * numbers * Y.shape[1]))
 
 
 def start(
@@ -178,29 +180,30 @@ def start(
         values[name][:], rates[name] = 0, 1  # so a category that training lacks has no effect
     for name in values.keys() & {"numbers.scale", "flags.scale"}:
         rates[name], lasso[name] = recipe.scale_rate, recipe.scale_lasso
-    if "numbers.mixing" in values:
-        shape = values["numbers.phase"].shape
-        evenly = (np.arange(shape[1]) + rng.random(shape)) / shape[1]
-        multiples = (recipe.top_frequency / _LOWEST_FREQUENCY) ** evenly
-        values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
-        values["numbers.phase"] = rng.random(shape)
-        sizes = multiples[..., None] ** -recipe.falloff
-        draws = rng.normal(0, recipe.mixing_start, values["numbers.mixing"].shape)
-        values["numbers.mixing"] = draws * sizes
-        rates["numbers.mixing"] = recipe.mixing_rate * sizes
-    count = len(values.get("numbers.scale", ()))
-    if count and (len(rows) >= _SCREENED_ROWS or count > len(rows) / 4):
-        rows = rows.take(rows.evenly(2000))
-        Y = rows.Y if rows.Y.dtype.kind == "f" else np.unique(rows.Y) == rows.Y
-        related = _related(rows.X[:, count : 2 * count], Y)
-        values["numbers.scale"] = 3.0 * related
-        lasso["numbers.scale"] *= np.where(related, 1, 2)
-    return Start(
-        *(
-            network.pack({name: np.broadcast_to(x[name], values[name].shape) for name in values})
-            for x in (values, rates, lasso)
-        )
-    )
+    if count := len(values.get("numbers.scale", ())):
+        rates["numbers.mixing"] = recipe.mixing_rate * _draw_waves(values, recipe, rng)
+        if len(rows) >= _SCREENED_ROWS or count > len(rows) / 4:
+            related = _related(rows, count)
+            values["numbers.scale"] = 3.0 * related
+            lasso["numbers.scale"] *= np.where(related, 1, 2)
+
+    def packed(parts: dict[str, Any]) -> Array:
+        return network.pack({x: np.broadcast_to(parts[x], values[x].shape) for x in values})
+
+    return Start(packed(values), packed(rates), packed(lasso))
+
+
+def _draw_waves(values: dict[str, Array], recipe: Recipe, rng: np.random.Generator) -> Array:
+    """Sets the waves and their mixing in `values`, and gives each wave's relative size."""
+    shape = values["numbers.phase"].shape
+    evenly = (np.arange(_WAVES) + rng.random(shape)) / _WAVES
+    multiples = (recipe.top_frequency / _LOWEST_FREQUENCY) ** evenly
+    values["numbers.frequency"] = _LOWEST_FREQUENCY * multiples
+    values["numbers.phase"] = rng.random(shape)
+    sizes: Array = multiples[..., None] ** -recipe.falloff
+    draws = rng.normal(0, recipe.mixing_start, values["numbers.mixing"].shape)
+    values["numbers.mixing"] = draws * sizes
+    return sizes
 
 
 def scaled_slots(encoding: Encoding) -> Array:

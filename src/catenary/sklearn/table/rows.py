@@ -69,7 +69,7 @@ class Dataset(NamedTuple):
 
 
 def merged(rows: Examples) -> tuple[Examples, float]:
-    """The rows that have weight, in a fixed order, with duplicates merged; and their share.
+    """The rows with weight, in a fixed order, with duplicates merged; and the share of those.
 
     A duplicate in training would leak into the fold that holds its copy. But a very common row is
     what new rows look like too, so its copies make several rows, which the folds share.
@@ -82,9 +82,8 @@ def merged(rows: Examples) -> tuple[Examples, float]:
     copy_number = positions - np.maximum.accumulate(positions * is_new)
     firsts = np.flatnonzero(copy_number % _MOST_COPIES == 0)
     sums = np.add.reduceat(weights[order], firsts)[:, None]
-    return replace(rows.take(order[firsts]), weights=sums), 1 - np.mean(
-        is_new & np.roll(is_new, -1)
-    )
+    is_alone = is_new & np.roll(is_new, -1)
+    return replace(rows.take(order[firsts]), weights=sums), 1 - is_alone.mean()
 
 
 def _repeated(rows: Examples, share: float) -> float:

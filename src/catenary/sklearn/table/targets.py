@@ -61,18 +61,14 @@ def classification(rows: Examples, classes: int, loss: Any) -> Task:
     """
     log_loss = costs.logistic_error if classes == 2 else costs.cross_entropy
     cost = as_loss(loss, {"log_loss": log_loss})
-    prior = np.log(
-        np.bincount(rows.Y[:, 0].astype(int), row_weights(rows) / row_weights(rows).mean(), classes)
-        + 1
-    )
+    weights = row_weights(rows)
+    prior = np.log(np.bincount(rows.Y[:, 0].astype(int), weights / weights.mean(), classes) + 1)
+    link: Model
     if classes == 2:
-        head, bias, last = dense(1).named("head") >> logistic, np.diff(prior), formula(both_classes)
+        link, bias, last = logistic, np.diff(prior), formula(both_classes)
     else:
-        head, bias, last = (
-            dense(classes).named("head") >> softmax,
-            prior - prior.mean(),
-            identity(classes),
-        )
+        link, bias, last = softmax, prior - prior.mean(), identity(classes)
+    head = dense(len(bias)).named("head") >> link
     task = Task(rows.Y, head, bias, Fitted(last, np.empty(0)), log_loss)
     if cost in (costs.logistic_error, costs.cross_entropy):
         return task
@@ -111,10 +107,8 @@ def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]
         mean, spread = np.where(varies, [found[1], (found[2] - found[0]) / 3.3], [mean, spread])
     low, high = np.array([_bounds(y, (1,) if may_drift else (1, 100)) for y in Y.T]).T
     positive = (low >= 0) & (mean / _NEAR_ZERO < spread)
-    units, head = (
-        Units(np.where(positive, 0, mean), spread, low, high),
-        dense(start.size).named("head"),
-    )
+    units = Units(np.where(positive, 0, mean), spread, low, high)
+    head = dense(start.size).named("head")
     bias = units.standardized(start).T.ravel()
     if cost.link:
         _require_within_link(Y, cost)
@@ -131,9 +125,8 @@ def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]
     constants = {name: np.repeat(x, len(levels)) for name, x in limited._asdict().items()}
     last = with_constants(in_target_units, len(bias), **constants)
     penalized = costs.regularize(cost, strength) if strength else cost
-    return Task(
-        Z, head, bias, last, penalized, cost, np.float32 if is_narrow else np.float64
-    ), units
+    dtype = np.float32 if is_narrow else np.float64
+    return Task(Z, head, bias, last, penalized, cost, dtype), units
 
 
 def _require_within_link(Y: Array, cost: Cost) -> None:

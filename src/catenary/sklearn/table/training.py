@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -157,12 +158,8 @@ class Training:
                 members = validated = [_params_at(run, stop) for run in runs + spare]
                 if refit:
                     whole = Split(np.arange(len(self.rows)), np.arange(0))
-                    runs = list(
-                        pool.map(
-                            lambda seed, x: self._member(seed, whole, x, stop), self.seeds, recipes
-                        )
-                    )
-                    members = [run[-1].params for run in runs]
+                    again = pool.map(self._member, self.seeds, repeat(whole), recipes, repeat(stop))
+                    members = [run[-1].params for run in again]
             finally:
                 self._cancelled.set()  # after Ctrl-C or an error, let the pool's threads end
         counts = np.bincount(np.concatenate([x.held for x in splits]), minlength=len(self.rows))
@@ -199,6 +196,10 @@ class Training:
         """One member's, for scaled rows."""
         return self._kernel([params.astype(FLOAT32, copy=False), X])[0]
 
+    def each_outputs(self, members: list[Array], X: Array) -> Array:
+        """`(members, rows, outputs)`."""
+        return np.array([self.outputs(params, X) for params in members])
+
     @cached_property
     def _kernel(self) -> Kernel:
         return prepare(
@@ -221,13 +222,8 @@ class Training:
         # An epoch is several passes over few rows, since each returns to Python.
         repeats = math.ceil(passes / _CHECKS)
         rows, epochs = self.rows.take(np.tile(split.train, repeats)), round(passes / repeats)
-        start = network.start(
-            self.network,
-            self.rows.subset(split.train),
-            self.task.bias,
-            recipe,
-            np.random.default_rng(seed),
-        )
+        own, rng = self.rows.subset(split.train), np.random.default_rng(seed)
+        start = network.start(self.network, own, self.task.bias, recipe, rng)
         error, params = self._error_on(split), start.params.astype(FLOAT32)
         run = [Checkpoint(0, error(params), params)]
         stopping = _EarlyStopping(run, error, epochs, recipe.patience, limit, self._cancelled)
@@ -240,9 +236,8 @@ class Training:
             return lambda params: math.inf
         parts = [(1 - self.repeated, self.rows.take(split.held))]
         if self.repeated:
-            parts.append(
-                (self.repeated, self.rows.take(self.rows.subset(split.train).evenly(1000)))
-            )
+            seen = self.rows.subset(split.train).evenly(1000)
+            parts.append((self.repeated, self.rows.take(seen)))
         return lambda params: sum(
             share * mean_cost(self.task.metric, self.outputs(params, x.X), x.Y, row_weights(x))
             for share, x in parts
