@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from catenary.engines.cores import MAX_THREADS
+from catenary.engines.cores import MAX_THREADS, permitted_cores
 from catenary.engines.guard import natively, using_llvm
 from catenary.engines.kernel import Kernel, NumpyKernel, Rows
 from catenary.engines.sparse import suited_to
@@ -48,6 +48,13 @@ def permitted(engine: Engine) -> Engine:
     if setting not in ("", "auto", "numpy"):
         raise ValueError(f"CATENARY_ENGINE is {setting!r}. Unset it, or use 'numpy' or 'auto'.")
     return "numpy" if setting == "numpy" else engine
+
+
+def native_settings() -> tuple[str, int] | None:
+    """What decides a kernel beside the arguments of `prepare`. None if native code is off."""
+    if permitted("native") != "native":
+        return None
+    return os.environ.get("CATENARY_CPU", ""), permitted_cores()
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:

@@ -71,6 +71,12 @@ def test_the_short_way_for_small_batches_changes_nothing(fits):
         assert small.fitted(DECAY, X, y) is None
 
 
+def test_the_short_way_follows_the_environment(fits, monkeypatch):
+    monkeypatch.setenv("CATENARY_CPU", "abacus")
+    with pytest.raises(ValueError, match="CATENARY_CPU"):
+        ct.fit_each(DECAY, T, CUBE)
+
+
 def test_bad_series_get_a_status_and_change_no_other(fits):
     bad = {
         "empty": np.full(32, np.nan),

@@ -13,7 +13,7 @@ import numpy as np
 
 from catenary.data.labelled import Labels
 from catenary.data.series import Block
-from catenary.engines.choice import permitted
+from catenary.engines.choice import native_settings
 from catenary.engines.inputs import FLOAT64
 from catenary.fitting.many.job import Job
 from catenary.fitting.many.result import Fits
@@ -39,9 +39,9 @@ def fitted(model: Any, X: Any, y: Any) -> Fits | None:
         return None
     if y.ndim < 2 or not 0 < y.size <= _MOST_TARGETS or not isinstance(model, Model):
         return None
-    if np.count_nonzero(np.isfinite(y)) < y.size or permitted("auto") != "auto":
+    if np.count_nonzero(np.isfinite(y)) < y.size or (settings := native_settings()) is None:
         return None
-    if (span := _span(X)) is None or (plan := _plan(model, X.shape, y.shape)) is None:
+    if (span := _span(X)) is None or (plan := _plan(model, X.shape, y.shape, settings)) is None:
         return None
     found = plan.round(plan.starts, (X.reshape(len(X), -1), y.reshape(-1, len(X), 1)))
     if np.count_nonzero(found["verdict"]):
@@ -59,7 +59,8 @@ def _span(X: Array) -> tuple[float, ...] | None:
 
 
 @functools.lru_cache(maxsize=32)
-def _plan(model: Model, inputs: Shape, targets: Shape) -> _Plan | None:
+def _plan(model: Model, inputs: Shape, targets: Shape, settings: object) -> _Plan | None:
+    """The kernel depends on the `settings`, so a plan is kept for each."""
     width, (*leading, points) = math.prod(inputs[1:]), targets
     if model.is_open or (inputs[0], width) != (points, model.input_size.dim):
         return None
