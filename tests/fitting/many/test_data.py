@@ -1,6 +1,7 @@
 """The shapes and containers that series come in, bad series, and what is done with the results."""
 
 import pickle
+import threading
 import tracemalloc
 
 import numpy as np
@@ -75,6 +76,21 @@ def test_the_short_way_follows_the_environment(fits, monkeypatch):
     monkeypatch.setenv("CATENARY_CPU", "abacus")
     with pytest.raises(ValueError, match="CATENARY_CPU"):
         ct.fit_each(DECAY, T, CUBE)
+
+
+def test_an_interruption_ends_the_threads_even_while_its_traceback_lives(small_blocks, monkeypatch):
+    def show(bar, done, figures):
+        if done > 64:
+            workers.extend(x for x in threading.enumerate() if x.name.startswith("catenary_"))
+            raise KeyboardInterrupt
+
+    workers = []
+    monkeypatch.setattr(fit_each.ProgressBar, "show", show)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        ct.fit_each(DECAY, T, np.tile(FLAT, (4, 1)), threads=2)
+    for worker in workers:
+        worker.join(5)
+    assert caught.tb and workers and not any(x.is_alive() for x in workers)
 
 
 def test_bad_series_get_a_status_and_change_no_other(fits):

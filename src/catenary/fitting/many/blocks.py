@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -58,13 +57,16 @@ def independent_fits(
             found[block.positions] = records
         return block, batch, invalid, careful
 
-    # The first block compiles the code once for all. Few blocks leave the threads to the kernel.
-    blocks = series.blocks(entries)
-    results: Iterator[Any] = map(functools.partial(solved, job), blocks)
-    if threads > 1:
-        later = _in_threads(functools.partial(solved, replace(job, threads=1)), blocks, threads)
-        results = itertools.chain(itertools.islice(results, 1), later)
-    for block, batch, invalid, careful in results:
+    def results(blocks: Iterator[Block]) -> Iterator[tuple[Block, Batch, Array, Any]]:
+        """The first block compiles the code for all. Few blocks leave the threads to the kernel."""
+        for block in blocks:
+            yield solved(job, block)
+            if threads > 1:
+                alone = functools.partial(solved, replace(job, threads=1))
+                yield from _in_threads(alone, blocks, threads)
+
+    # A variable that held the generator would keep its threads alive with a traceback.
+    for block, batch, invalid, careful in results(series.blocks(entries)):
         if len(invalid) or len(careful):
             positions, firsts = np.r_[block.positions], starts[block.positions]
             records, firsts = found[positions], firsts[:, 0] if firsts.ndim == 3 else firsts
