@@ -93,3 +93,16 @@ def test_errors_cover_when_the_series_differ_in_noise():
         found = [fits.values["k"] - 0.8, *(fits.values["c"] - 1)]
         misses.append(np.divide(found, [fits.errors["k"], *fits.errors["c"]]))
     assert_allclose(np.std(misses, axis=0), 1, 0.35)
+
+
+def test_the_shared_names_may_be_any_iterable():
+    fits = ct.fit_each(DECAY, T, Y, shared=(name for name in "k"))
+    assert fits.values["k"] == ct.fit_each(DECAY, T, Y, shared="k").values["k"]
+
+
+def test_series_that_are_too_short_alone_still_teach_a_start():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 4000, (12, 2))
+    targets = decay(t, rng.uniform(1, 5, (12, 1)), 1e-3, 0.5) + rng.normal(0, 0.01, t.shape)
+    fits = ct.fit_each(ct.formula(decay), t, targets, shared=["k", "c"])
+    assert fits.values["k"] == pytest.approx(1e-3, 0.05)

@@ -90,7 +90,8 @@ def fit_each(
     array([0.6931, 1.0986])
     """
     options = by, dim, cost, start, weights, sigma, dtype, threads, progress
-    is_plain = all(x is None for x in options) and (len(shared), seed, engine) == (0, 0, "auto")
+    shared = [shared] if isinstance(shared, str) else list(shared)
+    is_plain = all(x is None for x in options) and (shared, seed, engine) == ([], 0, "auto")
     if is_plain and (quick := small.fitted(model, X, y)) is not None:
         return quick
     check_options(engine, threads)
@@ -181,7 +182,7 @@ def _labelled(
 
 def _shared(job: Job, names: Sequence[str]) -> Array:
     layout, mask = job.model.param_layout, np.zeros(job.model.param_size.dim, bool)
-    for name in [names] if isinstance(names, str) else names:
+    for name in names:
         if name not in layout.arrays:
             raise ValueError(
                 f"The model has no {name!r} to share. Use its names: {list(layout.arrays)}."
