@@ -86,6 +86,12 @@ def test_limits_and_intervals_cover_when_sigma_is_far_too_small():
     assert "median reduced chi-square is 24." in many.summary()
 
 
+def test_a_new_measurement_is_inverted_with_the_noise_that_the_residuals_show():
+    low = ct.fit(DECAY, T, COUNTS, sigma=0.005).invert(1.5, sigma=0.005)
+    estimated = ct.fit(DECAY, T, COUNTS).invert(1.5, kind="prediction")
+    assert (low.high - low.low) / 2 == pytest.approx(1.959964 * estimated.error, 1e-5)
+
+
 def test_errors_that_are_worked_out_later_do_not_follow_the_users_arrays():
     x, y, weights = T.copy(), COUNTS.copy(), WEIGHTS.copy()
     fit = ct.fit(DECAY, x, y, weights=weights, progress=False)

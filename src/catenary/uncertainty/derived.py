@@ -111,10 +111,9 @@ def propagated(
     fit: Assessed, values: Array, gradients: Array, level: float, noise: Any = 0.0
 ) -> Estimate:
     """`gradients` has a row for each value. `noise` adds to the parameters' errors."""
-    usual = covariance_of(fit)
-    errors, wider = (
-        np.hypot(_errors(x, gradients), noise) for x in (usual, fit.uncertainty.covering or usual)
-    )
+    usual, found = covariance_of(fit), fit.uncertainty
+    errors = np.hypot(_errors(usual, gradients), noise)
+    wider = np.hypot(_errors(found.covering or usual, gradients), noise * found.excess)
     reach = critical_value(level, usual.freedom) * wider
     return Estimate(values, errors, values - reach, values + reach)
 

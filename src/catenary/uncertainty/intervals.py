@@ -84,9 +84,9 @@ def interval(
     if found.scores:
         half = _quantiles(found.scores, level) / np.sqrt(new_weights(found, centre, weights, sigma))
     elif found.noise is not None and found.covering is not None:
-        variance = found.noise.variance / new_weights(found, centre, weights, sigma)
-        if found.known_noise and found.robust is not None:  # sigma was too small
-            variance = variance * dict(found.goodness)["reduced chi-square"]
+        variance = (
+            found.noise.variance * found.excess**2 / new_weights(found, centre, weights, sigma)
+        )
         spread = np.sqrt(variance + output_errors(fit.model, fit, found.covering, rows) ** 2)
         half = critical_value(level, found.noise.freedom) * spread
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +78,13 @@ class Uncertainty(NamedTuple):
         if self.covariance is None or self.robust is None:
             return self.covariance
         return self.covariance._replace(root=self.robust)
+
+    @property
+    def excess(self) -> float:
+        """By which limits multiply the `sigma` of a new row: 1, unless the fit's was too small."""
+        if not self.known_noise or self.robust is None:
+            return 1.0
+        return math.sqrt(dict(self.goodness).get("reduced chi-square", 1))
 
 
 UNKNOWN = Uncertainty()
