@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -90,6 +92,16 @@ def test_a_new_measurement_is_inverted_with_the_noise_that_the_residuals_show():
     low = ct.fit(DECAY, T, COUNTS, sigma=0.005).invert(1.5, sigma=0.005)
     estimated = ct.fit(DECAY, T, COUNTS).invert(1.5, kind="prediction")
     assert (low.high - low.low) / 2 == pytest.approx(1.959964 * estimated.error, 1e-5)
+
+
+def test_a_fit_lets_go_of_its_curvature_once_it_has_its_errors():
+    fit = ct.fit(ct.dense(2), X, Y)
+    _, outcome, *_ = vars(fit)["_assess"].args
+    curvature = weakref.ref(outcome.quadratic)
+    del outcome
+    assert_allclose(fit.covariance.diagonal(), fit.standard_errors**2)
+    gc.collect()
+    assert curvature() is None
 
 
 def test_errors_that_are_worked_out_later_do_not_follow_the_users_arrays():

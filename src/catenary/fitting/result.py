@@ -68,7 +68,11 @@ class Fit(FitRecord):
     @functools.cached_property
     def uncertainty(self) -> Uncertainty:
         """A small fit works this out when it is asked, from its copy of the rows."""
-        found: Uncertainty = vars(self)["_assess"]()
+        own = vars(self)
+        if assess := own.get("_assess"):  # or else another thread has just done it
+            own["uncertainty"] = assess()
+            own.pop("_assess", None)  # with the curvature that it holds
+        found: Uncertainty = own["uncertainty"]
         return found
 
     @property
@@ -140,8 +144,9 @@ class Fit(FitRecord):
 
     @functools.cached_property
     def _errors(self) -> Array:
-        brief = None if "uncertainty" in vars(self) else vars(self)["_assess"](brief=True)
-        return ((brief and brief.covariance) or intervals.covariance_of(self)).errors()
+        assess = vars(self).get("_assess")
+        covariance = assess(brief=True).covariance if assess else None
+        return (covariance or intervals.covariance_of(self)).errors()
 
     @property
     def errors(self) -> dict[str, Any]:
