@@ -174,3 +174,13 @@ def test_a_loop_round_resume_is_still_diagnosed():
         for _ in range(100):
             fit = fit.resume(X, y - 3, 1, engine="numpy")
     assert fit.status == "degenerate"
+
+
+def test_a_short_resume_on_new_rows_is_diagnosed():
+    """The new targets hardly vary, so the cost falls and yet a constant would do better."""
+    t = np.linspace(0, 4, 40)
+    noisy = 3 * np.exp(-0.8 * t) + np.random.default_rng(0).normal(0, 0.8, 40)
+    net = ct.affine(1, 4) >> ct.tanh >> ct.dense(1)
+    fit = ct.fit(net, t, noisy, trainer=ct.Adam(1e-2, epochs=100), engine="numpy")
+    with pytest.warns(ct.ConvergenceWarning, match="worse than a constant"):
+        fit.resume(t, 1 + 0.3 * np.exp(-0.8 * t), 20, engine="numpy")

@@ -123,8 +123,8 @@ def attempted(
         objective, outcome, notes = reweighting.by_noise(
             objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
         )
-    steps = before.state.step if isinstance(trainer, Stepper) else math.inf
-    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken, steps):
+    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken):
+        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
         found = diagnose(objective, outcome, start, steps, naive)
     if outcome.status == "limit" and trainer.seeks_tolerance and found.status != "limit":
         failure = outcome.obstacle or (
@@ -138,12 +138,16 @@ def attempted(
     return Attempt(before, objective, outcome, history, found, message, notes)
 
 
-def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, *steps: float) -> bool:
-    """A loop round `resume` is diagnosed once in so many `steps`, or else if its cost leaps."""
-    if not before.history["cost"] or (before.status, outcome.status) != ("limit", "limit"):
+def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, taken: int) -> bool:
+    """Whether this is one epoch of a loop round `resume`, which began after `taken` steps.
+
+    Such a loop is diagnosed once in `FEW_STEPS`, after a warning, or if its cost leaps.
+    """
+    is_loop = isinstance(before.trainer, Stepper) and outcome.epochs == 1 and before.history["cost"]
+    if not is_loop or before.message or (before.status, outcome.status) != ("limit", "limit"):
         return False
     last, now = before.history["cost"][-1], history["cost"][-1]
-    return steps[0] // FEW_STEPS == steps[1] // FEW_STEPS and now - last <= 3 * abs(last)
+    return taken // FEW_STEPS == before.state.step // FEW_STEPS and now - last <= 3 * abs(last)
 
 
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
