@@ -18,6 +18,7 @@ from catenary.engines.choice import prepare
 from catenary.engines.native.codegen import shards
 from catenary.engines.native.runtime import direct, kernel
 from catenary.models.differential import solver
+from catenary.tensors.sizes import size_of
 
 PAGE = mmap.PAGESIZE
 if sys.platform != "win32":  # pytest imports this file everywhere, looking for doctests
@@ -102,6 +103,26 @@ def exercise_loops(seed, at_end):
     ct.fit(model, padded[:37], y[:37], engine="native", **options)
 
 
+def exercise_tall_values(seed, at_end):
+    """At a tile of one row they lie a column at a time, and leave a remainder for wide vectors."""
+    rng, dtype = np.random.default_rng(seed), np.dtype([np.float32, np.float64][at_end])
+    close = functools.partial(np.testing.assert_allclose, rtol=np.finfo(dtype).eps ** 0.5)
+    decay = ct.formula(lambda t, a, k, c: a * np.exp(-k * t) + c, {"a": 2.0, "k": 0.5, "c": 1.0})
+    t = np.linspace(0, 4, rng.integers(1025, 1280))
+    Y = 3 * np.exp(-t) + 1 + rng.normal(0, 0.05, (3, len(t)))
+    Y[1, ::7] = np.nan
+    ours, theirs = (ct.fit_each(decay, t, Y, dtype=dtype, engine=x) for x in ("native", "numpy"))
+    for name in ("params", "errors"):
+        close(ours.arrays[name], theirs.arrays[name])
+
+    model = (ct.conv(3, 4) >> ct.tanh >> ct.max_pool(2))(size_of((int(rng.integers(200, 260)), 2)))
+    params, x = model.init(seed).astype(dtype), rng.normal(size=(1, model.input_size.dim))
+    expected = model.predict(params, x, engine="numpy").reshape(1, -1)
+    arrays = [guarded(z.astype(dtype), at_end) for z in (params, x, 0 * expected)]
+    assert direct.direct_kernel(model.graph, dtype, 1)(*arrays)
+    close(arrays[-1], expected, atol=10 * np.finfo(dtype).eps)
+
+
 def guarding_direct_calls(at_end):
     compiled = solver._compiled
 
@@ -121,3 +142,4 @@ if __name__ == "__main__":
                 exercise(seed, at_end)
                 if seed % 9 == 0:
                     exercise_loops(seed, at_end)
+                    exercise_tall_values(seed, at_end)
