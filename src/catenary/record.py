@@ -49,7 +49,11 @@ class FitRecord:
         return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
 
     def changed(self, **changes: Any) -> Self:
-        """As `dataclasses.replace`, but `uncertainty` may be a function that works it out later."""
+        """As `dataclasses.replace`, but `uncertainty` may be a function that works it out later.
+
+        That is kept as `_assess` until `Fit` has called it. With `brief=True` it need give only the
+        covariance, from which `Fit` keeps `_errors`.
+        """
         fit = object.__new__(type(self))
         values = vars(fit)
         values |= vars(self)

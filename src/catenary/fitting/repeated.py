@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,15 +203,14 @@ def _graph(model: Model, settings: int, length: int) -> Graph:
 
 
 def _assessed(
-    model: Model, params: Array, examples: Examples, weights: Array | None, known: bool
+    model: Model,
+    params: Array,
+    examples: Examples,
+    weights: Array | None,
+    known: bool,
+    brief: bool = False,
 ) -> Uncertainty:
-    objective = Objective(
-        model, squared_error, 0.0, Examples(examples.X, examples.Y, weights), FLOAT64
-    )
+    objective = Objective(model, squared_error, 0.0, replace(examples, weights=weights), FLOAT64)
     quadratic = first_form(objective)(objective, params)
-    return assess(
-        objective,
-        Outcome(params, "converged", 1, False, quadratic.cost, "", quadratic),
-        None,
-        known,
-    )
+    outcome = Outcome(params, "converged", 1, False, quadratic.cost, "", quadratic)
+    return assess(objective, outcome, None, known, brief)

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 class Fit(FitRecord):
-    """What `fit` returns. It holds no reference to the data, and saves none of it.
+    """What `fit` returns. It keeps a copy of some rows, for `plot`, and saves none of them.
 
     Attributes:
         model: The model, closed on the data's size.

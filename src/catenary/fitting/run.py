@@ -16,7 +16,7 @@ from catenary.data import reading
 from catenary.data.blocks import count_missing
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
-from catenary.data.plot_sample import kept_rows, span_of
+from catenary.data.plot_sample import PlotSample, kept_rows, span_of
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import EXPECTED_CALLS
@@ -168,14 +168,17 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
     # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
-    waits = held is None and (sample.X.shape, sample.X.dtype) == (
-        examples.X.shape,
-        examples.X.dtype,
-    )
-    if waits := waits and examples.rows is None and not objective.structure.is_untraced:
+    if waits := held is None and _is_whole(sample, objective):
         objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
     assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
     return before.changed(**changes, uncertainty=assessment if waits else assessment())
+
+
+def _is_whole(sample: PlotSample, objective: Objective) -> bool:
+    """Whether the sample can stand for the examples. A user's own function may change by then."""
+    X = objective.examples.X
+    is_copy = (sample.X.shape, sample.X.dtype) == (X.shape, X.dtype)
+    return is_copy and objective.examples.rows is None and not objective.structure.is_untraced
 
 
 def _assessed(

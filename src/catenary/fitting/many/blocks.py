@@ -18,7 +18,7 @@ from catenary.data.series import (
 )
 from catenary.engines.cores import permitted_cores
 from catenary.fitting.many import independent, one_by_one
-from catenary.fitting.many.job import NONE, Job
+from catenary.fitting.many.job import NO_SERIES, Job
 from catenary.fitting.many.shared import GlobalFit
 from catenary.graph.primitives import Array
 from catenary.models.structure import structure_of
@@ -45,7 +45,7 @@ def independent_fits(
     )
 
     def solved(job: Job, block: Block) -> tuple[Block, Batch, Array, Any]:
-        (batch, invalid), careful = job.batch(block), NONE
+        (batch, invalid), careful = job.batch(block), NO_SERIES
         place = found[block.positions] if isinstance(block.positions, slice) else None
         if not in_lanes:
             return block, batch, invalid, np.arange(len(batch))

@@ -21,7 +21,7 @@ from catenary.training.lanes.batch import Batch
 from catenary.training.lanes.solving import Closing
 from catenary.training.search.policy import can_search, is_naive
 
-NONE = np.empty(0, int)  # of the series
+NO_SERIES = np.empty(0, int)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,9 @@ class Job:
                 weights = weights * (np.arange(Y.shape[1]) < block.lengths)[..., None]
             arguments["weights"] = weights
         invalid = (
-            np.flatnonzero(sum(x.any(axis=(1, 2)) for x in wrong if x.any())) if wrong else NONE
+            np.flatnonzero(sum(x.any(axis=(1, 2)) for x in wrong if x.any()))
+            if wrong
+            else NO_SERIES
         )
         if len(invalid):
             Y = arguments["y"] = Y.copy()

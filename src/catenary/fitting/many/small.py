@@ -64,7 +64,10 @@ def _plan(model: Model, inputs: Shape, targets: Shape, settings: object) -> _Pla
     width, (*leading, points) = math.prod(inputs[1:]), targets
     if model.is_open or (inputs[0], width) != (points, model.input_size.dim):
         return None
-    job = Job(model, squared_error, 0.0, False, False, False, FLOAT64, "auto", None, 0)
+    plain: dict[str, Any] = dict.fromkeys(("known_noise", "relative", "exact_start"), False)
+    job = Job(
+        model, squared_error, 0.0, **plain, dtype=FLOAT64, engine="auto", threads=None, seed=0
+    )
     if (
         structure_of(model).link
         or model.input_names

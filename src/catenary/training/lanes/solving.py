@@ -34,7 +34,8 @@ class Closing(NamedTuple):
     """Asks the kernel to complete the records of the fits that there is nothing to say about.
 
     That is for squared error without a penalty, and one output unless the noise is known. The other
-    records get a `verdict` of 1.
+    records get a `verdict` that is not 0, which the caller must replace. In the kernel, the fields
+    are traced values.
     """
 
     wanted: bool = False

@@ -245,8 +245,8 @@ def _launch(
     listed, keys = steps.shuffles or (0, None)
     numbers = parts, len(steps.starts), *steps.noise, listed, int(BELL[0])
     lists = steps.starts, steps.counts, steps.order, keys, steps.table
-    held = [BELL, counters, scratch, *lists, costs, *arrays]  # in the order of `CallFrame`
-    frame = array.array("q", [*numbers, *addresses_of(held)])
+    held = [BELL, counters, scratch, *lists, costs, *arrays]
+    frame = array.array("q", [*numbers, *addresses_of(held)])  # as `CallFrame` reads it
     address = frame.buffer_info()[0]
     if threads == 1:
         code.run(address, 0)
