@@ -30,7 +30,6 @@ Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4
-_FEWEST_SPARSE_ROWS = 32  # in a step; with fewer, clearing the gradient costs more than is saved
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -71,7 +70,7 @@ def prepare(
 
     `tile_for` is the row count that native code is shaped for, if that is not `rows`. `inputs`
     are the rows of the graph's second input: native code skips the zeros of a sparse matrix, and
-    then takes none with fuller rows.
+    then takes no dense rows.
     """
     check_options(engine, threads)
     if untraced_positions(graph):
@@ -86,8 +85,7 @@ def prepare(
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
-        sparse = update is None or rows >= _FEWEST_SPARSE_ROWS
-        suited = suited_to(graph, inputs) if sparse else graph
+        suited = suited_to(graph, inputs)
         kernel = natively(native.NativeKernel, suited, dtype, update, rows, threads, tile_for)
     return kernel or NumpyKernel(graph, dtype, update)
 

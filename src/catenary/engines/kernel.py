@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from catenary.engines.arrays.evaluator import Context, evaluate, program_of
 from catenary.engines.shuffling import Shuffles
-from catenary.engines.sparse import StoredEntries, is_sparse
+from catenary.engines.sparse import SparseRows
 from catenary.engines.tied_rows import is_tied
 from catenary.engines.work import work_of
 from catenary.errors import SizeError
@@ -26,7 +26,7 @@ BLOCK_BYTES = 2**24
 def is_ready(rows: Rows, dtype: np.dtype[Any]) -> bool:
     """Whether native code can read `rows` where they lie."""
     if not isinstance(rows, np.ndarray):
-        return False
+        return isinstance(rows, SparseRows)
     return bool(rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
 
 
@@ -86,6 +86,8 @@ class Kernel(ABC):
     the gradient, the state (parameters first), further per-parameter values and a row of the
     steps' table, and gives the new state.
     """
+
+    sparse: Collection[int] = ()  # the inputs that are read as `SparseRows`
 
     def __init__(self, graph: Graph, dtype: np.dtype[Any], update: Graph | None) -> None:
         self.graph, self.dtype, self.update = graph, dtype, update
@@ -159,8 +161,6 @@ class Kernel(ABC):
         """The arguments with the shared ones made ready, and how many rows they have."""
         checked, counts = [], set()
         for node, x in zip(self.graph.inputs, arguments, strict=True):
-            if len(node.shape) == 2 and is_sparse(x):  # only a graph from `suited_to` has such
-                x = StoredEntries(x, node.shape[1])
             if node.varying:
                 counts.add(x.shape[0])
             elif not is_ready(x, self.dtype):
@@ -168,6 +168,8 @@ class Kernel(ABC):
             if x.shape[node.varying :] != node.shape:
                 raise SizeError(f"A kernel expected shape {node.shape}, but got {x.shape}.")
             checked.append(x)
+        if self.sparse and isinstance(arguments[1], np.ndarray):
+            raise SizeError("A kernel for a sparse matrix was given dense rows.")
         if len(counts) != 1:
             raise SizeError(f"A kernel's arguments must have one row count, not {sorted(counts)}.")
         rows = counts.pop()
@@ -176,9 +178,10 @@ class Kernel(ABC):
         return checked, rows
 
     def _read(self, arguments: Sequence[Rows], which: slice | Array) -> list[Array]:
+        readers = [SparseRows if k in self.sparse else read_rows for k in range(len(arguments))]
         return [
-            read_rows(x, which, self.dtype) if node.varying else x
-            for node, x in zip(self.graph.inputs, arguments, strict=True)
+            read(x, which, self.dtype) if node.varying else x
+            for node, x, read in zip(self.graph.inputs, arguments, readers, strict=True)
         ]
 
     @abstractmethod

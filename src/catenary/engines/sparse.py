@@ -1,4 +1,4 @@
-"""A sparse matrix as the short, dense rows that `graph/sparsity.py` rewrites a graph for."""
+"""When a sparse matrix is worked on without its zeros, and how native code is given its rows."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from catenary.errors import DataError
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.sparsity import on_stored_entries
+from catenary.loops.nests import SPARSE_ROW
 
 _FEWEST_ENTRIES = 16
-_MANY_ROWS = 2**10
 _COLUMNS_PER_ENTRY = 20  # with fewer, a dense product is quicker than picking rows
 
 
@@ -24,23 +25,41 @@ def suited_to(graph: Graph, rows: Any) -> Graph:
     """The graph for these `rows` of its second input, which is another only if that pays."""
     if not is_sparse(rows):
         return graph
-    fullest = max(int(np.diff(rows.indptr).max(initial=0)), _FEWEST_ENTRIES)
-    # Few counts, so that like matrices share their code, and fewer still for a stream of batches.
-    step = 1 << (fullest - 1).bit_length() - (3 if rows.shape[0] >= _MANY_ROWS else 0)
-    count = -(-fullest // step) * step
-    pays = count * _COLUMNS_PER_ENTRY <= rows.shape[1]
-    return (on_stored_entries(graph, count) if pays else None) or graph
+    mean = max(rows.nnz // max(rows.shape[0], 1), _FEWEST_ENTRIES)
+    entries = 1 << mean.bit_length() - 1  # few counts, so that like matrices share their code
+    pays = mean * _COLUMNS_PER_ENTRY <= rows.shape[1]
+    return (on_stored_entries(graph, entries) if pays else None) or graph
 
 
-class StoredEntries:
-    """Each row of a CSR `matrix` as `count` columns over their values."""
+class SparseRows:
+    """Some rows of a CSR `matrix`, checked, for native code to read where they lie.
 
-    def __init__(self, matrix: Any, count: int) -> None:
-        self.matrix, self.shape = matrix, (matrix.shape[0], 2, count)
+    Each row of `table` begins with three 64-bit words: the address of that row's columns, the
+    address of its values, and their count. It is valid for as long as this object lives.
+    """
 
-    def __getitem__(self, which: slice | Array) -> Array:
-        block = self.matrix[which]
-        is_stored = np.arange(self.shape[2]) < np.diff(block.indptr)[:, None]
-        rows = np.zeros((block.shape[0], *self.shape[1:]), np.result_type(block.dtype, np.float32))
-        rows[:, 0][is_stored], rows[:, 1][is_stored] = block.indices, block.data
-        return rows
+    def __init__(self, matrix: Any, which: slice | Array, dtype: np.dtype[Any]) -> None:
+        matrix = matrix.matrix if isinstance(matrix, SparseRows) else matrix
+        count, width = matrix.shape
+        is_whole = isinstance(which, slice) and which.indices(count) == (0, count, 1)
+        self.matrix = matrix = matrix if is_whole else matrix[which]
+        self.shape = matrix.shape
+        starts = matrix.indptr.astype(np.int64)
+        lengths, columns = np.diff(starts), matrix.indices[: starts[-1]]
+        if not (
+            starts[0] == 0 <= lengths.min(initial=0)
+            and starts[-1] == len(columns) <= len(matrix.data)
+            and 0 <= columns.min(initial=0) <= columns.max(initial=0) < width
+        ):
+            raise DataError("X is a damaged sparse matrix. `X.check_format()` says how.")
+        self._arrays = np.require(columns, np.int32, "CA"), np.require(matrix.data, dtype, "CA")
+        self.table = np.zeros((self.shape[0], SPARSE_ROW), dtype)
+        addresses = [x.ctypes.data + starts[:-1] * x.itemsize for x in self._arrays]
+        self.table.view(np.int64)[:, :3] = np.column_stack([*addresses, lengths])
+
+    def __int__(self) -> int:
+        """The address that native code is given."""
+        return self.table.ctypes.data
+
+    def __getitem__(self, which: slice | Array) -> Any:
+        return self.matrix[which]

@@ -7,8 +7,10 @@ import math
 from typing import NamedTuple
 
 from catenary.graph.primitives import TOTALS, Graph, Shape
+from catenary.graph.sparsity import sparse_values
 
 _LARGE_MATRIX = 2**14  # entries, from which sharing out its work repays a meeting of threads
+_SPARSE_ENTRY, _SPARSE_PRODUCT = 20, 4  # to find the row that an entry picks, and to use it
 _MOVES = ("reshape", "transpose", "concatenate")
 
 
@@ -22,7 +24,8 @@ class Work(NamedTuple):
     `matrices` has the shapes of the large products that go straight into those outputs.
     `revisits` are the entries that loops compute again, in memory that they have used before.
     `copies` are those of windows, which only NumPy stores. `weights` are the `products`, but
-    without the repeats of a weight at each step or window.
+    without the repeats of a weight at each step or window. `inputs` are the numbers that an example
+    brings.
     """
 
     products: int
@@ -34,6 +37,7 @@ class Work(NamedTuple):
     revisits: int = 0
     copies: int = 0
     weights: int = 0
+    inputs: int = 0
 
     @property
     def product_seconds(self) -> float:
@@ -52,7 +56,8 @@ class Work(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def work_of(graph: Graph) -> Work:
     products = other = entries = operations = revisits = copies = weights = 0
-    for node in graph.nodes:
+    sparse = sparse_values(graph)
+    for position, node in enumerate(graph.nodes):
         operands = [graph.nodes[position] for position in node.args]
         if node.op == "loop":
             step, count = work_of(node.attrs[0].body_for(operands)), node.attrs[0].usual_count
@@ -60,10 +65,13 @@ def work_of(graph: Graph) -> Work:
             entries, operations = entries + step.entries, operations + count * step.operations
             revisits += (count - 1) * step.entries + count * step.revisits
             copies, weights = copies + step.copies, weights + step.weights
-        if not node.varying and node.op not in TOTALS:
+        if position in sparse or not (node.varying or node.op in TOTALS):
             continue
         weight = node.primitive.cost
-        if node.op.endswith("contract"):
+        if node.args and node.args[0] in sparse:
+            across = node.size // operands[0].size if node.op in TOTALS else node.size
+            other += sparse[node.args[0]] * (_SPARSE_ENTRY + _SPARSE_PRODUCT * across)
+        elif node.op.endswith("contract"):
             labels = node.attrs[0] + node.attrs[1]
             lengths = dict(zip(labels, operands[0].shape + operands[1].shape, strict=True))
             products += math.prod(lengths.values())
@@ -84,11 +92,15 @@ def work_of(graph: Graph) -> Work:
     matrices = tuple(
         node.shape
         for position, node in enumerate(graph.nodes)
-        if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
+        if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on and node.args[0] not in sparse
     )
     if operations or copies:  # shards cut plain nests, and not loops or windows
         matrices = ()
     else:
         weights = products
     operations += len(graph.nodes)
-    return Work(products, other, entries, operations, sums, matrices, revisits, copies, weights)
+    inputs = sum(
+        2 * sparse[k] if k in sparse else x.size for k, x in enumerate(graph.inputs) if x.varying
+    )
+    counts = revisits, copies, weights, inputs
+    return Work(products, other, entries, operations, sums, matrices, *counts)

@@ -1,28 +1,49 @@
-"""Rewrites a graph to take only the stored entries of a sparse input.
+"""Rewrites a graph so that only the stored entries of a sparse input need be read.
 
-A product with the input becomes a sum over the rows that its entries pick, and the matching
-gradient becomes a scatter. The input may first be shifted and scaled, as standardizing does.
+The input may be shifted and scaled, as standardizing does, and must then go into products. The
+shift would fill in the zeros, so it is moved behind the products, where all examples share it.
 """
 
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from catenary.graph import ops
 from catenary.graph.builder import Value
-from catenary.graph.primitives import MAX_TABLE_ROWS, Graph, Node
-from catenary.graph.tracing import inputs_of, per_example, trace
+from catenary.graph.primitives import Graph, Node
+from catenary.graph.tracing import inputs_of, trace
 
-Labels: TypeAlias = tuple[int, ...]
+
+@dataclass(frozen=True)
+class SparseGraph(Graph):
+    """A graph whose second input is 0 but for about `entries` entries of each example.
+
+    That input, or it times a shared vector, is read only by `contract`, which sums over it, and by
+    `total_contract`, which keeps its axis. On dense rows, this is a graph like any other.
+    """
+
+    entries: int
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def sparse_values(graph: Graph) -> dict[int, int]:
+    """The positions of the sparse values, and how many entries each usually has."""
+    if not isinstance(graph, SparseGraph):
+        return {}
+    scaled = [k for k, node in enumerate(graph.nodes) if node.op == "multiply" and 1 in node.args]
+    return dict.fromkeys([1, *scaled], graph.entries)
 
 
 class _Sparse(NamedTuple):
-    """A vector that is `background`, which all examples share, plus `values` at `columns`."""
+    """The vector `x * scale + shift`. All examples share the last two."""
 
-    columns: Value
-    values: Value
-    background: Value | None
+    x: Value
+    scale: Value | None = None
+    shift: Value | None = None
 
 
 class _NeedsEveryEntry(Exception):
@@ -30,28 +51,23 @@ class _NeedsEveryEntry(Exception):
 
 
 @functools.lru_cache(maxsize=64)
-def on_stored_entries(graph: Graph, count: int) -> Graph | None:
-    """The graph whose second input is `count` columns over their values, if there is such a one.
+def on_stored_entries(graph: Graph, entries: int) -> SparseGraph | None:
+    """An equal graph for a second input with about so many `entries`, if there is such a one."""
 
-    A row with fewer entries is filled up with the value 0.
-    """
-
-    def replay(first: Value, stored: Value, *others: Value) -> tuple[Value, ...]:
+    def replay(first: Value, x: Value, *others: Value) -> tuple[Value, ...]:
         def rule(node: Node, *operands: Value | _Sparse) -> Value | _Sparse:
             if any(isinstance(x, _Sparse) for x in operands):
                 return _with_sparse(node, operands)
             return first.builder.repeat(node, *map(_dense, operands))
 
-        arguments: list[Value | _Sparse] = [first, _Sparse(stored[0], stored[1], None), *others]
+        arguments: list[Value | _Sparse] = [first, _Sparse(x), *others]
         return tuple(map(_dense, graph.interpret(rule, arguments)))
 
-    inputs = inputs_of(graph)
-    if graph.inputs[1].size > MAX_TABLE_ROWS:
-        return None
     try:
-        return trace(replay, inputs[0], per_example(2, count), *inputs[2:])
+        found = trace(replay, *inputs_of(graph), rewrite=False)  # which `graph` has been through
     except _NeedsEveryEntry:
         return None
+    return SparseGraph(found.nodes, found.outputs, entries)
 
 
 def _dense(x: Value | _Sparse) -> Value:
@@ -64,40 +80,22 @@ def _with_sparse(node: Node, operands: tuple[Value | _Sparse, ...]) -> Value | _
     if len(operands) != 2:
         raise _NeedsEveryEntry
     side = int(isinstance(operands[1], _Sparse))
-    x, other = operands[side], _dense(operands[1 - side])
-    assert isinstance(x, _Sparse)
+    sparse, other = operands[side], _dense(operands[1 - side])
+    assert isinstance(sparse, _Sparse)
+    x, scale, shift = sparse
     if node.op.endswith("contract"):
         (label,), labels, out = node.attrs[side], node.attrs[1 - side], node.attrs[2]
-        if node.op == "contract" and label not in out:
-            return _product(x, label, other, labels, out)
-        if node.op == "total_contract" and label not in labels:
-            return _gradient(x, label, other, labels, out, node.shape[out.index(label)])
+        if (label not in out) if node.op == "contract" else (label not in labels):
+            scaled = x if scale is None else ops.entrywise("multiply", x, scale)
+            found = x.builder.emit(node.op, [scaled, other], (label,), labels, out)
+            if shift is None:
+                return found
+            factor = other if node.op == "contract" else ops.total(ops.spread(other))
+            return ops.entrywise("add", found, ops.contract(shift, factor, [label], labels, out))
     elif not other.node.varying and other.shape == node.shape:
         if (node.op, side) == ("subtract", 0):
-            return x._replace(background=-other if x.background is None else x.background - other)
+            return _Sparse(x, scale, -other if shift is None else shift - other)
         if node.op == "multiply":
-            background = None if x.background is None else x.background * other
-            return _Sparse(x.columns, x.values * ops.take(other, x.columns), background)
+            scale = other if scale is None else scale * other
+            return _Sparse(x, scale, None if shift is None else shift * other)
     raise _NeedsEveryEntry
-
-
-def _as_rows(values: Value, rank: int) -> Value:
-    return ops.reshape(values, (len(values), *[1] * rank))
-
-
-def _product(x: _Sparse, label: int, table: Value, labels: Labels, out: Labels) -> Value:
-    rows = ops.take(ops.transpose(table, map(labels.index, (label, *out))), x.columns)
-    found = ops.reshape(ops.reduce("sum", _as_rows(x.values, len(out)) * rows, [0]), rows.shape[1:])
-    if x.background is None:
-        return found
-    return ops.entrywise("add", found, ops.contract(x.background, table, [label], labels, out))
-
-
-def _gradient(
-    x: _Sparse, label: int, cotangent: Value, labels: Labels, out: Labels, width: int
-) -> Value:
-    found = ops.total(ops.scatter(_as_rows(x.values, cotangent.ndim) * cotangent, x.columns, width))
-    if x.background is not None:
-        everywhere = _as_rows(x.background, cotangent.ndim) * ops.total(ops.spread(cotangent))
-        found = ops.entrywise("add", found, everywhere)
-    return ops.transpose(found, map((label, *labels).index, out))

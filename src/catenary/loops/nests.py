@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from catenary.graph.primitives import Array, Shape, Sliding
 
+SPARSE_ROW = 6  # floats that say where a sparse row is stored: room for three 64-bit words
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -113,6 +115,7 @@ class Step(NamedTuple):
 
     - `number`: the constant `detail`;
     - `load`: reads `access`;
+    - `stored`: an entry of the sparse row that `access` describes, of about `detail` entries;
     - `so_far`: reads `access`, but is 0 on the first tile;
     - `take`: reads `access` at the row that its argument picks, by the `Lookup` in `detail`;
     - `random`: noise of the stream and size in `detail`, counted by the strides of `access`;
@@ -150,6 +153,12 @@ class Nest:
     @property
     def kept(self) -> list[int]:
         return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
+
+    @property
+    def sparse_axis(self) -> int | None:
+        """The axis that runs only over the columns which a sparse row has stored."""
+        first = (self.term or self.body)[0]
+        return first.access.strides.index(1) if first.op == "stored" and first.access else None
 
     @property
     def is_product(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from catenary.graph.primitives import TOTALS, Graph, Node, Shape, Sliding
+from catenary.graph.sparsity import sparse_values
 from catenary.loops.fusion import POINTWISE, REDUCTIONS, Fusion, Group
 from catenary.loops.memory import (
     TileLayout,
@@ -17,6 +18,7 @@ from catenary.loops.memory import (
     uses_of,
 )
 from catenary.loops.nests import (
+    SPARSE_ROW,
     Buffer,
     Lookup,
     Nest,
@@ -92,7 +94,7 @@ def _window(stack: View, reverse: bool) -> View:
 class _Lowering:
     def __init__(self, graph: Graph, layout: TileLayout) -> None:
         self.graph, self.nodes, self.layout = graph, graph.nodes, layout
-        self.fusion = Fusion(graph)
+        self.fusion, self.sparse = Fusion(graph), sparse_values(graph)
         self.views: dict[int, View] = {}
         self.places: dict[int, View] = {}  # where a value is wanted, if it gets computed
         self.inputs: dict[int, View] = {}
@@ -141,6 +143,8 @@ class _Lowering:
         group, members = Group(), set[int]()
         for position in sorted(positions, key=fusion.turn):
             node, following = self.nodes[position], fusion.ending_at.get(position)
+            if position in self.sparse and node.args:
+                continue  # it is scaled where it is read
             if following and members and fusion.may_append(group, following, members):
                 group.body += following.body
                 members.update(following.body)
@@ -182,6 +186,9 @@ class _Lowering:
             return View(Buffer("constant", node.size, values=node.array), 0, node.shape, dense, 0)
         if node.op == "input" and not node.varying:
             return View(Buffer("argument", node.size, node.attrs[0]), 0, node.shape, dense, 0)
+        if position in self.sparse:
+            view = self.inputs[node.attrs[0]] = self.layout.by_rows((SPARSE_ROW,))
+            return view._replace(shape=node.shape)
         if node.op == "input":
             view = self.inputs[node.attrs[0]] = self.layout.by_rows(node.shape)
             if self.layout.examples_fastest and node.size > 1:
@@ -295,9 +302,13 @@ class _Lowering:
             return
         last = self.nodes[group.members[-1]]
         summed = last.op in TOTALS
+        sparse = group.head is not None and self.nodes[group.head].args[0] in self.sparse
         extents = [self._rows(last.varying or summed), *(n for n in last.shape if n != 1)]
         kept = range(1, len(extents))
         term = self._term(group, extents) if group.head is not None else ()
+        if sparse and summed:
+            self._add_to_picked_rows(group.members[-1], extents, term)
+            return
         body = _Steps(self, len(extents), kept)
         if group.head is not None:
             body.known[group.head] = body.add(Step("reduced"))
@@ -309,9 +320,28 @@ class _Lowering:
                 body.store(position, *self._destination(position), accumulate=summed)
         is_max = group.head is not None and self.nodes[group.head].op == "max"
         reduced = frozenset([0] * summed + list(range(kept.stop, len(extents))))
-        steps, counted = tuple(body.steps), 0 if summed else None
+        steps, counted = tuple(body.steps), 0 if summed or sparse else None
         nest = Nest(tuple(extents), steps, term, reduced, "maximum" if is_max else "add", counted)
         self.nests.append(nest.simplified())
+
+    def _add_to_picked_rows(
+        self, position: int, extents: list[int], term: tuple[Step, ...]
+    ) -> None:
+        """A sparse input's product summed over the examples, of which each adds to a few rows."""
+        table, rank = self._storage(position), len(extents)
+        self.phases[0].append(self._clearing(table))
+        target = table.along(_long_axes(table.shape, range(1, rank)), rank)
+        body = (*term, Step("store_add", (len(term) - 1,), target))
+        self.nests.append(Nest(tuple(extents), body, counted=0).simplified())
+
+    def _factor(self, position: int, axes: Sequence[int], rank: int) -> list[Step]:
+        """The steps that read an operand of a product. A sparse one must come first."""
+        if position not in self.sparse:
+            return [Step("load", (), self._view(position).along(axes, rank))]
+        if not (operands := self.nodes[position].args):
+            return [Step("stored", (), self._view(position).along(axes, rank), self.sparse[position])]
+        (stored,), (scale,) = (self._factor(x, axes, rank) for x in operands)
+        return [stored, scale, Step("multiply", (0, 1))]
 
     def _term(self, group: Group, extents: list[int]) -> tuple[Step, ...]:
         """The steps of a reduction's term. The axes that it runs over are added to `extents`."""
@@ -325,15 +355,15 @@ class _Lowering:
 
         if head.op.endswith("contract"):
             *labels, out = head.attrs
-            views, axes = [*map(self._view, head.args)], dict(zip(out, own, strict=True))
-            for label, n in zip(labels[0], views[0].shape, strict=True):
+            axes = dict(zip(out, own, strict=True))
+            for label, n in zip(labels[0], self.nodes[head.args[0]].shape, strict=True):
                 if label not in axes:
                     axes[label] = new_axis(n)
-            loads = [
-                Step("load", (), view.along([axes[label] for label in names], len(extents)))
-                for view, names in zip(views, labels, strict=True)
-            ]
-            return (*loads, Step("multiply", (0, 1)))
+            first, second = (
+                self._factor(x, [axes[label] for label in names], len(extents))
+                for x, names in zip(head.args, labels, strict=True)
+            )
+            return (*first, *second, Step("multiply", (len(first) - 1, len(first))))
         shape = self.nodes[head.args[0]].shape
         inner = [axis or new_axis(n) for axis, n in zip(own, shape, strict=True) if n != 1]
         term = _Steps(self, len(extents), inner)

@@ -9,10 +9,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from catenary.engines.native.codegen.arithmetic import RULES, as_number
-from catenary.engines.native.codegen.ir import I32, VOID, Function, Register, Type
+from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Loop, Register, Type
 from catenary.engines.native.codegen.points import Evaluator, Point, Tile
 from catenary.engines.native.codegen.transposition import transpose_block
 from catenary.engines.native.codegen.vectorize import Machine, Plan, plan, transposed_axes
@@ -96,7 +97,10 @@ class _Loops:
         """The start and length of the whole blocks of an axis, inside a loop, and of the rest."""
         extent, block = self.nest.extents[axis], self.plan.blocks[axis]
         whole = extent - extent % block
-        if axis == self.nest.counted or whole > block:
+        if axis == self.nest.sparse_axis:
+            with self._stored_entries(corner) as turn:
+                yield corner.moved(axis, turn.index), 1
+        elif axis == self.nest.counted or whole > block:
             with self.code.loop(
                 0, self.tile.rows if axis == self.nest.counted else whole, block
             ) as turn:
@@ -105,6 +109,21 @@ class _Loops:
             yield corner, block
         if extent > whole:
             yield corner.moved(axis, None, whole), extent - whole
+
+    @contextmanager
+    def _stored_entries(self, point: Point, carried: Sequence[Register] = ()) -> Iterator[Loop]:
+        """A loop over the columns of the sparse row at `point`, which `SparseRows` describes."""
+        code, words = self.code, self.vectors.address(self.nest.accesses[0], point)
+        kinds = POINTER, POINTER, I64
+        columns, values, count = (words.offset(I64, k).load(x) for k, x in enumerate(kinds))
+        with code.when(count > 0, carried) as results:
+            with code.loop(0, count, 1, carried) as turn:
+                self.vectors.stored = values.offset(self.element, turn.index).load(self.element)
+                column = columns.offset(I32, turn.index).load(I32).cast("sext", "i64")
+                yield (entry := Loop(column, turn.carried))
+                turn.carried = entry.carried
+            results[:] = turn.carried
+        entry.carried = results
 
     def _loop(self, axes: Sequence[int], corner: Point, lengths: dict[int, int]) -> None:
         if not axes:
@@ -196,6 +215,10 @@ class _Loops:
             moved = [point.moved(axis, counter, shift) for point in points]
             return [point._replace(valid=valid) for point in moved] if step > 1 else moved
 
+        if axis == self.nest.sparse_axis:
+            with self._stored_entries(points[0], sums) as turn:
+                turn.carried = self._accumulate(axes[1:], at(turn.index, 0, 1), turn.carried, mask)
+            return turn.carried
         if counted or whole:
             with code.loop(0, self.tile.rows if counted else whole, step, sums) as turn:
                 if counted and step > 1:

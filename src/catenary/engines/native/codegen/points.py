@@ -54,6 +54,7 @@ class Evaluator:
         self.code, self.element, self.bases, self.tile = code, element, bases, tile
         self.axis, self.lanes, self.vector = axis, lanes, element.times(lanes)
         self.loaded: dict[tuple[Access, int, int], Register] = {}  # to clear when a loop begins
+        self.stored: Register | None = None  # the entry of a sparse row that a loop is at
 
     def address(self, access: Access, point: Point) -> Register:
         pointer = self.bases[access.buffer, access.offset]
@@ -91,6 +92,9 @@ class Evaluator:
     def _touch(self, step: Step, access: Access, point: Point, *operands: Register) -> Register:
         if step.op == "load":
             return self.load(access, point)
+        if step.op == "stored":
+            assert self.stored is not None
+            return self.stored
         if step.op == "random":
             return self._random(access, point, *step.detail)
         pointer, stride = self.address(access, point), self._stride(access)

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from catenary.graph.primitives import PRIMITIVES
@@ -56,6 +57,8 @@ def plan(nest: Nest, machine: Machine) -> Plan:
         order = [axis for axis in nest.kept if axis not in axes] + list(axes[::-1])
         cycles = _turns(nest.extents, blocks) * machine.lanes * 2.5
         return Plan(cycles, axes[0], machine.lanes, tuple(blocks), tuple(order))
+    if nest.sparse_axis is not None:
+        return _plan_sparse(nest, machine, nest.sparse_axis)
     axes_to_try = [axis for axis in range(len(nest.extents)) if _may_vectorize(nest, axis)]
     return min(
         (_plan(nest, machine, axis) for axis in (*axes_to_try, None)), key=lambda p: p.cycles
@@ -130,6 +133,18 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
         looks_up = any(step.op in ("take", "scatter") for step in nest.term or nest.body)
         blocks[axis] *= min(machine.registers // 2 if looks_up else 4, -(-length // lanes))
     return Plan(cycles, axis, lanes, tuple(blocks), tuple(order))
+
+
+def _plan_sparse(nest: Nest, machine: Machine, sparse: int) -> Plan:
+    """One example at a time. Each of its entries takes as many vectors as the registers hold."""
+    extents, entries = nest.extents, (nest.term or nest.body)[0].detail
+    usual = replace(nest, extents=(*extents[:sparse], entries, *extents[sparse + 1 :]))
+    outer = [axis for axis in (nest.counted, sparse) if axis is not None and axis in nest.kept]
+    inner = [axis for axis in _by_stride(nest) if axis not in outer]
+    best = min((_plan(usual, machine, axis) for axis in (*inner, None)), key=lambda p: p.cycles)
+    most = best.lanes * (machine.registers - 3)
+    blocks = tuple(most if axis == best.axis else 1 for axis in range(len(extents)))
+    return best._replace(blocks=blocks, order=(*outer, *inner))
 
 
 @functools.lru_cache(maxsize=4096)

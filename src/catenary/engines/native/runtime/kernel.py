@@ -29,6 +29,7 @@ from catenary.engines.native.runtime.pool import BELL, run_together, scratch_mem
 from catenary.engines.shuffling import KEYS, MOST_ROWS
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
+from catenary.graph.sparsity import sparse_values
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
 _PARAMETER_SECONDS = 2e-9  # to read and update one, in main memory
@@ -61,7 +62,8 @@ class NativeKernel(Kernel):
         sharing = (tile_for, 1) if tile_for else (rows, self.threads)
         self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
         self._target = current_target()
-        self._row_bytes = dtype.itemsize * sum(x.size for x in graph.inputs if x.varying) + 1
+        self._row_bytes = dtype.itemsize * self.work.inputs + 1
+        self.sparse = sparse_values(graph)
 
     def __call__(
         self, arguments: Sequence[Rows], order: Array | None = None, noise: NoiseKey | None = None
@@ -203,7 +205,7 @@ def _launch(
     lists = steps.starts, steps.counts, steps.order, keys, steps.table
     held = [*CallFrame(*numbers, BELL, counters, scratch, *lists, costs), *arrays]
     frame = np.array(
-        [address_of(x) if isinstance(x, np.ndarray) else x or 0 for x in held], np.int64
+        [address_of(x) if isinstance(x, np.ndarray) else int(x or 0) for x in held], np.int64
     )
     address = address_of(frame)
 
