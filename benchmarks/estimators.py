@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import warnings
 
 import numpy as np
@@ -52,10 +53,10 @@ X, y = problem{rows, inputs, classes, dtype}
     report(title, seconds, 8, note)
 
 
-def word_counts(rows, words, per_row):
+def word_counts(rows, words, per_row, spread):
     """Rows of very different lengths, in which a few words are common."""
     rng = np.random.default_rng(0)
-    lengths = np.ceil(per_row * rng.lognormal(-0.125, 0.5, rows)).astype(int)
+    lengths = np.ceil(per_row * rng.lognormal(-(spread**2) / 2, spread, rows)).astype(int)
     places = (
         np.repeat(np.arange(rows), lengths),
         (words * rng.random(lengths.sum()) ** 2).astype(int),
@@ -64,20 +65,19 @@ def word_counts(rows, words, per_row):
     return X, (X @ rng.normal(size=(words, 5))).argmax(1)
 
 
-def sparse_input(rows, words, per_row):
-    X, y = word_counts(rows, words, per_row)
+def sparse_input(rows, words, per_row, spread=0.5):
+    X, y = word_counts(rows, words, per_row, spread)
+    lengths = f"{per_row} entries a row, at most {np.diff(X.indptr).max():,}"
     mlps = {name: x.MLPClassifier(max_iter=3, random_state=0) for name, x in LIBRARIES.items()}
     np.testing.assert_allclose(
         *(mlp.fit(X, y).predict_proba(X) for mlp in mlps.values()), atol=1e-4
     )
     for title, target, call in (
-        ("fit", 8, lambda mlp: mlp.fit(X, y)),
+        ("fit", 4, lambda mlp: mlp.fit(X, y)),
         (f"predict {rows:,} rows,", None, lambda mlp: mlp.predict_proba(X)),
     ):
         runs = {name: functools.partial(call, mlp) for name, mlp in mlps.items()}
-        report(
-            f"{title} {words}-100-5, sparse, {per_row} entries a row", interleaved(runs, 3), target
-        )
+        report(f"{title} {words}-100-5, sparse, {lengths}", interleaved(runs, 3), target)
 
 
 def single_calls():
@@ -101,10 +101,14 @@ def single_calls():
 
 
 def main():
+    """Argument: `sparse`, to run just those jobs."""
     warnings.simplefilter("ignore", ConvergenceWarning)
+    sparse_input(10_000, 5000, 40)
+    sparse_input(6000, 12_000, 70, spread=1.5)
+    sparse_input(4000, 50_000, 100)
+    if "sparse" in sys.argv[1:]:
+        return
     for dtype in ("float64", "float32"):
         for job in JOBS:
             fitting(job, dtype)
-    sparse_input(10_000, 5000, 40)
-    sparse_input(4000, 50_000, 100)
     single_calls()

@@ -11,12 +11,14 @@ from unittest.mock import patch
 import numpy as np
 from random_graphs import random_case, random_signal_case
 from saved_files import LOOPED_JOBS
+from scipy import sparse
 
 import catenary as ct
 from catenary.engines import cores, work
 from catenary.engines.choice import prepare
 from catenary.engines.native.codegen import shards
 from catenary.engines.native.runtime import direct, kernel
+from catenary.engines.sparse import SparseRows
 from catenary.models.differential import solver
 
 PAGE = mmap.PAGESIZE
@@ -41,6 +43,13 @@ def guarding_every_launch(at_end):
     launch = kernel._launch
 
     def guard(x):
+        if isinstance(x, SparseRows):
+            matrix = x.matrix.copy()
+            matrix.indices = guarded(matrix.indices.astype(np.int32), at_end)
+            matrix.data = guarded(matrix.data.astype(x.table.dtype), at_end)
+            rows = SparseRows(matrix, slice(None), x.table.dtype)
+            rows.table = guarded(rows.table, at_end)
+            return rows
         return None if x is None else guarded(x, at_end)
 
     def checked(code, threads, parts, steps, scratch, costs, arrays):
@@ -51,12 +60,22 @@ def guarding_every_launch(at_end):
         steps = type(steps)(*map(guard, steps[:4]), steps.noise, shuffles)
         launch(code, threads, parts, steps, copies[0], copies[1], copies[2:])
         for original, copy in zip(originals, copies, strict=True):
-            if original is not None and original.flags.writeable:
+            if isinstance(original, np.ndarray) and original.flags.writeable:
                 original[...] = copy
 
     kernel._launch = checked
     yield
     kernel._launch = launch
+
+
+@contextmanager
+def in_shards(threads):
+    with (
+        patch.object(kernel, "team_for_steps", lambda *_: cores.Team(threads, sharded=True)),
+        patch.object(work, "_LARGE_MATRIX", 4),
+        patch.multiple(shards, _PIECE_ENTRIES=1, _FEWEST_PIECE_ROWS=3),
+    ):
+        yield
 
 
 def exercise(seed, at_end):
@@ -70,14 +89,21 @@ def exercise(seed, at_end):
     model = ct.mlp(inputs, [hidden], outputs, ct.tanh)
     X, y = (rng.normal(size=(rows, n)).astype(dtype) for n in (inputs, outputs))
     params = ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native").params
-    with (
-        patch.object(kernel, "team_for_steps", lambda *_: cores.Team(2 + seed % 3, sharded=True)),
-        patch.object(work, "_LARGE_MATRIX", 4),
-        patch.multiple(shards, _PIECE_ENTRIES=1, _FEWEST_PIECE_ROWS=3),
-    ):
+    with in_shards(2 + seed % 3):
         ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native")
     arrays = [guarded(x, at_end) for x in (params, X, y)]
     assert direct.direct_kernel(model.graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
+
+
+def exercise_sparse(seed):
+    rng, dtype = np.random.default_rng(seed), np.dtype([np.float32, np.float64][seed % 2])
+    width, (hidden, rows, batch) = int(rng.integers(64, 400)), rng.integers(1, 40, 3).tolist()
+    X = sparse.csr_array(rng.random((rows, width)) < rng.random((rows, 1)) / 4, dtype=dtype)
+    model, y = ct.mlp(width, [hidden], 1, ct.tanh), np.ones(rows, dtype)
+    options = {"start": model.init(0), "trainer": ct.Adam(1e-3, 2, batch), "engine": "native"}
+    ct.fit(model, X, y, **options)
+    with in_shards(2 + seed % 3):
+        ct.fit(model, X, y, **options)
 
 
 def exercise_loops(seed, at_end):
@@ -119,5 +145,7 @@ if __name__ == "__main__":
             print(seed, at_end, flush=True)
             with guarding_every_launch(at_end):
                 exercise(seed, at_end)
+                if seed % 3 == 0:
+                    exercise_sparse(seed)
                 if seed % 9 == 0:
                     exercise_loops(seed, at_end)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import catenary as ct
 from catenary.engines import cores, work
@@ -74,6 +75,40 @@ def test_a_batch_larger_than_the_kernel_was_made_for_is_shared_by_rows(plans, la
     monkeypatch.setattr(kernel, "NativeKernel", lambda *x: made(*x[:3], 4, *x[4:]))
     assert_as_with_numpy(MODELS["layers"], 19, 2)
     assert not plans
+
+
+WORDS = 331  # three parts of 111 leave a last piece of one column
+SPARSE_MODELS = {
+    "layers": ct.mlp(WORDS, [11], 2, ct.tanh),
+    "one output": ct.affine(WORDS, 1),
+    "branched": ct.branch(ct.affine(WORDS, 3), ct.affine(WORDS, 9) >> ct.elu) >> ct.dense(1),
+    "transposed": ct.formula(lambda x, w: w @ x, {"w": np.zeros((7, WORDS))}, inputs=WORDS),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "threads", "standardized"),
+    [
+        *((name, 19, 2, False) for name in SPARSE_MODELS),
+        ("layers", 1, 3, False),
+        ("layers", 19, 3, True),
+    ],
+)
+def test_sparse_rows(name, batch, threads, standardized, plans, layout, monkeypatch):
+    monkeypatch.setattr(shards, "_SPARSE_ROW_ENTRIES", -16)
+    rng, model = np.random.default_rng(0), SPARSE_MODELS[name]
+    X = rng.normal(size=(45, WORDS)) * (rng.random((45, WORDS)) < 0.02)
+    X[3], X[4] = 0, 1
+    y = rng.normal(size=(45, model.output_size.dim))
+    options = {"trainer": ct.Adam(0.01, 3, batch, epsilon=1e-4), "threads": threads}
+    options["start"] = None if standardized else rng.normal(size=model.param_size.dim) / 9
+    expected = ct.fit(model, X, y, engine="numpy", **options)
+    found = ct.fit(model, sparse.csr_array(X), y, engine="native", **options)
+    np.testing.assert_allclose(found.params, expected.params, atol=1e-10)
+    (plan,) = plans
+    cuts = [phase for phase in plan.phases if isinstance(phase, shards.Cut)]
+    assert any(cut.whole.sparse_axis is not None for cut in cuts)
+    assert any(x.cut.whole.sparse_axis is not None for x in plan.gradients) != standardized
 
 
 def test_wide_layers_are_sharded_for_small_batches_only():

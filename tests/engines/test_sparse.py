@@ -8,6 +8,7 @@ import catenary as ct
 from catenary.data import moments
 from catenary.data.examples import Examples
 from catenary.engines import choice
+from catenary.engines.native.runtime import kernel
 from catenary.engines.sparse import suited_to
 
 WIDTH = 700
@@ -21,9 +22,9 @@ MODELS = {
 
 
 def ragged():
-    """With an empty row, a stored zero, an entry given twice, and a full column far from 0."""
+    """With empty and long rows, a stored zero, a repeated entry and a full column far from 0."""
     rng = np.random.default_rng(0)
-    counts = np.r_[0, rng.integers(3, 30, 59)]
+    counts = np.r_[0, rng.integers(3, 30, 58), WIDTH]
     starts = np.r_[0, np.cumsum(counts)]
     columns, values = rng.integers(1, WIDTH, starts[-1]), rng.normal(size=starts[-1])
     columns[starts[1:-1]], values[starts[1:-1]] = 0, 2000 + rng.normal(size=59)
@@ -92,6 +93,35 @@ def test_full_rows_stay_dense():
     assert suited_to(NETWORK.graph, sparse.csr_array(np.ones((2, WIDTH)))) is NETWORK.graph
 
 
+def test_blocks_of_rows_give_what_the_whole_matrix_gives(rewritten, monkeypatch):
+    def results():
+        fit = ct.fit(NETWORK, X, np.eye(60, 2), trainer=ct.Adam(1e-3, 2, 7), engine="native")
+        return fit.params, fit.predict(X)
+
+    expected = results()
+    monkeypatch.setattr(kernel, "BLOCK_BYTES", 8000)
+    np.testing.assert_equal(results(), expected)
+    assert all(rewritten)
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [("indices", 9, WIDTH), ("indices", 9, -1), ("indptr", 9, 0), ("indptr", -1, 10**6)],
+)
+def test_a_damaged_matrix_does_not_reach_native_code(name, place, value):
+    spoilt = ragged()
+    getattr(spoilt, name)[place] = value
+    native = choice.prepare(NETWORK.graph, X.dtype, 60, engine="native", inputs=X)
+    with pytest.raises(ct.DataError, match="damaged sparse matrix"):
+        native([NETWORK.init(0), spoilt])
+
+
+def test_dense_rows_do_not_reach_code_for_sparse_ones():
+    native = choice.prepare(NETWORK.graph, X.dtype, 60, engine="native", inputs=X)
+    with pytest.raises(ct.SizeError, match="dense rows"):
+        native([NETWORK.init(0), X.toarray()])
+
+
 def test_a_stored_nan_is_refused_by_its_place():
     spoilt = sparse.lil_array(np.tile(X.toarray(), (40, 1)))
     spoilt[77, 5] = np.nan
@@ -114,6 +144,9 @@ def test_a_sparse_vector_is_one_example(rewritten):
         model.predict(params, x), values["0.weight"][:, 3] + values["0.bias"]
     )
     assert rewritten == [True]
+    params[-1] = np.inf
+    with pytest.raises(ct.DataError, match="must be finite"):
+        model.predict(params, x)
 
 
 @pytest.mark.parametrize("block", [100, 10**6])

@@ -84,7 +84,7 @@ def team_for_steps(work: Work, batch: int, limit: int | None) -> Team:
     seconds = {Team(n): _seconds_by_rows(work, batch, n) for n in counts}
     if (
         work.matrices
-        and batch <= _MOST_SHARDED_ROWS
+        and (batch <= _MOST_SHARDED_ROWS or work.skipped)
         and batch * work.entries <= _MOST_SHARDED_ENTRIES
     ):
         seconds |= {Team(n, True): _seconds_by_shards(work, batch, n) for n in counts[1:]}
@@ -106,7 +106,8 @@ def _seconds_by_shards(work: Work, batch: int, threads: int) -> float:
     owned = sum(map(math.prod, work.matrices))
     products = work.product_seconds * owned / work.sums
     spread = batch * products + owned * _UPDATE_SECONDS
-    values = batch * sum(map(sum, work.matrices)) * threads / 2  # each part adds a partial sum
+    passed = sum(map(sum, work.matrices)) - work.skipped
+    values = batch * passed * threads / 2  # each part adds a partial sum
     meetings = (2 * len(work.matrices) + 1) * _MEET_SECONDS * math.log2(threads)
     alone = _seconds_by_rows(work, batch, 1) - spread
     return alone + spread / threads * _crowding(threads) + values * _SHARE_SECONDS + meetings

@@ -47,6 +47,7 @@ EXPECTED_CALLS = 200
 _NETWORK_PRODUCTS = 100  # per example; fewer are quick enough in NumPy
 _DIRECT_SECONDS = 2e-4  # more work than this lets go of the interpreter's lock, and takes threads
 _REMEMBERED_SHAPES = 256
+_MANY_PARAMETERS = 2**18  # one pass over more takes longer than a call on a few sparse rows
 
 
 Wrt: TypeAlias = Literal["input", "params", "all"]
@@ -121,7 +122,8 @@ class Inference:
         if library := library_of(x) or library_of(params):
             refuse_untraced(self.graph, "run on another library's arrays")
             return self._foreign(library, params, x)
-        params = as_params(params, self.count)
+        picks_few = self.count > _MANY_PARAMETERS and is_sparse(x)
+        params = as_params(params, self.count, finite=not picks_few)
         rows, lone = as_rows(x, self.width, shape=self.signal.shape)
         if not self.count:
             params = params.astype(FLOAT32 if is_float32(rows) else FLOAT64)
@@ -131,7 +133,7 @@ class Inference:
         if not count or not self.size:
             return np.empty(shape, dtype)
         compiled = engine == "native" or (engine == "auto" and self._repays_compiling(count))
-        if compiled and (kernel := self._direct(dtype, count)) is not None:
+        if compiled and not picks_few and (kernel := self._direct(dtype, count)) is not None:
             if len(self._shortcuts) >= _REMEMBERED_SHAPES:
                 self._shortcuts.clear()
             self._shortcuts[getattr(x, "shape", None), 1, dtype, engine, threads] = kernel, shape
@@ -140,6 +142,8 @@ class Inference:
             if kernel(params, block, out):
                 return out
         out = self._in_blocks(params, rows, "native" if compiled else "numpy", threads)
+        if picks_few and not np.isfinite(out).all():
+            as_params(params, self.count)
         if solves_in(self.graph) and np.isnan(out).any():
             raise_if_unsolved(self.graph, params, rows)
         return out.reshape(shape)

@@ -121,7 +121,7 @@ def _shaped_as_rows(x: Any, width: int, name: str) -> tuple[Rows, bool]:
     )
 
 
-def as_params(given: Any, count: int) -> Array:
+def as_params(given: Any, count: int, finite: bool = True) -> Array:
     if isinstance(given, dict):
         raise TypeError("params must be one flat vector. Make it with model.pack(values).")
     params = as_numbers(given, "params")
@@ -130,7 +130,7 @@ def as_params(given: Any, count: int) -> Array:
             f"The model has {count} parameters, but params has shape {params.shape}. "
             "Get a flat vector from `init`, `pack` or a fit's `params`."
         )
-    if not np.isfinite(params).all():
+    if finite and not np.isfinite(params).all():
         position = np.argmin(np.isfinite(params))
         raise DataError(f"params[{position}] is {params[position]}. Parameters must be finite.")
     return np.ascontiguousarray(params, FLOAT32 if is_float32(params) else FLOAT64)

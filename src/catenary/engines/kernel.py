@@ -177,7 +177,7 @@ class Kernel(ABC):
             raise IndexError(f"A kernel was asked for a row outside its {rows}.")
         return checked, rows
 
-    def _read(self, arguments: Sequence[Rows], which: slice | Array) -> list[Array]:
+    def _read(self, arguments: Sequence[Rows], which: slice | Array) -> list[Rows]:
         readers = [SparseRows if k in self.sparse else read_rows for k in range(len(arguments))]
         return [
             read(x, which, self.dtype) if node.varying else x

@@ -13,7 +13,7 @@ from catenary.graph.sparsity import on_stored_entries
 from catenary.loops.nests import SPARSE_ROW
 
 _FEWEST_ENTRIES = 16
-_COLUMNS_PER_ENTRY = 20  # with fewer, a dense product is quicker than picking rows
+_COLUMNS_PER_ENTRY = 4  # with fewer, a dense product is quicker than picking rows
 
 
 def is_sparse(x: Any) -> bool:
@@ -38,6 +38,8 @@ class SparseRows:
     address of its values, and their count. It is valid for as long as this object lives.
     """
 
+    matrix: Any
+
     def __init__(self, matrix: Any, which: slice | Array, dtype: np.dtype[Any]) -> None:
         matrix = matrix.matrix if isinstance(matrix, SparseRows) else matrix
         count, width = matrix.shape
@@ -52,7 +54,10 @@ class SparseRows:
             and 0 <= columns.min(initial=0) <= columns.max(initial=0) < width
         ):
             raise DataError("X is a damaged sparse matrix. `X.check_format()` says how.")
-        self._arrays = np.require(columns, np.int32, "CA"), np.require(matrix.data, dtype, "CA")
+        self._arrays = [
+            np.require(x, kind, ["C", "A"])
+            for x, kind in ((columns, np.int32), (matrix.data, dtype))
+        ]
         self.table = np.zeros((self.shape[0], SPARSE_ROW), dtype)
         addresses = [x.ctypes.data + starts[:-1] * x.itemsize for x in self._arrays]
         self.table.view(np.int64)[:, :3] = np.column_stack([*addresses, lengths])

@@ -10,7 +10,8 @@ from catenary.graph.primitives import TOTALS, Graph, Shape
 from catenary.graph.sparsity import sparse_values
 
 _LARGE_MATRIX = 2**14  # entries, from which sharing out its work repays a meeting of threads
-_SPARSE_ENTRY, _SPARSE_PRODUCT = 20, 4  # to find the row that an entry picks, and to use it
+# In dense products: to find the row that a stored entry picks, and to use one number of it.
+_SPARSE_ENTRY, _SPARSE_PRODUCT = 50, 10
 _MOVES = ("reshape", "transpose", "concatenate")
 
 
@@ -25,7 +26,7 @@ class Work(NamedTuple):
     `revisits` are the entries that loops compute again, in memory that they have used before.
     `copies` are those of windows, which only NumPy stores. `weights` are the `products`, but
     without the repeats of a weight at each step or window. `inputs` are the numbers that an example
-    brings.
+    brings, and `skipped` are the rows of the `matrices` that its sparse input does not pick.
     """
 
     products: int
@@ -38,6 +39,7 @@ class Work(NamedTuple):
     copies: int = 0
     weights: int = 0
     inputs: int = 0
+    skipped: int = 0
 
     @property
     def product_seconds(self) -> float:
@@ -70,7 +72,7 @@ def work_of(graph: Graph) -> Work:
         weight = node.primitive.cost
         if node.args and node.args[0] in sparse:
             across = node.size // operands[0].size if node.op in TOTALS else node.size
-            other += sparse[node.args[0]] * (_SPARSE_ENTRY + _SPARSE_PRODUCT * across)
+            products += sparse[node.args[0]] * (_SPARSE_ENTRY + _SPARSE_PRODUCT * across)
         elif node.op.endswith("contract"):
             labels = node.attrs[0] + node.attrs[1]
             lengths = dict(zip(labels, operands[0].shape + operands[1].shape, strict=True))
@@ -89,18 +91,20 @@ def work_of(graph: Graph) -> Work:
         copies += node.size if node.op == "window" else 0
     sums = sum(node.size for node in graph.results if not node.varying)
     worked_on = {x for node in graph.nodes if node.op not in _MOVES for x in node.args}
-    matrices = tuple(
-        node.shape
+    large = [
+        node
         for position, node in enumerate(graph.nodes)
-        if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on and node.args[0] not in sparse
-    )
+        if node.op == "total_contract" and is_large_matrix(node.size) and position not in worked_on
+    ]
     if operations or copies:  # shards cut plain nests, and not loops or windows
-        matrices = ()
+        large = []
     else:
         weights = products
     operations += len(graph.nodes)
     inputs = sum(
         2 * sparse[k] if k in sparse else x.size for k, x in enumerate(graph.inputs) if x.varying
     )
-    counts = revisits, copies, weights, inputs
+    picked = [node.args[0] for node in large if node.args[0] in sparse]
+    skipped = sum(graph.nodes[x].size - sparse[x] for x in picked)
+    matrices, counts = tuple(x.shape for x in large), (revisits, copies, weights, inputs, skipped)
     return Work(products, other, entries, operations, sums, matrices, *counts)

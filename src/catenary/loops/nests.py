@@ -161,6 +161,12 @@ class Nest:
         return first.access.strides.index(1) if first.op == "stored" and first.access else None
 
     @property
+    def usual_extents(self) -> Shape:
+        """With the usual number of entries along the sparse axis."""
+        entries, sparse = (self.term or self.body)[0].detail, self.sparse_axis
+        return tuple(entries if axis == sparse else n for axis, n in enumerate(self.extents))
+
+    @property
     def is_product(self) -> bool:
         ops = [step.op for step in self.term]
         return self.combine == "add" and ops == ["load", "load", "multiply"]
@@ -189,7 +195,7 @@ class Nest:
                 for access in accesses
             ):
                 extents[outer], extents[inner] = 1, extents[inner] * extents[outer]
-        axes = [axis for axis, n in enumerate(extents) if n > 1]
+        axes = [axis for axis, n in enumerate(extents) if n > 1 or axis == self.sparse_axis]
 
         def narrowed(access: Access) -> Access:
             return access._replace(strides=tuple(access.strides[axis] for axis in axes))

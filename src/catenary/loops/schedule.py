@@ -339,7 +339,9 @@ class _Lowering:
         if position not in self.sparse:
             return [Step("load", (), self._view(position).along(axes, rank))]
         if not (operands := self.nodes[position].args):
-            return [Step("stored", (), self._view(position).along(axes, rank), self.sparse[position])]
+            return [
+                Step("stored", (), self._view(position).along(axes, rank), self.sparse[position])
+            ]
         (stored,), (scale,) = (self._factor(x, axes, rank) for x in operands)
         return [stored, scale, Step("multiply", (0, 1))]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from catenary.engines.native.codegen.driver import new_phase
 from catenary.engines.native.codegen.frame import CallFrame, inputs_in
-from catenary.engines.native.codegen.ir import VOID, Module, Register
+from catenary.engines.native.codegen.ir import BOOL, BYTE, VOID, Module, Register
 from catenary.engines.native.codegen.nest_writer import call_nest, element_type
 from catenary.engines.native.codegen.shards import PIECE, Cut, Gradient, shard
 from catenary.engines.native.codegen.tiles import Tiles, panel_place, panel_room
@@ -85,15 +85,32 @@ class _Phase:
             first: Register = self.piece if buffer is PIECE else self.tiles.locate(buffer, offset)
             return first.offset(self.team.element, index * move)
 
+        column = None if cut.columns is None else index * cut.columns
         for nest, is_mine in zip(
             cut.nests, (index < cut.wholes, index.equals(cut.wholes)), strict=False
         ):
             with self.code.when(is_mine):
-                call_nest(self.code, nest, self.team.machine, locate, self.batch, self.panel)
+                call_nest(
+                    self.code,
+                    nest,
+                    self.team.machine,
+                    locate,
+                    self.batch,
+                    self.panel,
+                    first_column=column,
+                )
 
     def run_gradient(self, gradient: Gradient) -> None:
         cut, first, last, length, share = gradient
         with self.code.loop(self.part * share, self.part * share + share) as turn:
+            if cut.whole.sparse_axis is not None:
+                size, zero = (
+                    self.code.integer(length * self.team.machine.itemsize),
+                    self.code.constant(BYTE, 0),
+                )
+                self.code.call(
+                    VOID, "llvm.memset.p0.i64", self.piece, zero, size, self.code.constant(BOOL, 0)
+                )
             self.run_piece(cut, turn.index)
             begin = turn.index * length + first
             piece = self.piece.offset(self.team.element, -begin)

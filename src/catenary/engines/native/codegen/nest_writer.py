@@ -13,7 +13,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from catenary.engines.native.codegen.arithmetic import RULES, as_number
-from catenary.engines.native.codegen.ir import I32, I64, POINTER, VOID, Function, Loop, Register, Type
+from catenary.engines.native.codegen.ir import (
+    BOOL,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Loop,
+    Register,
+    Type,
+)
 from catenary.engines.native.codegen.points import Evaluator, Point, Tile
 from catenary.engines.native.codegen.transposition import transpose_block
 from catenary.engines.native.codegen.vectorize import Machine, Plan, plan, transposed_axes
@@ -38,22 +48,24 @@ def call_nest(
     tile: Tile,
     panel: Register,
     chosen: Plan | None = None,
+    first_column: Register | None = None,
 ) -> None:
     """Run `nest` from `code`, by its best plan unless one is `chosen`.
 
     Each nest is a function of its own. So compile time is linear in their number, and equal
-    layers share their code.
+    layers share their code. With `first_column`, its sparse axis is a part of the row's.
     """
     steps = [step for step in (*nest.term, *nest.body) if step.op != "random"]
     places = list(dict.fromkeys((x.access.buffer, x.access.offset) for x in steps if x.access))
     arguments = [*itertools.starmap(locate, places), panel]
-    inner = Function(code.module, VOID, [argument.type for argument in (*arguments, *tile)])
+    own = [*tile] if first_column is None else [*tile, first_column]
+    inner = Function(code.module, VOID, [argument.type for argument in (*arguments, *own)])
     bases = dict(zip(places, inner.arguments, strict=False))
-    own_panel, *own_tile = inner.arguments[len(arguments) - 1 :]
-    _Loops(
-        inner, nest, chosen or plan(nest, machine), machine, bases, own_panel, Tile(*own_tile)
-    ).emit()
-    code.call(VOID, inner.finish(), *arguments, *tile)
+    own_panel, *others = inner.arguments[len(arguments) - 1 :]
+    own_tile, column = Tile(*others[: len(tile)]), first_column and others[-1]
+    chosen = chosen or plan(nest, machine)
+    _Loops(inner, nest, chosen, machine, bases, own_panel, own_tile, column).emit()
+    code.call(VOID, inner.finish(), *arguments, *own)
 
 
 class _Loops:
@@ -66,9 +78,10 @@ class _Loops:
         bases: dict[tuple[Buffer, int], Register],
         panel: Register,
         tile: Tile,
+        first_column: Register | None,
     ) -> None:
         self.code, self.nest, self.machine, self.panel, self.tile = code, nest, machine, panel, tile
-        self.plan = chosen
+        self.plan, self.first_column = chosen, first_column
         self.axis, self.lanes = self.plan.axis, self.plan.lanes
         self.element = element_type(machine)
         self.vectors = Evaluator(code, self.element, bases, tile, self.axis, self.lanes)
@@ -98,7 +111,7 @@ class _Loops:
         extent, block = self.nest.extents[axis], self.plan.blocks[axis]
         whole = extent - extent % block
         if axis == self.nest.sparse_axis:
-            with self._stored_entries(corner) as turn:
+            with self._stored_entries(axis, corner) as turn:
                 yield corner.moved(axis, turn.index), 1
         elif axis == self.nest.counted or whole > block:
             with self.code.loop(
@@ -111,7 +124,9 @@ class _Loops:
             yield corner.moved(axis, None, whole), extent - whole
 
     @contextmanager
-    def _stored_entries(self, point: Point, carried: Sequence[Register] = ()) -> Iterator[Loop]:
+    def _stored_entries(
+        self, axis: int, point: Point, carried: Sequence[Register] = ()
+    ) -> Iterator[Loop]:
         """A loop over the columns of the sparse row at `point`, which `SparseRows` describes."""
         code, words = self.code, self.vectors.address(self.nest.accesses[0], point)
         kinds = POINTER, POINTER, I64
@@ -120,8 +135,14 @@ class _Loops:
             with code.loop(0, count, 1, carried) as turn:
                 self.vectors.stored = values.offset(self.element, turn.index).load(self.element)
                 column = columns.offset(I32, turn.index).load(I32).cast("sext", "i64")
-                yield (entry := Loop(column, turn.carried))
-                turn.carried = entry.carried
+                is_within = code.constant(BOOL, 1)
+                if self.first_column is not None:
+                    column -= self.first_column
+                    is_within = (column >= 0) & (column < self.nest.extents[axis])
+                with code.when(is_within, turn.carried) as sums:
+                    yield (entry := Loop(column, turn.carried))
+                    sums[:] = entry.carried
+                turn.carried = sums
             results[:] = turn.carried
         entry.carried = results
 
@@ -216,7 +237,7 @@ class _Loops:
             return [point._replace(valid=valid) for point in moved] if step > 1 else moved
 
         if axis == self.nest.sparse_axis:
-            with self._stored_entries(points[0], sums) as turn:
+            with self._stored_entries(axis, points[0], sums) as turn:
                 turn.carried = self._accumulate(axes[1:], at(turn.index, 0, 1), turn.carried, mask)
             return turn.carried
         if counted or whole:

@@ -19,6 +19,7 @@ from catenary.loops.schedule import Schedule
 
 _PIECE_ENTRIES = 2**14  # of a gradient, which the update then finds in the cache
 _FEWEST_PIECE_ROWS = 24  # to fill register tiles, and to repay a panel
+_SPARSE_ROW_ENTRIES = 32  # to begin reading a sparse row takes as long as to pass over so many
 
 # In each part's own memory, it holds one piece of a gradient at a time.
 PIECE = Buffer("shared", 0)
@@ -28,12 +29,14 @@ class Cut(NamedTuple):
     """A nest as so many equal pieces, of which `whole` is the first, and then perhaps a `rest`.
 
     Their buffers are stand-ins. `moves` has the real one of each, and how far it moves per piece.
+    A sparse row stays where it is, and each piece takes its entries in the next so many `columns`.
     """
 
     whole: Nest
     wholes: int
     rest: Nest | None
     moves: dict[Buffer, tuple[Buffer, int]]
+    columns: int | None = None
 
     @property
     def nests(self) -> list[Nest]:
@@ -75,7 +78,7 @@ def shard(schedule: Schedule, parts: int) -> Shards:
     before, each_tile, after = (
         cast(list[Nest], x) for x in (schedule.before, schedule.each_tile, schedule.after)
     )
-    phases: list[Cut | list[Nest]] = [list(before)]
+    phases: list[Cut | list[Nest]] = [[]]
     gradients = []
 
     def alone(*nests: Nest) -> None:
@@ -87,6 +90,8 @@ def shard(schedule: Schedule, parts: int) -> Shards:
     for nest in each_tile:
         if not is_read and (gradient := _as_gradient(nest, sums, parts)):
             gradients.append(gradient)
+            # Its pieces are cleared one by one.
+            before = [x for x in before if x.accesses[-1][:2] != (sums, gradient.begin)]
         elif (matrix := _large_operand(nest)) is None:
             alone(nest)
         elif (axis := _outermost(matrix)) in nest.reduced:
@@ -97,6 +102,7 @@ def shard(schedule: Schedule, parts: int) -> Shards:
             phases.append(_cut(nest, axis, _pieces(nest, matrix, parts)[1]))
     if after:
         alone(*after)
+    cast(list[Nest], phases[0])[:0] = before
 
     uses = [[view.buffer for view in schedule.inputs.values()]]
     for phase in [*phases, *(gradient.cut for gradient in gradients)]:
@@ -114,9 +120,13 @@ def _outermost(matrix: Access) -> int:
 
 
 def _large_operand(nest: Nest) -> Access | None:
-    if not nest.is_product or nest.counted is not None:
+    if (
+        not (nest.is_product if nest.sparse_axis is None else nest.term)
+        or nest.counted in nest.reduced
+    ):
         return None
-    shared = (access for access in nest.accesses[:2] if access.buffer.kind != "tile")
+    operands = [step.access for step in nest.term if step.access]
+    shared = (access for access in operands if access.buffer.kind != "tile")
     return next((access for access in shared if is_large_matrix(nest.span(access))), None)
 
 
@@ -124,7 +134,13 @@ def _pieces(nest: Nest, matrix: Access, parts: int) -> tuple[int, int]:
     """How many rows of the matrix make a piece of its gradient, and how many make a shard."""
     rows = nest.extents[_outermost(matrix)]
     even = -(-rows // parts)
-    fitting = max(_PIECE_ENTRIES * rows // nest.span(matrix), _FEWEST_PIECE_ROWS)
+    entries = _PIECE_ENTRIES
+    if nest.sparse_axis is not None:  # each piece passes over all the batch's entries
+        batch = 1 if nest.counted is None else nest.extents[nest.counted]
+        entries = max(
+            entries, 2 * batch * (nest.usual_extents[nest.sparse_axis] + _SPARSE_ROW_ENTRIES)
+        )
+    fitting = max(entries * rows // nest.span(matrix), _FEWEST_PIECE_ROWS)
     share = max(1, even // fitting)
     return -(-even // share), -(-even // share) * share
 
@@ -133,9 +149,11 @@ def _cut(nest: Nest, axis: int, length: int, moves: dict[Buffer, int] | None = N
     """`moves` is for buffers that do not follow their stride along `axis`."""
     assert all(step.op != "random" for step in nest.body), "every piece would draw the same"
     stand_ins: dict[tuple[Buffer, int], Buffer] = {}
+    columns = length if axis == nest.sparse_axis else None
+    moves = (moves or {}) | ({nest.accesses[0].buffer: 0} if columns else {})
 
     def moving(access: Access) -> Access:
-        key = access.buffer, (moves or {}).get(access.buffer, access.strides[axis] * length)
+        key = access.buffer, moves.get(access.buffer, access.strides[axis] * length)
         return access._replace(buffer=stand_ins.setdefault(key, replace(access.buffer)))
 
     def piece(n: int) -> Nest:
@@ -144,7 +162,7 @@ def _cut(nest: Nest, axis: int, length: int, moves: dict[Buffer, int] | None = N
 
     count, rest = divmod(nest.extents[axis], length)
     pieces = piece(length), piece(rest) if rest else None
-    return Cut(pieces[0], count, pieces[1], {new: key for key, new in stand_ins.items()})
+    return Cut(pieces[0], count, pieces[1], {new: key for key, new in stand_ins.items()}, columns)
 
 
 def _storing(nest: Nest, target: Access) -> Nest:
@@ -153,7 +171,9 @@ def _storing(nest: Nest, target: Access) -> Nest:
 
 def _dense_like(nest: Nest, result: Access) -> tuple[int, ...]:
     """Strides without gaps for the kept axes, in the order that `result` has them."""
-    axes = sorted(nest.kept, key=lambda axis: -result.strides[axis])
+    axes = sorted(
+        (k for k in nest.kept if result.strides[k]), key=lambda axis: -result.strides[axis]
+    )
     strides = dict(zip(axes, dense_strides(tuple(nest.extents[k] for k in axes)), strict=True))
     return tuple(strides.get(axis, 0) for axis in range(len(nest.extents)))
 
@@ -168,15 +188,21 @@ def _cut_sum(nest: Nest, axis: int, length: int) -> tuple[Cut, Nest]:
     extents = [
         count if k == axis else 1 if k in nest.reduced else n for k, n in enumerate(nest.extents)
     ]
-    return cut, replace(nest, extents=tuple(extents), term=(Step("load", (), each),)).simplified()
+    term = (Step("load", (), each),)
+    return cut, replace(nest, extents=tuple(extents), term=term, counted=None).simplified()
 
 
 def _as_gradient(nest: Nest, sums: Buffer, parts: int) -> Gradient | None:
     """If the nest gives a large run of the gradient, from nothing that an update changes."""
     only_accumulates = [step.op for step in nest.body] == ["reduced", "so_far", "add", "store"]
-    if not (nest.is_product and only_accumulates):
+    if nest.is_product and only_accumulates:
+        *operands, _, target = nest.accesses
+        in_piece = _storing(nest, Access(PIECE, 0, target.strides))
+    elif nest.sparse_axis is not None and not nest.term:
+        *operands, target = nest.accesses
+        in_piece = nest.with_accesses(lambda x: Access(PIECE, 0, x.strides) if x == target else x)
+    else:
         return None
-    *operands, _, target = nest.accesses
     if not (
         target.buffer is sums
         and is_large_matrix(size := nest.span(target))
@@ -185,8 +211,6 @@ def _as_gradient(nest: Nest, sums: Buffer, parts: int) -> Gradient | None:
     ):
         return None
     rows, shard_rows = _pieces(nest, target, parts)
-    cut = _cut(
-        _storing(nest, Access(PIECE, 0, target.strides)), _outermost(target), rows, {PIECE: 0}
-    )
+    cut = _cut(in_piece, _outermost(target), rows, {PIECE: 0})
     length = rows * max(target.strides)
     return Gradient(cut, target.offset, target.offset + size, length, shard_rows // rows)

@@ -137,13 +137,12 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
 
 def _plan_sparse(nest: Nest, machine: Machine, sparse: int) -> Plan:
     """One example at a time. Each of its entries takes as many vectors as the registers hold."""
-    extents, entries = nest.extents, (nest.term or nest.body)[0].detail
-    usual = replace(nest, extents=(*extents[:sparse], entries, *extents[sparse + 1 :]))
+    usual = replace(nest, extents=nest.usual_extents)
     outer = [axis for axis in (nest.counted, sparse) if axis is not None and axis in nest.kept]
     inner = [axis for axis in _by_stride(nest) if axis not in outer]
     best = min((_plan(usual, machine, axis) for axis in (*inner, None)), key=lambda p: p.cycles)
     most = best.lanes * (machine.registers - 3)
-    blocks = tuple(most if axis == best.axis else 1 for axis in range(len(extents)))
+    blocks = tuple(most if axis == best.axis else 1 for axis in range(len(nest.extents)))
     return best._replace(blocks=blocks, order=(*outer, *inner))
 
 
