@@ -56,33 +56,34 @@ def compare(title, runs, target, repeats=1, flatten=np.asarray):
     report(title, interleaved(runs, 7, repeats), target)
 
 
-def measure(job):
-    model, shape = job.model(), "-".join(map(str, job.sizes))
+def problem(job, count):
+    """The model, its parameters, the rows, and the parameters as JAX and PyTorch take them."""
+    model = job.model()
     params = model.init(0).astype(np.float32)
-    X = np.random.default_rng(0).standard_normal((200_000, job.sizes[0]), np.float32)
-    on_jax, on_torch = (peers.converted(x, model, params) for x in (peers.Jax, peers.Torch))
+    rows = np.random.default_rng(0).standard_normal((count, job.sizes[0]), np.float32)
+    converted = (peers.converted(x, model, params) for x in (peers.Jax, peers.Torch))
+    return model, params, rows, *converted
+
+
+def predictions(job, count, threads, repeats, target=None):
+    model, params, rows, on_jax, on_torch = problem(job, count)
     weights = {name: np.asarray(x) for name, x in on_jax.items()}
     jax_forward = jax.jit(lambda p, x: peers.forward(peers.Jax, job, p, x))
+    session = onnx_session(job, model.unpack(params), threads)
+    x_jax, x_torch = peers.Jax.array(rows), torch.tensor(rows)
+    runs = {
+        "catenary": lambda: model.predict(params, rows),
+        "ONNX Runtime": lambda: session.run(None, {"x": rows})[0],
+        "JAX": lambda: jax_forward(on_jax, x_jax).block_until_ready(),
+        "PyTorch": lambda: peers.forward(peers.Torch, job, on_torch, x_torch),
+        "NumPy": lambda: in_numpy(job, weights, rows),
+    }
+    compare(f"predict {count:,} row(s), {'-'.join(map(str, job.sizes))}", runs, target, repeats)
 
-    for rows, threads, repeats in (
-        (X[:1], 1, 5000),
-        (X[:100], 1, 1000),
-        (X, permitted_cores(), 10),
-    ):
-        session = onnx_session(job, model.unpack(params), threads)
-        x_jax, x_torch = peers.Jax.array(rows), torch.tensor(rows)
-        runs = {
-            "catenary": lambda x=rows: model.predict(params, x),
-            "ONNX Runtime": lambda x=rows, session=session: session.run(None, {"x": x})[0],
-            "JAX": lambda x=x_jax: jax_forward(on_jax, x).block_until_ready(),
-            "PyTorch": lambda x=x_torch: peers.forward(peers.Torch, job, on_torch, x),
-            "NumPy": lambda x=rows: in_numpy(job, weights, x),
-        }
-        compare(
-            f"predict {len(rows):,} row(s), {shape}", runs, None if len(rows) == 100 else 3, repeats
-        )
 
-    rows = X[:10_000]
+def jacobians(job):
+    model, params, rows, on_jax, on_torch = problem(job, 10_000)
+    shape = "-".join(map(str, job.sizes))
     x_jax, x_torch = peers.Jax.array(rows), torch.tensor(rows)
 
     def flat(slopes):
@@ -118,4 +119,7 @@ def measure(job):
 
 def main():
     for job in list(networks.NAMED)[:2]:
-        measure(job)
+        predictions(job, 1, 1, repeats=5000, target=3)
+        predictions(job, 100, 1, repeats=1000)
+        predictions(job, 200_000, permitted_cores(), repeats=10, target=3)
+        jacobians(job)
