@@ -18,7 +18,7 @@ HANDLER = r"""
 #include <ucontext.h>
 #include <unistd.h>
 
-static int permit_cpuid(int permitted) { return syscall(SYS_arch_prctl, ARCH_SET_CPUID, permitted); }
+static int permit_cpuid(int yes) { return syscall(SYS_arch_prctl, ARCH_SET_CPUID, yes); }
 
 static void answer(int number, siginfo_t *info, void *context)
 {

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 
 from catenary.engines.native.codegen.arithmetic import RULES
+from catenary.engines.native.codegen.elementary.floats import copysign
 from catenary.engines.native.codegen.elementary.libm import unless_rare
 from catenary.engines.native.codegen.ir import Function, Module, Operand, Register, Type
 from catenary.export.c.expressions import ATOM, Expression, Unit
@@ -76,6 +77,10 @@ class Scalar(Register):
     def select(self, if_true: Operand, if_false: Operand) -> Register:
         real = self.code.arguments[0]
         return self.code.call(real.type, "pick", self, real.like(if_true), real.like(if_false))
+
+    def clamped(self, limit: float) -> Register:
+        """With one choice, since compilers make no minimum or maximum of `pick`."""
+        return (abs(self) > limit).select(copysign(self.like(limit), self), self)
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Register:
         text = f"{self.name} * {self.like(factor).name} + {self.like(addend).name}"

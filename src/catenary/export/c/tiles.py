@@ -122,12 +122,11 @@ class Tile(Body):
             # Laid out as for one row, so that the two functions share their constants.
             term = [in_order(step, nest, [*kept, *reduced, inner]) for step in nest.term]
             with self._loops(nest, kept):
-                for places in self._in_groups(nest, inner, _SUMS, "b"):
+                for places in self._in_groups(inner, nest.extents[inner], _SUMS, "b"):
                     self._reductions(nest, term, reduced, places)
 
-    def _in_groups(self, nest: Nest, axis: int, size: int, i: str) -> Iterator[list[Place]]:
-        """The places along an axis: `size` of them inside a loop that counts `i`, then the rest."""
-        count = nest.extents[axis]
+    def _in_groups(self, axis: int, count: int, size: int, i: str) -> Iterator[list[Place]]:
+        """The first `count` places on an axis: `size` in a loop that counts `i`, then the rest."""
         if whole := count - count % size if count > size else 0:
             with self._block(f"for (int {i} = 0; {i} < {whole}; {i} += {size})"):
                 yield [{axis: f"({i} + {k})" if k else i} for k in range(size)]
@@ -143,16 +142,28 @@ class Tile(Body):
         with self._over_rows(nest):
             for total in sums:
                 self._line(f"{total.text} = {'0' if nest.combine == 'add' else '-INFINITY'};")
-        with self._loops(nest, axes[:-1]):
-            for terms in self._in_groups(nest, axes[-1], _TERMS, "c") if axes else [[Place()]]:
-                with self._over_rows(nest):
-                    for (k, place), one in itertools.product(enumerate(places), terms):
-                        with self._at(place | one):
-                            combined = self._apply(nest.combine, [sums[k], self._steps(term)])
-                            self._line(f"{sums[k].text} = {combined.text};")
-        for total, place in zip(sums, places, strict=True):
-            with self._over_rows(nest), self._at(place):
-                self._steps(nest.body, total)
+
+        def combine(terms: list[Place]) -> None:
+            for (k, place), one in itertools.product(enumerate(places), terms):
+                with self._at(place | one):
+                    combined = self._apply(nest.combine, [sums[k], self._steps(term)])
+                    self._line(f"{sums[k].text} = {combined.text};")
+
+        # The last terms of a plain sum go with the body, which saves a pass over the rows.
+        last: list[Place] = [{}]
+        if axes:
+            axis, count = axes[-1], nest.extents[axes[-1]]
+            early = count if axes[1:] else (count - 1) // _TERMS * _TERMS
+            last = [{axis: str(k)} for k in range(early, count)]
+            with self._loops(nest, axes[:-1]):
+                for terms in self._in_groups(axis, early, _TERMS, "c"):
+                    with self._over_rows(nest):
+                        combine(terms)
+        with self._over_rows(nest):
+            combine(last)
+            for total, place in zip(sums, places, strict=True):
+                with self._at(place):
+                    self._steps(nest.body, total)
 
     @contextlib.contextmanager
     def _at(self, place: Place) -> Iterator[None]:

@@ -161,6 +161,10 @@ class Register:
         """The larger of the two; this value where either is NaN."""
         return (self < limit).select(limit, self)
 
+    def clamped(self, limit: float) -> Register:
+        """The nearest value from `-limit` to `limit`. NaN stays."""
+        return self.at_least(-limit).at_most(limit)
+
     def multiply_add(self, factor: Operand, addend: Operand) -> Register:
         """`self * factor + addend`, rounded once where the CPU can."""
         return self.code.intrinsic("fmuladd", self, self.like(factor), self.like(addend))

@@ -61,14 +61,12 @@ def _scale(x: Register, twice_biased_exponent: Register) -> Register:
 
 
 def exp(x: Register) -> Register:
-    limit = _saturation(x)
-    r, exponent = _reduce(x.at_least(-limit).at_most(limit), 2 * exponent_bias(x))
+    r, exponent = _reduce(x.clamped(_saturation(x)), 2 * exponent_bias(x))
     return _scale(_series(r), exponent)
 
 
 def exp2(x: Register) -> Register:
-    limit = _saturation(x) * _LOG2_E
-    x = x.at_least(-limit).at_most(limit)
+    x = x.clamped(_saturation(x) * _LOG2_E)
     n, exponent = nearest_whole(x, 1, 2 * exponent_bias(x))
     return _scale(_series((x - n) * _LN_2), exponent)
 
@@ -106,7 +104,7 @@ def logistic(x: Register) -> Register:
 
 def tanh(x: Register) -> Register:
     """By the addition formula, from 2x = n ln 2 + 2r. The series of tanh(r) is very short."""
-    x = x.at_least(-20).at_most(20)
+    x = x.clamped(20)
     n, exponent = nearest_whole(x, 2 * _LOG2_E, exponent_bias(x))
     r = n.multiply_add(-_LN_2 / 2, x)  # its error grows with n, but the derivative falls far faster
     near = r * power_series(r * r, (1, *coefficients.TANH[r.type.element]))
