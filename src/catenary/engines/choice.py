@@ -50,8 +50,12 @@ def permitted(engine: Engine) -> Engine:
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:
-    compiling = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * sum(1 for _ in graph.all_nodes())
-    return calls * work_of(graph).numpy_seconds(rows) > compiling
+    return calls * work_of(graph).numpy_seconds(rows) > _compile_seconds(graph)
+
+
+@functools.lru_cache(maxsize=256)
+def _compile_seconds(graph: Graph) -> float:
+    return _COMPILE_SECONDS + _COMPILE_SECONDS_PER_NODE * sum(1 for _ in graph.all_nodes())
 
 
 def prepare(
@@ -78,7 +82,7 @@ def prepare(
         return UntracedKernel(graph, dtype, update, lambda x: prepare(x, dtype, rows, **options))
     if solves := solves_in(graph):
         # The evaluator calls a solver that is compiled once for all graphs. Only a loop around it,
-        # such as a whole fit, repays a kernel with a solver of its own.
+        # such as a whole fit, is worth a kernel with a solver of its own.
         if engine != "native" or len(solves) == sum(x.op == "solve" for x in graph.nodes):
             return NumpyKernel(graph, dtype, update)
         graph = with_solvers(graph, dtype) if _if_native(_kernel_module) else graph
@@ -86,7 +90,7 @@ def prepare(
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
         suited = suited_to(graph, inputs)
-        kernel = natively(native.NativeKernel, suited, dtype, update, rows, threads, tile_for)
+        kernel = natively(native.native_kernel, suited, dtype, update, rows, threads, tile_for)
     return kernel or NumpyKernel(graph, dtype, update)
 
 

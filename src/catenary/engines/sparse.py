@@ -62,9 +62,5 @@ class SparseRows:
         addresses = [x.ctypes.data + starts[:-1] * x.itemsize for x in self._arrays]
         self.table.view(np.int64)[:, :3] = np.column_stack([*addresses, lengths])
 
-    def __int__(self) -> int:
-        """The address that native code is given."""
-        return self.table.ctypes.data
-
     def __getitem__(self, which: slice | Array) -> Any:
         return self.matrix[which]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from catenary.graph.primitives import TOTALS, Graph, Shape
 from catenary.graph.sparsity import sparse_values
 
-_LARGE_MATRIX = 2**14  # entries, from which sharing out its work repays a meeting of threads
+_LARGE_MATRIX = 2**14  # entries, from which sharing out its work is worth a meeting of threads
 # In dense products: to find the row that a stored entry picks, and to use one number of it.
 _SPARSE_ENTRY, _SPARSE_PRODUCT = 50, 10
 _MOVES = ("reshape", "transpose", "concatenate")

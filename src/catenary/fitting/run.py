@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -27,13 +28,14 @@ from catenary.models.costs import Cost
 from catenary.models.model import Model
 from catenary.models.term import whole
 from catenary.record import FitRecord
-from catenary.training.diagnosis import Diagnosis, diagnose
+from catenary.training.diagnosis import FEW_STEPS, Diagnosis, diagnose
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, History, Monitor, Outcome, own_params, train
 from catenary.training.objective import Objective
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.assessment import assess
+from catenary.uncertainty.record import Uncertainty
 
 Record = TypeVar("Record", bound=FitRecord)
 
@@ -59,7 +61,9 @@ def resume(
     if previous.method != "rows":
         again = "fit_density" if previous.is_density else f"fit with {previous.method}="
         raise ValueError(f"This fit cannot be resumed. Call {again} again, with start=fit.values.")
-    if previous.uncertainty.known_noise and sigma is None and weights is None:
+    kept = previous.plot_sample  # which spares most fits their assessment
+    may_be_known = kept is None or kept.held_out or kept.weights is not None
+    if sigma is None and weights is None and may_be_known and previous.uncertainty.known_noise:
         raise ValueError(
             "This fit was given sigma, and keeps no data. Pass sigma= again, or weights= to have "
             "the noise estimated."
@@ -78,7 +82,7 @@ def resume(
     units, scales = previous.units, previous.target_weights
     objective = Objective(model, base, strength, examples, dtype, units, scales, engine, threads)
     monitor = monitor_for(objective, held, patience, callback, progress)
-    before = replace(previous, trainer=trainer, state=state)
+    before = previous.changed(trainer=trainer, state=state)
     attempt = attempted(before, objective, epochs, monitor)
     resumed: Record = concluded(attempt, monitor, sigma is not None, stacklevel=4)
     return resumed
@@ -111,7 +115,7 @@ def attempted(
     trainer, found, notes = before.trainer, Diagnosis(), tuple[str, ...]()
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
-    start = before.state.params.copy()
+    start, taken = before.state.params.copy(), before.state.step
     outcome = train(objective, trainer, before.state, epochs, history, monitor)
     if not trainer.is_assessed:
         return Attempt(before, objective, outcome, history, found)
@@ -119,8 +123,8 @@ def attempted(
         objective, outcome, notes = reweighting.by_noise(
             objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
         )
-    if outcome.status != "stopped":
-        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+    steps = before.state.step if isinstance(trainer, Stepper) else math.inf
+    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken, steps):
         found = diagnose(objective, outcome, start, steps, naive)
     if outcome.status == "limit" and trainer.seeks_tolerance and found.status != "limit":
         failure = outcome.obstacle or (
@@ -134,27 +138,52 @@ def attempted(
     return Attempt(before, objective, outcome, history, found, message, notes)
 
 
+def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, *steps: float) -> bool:
+    """A loop round `resume` is diagnosed once in so many `steps`, or else if its cost leaps."""
+    if not before.history["cost"] or (before.status, outcome.status) != ("limit", "limit"):
+        return False
+    last, now = before.history["cost"][-1], history["cost"][-1]
+    return steps[0] // FEW_STEPS == steps[1] // FEW_STEPS and now - last <= 3 * abs(last)
+
+
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
     """The fit that an attempt has made, with its warning and its error bars."""
     before, objective, outcome, history, _, message, notes = attempt
-    changes = {"params": attempt.params, "history": history, "status": outcome.status}
+    changes: dict[str, Any] = {
+        "params": attempt.params,
+        "history": history,
+        "status": outcome.status,
+    }
     if not before.trainer.is_assessed:
-        return replace(before, **changes)
+        return before.changed(**changes)
     if message:
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
-    found = assess(objective, outcome, monitor.validation, known_noise)
-    held = None if monitor.validation is None else monitor.validation.examples
-    sample = kept_rows(objective.examples, held, before.classes is not None)
-    return replace(
-        before,
-        **changes,
-        missing=count_missing(objective.examples),
-        message=message,
-        target_weights=objective.target_weights,
-        uncertainty=found._replace(notes=notes + found.notes),
-        plot_sample=sample,
-        span=span_of(sample.X),
+    examples, validation = objective.examples, monitor.validation
+    held = None if validation is None else validation.examples
+    sample = kept_rows(examples, held, before.classes is not None)
+    changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
+    changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
+    # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
+    waits = held is None and (sample.X.shape, sample.X.dtype) == (
+        examples.X.shape,
+        examples.X.dtype,
     )
+    if waits := waits and examples.rows is None and not objective.structure.is_untraced:
+        objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
+    assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
+    return before.changed(**changes, uncertainty=assessment if waits else assessment())
+
+
+def _assessed(
+    objective: Objective,
+    outcome: Outcome,
+    validation: Objective | None,
+    known_noise: bool,
+    notes: tuple[str, ...],
+    brief: bool = False,
+) -> Uncertainty:
+    found = assess(objective, outcome, validation, known_noise, brief)
+    return found._replace(notes=notes + found.notes)
 
 
 def as_trainer(thing: object, X: Any) -> Trainer:

@@ -132,6 +132,9 @@ def _plan(nest: Nest, machine: Machine, axis: int | None) -> Plan:
         # Finding a table's row costs more than a vector of it.
         looks_up = any(step.op in ("take", "scatter") for step in nest.term or nest.body)
         blocks[axis] *= min(machine.registers // 2 if looks_up else 4, -(-length // lanes))
+    elif axis is not None and not across and (length % (2 * lanes) == 0 or length > 12 * lanes):
+        # A long chain of operations waits on itself. Vectors of twice the width run two in step.
+        blocks[axis] = lanes = lanes * (2 if machine.registers > 16 else 1)
     return Plan(cycles, axis, lanes, tuple(blocks), tuple(order))
 
 
@@ -141,9 +144,10 @@ def _plan_sparse(nest: Nest, machine: Machine, sparse: int) -> Plan:
     outer = [axis for axis in (nest.counted, sparse) if axis is not None and axis in nest.kept]
     inner = [axis for axis in _by_stride(nest) if axis not in outer]
     best = min((_plan(usual, machine, axis) for axis in (*inner, None)), key=lambda p: p.cycles)
-    most = best.lanes * (machine.registers - 3)
+    lanes = min(best.lanes, machine.lanes)
+    most = lanes * (machine.registers - 3)
     blocks = tuple(most if axis == best.axis else 1 for axis in range(len(nest.extents)))
-    return best._replace(blocks=blocks, order=(*outer, *inner))
+    return best._replace(lanes=lanes, blocks=blocks, order=(*outer, *inner))
 
 
 @functools.lru_cache(maxsize=4096)
