@@ -1,5 +1,6 @@
 """Runs exported models as their users would: C through gcc, and ONNX through ONNX Runtime."""
 
+import functools
 import shutil
 import subprocess
 import tempfile
@@ -17,7 +18,7 @@ SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
-#include "{header}"
+#include "exported.h"
 
 int main(int count, char **words)
 {{
@@ -53,21 +54,29 @@ def gcc(*arguments):
     assert done.returncode == 0, done.stderr
 
 
+@functools.lru_cache(maxsize=8)  # one program serves the tests of both its functions
+def _output_of(source, header, fields, flags, rows, count):
+    with tempfile.TemporaryDirectory() as folder:
+        main, exported, program = (Path(folder, x) for x in ("main.c", "exported.c", "main"))
+        exported.write_bytes(source)
+        exported.with_suffix(".h").write_bytes(header)
+        main.write_text(MAIN.format(**dict(fields)))
+        gcc(*flags, main, exported, "-lm", "-o", program)
+        done = subprocess.run([program, str(count)], input=rows, capture_output=True)
+    assert done.returncode == 0 and not done.stderr, done.stderr.decode()
+    return done.stdout
+
+
 def run_c_file(path, name, X, *, jacobian=False, sanitize=False, optimize="-O1", many=False):
     """The outputs `(n, B)` for rows `X` of the file's type; with `jacobian`, also `(n, B, A)`.
 
     They are those of the function for one row or, with `many`, of that for all of them.
     """
     path, real = Path(path), "float" if X.dtype == np.float32 else "double"
-    with tempfile.TemporaryDirectory() as folder:
-        main, program = Path(folder, "main.c"), Path(folder, "main")
-        header = shutil.copy(path.with_suffix(".h"), Path(folder, "exported.h"))
-        fields = {"name": name, "NAME": name.upper(), "T": real, "jacobian": int(jacobian)}
-        main.write_text(MAIN.format(header=header, **fields))
-        gcc(*STRICT, *optimize.split(), *SANITIZERS * sanitize, main, path, "-lm", "-o", program)
-        done = subprocess.run([program, str(len(X))], input=X.tobytes(), capture_output=True)
-    assert done.returncode == 0 and not done.stderr, done.stderr.decode()
-    out = np.frombuffer(done.stdout, X.dtype)
+    fields = {"name": name, "NAME": name.upper(), "T": real, "jacobian": int(jacobian)}
+    files = path.read_bytes(), path.with_suffix(".h").read_bytes()
+    flags = *STRICT, *optimize.split(), *SANITIZERS * sanitize
+    out = np.frombuffer(_output_of(*files, (*fields.items(),), flags, X.tobytes(), len(X)), X.dtype)
     outputs = len(out) // len(X) // (2 + jacobian * (1 + X.shape[1]))
     together, out = (x.reshape(len(X), -1) for x in np.split(out, [len(X) * outputs]))
     if many:

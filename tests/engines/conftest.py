@@ -1,8 +1,13 @@
 import pytest
 
-from catenary.engines.native.runtime import compiler
+from catenary.engines.native.runtime import compiler, kernel
 from catenary.loops.memory import TileLayout
 from catenary.loops.schedule import schedule
+
+
+def forget_code():
+    compiler.compiled.cache_clear()
+    kernel._kept.cache_clear()
 
 
 @pytest.fixture(params=[True, False], ids=["examples fastest", "entries fastest"])
@@ -12,6 +17,6 @@ def layout(request, monkeypatch):
 
     monkeypatch.setenv("CATENARY_CACHE", "")
     monkeypatch.setattr(compiler, "best_schedule", forced)
-    compiler.compiled.cache_clear()
+    forget_code()
     yield
-    compiler.compiled.cache_clear()
+    forget_code()
