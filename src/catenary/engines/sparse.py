@@ -9,8 +9,7 @@ import numpy as np
 
 from catenary.errors import DataError
 from catenary.graph.primitives import Array, Graph
-from catenary.graph.sparsity import on_stored_entries
-from catenary.loops.nests import SPARSE_ROW
+from catenary.graph.sparsity import SPARSE_ROW, on_stored_entries
 
 _FEWEST_ENTRIES = 16
 _COLUMNS_PER_ENTRY = 4  # with fewer, a dense product is quicker than picking rows

@@ -15,6 +15,8 @@ from catenary.graph.builder import Value
 from catenary.graph.primitives import Graph, Node
 from catenary.graph.tracing import inputs_of, trace
 
+SPARSE_ROW = 6  # floats that say where a sparse row is stored: room for three 64-bit words
+
 
 @dataclass(frozen=True)
 class SparseGraph(Graph):

@@ -11,8 +11,6 @@ from typing import Any, Literal, NamedTuple
 
 from catenary.graph.primitives import Array, Shape, Sliding
 
-SPARSE_ROW = 6  # floats that say where a sparse row is stored: room for three 64-bit words
-
 
 @dataclass(eq=False)
 class Buffer:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from catenary.graph.primitives import TOTALS, Graph, Node, Shape, Sliding
-from catenary.graph.sparsity import sparse_values
+from catenary.graph.sparsity import SPARSE_ROW, sparse_values
 from catenary.loops.fusion import POINTWISE, REDUCTIONS, Fusion, Group
 from catenary.loops.memory import (
     TileLayout,
@@ -18,7 +18,6 @@ from catenary.loops.memory import (
     uses_of,
 )
 from catenary.loops.nests import (
-    SPARSE_ROW,
     Buffer,
     Lookup,
     Nest,
