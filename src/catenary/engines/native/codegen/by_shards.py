@@ -85,36 +85,28 @@ class _Phase:
             first: Register = self.piece if buffer is PIECE else self.tiles.locate(buffer, offset)
             return first.offset(self.team.element, index * move)
 
+        machine = self.team.machine
         column = None if cut.columns is None else index * cut.columns
         for nest, is_mine in zip(
             cut.nests, (index < cut.wholes, index.equals(cut.wholes)), strict=False
         ):
             with self.code.when(is_mine):
-                call_nest(
-                    self.code,
-                    nest,
-                    self.team.machine,
-                    locate,
-                    self.batch,
-                    self.panel,
-                    first_column=column,
-                )
+                call_nest(self.code, nest, machine, locate, self.batch, self.panel, None, column)
 
     def run_gradient(self, gradient: Gradient) -> None:
         cut, first, last, length, share = gradient
         with self.code.loop(self.part * share, self.part * share + share) as turn:
             if cut.whole.sparse_axis is not None:
-                size, zero = (
-                    self.code.integer(length * self.team.machine.itemsize),
-                    self.code.constant(BYTE, 0),
-                )
-                self.code.call(
-                    VOID, "llvm.memset.p0.i64", self.piece, zero, size, self.code.constant(BOOL, 0)
-                )
+                self._clear_piece(length)
             self.run_piece(cut, turn.index)
             begin = turn.index * length + first
             piece = self.piece.offset(self.team.element, -begin)
             self._update(piece, begin, (begin + length).at_most(last))
+
+    def _clear_piece(self, floats: int) -> None:
+        code, size = self.code, self.code.integer(floats * self.team.machine.itemsize)
+        zero, volatile = code.constant(BYTE, 0), code.constant(BOOL, 0)
+        code.call(VOID, "llvm.memset.p0.i64", self.piece, zero, size, volatile)
 
     def run_last(self, gradients: list[str]) -> None:
         """Call the functions for the sharded `gradients`, and update the other parameters."""

@@ -90,7 +90,7 @@ def shard(schedule: Schedule, parts: int) -> Shards:
     for nest in each_tile:
         if not is_read and (gradient := _as_gradient(nest, sums, parts)):
             gradients.append(gradient)
-            # Its pieces are cleared one by one.
+            # A sparse gradient is then cleared piece by piece, and not as a whole.
             before = [x for x in before if x.accesses[-1][:2] != (sums, gradient.begin)]
         elif (matrix := _large_operand(nest)) is None:
             alone(nest)
@@ -120,10 +120,8 @@ def _outermost(matrix: Access) -> int:
 
 
 def _large_operand(nest: Nest) -> Access | None:
-    if (
-        not (nest.is_product if nest.sparse_axis is None else nest.term)
-        or nest.counted in nest.reduced
-    ):
+    multiplies = nest.is_product or nest.sparse_axis is not None
+    if not multiplies or nest.counted in nest.reduced:
         return None
     operands = [step.access for step in nest.term if step.access]
     shared = (access for access in operands if access.buffer.kind != "tile")
@@ -137,9 +135,8 @@ def _pieces(nest: Nest, matrix: Access, parts: int) -> tuple[int, int]:
     entries = _PIECE_ENTRIES
     if nest.sparse_axis is not None:  # each piece passes over all the batch's entries
         batch = 1 if nest.counted is None else nest.extents[nest.counted]
-        entries = max(
-            entries, 2 * batch * (nest.usual_extents[nest.sparse_axis] + _SPARSE_ROW_ENTRIES)
-        )
+        each = nest.usual_extents[nest.sparse_axis] + _SPARSE_ROW_ENTRIES
+        entries = max(entries, 2 * batch * each)
     fitting = max(entries * rows // nest.span(matrix), _FEWEST_PIECE_ROWS)
     share = max(1, even // fitting)
     return -(-even // share), -(-even // share) * share
@@ -171,9 +168,7 @@ def _storing(nest: Nest, target: Access) -> Nest:
 
 def _dense_like(nest: Nest, result: Access) -> tuple[int, ...]:
     """Strides without gaps for the kept axes, in the order that `result` has them."""
-    axes = sorted(
-        (k for k in nest.kept if result.strides[k]), key=lambda axis: -result.strides[axis]
-    )
+    axes = sorted((k for k in nest.kept if result.strides[k]), key=lambda k: -result.strides[k])
     strides = dict(zip(axes, dense_strides(tuple(nest.extents[k] for k in axes)), strict=True))
     return tuple(strides.get(axis, 0) for axis in range(len(nest.extents)))
 
