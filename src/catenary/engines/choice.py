@@ -30,7 +30,6 @@ Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4
-_FEWEST_SPARSE_ROWS = 32  # in a step; with fewer, clearing the gradient costs more than is saved
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -82,7 +81,7 @@ def prepare(
 
     `tile_for` is the row count that native code is shaped for, if that is not `rows`. `inputs`
     are the rows of the graph's second input: native code skips the zeros of a sparse matrix, and
-    then takes none with fuller rows.
+    then takes no dense rows.
     """
     check_options(engine, threads)
     if untraced_positions(graph):
@@ -97,8 +96,7 @@ def prepare(
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
-        sparse = update is None or rows >= _FEWEST_SPARSE_ROWS
-        suited = suited_to(graph, inputs) if sparse else graph
+        suited = suited_to(graph, inputs)
         kernel = natively(native.native_kernel, suited, dtype, update, rows, threads, tile_for)
     return kernel or NumpyKernel(graph, dtype, update)
 
