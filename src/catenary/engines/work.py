@@ -52,7 +52,7 @@ class Work(NamedTuple):
 
     def numpy_seconds(self, rows: int) -> float:
         each = self.products / 20e9 + (self.entries + self.revisits + self.copies) / 1e9
-        return (self.operations + 20) * 3e-6 + rows * each
+        return (self.operations + 20) * 3e-6 + rows * each + self.sums / 2e8
 
 
 @functools.lru_cache(maxsize=256)

@@ -163,7 +163,7 @@ class NativeKernel(Kernel):
         costs = np.empty(len(steps.starts), self.dtype)
         table = np.ascontiguousarray(steps.table, self.dtype)
         parts, first = self.threads, 0
-        is_brief = batch * len(costs) * self.work.native_seconds < _BRIEF_SECONDS
+        is_brief = len(costs) * self._step_seconds(batch) < _BRIEF_SECONDS
         pacer = pacer_of(code.library.address, batch, 1 if is_brief else parts)
         scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
         while first < len(costs):
@@ -181,9 +181,12 @@ class NativeKernel(Kernel):
             first += count
         return costs.astype(np.float64)
 
-    def _steps_per_call(self, batch: int, ready: bool) -> int:
+    def _step_seconds(self, batch: int) -> float:
         seconds = batch * self.work.native_seconds + self.work.sums * _PARAMETER_SECONDS
-        steps = int(_CALL_SECONDS * self._cores / (seconds * self.dtype.itemsize / 8))
+        return seconds * self.dtype.itemsize / 8
+
+    def _steps_per_call(self, batch: int, ready: bool) -> int:
+        steps = int(_CALL_SECONDS * self._cores / self._step_seconds(batch))
         return max(1, steps if ready else min(steps, BLOCK_BYTES // self._row_bytes // batch))
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
