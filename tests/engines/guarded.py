@@ -11,13 +11,16 @@ from unittest.mock import patch
 import numpy as np
 from random_graphs import random_case, random_signal_case
 from saved_files import LOOPED_JOBS
+from scipy import sparse
 
 import catenary as ct
 from catenary.engines import cores, work
 from catenary.engines.choice import prepare
 from catenary.engines.native.codegen import shards
 from catenary.engines.native.runtime import direct, kernel
+from catenary.engines.sparse import SparseRows
 from catenary.models.differential import solver
+from catenary.tensors.sizes import size_of
 
 PAGE = mmap.PAGESIZE
 if sys.platform != "win32":  # pytest imports this file everywhere, looking for doctests
@@ -41,6 +44,13 @@ def guarding_every_launch(at_end):
     launch = kernel._launch
 
     def guard(x):
+        if isinstance(x, SparseRows):
+            matrix = x.matrix.copy()
+            matrix.indices = guarded(matrix.indices.astype(np.int32), at_end)
+            matrix.data = guarded(matrix.data.astype(x.table.dtype), at_end)
+            rows = SparseRows(matrix, slice(None), x.table.dtype)
+            rows.table = guarded(rows.table, at_end)
+            return rows
         return None if x is None else guarded(x, at_end)
 
     def checked(code, threads, parts, steps, scratch, costs, arrays):
@@ -51,12 +61,22 @@ def guarding_every_launch(at_end):
         steps = type(steps)(*map(guard, steps[:4]), steps.noise, shuffles)
         launch(code, threads, parts, steps, copies[0], copies[1], copies[2:])
         for original, copy in zip(originals, copies, strict=True):
-            if original is not None and original.flags.writeable:
+            if isinstance(original, np.ndarray) and original.flags.writeable:
                 original[...] = copy
 
     kernel._launch = checked
     yield
     kernel._launch = launch
+
+
+@contextmanager
+def in_shards(threads):
+    with (
+        patch.object(kernel, "team_for_steps", lambda *_: cores.Team(threads, sharded=True)),
+        patch.object(work, "_LARGE_MATRIX", 4),
+        patch.multiple(shards, _PIECE_ENTRIES=1, _FEWEST_PIECE_ROWS=3),
+    ):
+        yield
 
 
 def exercise(seed, at_end):
@@ -70,14 +90,21 @@ def exercise(seed, at_end):
     model = ct.mlp(inputs, [hidden], outputs, ct.tanh)
     X, y = (rng.normal(size=(rows, n)).astype(dtype) for n in (inputs, outputs))
     params = ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native").params
-    with (
-        patch.object(kernel, "team_for_steps", lambda *_: cores.Team(2 + seed % 3, sharded=True)),
-        patch.object(work, "_LARGE_MATRIX", 4),
-        patch.multiple(shards, _PIECE_ENTRIES=1, _FEWEST_PIECE_ROWS=3),
-    ):
+    with in_shards(2 + seed % 3):
         ct.fit(model, X, y, trainer=ct.Adam(1e-3, 2, batch), engine="native")
     arrays = [guarded(x, at_end) for x in (params, X, y)]
     assert direct.direct_kernel(model.graph, params.dtype, [1, 8, 32][seed % 3])(*arrays)
+
+
+def exercise_sparse(seed):
+    rng, dtype = np.random.default_rng(seed), np.dtype([np.float32, np.float64][seed % 2])
+    width, (hidden, rows, batch) = int(rng.integers(64, 400)), rng.integers(1, 40, 3).tolist()
+    X = sparse.csr_array(rng.random((rows, width)) < rng.random((rows, 1)) / 4, dtype=dtype)
+    model, y = ct.mlp(width, [hidden], 1, ct.tanh), np.ones(rows, dtype)
+    options = {"start": model.init(0), "trainer": ct.Adam(1e-3, 2, batch), "engine": "native"}
+    ct.fit(model, X, y, **options)
+    with in_shards(2 + seed % 3):
+        ct.fit(model, X, y, **options)
 
 
 def exercise_loops(seed, at_end):
@@ -102,6 +129,26 @@ def exercise_loops(seed, at_end):
     ct.fit(model, padded[:37], y[:37], engine="native", **options)
 
 
+def exercise_tall_values(seed, at_end):
+    """At a tile of one row they lie a column at a time, and leave a remainder for wide vectors."""
+    rng, dtype = np.random.default_rng(seed), np.dtype([np.float32, np.float64][at_end])
+    close = functools.partial(np.testing.assert_allclose, rtol=np.finfo(dtype).eps ** 0.5)
+    decay = ct.formula(lambda t, a, k, c: a * np.exp(-k * t) + c, {"a": 2.0, "k": 0.5, "c": 1.0})
+    t = np.linspace(0, 4, rng.integers(1025, 1280))
+    Y = 3 * np.exp(-t) + 1 + rng.normal(0, 0.05, (3, len(t)))
+    Y[1, ::7] = np.nan
+    ours, theirs = (ct.fit_each(decay, t, Y, dtype=dtype, engine=x) for x in ("native", "numpy"))
+    for name in ("params", "errors"):
+        close(ours.arrays[name], theirs.arrays[name])
+
+    model = (ct.conv(3, 4) >> ct.tanh >> ct.max_pool(2))(size_of((int(rng.integers(200, 260)), 2)))
+    params, x = model.init(seed).astype(dtype), rng.normal(size=(1, model.input_size.dim))
+    expected = model.predict(params, x, engine="numpy").reshape(1, -1)
+    arrays = [guarded(z.astype(dtype), at_end) for z in (params, x, 0 * expected)]
+    assert direct.direct_kernel(model.graph, dtype, 1)(*arrays)
+    close(arrays[-1], expected, atol=10 * np.finfo(dtype).eps)
+
+
 def guarding_direct_calls(at_end):
     compiled = solver._compiled
 
@@ -119,5 +166,8 @@ if __name__ == "__main__":
             print(seed, at_end, flush=True)
             with guarding_every_launch(at_end):
                 exercise(seed, at_end)
+                if seed % 3 == 0:
+                    exercise_sparse(seed)
                 if seed % 9 == 0:
                     exercise_loops(seed, at_end)
+                    exercise_tall_values(seed, at_end)

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from catenary.engines.cores import MAX_THREADS
+from catenary.engines.cores import MAX_THREADS, permitted_cores
 from catenary.engines.guard import natively, using_llvm
 from catenary.engines.kernel import Kernel, NumpyKernel, Rows
 from catenary.engines.sparse import suited_to
@@ -30,7 +30,6 @@ Engine: TypeAlias = Literal["auto", "native", "numpy"]
 
 _COMPILE_SECONDS = 0.1
 _COMPILE_SECONDS_PER_NODE = 5e-4
-_FEWEST_SPARSE_ROWS = 32  # in a step; with fewer, clearing the gradient costs more than is saved
 
 
 def check_options(engine: str, threads: int | None = None) -> None:
@@ -48,6 +47,13 @@ def permitted(engine: Engine) -> Engine:
     if setting not in ("", "auto", "numpy"):
         raise ValueError(f"CATENARY_ENGINE is {setting!r}. Unset it, or use 'numpy' or 'auto'.")
     return "numpy" if setting == "numpy" else engine
+
+
+def native_settings() -> tuple[str, int] | None:
+    """What decides a kernel beside the arguments of `prepare`. None if native code is off."""
+    if permitted("native") != "native":
+        return None
+    return os.environ.get("CATENARY_CPU", ""), permitted_cores()
 
 
 def repays_compiling(graph: Graph, rows: int, calls: int) -> bool:
@@ -75,7 +81,7 @@ def prepare(
 
     `tile_for` is the row count that native code is shaped for, if that is not `rows`. `inputs`
     are the rows of the graph's second input: native code skips the zeros of a sparse matrix, and
-    then takes none with fuller rows.
+    then takes no dense rows.
     """
     check_options(engine, threads)
     if untraced_positions(graph):
@@ -90,8 +96,7 @@ def prepare(
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
     kernel: Kernel | None = None
     if wanted and (native := _if_native(_kernel_module)):
-        sparse = update is None or rows >= _FEWEST_SPARSE_ROWS
-        suited = suited_to(graph, inputs) if sparse else graph
+        suited = suited_to(graph, inputs)
         kernel = natively(native.native_kernel, suited, dtype, update, rows, threads, tile_for)
     return kernel or NumpyKernel(graph, dtype, update)
 

@@ -16,7 +16,7 @@ from catenary.data import reading
 from catenary.data.blocks import count_missing
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
-from catenary.data.plot_sample import kept_rows, span_of
+from catenary.data.plot_sample import PlotSample, kept_rows, span_of
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import EXPECTED_CALLS
@@ -123,8 +123,8 @@ def attempted(
         objective, outcome, notes = reweighting.by_noise(
             objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
         )
-    steps = before.state.step if isinstance(trainer, Stepper) else math.inf
-    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken, steps):
+    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken):
+        steps = before.state.step if isinstance(trainer, Stepper) else math.inf
         found = diagnose(objective, outcome, start, steps, naive)
     if outcome.status == "limit" and trainer.seeks_tolerance and found.status != "limit":
         failure = outcome.obstacle or (
@@ -138,12 +138,16 @@ def attempted(
     return Attempt(before, objective, outcome, history, found, message, notes)
 
 
-def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, *steps: float) -> bool:
-    """A loop round `resume` is diagnosed once in so many `steps`, or else if its cost leaps."""
-    if not before.history["cost"] or (before.status, outcome.status) != ("limit", "limit"):
+def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, taken: int) -> bool:
+    """Whether this is one epoch of a loop round `resume`, which began after `taken` steps.
+
+    Such a loop is diagnosed once in `FEW_STEPS`, after a warning, or if its cost leaps.
+    """
+    is_loop = isinstance(before.trainer, Stepper) and outcome.epochs == 1 and before.history["cost"]
+    if not is_loop or before.message or (before.status, outcome.status) != ("limit", "limit"):
         return False
     last, now = before.history["cost"][-1], history["cost"][-1]
-    return steps[0] // FEW_STEPS == steps[1] // FEW_STEPS and now - last <= 3 * abs(last)
+    return taken // FEW_STEPS == before.state.step // FEW_STEPS and now - last <= 3 * abs(last)
 
 
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:
@@ -164,14 +168,17 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
     # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
-    waits = held is None and (sample.X.shape, sample.X.dtype) == (
-        examples.X.shape,
-        examples.X.dtype,
-    )
-    if waits := waits and examples.rows is None and not objective.structure.is_untraced:
+    if waits := held is None and _is_whole(sample, objective):
         objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
     assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
     return before.changed(**changes, uncertainty=assessment if waits else assessment())
+
+
+def _is_whole(sample: PlotSample, objective: Objective) -> bool:
+    """Whether the sample can stand for the examples. A user's own function may change by then."""
+    X = objective.examples.X
+    is_copy = (sample.X.shape, sample.X.dtype) == (X.shape, X.dtype)
+    return is_copy and objective.examples.rows is None and not objective.structure.is_untraced
 
 
 def _assessed(

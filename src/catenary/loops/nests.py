@@ -113,6 +113,7 @@ class Step(NamedTuple):
 
     - `number`: the constant `detail`;
     - `load`: reads `access`;
+    - `stored`: an entry of the sparse row that `access` describes, of about `detail` entries;
     - `so_far`: reads `access`, but is 0 on the first tile;
     - `take`: reads `access` at the row that its argument picks, by the `Lookup` in `detail`;
     - `random`: noise of the stream and size in `detail`, counted by the strides of `access`;
@@ -152,6 +153,18 @@ class Nest:
         return [axis for axis in range(len(self.extents)) if axis not in self.reduced]
 
     @property
+    def sparse_axis(self) -> int | None:
+        """The axis that runs only over the columns which a sparse row has stored."""
+        first = (self.term or self.body)[0]
+        return first.access.strides.index(1) if first.op == "stored" and first.access else None
+
+    @property
+    def usual_extents(self) -> Shape:
+        """With the usual number of entries along the sparse axis."""
+        entries, sparse = (self.term or self.body)[0].detail, self.sparse_axis
+        return tuple(entries if axis == sparse else n for axis, n in enumerate(self.extents))
+
+    @property
     def is_product(self) -> bool:
         ops = [step.op for step in self.term]
         return self.combine == "add" and ops == ["load", "load", "multiply"]
@@ -180,7 +193,7 @@ class Nest:
                 for access in accesses
             ):
                 extents[outer], extents[inner] = 1, extents[inner] * extents[outer]
-        axes = [axis for axis, n in enumerate(extents) if n > 1]
+        axes = [axis for axis, n in enumerate(extents) if n > 1 or axis == self.sparse_axis]
 
         def narrowed(access: Access) -> Access:
             return access._replace(strides=tuple(access.strides[axis] for axis in axes))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable
 
+from catenary.engines.sparse import SparseRows
 from catenary.graph.primitives import Array
 
 HEADER = object.__basicsize__  # an object's type is the last word of its header
@@ -13,6 +14,9 @@ DATA, RANK, SHAPE, DTYPE, FLAGS = (HEADER + 8 * word for word in (0, 1, 2, 5, 6)
 _word_at = ctypes.c_int64.from_address
 
 
-def addresses_of(arrays: Iterable[Array | None]) -> list[int]:
+def addresses_of(arrays: Iterable[Array | SparseRows | None]) -> list[int]:
     """Each one's `ctypes.data`, in a fraction of the time, and 0 for None."""
-    return [0 if x is None else _word_at(id(x) + DATA).value for x in arrays]
+    return [
+        0 if x is None else _word_at(id(x.table if type(x) is SparseRows else x) + DATA).value
+        for x in arrays
+    ]

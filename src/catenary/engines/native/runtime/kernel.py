@@ -33,6 +33,7 @@ from catenary.engines.shuffling import KEYS, MOST_ROWS
 from catenary.engines.work import work_of
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
+from catenary.graph.sparsity import sparse_values
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
 _PARAMETER_SECONDS = 2e-9  # to read and update one, in main memory
@@ -80,7 +81,8 @@ class NativeKernel(Kernel):
         sharing = (tile_for, 1) if tile_for else (rows, self.threads)
         self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
         self._target = target
-        self._row_bytes = dtype.itemsize * sum(x.size for x in graph.inputs if x.varying) + 1
+        self._row_bytes = dtype.itemsize * self.work.inputs + 1
+        self.sparse = sparse_values(graph)
 
     def __call__(
         self, arguments: Sequence[Rows], order: Array | None = None, noise: NoiseKey | None = None
@@ -161,7 +163,7 @@ class NativeKernel(Kernel):
         costs = np.empty(len(steps.starts), self.dtype)
         table = np.ascontiguousarray(steps.table, self.dtype)
         parts, first = self.threads, 0
-        is_brief = batch * len(costs) * self.work.native_seconds < _BRIEF_SECONDS
+        is_brief = len(costs) * self._step_seconds(batch) < _BRIEF_SECONDS
         pacer = pacer_of(code.library.address, batch, 1 if is_brief else parts)
         scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
         while first < len(costs):
@@ -179,9 +181,12 @@ class NativeKernel(Kernel):
             first += count
         return costs.astype(np.float64)
 
-    def _steps_per_call(self, batch: int, ready: bool) -> int:
+    def _step_seconds(self, batch: int) -> float:
         seconds = batch * self.work.native_seconds + self.work.sums * _PARAMETER_SECONDS
-        steps = int(_CALL_SECONDS * self._cores / (seconds * self.dtype.itemsize / 8))
+        return seconds * self.dtype.itemsize / 8
+
+    def _steps_per_call(self, batch: int, ready: bool) -> int:
+        steps = int(_CALL_SECONDS * self._cores / self._step_seconds(batch))
         return max(1, steps if ready else min(steps, BLOCK_BYTES // self._row_bytes // batch))
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
@@ -245,8 +250,8 @@ def _launch(
     listed, keys = steps.shuffles or (0, None)
     numbers = parts, len(steps.starts), *steps.noise, listed, int(BELL[0])
     lists = steps.starts, steps.counts, steps.order, keys, steps.table
-    held = [BELL, counters, scratch, *lists, costs, *arrays]  # in the order of `CallFrame`
-    frame = array.array("q", [*numbers, *addresses_of(held)])
+    held = [BELL, counters, scratch, *lists, costs, *arrays]
+    frame = array.array("q", [*numbers, *addresses_of(held)])  # as `CallFrame` reads it
     address = frame.buffer_info()[0]
     if threads == 1:
         code.run(address, 0)
