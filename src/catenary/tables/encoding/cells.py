@@ -130,6 +130,8 @@ def _category(feature: Category, missing: tuple[str, ...]) -> CellEncoder:
         return None if doubts else ([float(part[0]) for part in parts], bool(new[0]))
 
     def encode(value: Any) -> Cell | None:
+        if type(value) is str:
+            return as_column(value)
         value = plain_time(value)
         if isinstance(value, _SCALARS) and value == value:
             return as_column(value)
