@@ -40,6 +40,7 @@ ACROSS_ROWS = {
     "reversed": lambda u: u[::-1],
     "shifted": lambda u: u[1:] - u[:-1],
     "any": lambda u: u * np.any(u > 1),
+    "shifted mask": lambda u: np.roll(u > 1, 1),
     "count": lambda u: u / (u > 1).sum(),
     "ones": lambda u: np.cumsum(np.ones_like(u)),
     "accumulate": np.maximum.accumulate,
@@ -49,6 +50,15 @@ ACROSS_ROWS = {
     "builtin sum": lambda u: u / sum(u),
     "columns": lambda u: (u[:, None] / (u[:, None] - CENTRES).max(axis=0)).sum(axis=1),
     "outer": lambda u: u / np.outer(u, CENTRES).max(),
+    "stacked": lambda u: u / np.stack([u, u * u]).max(),
+    "side by side": lambda u: u / np.hstack([u, u * u]).max(),
+    "each of a stack": lambda u: ((s := np.stack([u, u * u])) / s.max(-1, keepdims=True))[0],
+    "transposed": lambda u: ((s := np.stack([u, u * u]).T) - s.mean(axis=0)) @ CENTRES[:2],
+    "new axis": lambda u: u / u[None].max(),
+    "new axis alone": lambda u: u[None].max(),
+    "sum alone": np.sum,
+    "sum of a vector alone": lambda u: np.atleast_1d(u).sum(),
+    "pairs of rows": lambda u: np.exp(-((u[:, None] - u) ** 2)).sum(axis=1),
     "after a sum of peaks": lambda u: np.cumsum((u - CENTRES[:, None]).sum(axis=0)),
 }
 OPERANDS = {
@@ -109,7 +119,6 @@ def peaks(x, heights, centres):
 @pytest.mark.parametrize(
     ("function", "start"),
     [
-        (lambda t, a: peaks(t, a, a) + 1, 1.5),
         (lambda t, a: peaks(t, a, a) + t, [1.5]),
         (lambda t, a: peaks(np.atleast_1d(t), a, a) + t, [1.5]),
         (lambda t, a: np.prod(1 + t / a) * np.max(a * t) * np.linalg.norm(t - a) + t, [1.5]),
@@ -120,17 +129,105 @@ def peaks(x, heights, centres):
             lambda t, a: np.append(1, t) @ a + np.append(1, t)[1] * len(np.append(1, t)) + t,
             [1.5, 2],
         ),
-        (lambda t, a: np.sum(np.append(1, t) * a) + np.append(t, 1).max() + t, [1.5, 2]),
+        (lambda t, a: np.sum(np.append(1, t) * a) + t, [1.5, 2]),
+        (lambda t, a: a * np.append(t, 1).max(), 1.5),
         (lambda t, a: [a * u for u in np.atleast_1d(t)], 1.5),
         (lambda t, a: np.exp(-np.outer(t, a)).sum(), [1.5, 2]),
         (lambda t, a: np.hstack([1, t, t * t]) @ a + np.repeat(t, 3).sum(), [1.5, 2, 3]),
         (lambda t, a: np.max(np.stack([a, t])) + np.max(np.vstack([t, a])), 1.5),
+        (lambda t, a: np.stack([a * t, t * t]).max() + a, 1.5),
+        (lambda t, a: np.stack([a * t]).sum(), 1.5),
+        (lambda t, a: np.exp(-np.outer(t, a)).sum(), [1.5]),
+        (lambda t, a: np.append(a, t)[1] * t, 1.5),
+        (lambda t, a: (e := np.exp((z := np.stack([t, a * t])) - z.max())) / e.sum(), 1.5),
+        (lambda t, a: (w := np.stack([1, a * t, t * t]))[1] / w.sum(), 1.5),
+        (lambda t, a: np.sum(a * np.stack([t, t * t])) + t, [1.5, 2]),
+        (lambda t, a: np.concatenate([t[None], a]) @ np.ones(3) + t, [1.5, 2]),
     ],
 )
 def test_code_for_one_row_still_works(function, start):
     model = ct.formula(function, {"a": start})
     expected = [np.ravel(function(t, np.array(start))) for t in T]
     assert_allclose(model.predict(model.init(), T, engine="numpy"), expected, 1e-13)
+
+
+X = np.column_stack([T, np.sin(T), 1 / T])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: (x - x.mean(axis=0)) @ w,
+        lambda x, w: (w * x / np.std(x, 0)).sum(axis=-1),
+        lambda x, w: w * (x - x.min(axis=0)),
+        lambda x, w: np.cumsum(np.tanh(x), axis=0) @ w,
+        lambda x, w: ((x - w[:, None]) ** 2).sum(axis=0),
+        lambda x, w: (w[:2, None] * np.stack([x[0], x[1]])).sum(axis=0),
+        lambda x, w: (z := np.exp(1j * x[0])) / np.stack([z, x[1]]).sum(),
+        lambda x, w: x[0] / np.max([x[0], x[1]]),
+    ],
+)
+def test_inputs_taken_for_a_matrix_are_refused(function):
+    with pytest.raises(ct.TraceError, match="something else for whole columns"):
+        ct.formula(function, {"w": CENTRES}, inputs=3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: (x - x.mean()) @ w / x.std() + x[0] / x.sum(),
+        lambda x, w: w @ (x - x.mean(axis=-1, keepdims=True)),
+        lambda x, w: w @ (x / x.sum(axis=0)) + x[0] * x.max(axis=0),
+        lambda x, w: np.sum(w * x, axis=0),
+        lambda x, w: (x[::-1] - x[0]) @ w + np.cumsum(x) @ w,
+        lambda x, w: abs(x[:, None] - x).sum(axis=0) @ w,
+        lambda x, w: np.linalg.norm(np.stack([x[0] - w[0], x[1] - w[1]])),
+    ],
+)
+def test_work_along_the_inputs_of_one_row(function):
+    model = ct.formula(function, {"w": CENTRES}, inputs=3)
+    found = model.predict(CENTRES, X, engine="numpy")[:, 0]
+    assert_allclose(found, [function(x, CENTRES) for x in X], 1e-12)
+
+
+def test_a_cost_cannot_scale_several_targets_by_their_columns():
+    cost = ct.cost(lambda p, y: np.mean(((p - y) / y.std(axis=0)) ** 2))
+    with pytest.raises(ct.TraceError, match="something else for whole columns"):
+        cost.bound_to(3, 3)
+    ct.cost(lambda p, y: np.sum((p / p.sum() - y) ** 2, axis=0)).bound_to(3, 3)
+
+
+STEPS = """u[None]; u[:, None]; u[..., 0]; u[0]; u[::-1]; u.T; u.ravel(); np.sin(u); u * w[:, None]
+    u @ w; w @ u; np.outer(u, w); np.tile(u, 2); np.roll(u, 1); np.diff(u, axis=0); u + t; u * v
+    np.stack([u, v]); np.stack([u, v], -1); np.vstack([u, v]); np.column_stack([u, v]); u - v
+    u.sum(); u.max(); u.mean(axis=0); u.sum(axis=-1); u.max(axis=1); np.cumsum(u, axis=-1)"""
+
+
+def test_random_curves_give_what_numpy_gives_for_whole_columns_or_are_refused():
+    rng, steps = random.Random(0), STEPS.replace("\n", ";").split(";")
+    w, outcomes = CENTRES[:2], []
+    while len(outcomes) < 400:
+        program = rng.choices(steps, k=rng.randint(2, 5))
+
+        def function(t, w, program=program):
+            u, v = np.exp(-w[0] * t), t
+            for step in program:
+                u, v = eval(step.strip(), {"np": np, "t": t, "w": w, "u": u, "v": v}), u
+            return u + t
+
+        try:
+            expected = function(T, w)
+        except (ValueError, IndexError, RuntimeWarning):
+            continue
+        if expected.shape == T.shape:
+            try:
+                found = ct.formula(function, {"w": w}).predict(w, T, engine="numpy")
+            except (ct.TraceError, ct.SizeError):
+                outcomes.append(False)
+            else:
+                assert_allclose(found, expected[:, None], 1e-12, 1e-14, err_msg=str(program))
+                outcomes.append(True)
+    assert sum(outcomes) > 40
 
 
 def cost_on_one_output(function):

@@ -13,17 +13,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from catenary.errors import TraceError
-from catenary.graph.primitives import Array
+from catenary.graph.primitives import Array, Shape
 
 # A prime count, which no shift of `roll` is likely to match, and an order that `sort` changes.
-_ROWS = np.linspace(0.9, 0.1, 53)
+COUNT = 53
+_ROWS = np.linspace(0.9, 0.1, COUNT)
 _PICKED = 1
 
 
 class RowEffect(NamedTuple):
     """What a call does with the rows.
 
-    keeps       each row's result is its own, on `axis` of a result with `ndim` axes
+    keeps       each row's result is its own, on `axis` of a result of that `shape`
     pads        they lie on that axis among other entries, as after `np.append(0, t)`
     extends     it gives or needs more entries than that, as `np.hstack([t, t])` does
     collapses   their axis is gone, as after a sum
@@ -33,7 +34,7 @@ class RowEffect(NamedTuple):
 
     kind: Literal["keeps", "pads", "extends", "collapses", "mixes", "fails"]
     axis: int = 0
-    ndim: int = 0
+    shape: Shape = ()
 
 
 def row_effect(call: Callable[[Array], Any]) -> RowEffect:
@@ -42,19 +43,29 @@ def row_effect(call: Callable[[Array], Any]) -> RowEffect:
     if together is None:
         return RowEffect("fails")
     alone = attempt(call, _ROWS[_PICKED : _PICKED + 1])
+    return _compared(together, alone)._replace(shape=together.shape)
+
+
+def _compared(together: Array, alone: Array | None) -> RowEffect:
     if alone is None:
         return RowEffect("extends")
     if alone.shape == together.shape:
         return RowEffect("collapses")
-    if len(_ROWS) in together.shape:
-        axis = together.shape.index(len(_ROWS))
+    if COUNT in together.shape:
+        axis = together.shape.index(COUNT)
         row = together.take(_PICKED, axis).ravel()
         if row.size == alone.size and np.allclose(row, alone.ravel(), 1e-9, 0, equal_nan=True):
-            return RowEffect("keeps", axis - together.ndim, together.ndim)
+            return RowEffect("keeps", axis - together.ndim)
         return RowEffect("mixes")
-    if together.ndim == 1 and alone.size > 1 and together.size - alone.size == len(_ROWS) - 1:
-        return RowEffect("pads", -1, 1)
-    return RowEffect("extends" if max(together.shape, default=0) > len(_ROWS) else "mixes")
+    if together.ndim == 1 and alone.size > 1 and together.size - alone.size == COUNT - 1:
+        return RowEffect("pads", -1)
+    return RowEffect("extends" if max(together.shape, default=0) > COUNT else "mixes")
+
+
+def as_truth(entries: Array) -> Array:
+    """Truth values in which the row that is compared differs from all others."""
+    found: Array = entries != _ROWS[_PICKED]
+    return found
 
 
 def attempt(call: Callable[[Array], Any], rows: Array) -> Array | None:

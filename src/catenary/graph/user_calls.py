@@ -10,8 +10,9 @@ from catenary.errors import TraceError
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.complex_values import is_complex_call, part_of
+from catenary.graph.readings import readings_of
 from catenary.graph.redirection import redirected
-from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain
+from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain, refuse_ambiguous
 
 # Two tosses of a coin agree half the time, so code that names one of these is run more often.
 _DRAWS = {
@@ -44,7 +45,8 @@ def outputs_of(
     """What `function(x, **params)` returns, or else `call(function, x, params)`."""
 
     def run(given: Callable[..., Any]) -> Any:
-        row, values = UserValue(x, ROW), {k: UserValue(v, FITTED) for k, v in params.items()}
+        row = UserValue(x, ROW, readings=readings_of(x.shape))
+        values = {k: UserValue(v, FITTED) for k, v in params.items()}
         return call(given, row, values) if call else given(row, **values)
 
     return _repeated(function, x, run)
@@ -63,7 +65,8 @@ def cost_of(function: Callable[..., Any], prediction: Value, target: Value) -> V
     """What a cost returns. A vector of one entry may have been meant as all the rows."""
 
     def argument(vector: Value, sources: int) -> UserValue:
-        return UserValue(vector, COST | ROW | sources, -1 if len(vector) == 1 else None)
+        row_axis, (table, _) = -1 if len(vector) == 1 else None, readings_of(vector.shape)
+        return UserValue(vector, COST | ROW | sources, row_axis, (table,))
 
     def run(given: Callable[..., Any]) -> Any:
         return given(argument(prediction, FITTED), argument(target, 0))
@@ -96,8 +99,10 @@ def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]
         if result is None:
             raise TraceError(f"{name} returned nothing. End it with `return`.")
         if not is_complex_call("", [result], {}):
+            refuse_ambiguous(result)
             return Outputs(x.builder.lift(plain(result)), False)
-        real, imag = (x.builder.lift(plain(part_of(result, k)))[..., None] for k in (0, 1))
+        refuse_ambiguous(parts := [part_of(result, k) for k in (0, 1)])
+        real, imag = (x.builder.lift(plain(part))[..., None] for part in parts)
         return Outputs(ops.concatenate([real, imag], real.ndim - 1), True)
 
     first = traced()

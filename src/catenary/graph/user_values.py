@@ -19,7 +19,8 @@ from catenary.graph import numpy_functions, ops
 from catenary.graph.builder import Value, leaves
 from catenary.graph.complex_values import VIEWS, ComplexValue, complex_call, is_complex_call
 from catenary.graph.primitives import COMPARISONS, Array, Shape
-from catenary.graph.rows import RowEffect, across_rows, attempt, row_effect
+from catenary.graph.readings import BUILT, INPUTS, NO_AXES, Reading, ambiguous
+from catenary.graph.rows import COUNT, RowEffect, across_rows, as_truth, attempt, row_effect
 
 # What a value was computed from, as bits.
 FITTED = 1  # the parameters, or a cost's prediction
@@ -35,26 +36,35 @@ _PREDICATES = {
 }
 _COUNTING = {"add", "matmul", "dot", "diff"}  # on 0 and 1, these can give other numbers
 _SPANNING = {"convolve", "pad"}  # what these add to a row comes from its neighbours
+_JOINS = {"append", "hstack", "concatenate"}
 _WRITING = ("save", "put", "place", "copyto", "fill_diagonal")  # these must not run on samples
 _SUMS_IN_COSTS = {"sum", "matmul", "dot", "linalg.norm", "indexing"}
 _SEVERAL_INPUTS = " If each row has several inputs, give their number as `inputs=`."
 _FILLED = " For an array like t, write np.ones_like(t)."
+_ONE_TERM = " For a sum of one term, give a start as an array, such as [1.0]."
 
 
 class UserValue(Value):
     """A scalar from the row's data stands for all rows, and so does `row_axis` of an array.
 
     That axis counts from the end. `t[:, None]` and `np.atleast_1d(t)` make one, of length 1.
+    It has `readings` if it comes from the row's data, with None for one that NumPy would refuse.
     """
 
-    __slots__ = ("is_truth", "row_axis", "seen_writes", "sources", "writes")
+    __slots__ = ("is_truth", "readings", "row_axis", "seen_writes", "sources", "writes")
     __pandas_priority__ = 5000  # a Series on the left of an operator leaves it to us
 
     def __init__(
-        self, value: Value, sources: int, row_axis: int | None = None, is_truth: bool = False
+        self,
+        value: Value,
+        sources: int,
+        row_axis: int | None = None,
+        readings: tuple[Reading | None, ...] = (),
+        is_truth: bool = False,
     ) -> None:
         super().__init__(value.builder, value.position)
         self.sources, self.row_axis, self.is_truth = sources, row_axis, is_truth
+        self.readings = readings
         self.writes, self.seen_writes = [0], 0  # an array and its views share the first count
 
     def plain(self) -> Value:
@@ -66,7 +76,7 @@ class UserValue(Value):
         return Value(self.builder, self.position)
 
     def copy(self) -> Value:
-        return UserValue(self.plain(), self.sources, self.row_axis, self.is_truth)
+        return UserValue(self.plain(), self.sources, self.row_axis, self.readings, self.is_truth)
 
     @property
     def is_row_scalar(self) -> bool:
@@ -129,13 +139,16 @@ class UserValue(Value):
         assert isinstance(result, UserValue)
         self.position, self.sources = result.position, result.sources
         self.row_axis, self.is_truth = result.row_axis, result.is_truth
+        self.readings = result.readings
         self.writes[0] = self.seen_writes = self.seen_writes + 1
         return self
 
     def apply_entrywise(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         call = _Call("multiply", operands, {})
         sources, results = call.sources(None), super().apply_entrywise(function, plain(operands))
-        return _replace(results, lambda x: UserValue(x, sources, call.row_axis(x, None)))
+        return _replace(
+            results, lambda x: UserValue(x, sources, call.row_axis(x, None), call.readings(x))
+        )
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
         if name in ("shape", "size", "ndim", "piecewise", "wofz"):
@@ -152,8 +165,11 @@ class UserValue(Value):
         if is_truth and name in _COUNTING:
             result = ops.entrywise("not_equal", result, 0)
         wrapped = _replace(
-            result, lambda x: UserValue(x, sources, call.row_axis(x, effect), is_truth)
+            result,
+            lambda x: UserValue(x, sources, call.row_axis(x, effect), call.readings(x), is_truth),
         )
+        if sources & COST:  # its sum over the rows would hide this by the end
+            refuse_ambiguous(wrapped)
         for view in leaves([wrapped]) if call.gives_view() and self.ndim else ():
             if view.ndim:
                 view.writes, view.seen_writes = self.writes, self.seen_writes
@@ -201,8 +217,8 @@ class _Call:
                 "`inputs=`."
             ) from None
 
-    def _in_numpy(self, rows: Array) -> Any:
-        args, options = self._arguments(lambda x: _sample(x, rows))
+    def _in_numpy(self, rows: Array, reading: int | None = None) -> Any:
+        args, options = self._arguments(lambda x: _sample(x, rows, reading))
         return _numpy_function(self.name)(*args, **options)
 
     def _looks_up(self) -> bool:
@@ -246,16 +262,89 @@ class _Call:
             if name in _SUMS_IN_COSTS or whole.size > 1 or (name == "mean" and sources & FITTED):
                 return sources
         elif kind == "collapses" and (
-            whole.size > 1 or (name in ("sum", "indexing") and (whole.shape or sources & FITTED))
+            whole.size > 1 or (name in ("sum", "indexing") and whole.shape)
         ):
-            # As for a sum of peaks that has one peak. Over all rows this would give no curve,
-            # unless it meets the row's data again, as in `g / g.sum()`.
+            # Over all rows this would give no curve, unless it meets the row's data again.
             return sources & ~ROW | PICKED
-        raise across_rows("an index" if name == "indexing" else f"`{name}`")
+        raise self._across_rows()
+
+    @property
+    def _title(self) -> str:
+        if _is_entrywise(self.name):
+            return "broadcasting"
+        return "an index" if self.name == "indexing" else f"`{self.name}`"
+
+    def _across_rows(self) -> TraceError:
+        return across_rows(self._title, _ONE_TERM * (self.name == "sum"))
+
+    def readings(self, result: Value) -> tuple[Reading | None, ...]:
+        count = max(len(x.readings) for x in self.operands)
+        return tuple([self._reading(k, result) for k in range(count)])
+
+    def _reading(self, k: int, result: Value) -> Reading | None:
+        """None once the code has shown that it was written for one row."""
+        from_rows = [x for x in self.operands if x.readings]
+        given = [reading for x in from_rows if (reading := x.readings[k])]
+        if len(given) < len(from_rows) or any(COUNT in x.node.shape for x in from_rows):
+            return None
+        if not result.ndim and _is_entrywise(self.name) and len(set(given)) == 1:
+            return given[0]
+        if (found := self._on_columns(k, result)) is None or COUNT in result.shape:
+            return None
+        shape, keeps = found
+        axes = max(x.axes for x in given)
+        if any(isinstance(x, list | tuple) for x in self.args[: self.name != "indexing"]) or any(
+            getattr(x, "ndim", 0) and not getattr(x, "readings", ()) for x in self.args
+        ):
+            axes = max(axes, BUILT)
+        parted = next((x.parted for x in given if x.parted), "")
+        reading = Reading(shape, axes if result.ndim else NO_AXES, parted)
+        if keeps and (parted or reading.matches(result.shape)):
+            return reading
+        if axes == INPUTS and not self._mistakes_inputs(given[0], reading):
+            return None
+        if (
+            self.name == "indexing"
+            and given[0].parted.strip("`") in _JOINS
+            and len(given[0].shape) == 1
+        ):
+            return None  # an entry of `np.append(1, t)`
+        is_idle = axes == NO_AXES and result.size == 1 == max(x.node.size for x in from_rows)
+        if is_idle and self.name != "indexing" and not self.operands[0].sources & COST:
+            raise self._across_rows()  # as `t[None].max()` does nothing to one row
+        return reading._replace(parted=parted or self._title)
+
+    def _on_columns(self, k: int, result: Value) -> tuple[Shape, bool] | None:
+        """The result's shape, and whether each row keeps to itself."""
+        if self._looks_up():
+            arguments = [] if result.ndim else list(leaves(self.args[1:]))
+        elif _is_entrywise(self.name):
+            arguments = [*self.args, *self.options.values()]
+            arguments = list(leaves(arguments)) if self.name == "select" else arguments
+        else:
+            effect = row_effect(functools.partial(self._in_numpy, reading=k))
+            is_lost = effect.kind == "fails" or self.name.endswith("split")
+            return None if is_lost else (effect.shape, effect.kind == "keeps")
+        own = [np.shape(plain(x)) for x in arguments if not getattr(x, "readings", ())]
+        shapes = [x.readings[k].shape for x in arguments if getattr(x, "readings", ())]
+        if not shapes or (result.shape == (1,) and (1,) in own):  # as with one peak's height
+            return None
+        try:
+            return np.broadcast_shapes(*shapes, *own), True
+        except ValueError:
+            return None
+
+    def _mistakes_inputs(self, given: Reading, result: Reading) -> bool:
+        """Whether it treats a row's vector as a matrix, with `axis=0` or `x - centre[:, None]`."""
+        if _is_entrywise(self.name):
+            return result.shape.count(COUNT) == 1
+        positional = () if self.name in ("indexing", "take") else self.args[1:]
+        axes = [x for x in (*positional, self.options.get("axis")) if isinstance(x, int)]
+        return given.is_curve and 0 in axes
 
     def row_axis(self, result: Value, effect: RowEffect | None) -> int | None:
         if effect is not None:
-            return effect.axis if effect.axis and effect.ndim == result.ndim else None
+            return effect.axis if effect.axis and len(effect.shape) == result.ndim else None
         if not result.ndim or not _is_entrywise(self.name):
             return None
         axes = {x.row_axis for x in self.operands if x.row_axis is not None}
@@ -285,14 +374,26 @@ def plain(thing: Any) -> Any:
     return _replace(thing, lambda x: x.plain() if isinstance(x, UserValue) else x)
 
 
-def _sample(x: UserValue, rows: Array) -> Array:
-    """An array that NumPy can take for `x`, with these numbers along its rows."""
+def refuse_ambiguous(result: Any) -> None:
+    """Refuse what would be another curve for whole columns."""
+    for x in leaves([result]):
+        for reading in getattr(x, "readings", ()):
+            if reading and reading.parted and reading.is_curve:
+                raise ambiguous(reading.parted)
+
+
+def _sample(x: UserValue, rows: Array, reading: int | None = None) -> Array:
+    """An array that NumPy can take for `x`, or a reading of it, with these numbers as its rows."""
     shape, entries = list(x.node.shape), np.asarray(0.5)
-    if x.has_rows:
+    if reading is not None and x.readings and (columns := x.readings[reading]):
+        shape = [len(rows) if n == COUNT else n for n in columns.shape]
+        if COUNT in columns.shape:
+            entries = rows.reshape(-1, *[1] * (len(shape) - 1 - columns.shape.index(COUNT)))
+    elif x.has_rows:
         axis, shape = x.row_axis or -1, shape or [1]
         rows = np.append(rows, [0.5] * x.padding)
         shape[axis], entries = len(rows), rows.reshape(-1, *[1] * (-1 - axis))
-    return np.broadcast_to(entries > 0.88 if x.is_truth else entries, shape)
+    return np.broadcast_to(as_truth(entries) if x.is_truth else entries, shape)
 
 
 @functools.cache
