@@ -163,3 +163,24 @@ def test_warnings_point_at_the_callers_line():
     with pytest.warns(ct.ConvergenceWarning) as caught:
         ct.fit(ct.dense(1), [1, 2], [0, 2], trainer=trainer).resume([1, 2], [0, 2])
     assert [x.filename for x in caught] == [__file__] * 2
+
+
+def test_a_loop_round_resume_is_still_diagnosed():
+    """The cost never leaps here, and the fit is worse than a constant from its first step."""
+    still = ct.GradientDescent(1e-9, epochs=1)
+    fit = ct.fit(NET, X, y - 3, trainer=still, start=NET.init() * 1.5, engine="numpy")
+    assert fit.status == "limit"
+    with pytest.warns(ct.ConvergenceWarning, match="worse than a constant"):
+        for _ in range(100):
+            fit = fit.resume(X, y - 3, 1, engine="numpy")
+    assert fit.status == "degenerate"
+
+
+def test_a_short_resume_on_new_rows_is_diagnosed():
+    """The new targets hardly vary, so the cost falls and yet a constant would do better."""
+    t = np.linspace(0, 4, 40)
+    noisy = 3 * np.exp(-0.8 * t) + np.random.default_rng(0).normal(0, 0.8, 40)
+    net = ct.affine(1, 4) >> ct.tanh >> ct.dense(1)
+    fit = ct.fit(net, t, noisy, trainer=ct.Adam(1e-2, epochs=100), engine="numpy")
+    with pytest.warns(ct.ConvergenceWarning, match="worse than a constant"):
+        fit.resume(t, 1 + 0.3 * np.exp(-0.8 * t), 20, engine="numpy")

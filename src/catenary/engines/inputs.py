@@ -10,7 +10,7 @@ import numpy as np
 
 from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.arrays.libraries import on_host
-from catenary.engines.kernel import Rows, read_rows, row_slices
+from catenary.engines.kernel import Rows, is_ready, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.engines.tied_rows import is_tied
 from catenary.errors import DataError, SizeError
@@ -20,6 +20,7 @@ from catenary.graph.primitives import Array, Graph, Node, Shape
 from catenary.graph.tracing import call, inputs_of, trace
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FEW_ENTRIES = 2**12  # for which BLAS starts no threads
 _BLOCK_ENTRIES = 2**17  # stays in the cache between the passes of a check
 
 
@@ -121,7 +122,7 @@ def _shaped_as_rows(x: Any, width: int, name: str) -> tuple[Rows, bool]:
     )
 
 
-def as_params(given: Any, count: int) -> Array:
+def as_params(given: Any, count: int, finite: bool = True) -> Array:
     if isinstance(given, dict):
         raise TypeError("params must be one flat vector. Make it with model.pack(values).")
     params = as_numbers(given, "params")
@@ -130,7 +131,7 @@ def as_params(given: Any, count: int) -> Array:
             f"The model has {count} parameters, but params has shape {params.shape}. "
             "Get a flat vector from `init`, `pack` or a fit's `params`."
         )
-    if not np.isfinite(params).all():
+    if finite and not np.isfinite(params).all():
         position = np.argmin(np.isfinite(params))
         raise DataError(f"params[{position}] is {params[position]}. Parameters must be finite.")
     return np.ascontiguousarray(params, FLOAT32 if is_float32(params) else FLOAT64)
@@ -160,6 +161,8 @@ def has_nan(x: Rows) -> bool:
 def check_finite(x: Rows, dtype: np.dtype[Any], name: str = "X", padding: bytes = b"") -> None:
     """`padding` is as in `Signal`."""
     if x.dtype.kind != "f":
+        return
+    if is_ready(x, dtype) and x.size <= _FEW_ENTRIES and math.isfinite(np.vdot(x, x)):
         return
     if is_sparse(x) and np.abs(x.data).max(initial=0) <= np.finfo(dtype).max:
         return

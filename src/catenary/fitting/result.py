@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 class Fit(FitRecord):
-    """What `fit` returns. It holds no reference to the data, and saves none of it.
+    """What `fit` returns. It keeps a copy of some rows, for `plot`, and saves none of them.
 
     Attributes:
         model: The model, closed on the data's size.
@@ -67,8 +67,12 @@ class Fit(FitRecord):
 
     @functools.cached_property
     def uncertainty(self) -> Uncertainty:
-        """Most fits have this from the start. One of `repeated` works it out when it is asked."""
-        found: Uncertainty = vars(self)["_assess"]()
+        """A small fit works this out when it is asked, from its copy of the rows."""
+        own = vars(self)
+        if assess := own.get("_assess"):  # or else another thread has just done it
+            own["uncertainty"] = assess()
+            own.pop("_assess", None)  # with the curvature that it holds
+        found: Uncertainty = own["uncertainty"]
         return found
 
     @property
@@ -136,8 +140,13 @@ class Fit(FitRecord):
     @property
     def standard_errors(self) -> Array:
         """The roots of the diagonal of `covariance`."""
-        known: Array | None = vars(self).get("_errors")
-        return intervals.covariance_of(self).errors() if known is None else known.copy()
+        return self._errors.copy()
+
+    @functools.cached_property
+    def _errors(self) -> Array:
+        assess = vars(self).get("_assess")
+        covariance = assess(brief=True).covariance if assess else None
+        return (covariance or intervals.covariance_of(self)).errors()
 
     @property
     def errors(self) -> dict[str, Any]:
@@ -146,7 +155,9 @@ class Fit(FitRecord):
 
     @property
     def robust_errors(self) -> dict[str, Any]:
-        """As `errors`, but widened if the residuals show that the noise differs between rows.
+        """As `errors`, but widened if the residuals show more noise than those allow for.
+
+        That is when it differs between rows, or is plainly greater than `sigma`.
 
         The summary's limits and the bands come from these.
         """

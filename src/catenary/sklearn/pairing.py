@@ -23,6 +23,8 @@ class PairedScore:
 
 def paired_arguments(X: Any, y: Any, weights: Any, targets: Names | None = None) -> tuple[Any, ...]:
     """The three, with rows in the order of `X`, and the columns of `y` in that of `targets`."""
+    if type(X) is type(y) is np.ndarray and weights is None and targets is None:
+        return X, y, None
     y = columns.taken(y, columns.positions(y, targets, "y"))
     y, weights = without_mask(y, "y"), without_mask(weights, "sample_weight")
     return aligned_rows(X=X, y=y, sample_weight=weights)

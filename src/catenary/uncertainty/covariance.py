@@ -25,7 +25,7 @@ from catenary.uncertainty.record import AT_BOUND, ESTIMATED, FIXED, UNIDENTIFIED
 from catenary.uncertainty.targets import Targets
 
 LEAST_FREEDOM = 3  # for an output to have a noise level of its own
-_WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
+WIDER = 1.25  # errors that are too small by this factor cover 88% in place of 95%
 
 
 class Minimum:
@@ -229,14 +229,15 @@ def sandwich(minimum: Minimum, targets: Targets, leveraged: bool) -> Array:
     return inverse @ _root_of(products * count / (count - minimum.used))
 
 
-def widened(minimum: Minimum, root: Array, other: Array) -> Array | None:
-    """A root that is nowhere narrower than either, or None if `other` adds next to nothing."""
+def widened(minimum: Minimum, targets: Targets, root: Array) -> Array | None:
+    """A root nowhere narrower than `root` or the sandwich, or None if that adds next to nothing."""
+    other = sandwich(minimum, targets, leveraged=True)
     if not (np.isfinite(other).all() and np.isfinite(root).all() and root.any()):
         return None
     scale = minimum.scale[:, None]
     relative = np.linalg.lstsq(root * scale, other * scale, rcond=1e-15)[0]
     directions, ratios, _ = np.linalg.svd(relative, full_matrices=False)
-    return root @ directions * np.maximum(ratios, 1) if ratios[0] > _WIDER else None
+    return root @ directions * np.maximum(ratios, 1) if ratios[0] > WIDER else None
 
 
 def _root_of(matrix: Array) -> Array:

@@ -84,7 +84,9 @@ def interval(
     if found.scores:
         half = _quantiles(found.scores, level) / np.sqrt(new_weights(found, centre, weights, sigma))
     elif found.noise is not None and found.covering is not None:
-        variance = found.noise.variance / new_weights(found, centre, weights, sigma)
+        variance = (
+            found.noise.variance * found.excess**2 / new_weights(found, centre, weights, sigma)
+        )
         spread = np.sqrt(variance + output_errors(fit.model, fit, found.covering, rows) ** 2)
         half = critical_value(level, found.noise.freedom) * spread
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -54,9 +55,9 @@ class Uncertainty(NamedTuple):
     `scores` are each output's sorted absolute errors on rows that the fit had not seen, for targets
     of weight 1. A new row has `usual_weight` unless it is given one. With `known_noise`, weights
     are `1 / sigma²`. `goodness` has the lines on the quality of the fit, by name. `robust` is a
-    root of the covariance that allows for unequal noise, if the residuals call for one. `notes`
-    say how the noise was measured, where that is not the textbook's way. `misfit` is -2 times the
-    log-likelihood, up to a constant of the data, if the cost stands for one.
+    root of the covariance that allows for unequal or understated noise, if the residuals call for
+    one. `notes` say how the noise was measured, where that is not the textbook's way. `misfit` is
+    -2 times the log-likelihood, up to a constant of the data, if the cost stands for one.
     """
 
     reason: str = "This fit has not been trained."
@@ -77,6 +78,13 @@ class Uncertainty(NamedTuple):
         if self.covariance is None or self.robust is None:
             return self.covariance
         return self.covariance._replace(root=self.robust)
+
+    @property
+    def excess(self) -> float:
+        """By which limits multiply the `sigma` of a new row: 1, unless the fit's was too small."""
+        if not self.known_noise or self.robust is None:
+            return 1.0
+        return math.sqrt(dict(self.goodness).get("reduced chi-square", 1))
 
 
 UNKNOWN = Uncertainty()

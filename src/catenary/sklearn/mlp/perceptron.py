@@ -14,12 +14,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, column_or_1d
 
-from catenary.data.checking import checked_weights
+from catenary.data.checking import check_outputs, checked_weights
 from catenary.data.columns import column_names
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
+from catenary.data.reading import examples_of
+from catenary.data.row_arrays import check_cost_arrays
 from catenary.engines.dask_arrays import is_dask
-from catenary.engines.inputs import as_numbers
+from catenary.engines.inputs import as_numbers, as_params
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError, DivergenceError
 from catenary.fitting.fit import fit
@@ -33,6 +35,9 @@ from catenary.sklearn.mlp.solvers import Batches, QuasiNewton, Solver, SolverSta
 from catenary.sklearn.mlp.stopping import EpochCallback, split
 from catenary.sklearn.pairing import paired_arguments, target_names
 from catenary.training.first_order.optimizers import Adam, GradientDescent
+from catenary.training.loop import Monitor, train
+from catenary.training.objective import Objective
+from catenary.training.trainer import State
 
 SolverName = Literal["lbfgs", "sgd", "adam"]
 RateMode = Literal["constant", "invscaling", "adaptive"]
@@ -252,7 +257,7 @@ class Perceptron(Layered):
             start = start.astype(examples.X.dtype)
             self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
         self.n_iter_, self.out_activation_ = 0, link
-        # A second fit suggests a loop, which repays compiling however small each call is.
+        # A second fit suggests a loop, which is worth compiling however small each call is.
         looping = is_warm or incremental
         engine: Any = "native" if looping or self._most_steps(examples) >= _MANY_STEPS else "auto"
         try:
@@ -331,21 +336,12 @@ class Perceptron(Layered):
         rule = self._rule(1 if incremental else self.max_iter)
         factor = self._cost_factor(self.n_outputs_)
         callback = EpochCallback(self, start, rows, score)
+        objective = self._objective(model, start, examples, engine)
+        state = State(start.copy(), rng.randint(2**31) + self.t_ if self.dropout else 0)
+        monitor = Monitor(callback=callback, progress=False)
         try:
-            fit(
-                model,
-                examples.X,
-                self._for_cost(examples.Y),
-                cost=self._cost(),
-                trainer=Solver(rule, self.alpha, factor, batches, self._momentum),
-                start=start,
-                weights=examples.weights,
-                seed=rng.randint(2**31) + self.t_ if self.dropout else 0,
-                dtype=start.dtype,
-                engine=engine,
-                progress=False,
-                callback=callback,
-            )
+            solver = Solver(rule, self.alpha, factor, batches, self._momentum)
+            train(objective, solver, state, rule.epoch_limit(objective), {"cost": []}, monitor)
         except KeyboardInterrupt:
             self._adopt(callback.params, model)
             raise
@@ -356,6 +352,16 @@ class Perceptron(Layered):
                 "converging. Raise max_iter, or scale the data."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _objective(self, model: Model, start: Array, examples: Examples, engine: Any) -> Objective:
+        """What `fit` would make. It is left out, since it takes longer than a small epoch."""
+        cost, strength = self._cost().split_penalty()
+        given = examples.X, self._for_cost(examples.Y), examples.weights
+        checked = examples_of(model, cost, start.dtype, None, *given)
+        cost = cost.bound_to(self.n_outputs_, checked.Y.shape[1])
+        check_cost_arrays(cost, len(checked))
+        check_outputs(cost, model, as_params(start, len(start)), checked.X)
+        return Objective(model, cost, strength, checked, start.dtype, engine=engine)
 
     def _scorer(self, model: Model, held: Examples | None) -> Callable[[Array], float] | None:
         return None if held is None else lambda params: self._validation_score(model, params, held)

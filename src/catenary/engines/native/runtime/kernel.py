@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -18,24 +20,46 @@ from catenary.engines.kernel import (
     Rows,
     Steps,
     is_ready,
+    row_slices,
 )
-from catenary.engines.native.codegen.frame import CallFrame
+from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.codegen.teamwork import WORDS_PER_PART
-from catenary.engines.native.runtime.arrays import address_of
+from catenary.engines.native.runtime.arrays import addresses_of
 from catenary.engines.native.runtime.compiler import Compiled, compiled, tile_rows
 from catenary.engines.native.runtime.jit import current_target
 from catenary.engines.native.runtime.pacing import pacer_of
-from catenary.engines.native.runtime.pool import BELL, run_together, scratch_memory
+from catenary.engines.native.runtime.pool import BELL, Scratch, run_together
 from catenary.engines.shuffling import KEYS, MOST_ROWS
+from catenary.engines.work import work_of
 from catenary.errors import SizeError
 from catenary.graph.primitives import Array, Graph
+from catenary.graph.sparsity import sparse_values
 
 _CALL_SECONDS = 0.04  # a native call returns about this often, so that Ctrl-C is prompt
 _PARAMETER_SECONDS = 2e-9  # to read and update one, in main memory
+_BRIEF_SECONDS = 6e-5  # work that is done before a helper would wake
 _STEP_SECONDS = 0.12  # a longer step is taken in several calls
 # Where parts are cheap, more of them even out a helper's late start.
 _PARTS_PER_THREAD = 4
 _SMALL_PART_BYTES = 2**17
+_NO_NOISE, _ZERO = NoiseKey(), np.zeros(1, np.int64)
+
+
+def native_kernel(
+    graph: Graph,
+    dtype: np.dtype[Any],
+    update: Graph | None,
+    rows: int,
+    threads: int | None,
+    tile_for: int | None = None,
+) -> NativeKernel:
+    work = work_of(graph)
+    team = (
+        team_for_steps(work, rows, threads or permitted_cores())
+        if update
+        else Team(threads_for_rows(work, rows, threads))
+    )
+    return _kept(graph, dtype, update, rows, team, tile_for, current_target())
 
 
 class NativeKernel(Kernel):
@@ -47,21 +71,18 @@ class NativeKernel(Kernel):
         dtype: np.dtype[Any],
         update: Graph | None,
         rows: int,
-        threads: int | None,
-        tile_for: int | None = None,
+        team: Team,
+        tile_for: int | None,
+        target: Processor,
     ) -> None:
         super().__init__(graph, dtype, update)
-        self.threads, sharded = (
-            team_for_steps(self.work, rows, threads)
-            if update
-            else Team(threads_for_rows(self.work, rows, threads))
-        )
-        self._cores = min(self.threads, permitted_cores()) if threads else self.threads
-        self._sharded_rows = rows if sharded else 0
+        self.threads, self._cores = team.threads, min(team.threads, permitted_cores())
+        self._sharded_rows = rows if team.sharded else 0
         sharing = (tile_for, 1) if tile_for else (rows, self.threads)
         self._tile = tile_rows(self.work, dtype.itemsize, *sharing)
-        self._target = current_target()
-        self._row_bytes = dtype.itemsize * sum(x.size for x in graph.inputs if x.varying) + 1
+        self._target = target
+        self._row_bytes = dtype.itemsize * self.work.inputs + 1
+        self.sparse = sparse_values(graph)
 
     def __call__(
         self, arguments: Sequence[Rows], order: Array | None = None, noise: NoiseKey | None = None
@@ -71,12 +92,26 @@ class NativeKernel(Kernel):
             return NumpyKernel(self.graph, self.dtype, self.update)(arguments, order, noise)
         return outputs
 
-    def _code(self, update: Graph | None) -> Compiled:
-        return compiled(self.graph, update, self.dtype.itemsize, self._tile, self._target)
+    def fill(self, out: Array, arguments: Sequence[Rows]) -> None:
+        checked, rows = self._checked(arguments, None)
+        (node,) = self.graph.results
+        fits = node.varying and out.shape == (rows, *node.shape) and out.flags.writeable
+        if not (fits and is_ready(out, self.dtype) and natively(self._fill, out, checked)):
+            super().fill(out, arguments)
+
+    def _fill(self, out: Array, arguments: Sequence[Rows]) -> bool:
+        for block in row_slices(len(out), self._block_rows(arguments, None)):
+            place = out[block]
+            self._run(self._read(arguments, block), [place], len(place), _NO_NOISE)
+        return True
+
+    @functools.cached_property
+    def _code(self) -> Compiled:
+        return compiled(self.graph, None, self.dtype.itemsize, self._tile, self._target)
 
     def _training_code(self, batch: int) -> Compiled:
         if batch > self._sharded_rows:
-            return self._code(self.update)
+            return compiled(self.graph, self.update, self.dtype.itemsize, self._tile, self._target)
         recipe = self.graph, self.update, self.dtype.itemsize, self._sharded_rows, self._target
         return compiled(*recipe, self.threads)
 
@@ -97,29 +132,28 @@ class NativeKernel(Kernel):
         return max(rows - rows % round_of_tiles, round_of_tiles)
 
     def _run(self, inputs: list[Array], outputs: list[Array], rows: int, noise: NoiseKey) -> None:
-        code = self._code(None)
-        small = self.threads > 1 and code.own_scratch * self.dtype.itemsize <= _SMALL_PART_BYTES
-        each = (
-            -(-rows // (self.threads * (_PARTS_PER_THREAD if small else 1) * code.tile)) * code.tile
-        )
-        parts = -(-rows // each)
-        steps = Steps(None, np.zeros(1, np.int64), np.array([rows], np.int64), np.empty(0), noise)
-        with scratch_memory(parts * code.own_scratch * self.dtype.itemsize) as memory:
-            _launch(code, min(self.threads, parts), parts, steps, memory, None, [*inputs, *outputs])
-            scratch = memory.view(self.dtype).reshape(parts, -1)
+        code, parts = self._code, 1
+        if self.threads > 1:
+            small = code.own_scratch * self.dtype.itemsize <= _SMALL_PART_BYTES
+            tiles = -(-rows // (self.threads * (_PARTS_PER_THREAD if small else 1) * code.tile))
+            parts = -(-rows // (tiles * code.tile))
+        steps = Steps(None, _ZERO, np.array([rows], np.int64), _ZERO, noise)
+        with Scratch(parts * code.own_scratch * self.dtype.itemsize) as memory:
+            _launch(code, min(self.threads, parts), parts, steps, memory, None, inputs + outputs)
             for node, out, place in zip(self.graph.results, outputs, code.places, strict=True):
                 if not node.varying:
+                    sums = memory.view(self.dtype).reshape(parts, -1)[:, place : place + node.size]
                     with np.errstate(all="ignore"):
-                        out += scratch[:, place : place + node.size].sum(axis=0).reshape(node.shape)
+                        out += sums.sum(axis=0).reshape(node.shape)
 
     def train(
         self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
     ) -> Array:
         arguments, rows = self._checked([state[0], *arguments], steps.order)
         self._check_steps(rows, [*state, *fixed], steps)
-        if not self._all_ready(arguments) and rows * self._row_bytes <= BLOCK_BYTES:
-            arguments = self._read(arguments, slice(None))
         batch, ready = int(steps.counts.max()), self._all_ready(arguments)
+        if not ready and rows * self._row_bytes <= BLOCK_BYTES:
+            ready = self._all_ready(arguments := self._read(arguments, slice(None)))
         in_memory = batch * self._row_bytes <= 4 * BLOCK_BYTES
         brief = batch <= max(self._rows_in(_STEP_SECONDS), self._tile * self.threads)
         code = natively(self._training_code, batch) if brief and (ready or in_memory) else None
@@ -129,7 +163,8 @@ class NativeKernel(Kernel):
         costs = np.empty(len(steps.starts), self.dtype)
         table = np.ascontiguousarray(steps.table, self.dtype)
         parts, first = self.threads, 0
-        pacer = pacer_of(code.library.address, batch, parts)
+        is_brief = len(costs) * self._step_seconds(batch) < _BRIEF_SECONDS
+        pacer = pacer_of(code.library.address, batch, 1 if is_brief else parts)
         scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
         while first < len(costs):
             threads, count = pacer.next_call(min(per_call, len(costs) - first))
@@ -139,16 +174,19 @@ class NativeKernel(Kernel):
             some = steps._replace(starts=starts, counts=counts, table=table[these], noise=noise)
             inputs, some = (arguments, some) if ready else self._converted(arguments, some)
             arrays = [*inputs, None, None, *state, *fixed]
-            with scratch_memory(scratch_bytes) as memory:
+            with Scratch(scratch_bytes) as memory:
                 began = time.perf_counter()
                 _launch(code, threads, parts, some, memory, costs[these], arrays)
                 pacer.record(threads, count, time.perf_counter() - began)
             first += count
         return costs.astype(np.float64)
 
-    def _steps_per_call(self, batch: int, ready: bool) -> int:
+    def _step_seconds(self, batch: int) -> float:
         seconds = batch * self.work.native_seconds + self.work.sums * _PARAMETER_SECONDS
-        steps = int(_CALL_SECONDS * self._cores / (seconds * self.dtype.itemsize / 8))
+        return seconds * self.dtype.itemsize / 8
+
+    def _steps_per_call(self, batch: int, ready: bool) -> int:
+        steps = int(_CALL_SECONDS * self._cores / self._step_seconds(batch))
         return max(1, steps if ready else min(steps, BLOCK_BYTES // self._row_bytes // batch))
 
     def _converted(self, arguments: Sequence[Rows], steps: Steps) -> tuple[list[Array], Steps]:
@@ -157,22 +195,32 @@ class NativeKernel(Kernel):
         assert listed.order is not None
         return self._read(arguments, listed.order), listed._replace(order=None)
 
+    @functools.cached_property
+    def _update_inputs(self) -> tuple[int, int]:
+        """How many arrays the update takes beside the gradient, and how many numbers."""
+        assert self.update is not None
+        arrays = sum(node.varying for node in self.update.inputs)
+        return arrays - 1, len(self.update.inputs) - arrays
+
     def _check_steps(self, rows: int, per_parameter: list[Array], steps: Steps) -> None:
         assert self.update is not None
-        arrays = sum(node.varying for node in self.update.inputs) - 1
+        (arrays, numbers), shape = self._update_inputs, self.graph.inputs[0].shape
         listed = rows if steps.order is None else len(steps.order)
         indices = [x for x in (steps.order, steps.starts, steps.counts) if x is not None]
         if not (
             len(per_parameter) == arrays
             and self._all_ready(per_parameter)
-            and all(x.shape == self.graph.inputs[0].shape for x in per_parameter)
+            and all(x.shape == shape for x in per_parameter)
             and all(x.flags.writeable for x in per_parameter[: len(self.update.outputs)])
-            and all(is_ready(x, np.dtype(np.int64)) and x.ndim == 1 for x in indices)
-            and steps.table.shape == (len(steps.starts), len(self.update.inputs) - arrays - 1)
+            and all(is_ready(x, _ZERO.dtype) and x.ndim == 1 for x in indices)
+            and steps.table.shape == (len(steps.starts), numbers)
             and steps.starts.shape == steps.counts.shape
             and _stay_within(steps, listed)
         ):
             raise SizeError("The trainer's state or steps do not fit the kernel.")
+
+
+_kept = functools.lru_cache(maxsize=32)(NativeKernel)  # a kernel has no state
 
 
 def _stay_within(steps: Steps, listed: int) -> bool:
@@ -185,7 +233,8 @@ def _stay_within(steps: Steps, listed: int) -> bool:
             return False
         starts, epochs = starts % listed, len(keys)
     within = (steps.starts >= 0) & (steps.starts < epochs * listed)
-    return bool((within & (steps.counts > 0) & (steps.counts <= listed - starts)).all())
+    within &= (steps.counts > 0) & (steps.counts <= listed - starts)
+    return int(np.count_nonzero(within)) == len(within)
 
 
 def _launch(
@@ -201,11 +250,12 @@ def _launch(
     listed, keys = steps.shuffles or (0, None)
     numbers = parts, len(steps.starts), *steps.noise, listed, int(BELL[0])
     lists = steps.starts, steps.counts, steps.order, keys, steps.table
-    held = [*CallFrame(*numbers, BELL, counters, scratch, *lists, costs), *arrays]
-    frame = np.array(
-        [address_of(x) if isinstance(x, np.ndarray) else x or 0 for x in held], np.int64
-    )
-    address = address_of(frame)
+    held = [BELL, counters, scratch, *lists, costs, *arrays]
+    frame = array.array("q", [*numbers, *addresses_of(held)])  # as `CallFrame` reads it
+    address = frame.buffer_info()[0]
+    if threads == 1:
+        code.run(address, 0)
+        return
 
     def job(me: int, _alive: object = (frame, counters, held)) -> None:
         code.run(address, me * parts // threads)
