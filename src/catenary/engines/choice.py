@@ -90,7 +90,8 @@ def prepare(
     if solves := solves_in(graph):
         # The evaluator calls a solver that is compiled once for all graphs. Only a loop around it,
         # such as a whole fit, is worth a kernel with a solver of its own.
-        if engine != "native" or len(solves) == sum(x.op == "solve" for x in graph.nodes):
+        is_looped = len(solves) > sum(x.op == "solve" for x in graph.nodes)
+        if engine != "native" or not is_looped or solves[0].attrs[0].is_rough:
             return NumpyKernel(graph, dtype, update)
         graph = with_solvers(graph, dtype) if _if_native(_kernel_module) else graph
     wanted = engine == "native" or (engine == "auto" and repays_compiling(graph, rows, calls))
@@ -106,7 +107,7 @@ def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..
     native = None if untraced_positions(graph) else _if_native(_direct_module)
     if native is None:
         return None
-    return natively(native.direct_kernel, with_solvers(graph, dtype), dtype, tile)
+    return natively(native.direct_kernel, with_solvers(graph, dtype, tile == 1), dtype, tile)
 
 
 def _if_native(load: Callable[[], ModuleType]) -> ModuleType | None:

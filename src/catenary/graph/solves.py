@@ -30,14 +30,20 @@ class Solver(Protocol):
     def varied(self) -> tuple[int, ...]:
         """The positions of the parameters that it has derivatives in."""
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether it serves a search for starts, whose solves differ too much to share vectors."""
+
     def differentiated(self) -> Solver:
         """The solver in which each state is followed by its derivatives."""
 
     def __call__(self, params: Array, times: Array, strict: bool = False) -> Array:
         """A row for each time. Where the solve fails it has NaN, or if `strict`, it raises."""
 
-    def traced(self, params: Value, times: Value, dtype: np.dtype[np.floating]) -> Value:
-        """The same, as loops."""
+    def traced(
+        self, params: Value, times: Value, dtype: np.dtype[np.floating], alone: bool
+    ) -> Value:
+        """The same, as loops. It is `alone` if no other example shares its SIMD vectors."""
 
     def rates(self, params: Value, times: Value, states: Value) -> Value:
         """The derivatives in time."""

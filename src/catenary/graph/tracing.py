@@ -96,11 +96,11 @@ def rebuilt(graph: Graph, rule: Callable[..., Value | None], rewrite: bool = Tru
 
 
 @functools.lru_cache(maxsize=64)
-def with_solvers(graph: Graph, dtype: np.dtype[Any]) -> Graph:
-    """`graph`, with each `solve` written out as loops."""
+def with_solvers(graph: Graph, dtype: np.dtype[Any], alone: bool = False) -> Graph:
+    """`graph`, with each `solve` written out as loops, as for one example `alone` or for many."""
 
     def rule(node: Node, *operands: Value) -> Value | None:
-        return node.attrs[0].traced(*operands, dtype) if node.op == "solve" else None
+        return node.attrs[0].traced(*operands, dtype, alone) if node.op == "solve" else None
 
     return rebuilt(graph, rule) if solves.solves_in(graph) else graph
 

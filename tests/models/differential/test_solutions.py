@@ -1,14 +1,26 @@
 """Solutions and their derivatives, beside closed forms and SciPy."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
-from scipy.special import erf
+from scipy.special import erf, expit
 from scipy.stats import poisson
 
 import catenary as ct
-from catenary.models.differential import methods
+from catenary.engines.choice import prepare
+from catenary.graph.tracing import per_example, trace
+from catenary.models.differential import methods, radau, solver, stepping
+
+
+@pytest.fixture(params=[True, False], ids=["small", "as if large"])
+def either_size(request, monkeypatch):
+    """A small system takes only implicit steps. A large one begins with explicit ones."""
+    if not request.param:
+        monkeypatch.setattr(stepping, "_FEW_STATES", 0)
+        monkeypatch.setattr(solver, "_compiled", functools.cache(solver._compiled.__wrapped__))
 
 
 def solution(model, times):
@@ -37,27 +49,32 @@ def agrees(model, times, exact, tolerance=1e-8):
     within(model.jacobian(params, times, "params"), differences(shaped, params), 30 * tolerance)
 
 
-def one_step(stiff, length):
-    """Of y' = -2ty², whose solution is 1 / (1 + t²), from t = 1: the errors at 40% and the end."""
+def test_the_explicit_method_has_its_orders():
+    def errors(length):
+        """Of y' = -2ty², whose solution is 1 / (1 + t²), from t = 1: at 40% and at the end."""
 
-    def rates(share, y):
-        return -2 * (1 + share * length) * y * y
+        def rates(share, y):
+            return -2 * (1 + share * length) * y * y
 
-    y = np.array([0.5])
-    if stiff:
-        step = methods.stiff_step(
-            rates, y, rates(0, y), length, -0.5, lambda s: lambda b: b / (s + 2)
-        )
-    else:
-        step = methods.explicit_step(rates, y, rates(0, y), length)
-    shares = np.array([0.4, 1])
-    return abs(y + methods.change_within(shares, step.terms) - 1 / (1 + (1 + shares * length) ** 2))
+        y, shares = np.array([0.5]), np.array([0.4, 1])
+        terms = methods.explicit_step(rates, y, rates(0, y), length).terms
+        return abs(y + methods.change_within(shares, terms) - 1 / (1 + (1 + shares * length) ** 2))
+
+    assert (np.log2(errors(0.16) / errors(0.08)) > [7.5, 8.5]).all()
 
 
-@pytest.mark.parametrize(("stiff", "order", "length"), [(False, 8, 0.16), (True, 5, 0.03)])
-def test_the_methods_have_their_orders(stiff, order, length):
-    found = np.log2(one_step(stiff, length) / one_step(stiff, length / 2))
-    assert (found > np.array([order, order + 1]) - 0.5).all()
+def test_the_implicit_method_has_its_orders():
+    def terms(given):
+        """Of y' = -y from 1."""
+        rest = given[1], -given[None, :1], np.zeros((1, 8)), np.ones(1)
+        return radau.implicit_step(lambda change: -1 - change, -given[:1], *rest).terms
+
+    def error(share, length):
+        (found,) = prepare(trace(terms, per_example(2)), np.dtype(float), 1)([np.c_[1, length]])
+        return (methods.change_within(share, found[0]) - np.expm1(-share * length)) * np.exp(length)
+
+    assert 7.5 < np.log2(error(0.4, 0.4) / error(0.4, 0.2)) < 8.5
+    assert 13.5 < np.log2(error(1, 3.0) / error(1, 1.5)) < 14.5
 
 
 def robertson(t, y, a=0.04, b=3e7, c=1e4):
@@ -106,7 +123,7 @@ def test_robertsons_problem_to_its_end():
     assert_allclose(solution(ct.ode(robertson, [1, 0, 0], max_steps=2000), 1e11), published, 1e-6)
 
 
-def test_derivatives_of_a_stiff_problem():
+def test_derivatives_of_a_stiff_problem(either_size):
     model = ct.ode(robertson, [1, 0, 0], {"a": 0.04, "b": 3e7, "c": 1e4})
     agrees(model, np.geomspace(1e-3, 1e5, 9), lambda t, *p: by_scipy(robertson, [1, 0, 0], t, *p).T)
 
@@ -159,7 +176,7 @@ def test_a_long_chain_that_starts_empty():
     agrees(model, np.linspace(0, 15, 31), lambda t, k: poisson.pmf(np.arange(20)[:, None], k * t))
 
 
-def test_doses_with_fitted_times_and_amounts():
+def test_doses_with_fitted_times_and_amounts(either_size):
     def exact(t, ka, ke, lag, amount):
         since = np.maximum(t[:, None] - lag - np.array([0, 12, 12]), 0)
         oral = amount * ka / (ka - ke) * (np.exp(-ke * since) - np.exp(-ka * since)).sum(axis=1)
@@ -193,7 +210,7 @@ def test_periodic_switches():
     within(solution(model, times)[:, 0], times // 24 / 4 + np.minimum(times % 24, 0.25), 1e-8)
 
 
-def test_a_switch_that_moves_with_the_state():
+def test_a_switch_that_moves_with_the_state(either_size):
     def exact(t, k, level):
         crossing = -np.log(level) / k
         return np.where(t < crossing, np.exp(-k * t), level * np.exp(-3 * (t - crossing)))
@@ -276,7 +293,7 @@ def test_without_native_code(monkeypatch):
     agrees(GROWTH, np.array([2.0, 0, 1]), logistic)
 
 
-def test_what_all_but_dies_out_grows_back_at_the_right_time():
+def test_what_all_but_dies_out_grows_back_at_the_right_time(either_size):
     def treated(t, y, kill):
         return [y[0] * (1 - y[0] - kill * y[1]), -0.1 * y[1]]
 
@@ -307,9 +324,88 @@ def test_a_switch_that_turns_on_and_off_again_is_not_stepped_over(is_on, total):
     assert_allclose(solution(model, [2400]), [[total]], rtol=1e-7)
 
 
-def test_a_logarithm_is_observed_far_below_the_peak():
-    model = ct.ode(lambda t, y: -y, 1.0, observe=np.log)
-    assert_allclose(solution(model, [10, 40, 60])[:, 0], [-10, -40, -60], atol=1e-4)
+HALF = np.log(2) ** 0.5
+PULSES = {
+    "bell": (lambda x: np.exp(-x * x), np.pi**0.5),
+    "bell above a level": (lambda x: np.where(np.exp(-x * x) > 0.5, 1, 0), 2 * HALF),
+    "rounded bell": (lambda x: np.floor(np.exp(-x * x) + 0.5), 2 * HALF),
+    "two steps": (lambda x: expit(x + 3) - expit(x - 3), 6),
+    "quotient": (lambda x: 1 / (1 + x * x) ** 3, 3 * np.pi / 8),
+    "power": (lambda x: (1 + x * x) ** -2.5, 4 / 3),
+    "cap": (lambda x: np.max(np.stack([0 * x, 1 - x * x])), 4 / 3),
+    "window": (lambda x: abs(x) < 1, 2),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "by_state", "states"),
+    [(name, False, 2) for name in PULSES]
+    + [("bell", False, 6), ("bell", True, 2), ("window", True, 2)],
+)
+def test_a_narrow_pulse_is_found_wherever_it_lies(name, by_state, states):
+    """The last state is a clock. With many states, the steps are explicit."""
+    shape, area = PULSES[name]
+
+    def rates(t, y, centre, width):
+        return [shape(((y[-1] if by_state else t) - centre) / width) / width] + [1] * (states - 1)
+
+    model, rng = ct.ode(rates, [0] * states, observe=lambda y: y[0]), np.random.default_rng(0)
+    for params in np.c_[rng.uniform(10, 90, 30), np.geomspace(1e-4, 0.05, 30)]:
+        # A switch in the state is placed to a share of the time so far, and not of its width.
+        assert_allclose(
+            model.predict(params, 100.0), area, 1e-3 if name == "window" and by_state else 1e-8
+        )
+
+
+def test_a_narrow_pulse_has_derivatives():
+    def exact(t, centre, width):
+        return width * np.pi**0.5 / 2 * (1 + erf((t - centre) / width))
+
+    model = ct.ode(lambda t, y, c, w: np.exp(-(((t - c) / w) ** 2)), 0, {"c": 50.0, "w": 0.05})
+    found = model.jacobian(model.init(), [50.05, 100], "params")[:, 0]
+    expected = [[-1 / np.e, exact(50.05, 50, 0.05) / 0.05 - 1 / np.e], [0, np.pi**0.5]]
+    assert_allclose(found, expected, atol=1e-7)
+
+
+def test_a_kink_in_the_state_costs_no_accuracy():
+    model, times = ct.ode(lambda t, y, k, top: -k * np.minimum(y, top), 1), np.linspace(0, 100, 41)
+    for k, top in np.random.default_rng(0).uniform([0.02, 0.3], [0.1, 0.9], (100, 2)):
+        since = times - (1 - top) / (k * top)
+        exact = np.where(since < 0, 1 - k * top * times, top * np.exp(-k * since))
+        within(model.predict([k, top], times)[:, 0], exact, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda x: np.maximum(x, 0), lambda x: x / np.sqrt(abs(x) + 1e-30) * abs(x) ** 0.5]
+)
+def test_a_state_that_settles_on_a_moving_threshold_costs_few_steps(shape):
+    def rates(t, y):
+        return shape(20 - np.exp(-t / 2) - y) + 0.5 * np.exp(-t / 2)
+
+    times = np.array([1.0, 10, 1000])
+    exact = 20 - np.exp(-times / 2) - 4 * np.exp(-times)
+    within(solution(ct.ode(rates, 15, max_steps=1000), times)[:, 0], exact, 1e-8)
+
+
+def test_a_stiff_term_that_fades_lets_the_state_go():
+    def rates(t, y):
+        return 1 - 1e15 * np.exp(-y[1]) * (y[0] - 1), 1
+
+    exact = 1 + 100 - np.log(1e15) - np.euler_gamma
+    assert_allclose(solution(ct.ode(rates, [1, 0]), 100.0)[0], exact, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ct.ode(lambda t, y: -y, 1.0, observe=np.log),
+        ct.ode(lambda t, y: -y, 1.0) >> ct.pointwise(np.log),
+        ct.ode(lambda t, y: [-9 * y[0], 8 * y[0] - y[1]], [1, 0], observe=lambda y: y[1])
+        >> ct.pointwise(np.log),
+    ],
+)
+def test_a_logarithm_keeps_its_digits_far_below_the_peak(model):
+    assert_allclose(solution(model, [10, 40, 80])[:, 0], [-10, -40, -80], atol=1e-4)
 
 
 def test_an_output_includes_a_dose_whose_time_was_rounded_up():

@@ -1,4 +1,4 @@
-"""One step of an explicit method of order 8, and of a stiff one of order 5, with dense output."""
+"""One step of an explicit method of order 8, and the dense output that both methods give."""
 
 from __future__ import annotations
 
@@ -60,23 +60,3 @@ def explicit_step(rates: Rates, state: Any, slope: Any, length: Any) -> Step:
     third = abs(length * _combined(table.THIRD_ORDER_ERROR, slopes))
     error = fifth * np.where(fifth > 0, fifth / (fifth + 0.1 * third), 0)
     return Step(np.maximum(error, 0.2 * abs(defect)), np.stack(terms))
-
-
-def stiff_step(
-    rates: Rates, state: Any, slope: Any, length: Any, drift: Any, solver: Callable[[Any], Any]
-) -> Step:
-    """`drift` is the rates' derivative in time, and `solver(s)` solves `(s - Jacobian) x = b`."""
-    inverse, drift = 1 / length, length * drift
-    solved = solver(inverse / table.GAMMA)
-    stages, change = [solved(slope + table.GAMMA * drift)], 0
-    for k, couplings in enumerate(table.COUPLINGS):
-        change = _combined(table.STIFF_STAGES[k], stages) if k < 5 else change + stages[-1]
-        right = rates(table.STIFF_NODES[k] if k < 4 else 1, state + change)
-        right = right + inverse * _combined(couplings, stages)
-        stages.append(solved(right + table.TIME_TERMS[k] * drift if k < 4 else right))
-    quadratic, cubic, quartic = (_combined(weights, stages) for weights in table.STIFF_DENSE)
-    terms = [change + stages[-1], quadratic, cubic + quartic, -quartic]
-    # A very stiff state is right at the end of any step, but not in the middle.
-    middle = solved(inverse * _defect(rates, state, length, terms, 0.5))
-    padding = [np.zeros(state.shape)] * (TERMS - len(terms))
-    return Step(np.maximum(abs(middle), abs(stages[-1])), np.stack(terms + padding))

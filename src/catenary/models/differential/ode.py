@@ -19,7 +19,6 @@ from catenary.graph.tracing import call, has_signature, inputs_of, shared, trace
 from catenary.graph.user_calls import result_of
 from catenary.models.custom import Formula, name_of
 from catenary.models.differential.solver import Solver
-from catenary.models.differential.system import is_linear
 from catenary.models.model import Mode, Model, brief
 from catenary.models.parameters import Param, ParameterArray, split
 from catenary.models.term import real, whole
@@ -27,7 +26,7 @@ from catenary.tensors.sizes import Size
 
 MAX_STATES, MAX_PARAMETERS = 200, 2000  # a step's work grows as their cube and their square
 _TOLERANCES = 1e-13, 1e-2
-_ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 1000
+_ROUGH_TOLERANCE, _ROUGH_STEPS = 1e-5, 500
 _FIRST_GAIN = 0.1  # a network's term starts small, so that the first solve does not run away
 
 
@@ -79,16 +78,8 @@ class Ode(Formula):
     @cached_property
     def _solved_with(self) -> Array:
         """Which parameters the solution depends on. Others serve only to observe it."""
-        used = np.zeros(self.param_size.dim, bool)
-        for graph in filter(None, (self.initial, self.rates, self.doses)):
-            used |= 0 in graph.outputs
-            for node in (x for x in graph.nodes if 0 in x.args):
-                used[slice(*node.attrs[1:]) if node.op == "slice" else ...] = True
-        return used
-
-    @cached_property
-    def _magnifies(self) -> bool:
-        return not is_linear(self.function)
+        graphs = filter(None, (self.initial, self.rates, self.doses))
+        return np.asarray(np.any([_read(graph, 0) for graph in graphs], axis=0))
 
     def apply(self, params: Value, x: Any, mode: Mode) -> Any:
         used, limits = self._solved_with, self.param_layout.limits
@@ -97,7 +88,8 @@ class Ode(Formula):
         solver = Solver(
             *(self.initial, self.rates, self.doses, self.t0, self.tolerance, self.max_steps),
             tuple(np.flatnonzero(varied).tolist()),
-            magnifies=self._magnifies,
+            tuple(_read(self.function, 1).tolist()),
+            isinstance(self, _RoughOde),
         )
         runs = np.split(np.arange(len(used)), np.flatnonzero(np.diff(used)) + 1)
         parts = [params[k[0] : k[-1] + 1] if used[k].any() else 0.0 * k for k in runs]
@@ -120,14 +112,25 @@ class Ode(Formula):
         return Model.init(self, seed) if self.network else super().init()
 
     def roughly(self) -> Model:
-        return self.with_fields(
-            tolerance=max(self.tolerance, _ROUGH_TOLERANCE),
-            max_steps=min(self.max_steps, max(_ROUGH_STEPS, self.max_steps // 100)),
-        )
+        tolerance = max(self.tolerance, _ROUGH_TOLERANCE)
+        steps = min(self.max_steps, max(_ROUGH_STEPS, self.max_steps // 200))
+        return _RoughOde(**self._fields()).with_fields(tolerance=tolerance, max_steps=steps)
 
     def expression(self, implied: bool) -> str:
         names = [] if self.network else [array.name for array in self.arrays]
         return f"ode({', '.join([self.name, *names])})"
+
+
+class _RoughOde(Ode):
+    """For the search for starts."""
+
+
+def _read(graph: Graph, place: int) -> Array:
+    """Which entries of that input the graph may read."""
+    used = np.full(graph.inputs[place].size, place in graph.outputs)
+    for node in (x for x in graph.nodes if place in x.args):
+        used[slice(*node.attrs[1:]) if node.op == "slice" else ...] = True
+    return used
 
 
 class _Function(NamedTuple):

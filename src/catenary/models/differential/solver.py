@@ -23,6 +23,7 @@ from catenary.models.differential.stepping import Limits, Progress, Stepper, whe
 from catenary.models.differential.system import System, system_of
 
 _TIMES = 64  # in one call of the compiled code, which goes on where the last call ended
+_HEAD = 4  # numbers before the times: see `_compiled`
 _NUMBERS, _VECTORS = Progress._fields.index("state"), 3 + TERMS  # in the progress
 
 
@@ -37,10 +38,11 @@ class Solver:
     tolerance: float
     max_steps: int
     varied: tuple[int, ...]
+    observed: tuple[bool, ...]
+    is_rough: bool
     order: int = 0
-    magnifies: bool = False
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return int(self.initial.results[0].size * (1 + len(self.varied)) ** self.order)
 
@@ -58,13 +60,22 @@ class Solver:
         flat = [times.ravel(), states.reshape(-1, self.size)]
         return call_batched(self.system.rates, [params], flat)[0].reshape(states.shape)
 
-    def _stepper(self, params: Value, last: Value, dtype: np.dtype[Any]) -> Stepper:
-        precision = float(np.finfo(dtype).eps), 1e-300 if dtype == FLOAT64 else 1e-36
-        limits = Limits(self.tolerance, self.max_steps, *precision, self.magnifies)
-        return Stepper(self.system, params, self.t0, ops.hold(last), limits)
+    def _stepper(
+        self, params: Value, last: Value, dtype: np.dtype[Any], alone: bool, *limits: Any
+    ) -> Stepper:
+        """`limits` are the tolerance and the most steps."""
+        epsilon, tiny = float(np.finfo(dtype).eps), 1e-300 if dtype == FLOAT64 else 1e-36
+        given = Limits(limits[0], limits[1], epsilon, tiny, self.observed, alone)
+        return Stepper(self.system, params, self.t0, ops.hold(last), given)
 
-    def traced(self, params: Value, times: Value, dtype: np.dtype[Any]) -> Value:
-        stepper, flat = self._stepper(params, times.max(), dtype), times.ravel()
+    @functools.cached_property
+    def _without_limits(self) -> Solver:
+        """The key to its compiled code, which takes them as arguments."""
+        return replace(self, tolerance=0, max_steps=0, is_rough=False)
+
+    def traced(self, params: Value, times: Value, dtype: np.dtype[Any], alone: bool) -> Value:
+        stepper = self._stepper(params, times.max(), dtype, alone, self.tolerance, self.max_steps)
+        flat = times.ravel()
         if len(flat) == 1:
             return ops.reshape(
                 stepper.advanced(stepper.begun(), flat[0])[1], (*times.shape, self.size)
@@ -74,26 +85,28 @@ class Solver:
         return ops.take(states, ranks).reshape(*times.shape, self.size)
 
     def __call__(self, params: Array, times: Array, strict: bool = False) -> Array:
-        if not (times[1:] >= times[:-1]).all():
-            order, found = np.argsort(times), np.empty((len(times), self.size))
-            end = np.searchsorted(times[order], math.inf)
-            found[order[:end]] = self(params, times[order[:end]], strict)
-            found[order[end:]] = np.nan
+        if np.count_nonzero(times[1:] >= times[:-1]) < len(times) - 1:
+            order, found = np.argsort(times), np.full((len(times), self.size), np.nan)
+            order = order[: np.searchsorted(times[order], math.inf)]
+            found[order] = self(params, times[order], strict)
             return found
-        found = np.full((len(times), self.size), np.nan)
-        if not len(times) or not math.isfinite(times[0] + times[-1]):
-            return found
-        run, carried = _compiled(self, permitted("native")), _NUMBERS + _VECTORS * self.size
-        given, out = np.zeros(carried + 2 + _TIMES), np.empty(carried + _TIMES * self.size)
-        params, given[carried + 1] = np.ascontiguousarray(params), times[-1]
+        found = np.empty((len(times), self.size))
+        if not len(times) or not math.isfinite(times.item(0) + times.item(-1)):
+            return np.full_like(found, np.nan)
+        run = _compiled(self._without_limits, permitted("native"))
+        params, carried = np.ascontiguousarray(params), _NUMBERS + _VECTORS * self.size
+        given, out = np.zeros(carried + _HEAD + _TIMES), np.empty(carried + _TIMES * self.size)
+        given[carried + 1 : carried + _HEAD] = times.item(-1), self.tolerance, self.max_steps
         for start in range(0, len(times), _TIMES):
+            if start:
+                given[:carried], given[carried] = out[:carried], 1
             some = times[start : start + _TIMES]
             given[-_TIMES:] = some[-1]
             given[-_TIMES:][: len(some)] = some
             run(params, given, out)
             found[start : start + _TIMES] = out[carried:].reshape(_TIMES, -1)[: len(some)]
-            given[:carried], given[carried] = out[:carried], 1
-            if some[-1] >= self.t0 and math.isnan(out[-1]):
+            if math.isnan(out[-1]) and some[-1] >= self.t0:
+                found[start + _TIMES :] = np.nan
                 break
         if strict and np.isnan(found).any():
             raise self._failure(Progress(*out[: len(Progress._fields)]), times)
@@ -145,20 +158,23 @@ def _ranks(times: Value) -> Value:
 
 @functools.lru_cache(maxsize=64)
 def _compiled(solver: Solver, engine: str) -> Callable[[Array, Array, Array], None]:
-    """From the progress, whether there is any, the last time of all and the next times."""
+    """From the progress, whether there is any, the last time of all, the tolerance, the most
+    steps, and the next times.
+    """
     carried = _NUMBERS + _VECTORS * solver.size
 
     def resumed(params: Value, given: Any) -> Value:
-        stepper = solver._stepper(params, given[carried + 1], FLOAT64)
+        resumes, last, *limits = given[carried:-_TIMES]
+        stepper = solver._stepper(params, last, FLOAT64, True, *limits)
         vectors = given[_NUMBERS:carried].reshape(_VECTORS, -1)
         kept = [*given[:_NUMBERS], *vectors[:-TERMS], vectors[-TERMS:]]
         pairs = zip(kept, stepper.begun(), strict=True)
-        first = Progress(*(ops.select(given[carried], *pair) for pair in pairs))
-        last, states = _through(stepper, first, given[-_TIMES:])
-        return control.joined([*last, states])
+        first = Progress(*(ops.select(resumes, *pair) for pair in pairs))
+        progress, states = _through(stepper, first, given[-_TIMES:])
+        return control.joined([*progress, states])
 
     count = solver.initial.inputs[0].size
-    graph = trace(resumed, shared(count), per_example(carried + 2 + _TIMES))
+    graph = trace(resumed, shared(count), per_example(carried + _HEAD + _TIMES))
     direct = prepare_direct(graph, FLOAT64, 1)
 
     def run(params: Array, given: Array, out: Array) -> None:

@@ -8,34 +8,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catenary.graph import control, ops
+from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.primitives import MAX_TABLE_ROWS
 from catenary.graph.tracing import call
-from catenary.models.differential import methods
+from catenary.models.differential import methods, pulses, radau
+from catenary.models.differential.accuracy import Accuracy, Move
 from catenary.models.differential.methods import Step
 from catenary.models.differential.system import System
 
-_LOCAL = 0.25  # the share of the tolerance that one step may use
-_DERIVATIVES = 30  # how much looser it is for derivatives
-# In units of the fastest rate's time: how far explicit steps go before a stiff one is tried, and
-# how long stiff steps must be to go on.
-_PATIENCE, _LONG = 40, 3
-_FEWEST_STEPS = 30  # if the rates depend on the time, so that no pulse lies between two stages
-# For a state far below its peak: how much looser the tolerance is, and the least share that counts.
-_FAINT, _EXTINCT = 100, 1e-40
+_FIRST_SHARE = 0.002  # of the whole span, that the first step tries
+_SAFETY, _MOST_GROWTH = 0.88, 10
+_NARROWEST = 1e-10  # the share of the span that a pulse may be, and still be found
+_AT_KINKS = 1000  # by how much an error there may exceed its estimate
+_FARTHEST_GUESS = 4  # in lengths of the last step
+# A system so small, with its derivatives, leaves most of a vector idle in an explicit step.
+_FEW_STATES, _FEW_ENTRIES = 4, 24
 
 
 class Limits(NamedTuple):
     """The most trial `steps`, and the precision's `epsilon` and a `tiny` number of its.
 
-    If what is observed `magnifies` small states, as a logarithm does, they keep their own digits.
+    `observed` says which states are read. A trajectory is `alone` if no other shares its vectors.
     """
 
-    tolerance: float
-    steps: int
+    tolerance: Any
+    steps: Any
     epsilon: float
     tiny: float
-    magnifies: bool
+    observed: tuple[bool, ...]
+    alone: bool
 
 
 class Progress(NamedTuple):
@@ -44,6 +46,7 @@ class Progress(NamedTuple):
     Attributes:
         peak: Each state's greatest size so far.
         wish: The length that accuracy allows the next step.
+        ideal: The length that would have suited the last step.
         stiffness: It grows with steps that are long beside the fastest rate's time.
         knots: How many have been passed.
         due: The time of the next dose, and `dose` is its number.
@@ -57,6 +60,7 @@ class Progress(NamedTuple):
     time: Any
     wish: Any
     trials: Any
+    ideal: Any
     stiffness: Any
     knots: Any
     due: Any
@@ -103,12 +107,17 @@ class Stepper:
     ) -> None:
         self.system, self.params, self.first, self.last = system, params, first, last
         self.epsilon, self.tiny, self.never = limits.epsilon, limits.tiny, 1 / limits.tiny
-        self.tolerance = max(_LOCAL * limits.tolerance, 20 * self.epsilon)
+        self.accuracy = Accuracy(
+            system, params, limits.tolerance, limits.observed, self.epsilon, self.tiny
+        )
+        count, size = len(limits.observed), system.initial.results[0].size
+        self.is_implicit = limits.alone and count <= _FEW_STATES and size <= _FEW_ENTRIES
+        # How long implicit steps must be to repay their work, in units of the fastest rate's time.
+        self.worthwhile = (2 + count / 2) * (1 if limits.alone else 3)
         self.knots = np.append(system.knots[system.knots > first], self.never)
         self.dose_times: Any = call(system.dose_times, params)[0] if system.dose_times else None
         if self.dose_times is not None:  # an output at 0.3 includes a dose at 3 * 0.1
             self.dose_times = self.dose_times - 2 * self.epsilon * (self.dose_times - first)
-        self.follows_faint = limits.magnifies or not system.is_linear
         doses = 0 if self.dose_times is None else len(self.dose_times)
         self.trials = limits.steps + len(self.knots) + doses
         # A step so short that nothing much can happen in it.
@@ -119,8 +128,9 @@ class Stepper:
         if self.dose_times is not None:
             state = ops.select((self.dose_times >= self.first).all(), state, np.nan)
             due, dose = self._next_dose(-self.never, 0)
-        wish = ops.hold(np.maximum(self.brief, 1e3 * self.epsilon * abs(self.first)))
-        numbers = 0, self.first, wish, 0, 0, 0, due, dose, self.never, 0, self.never, 1, 0
+        least = self.brief + 1e3 * self.epsilon * abs(self.first)
+        wish = ops.hold(np.maximum(_FIRST_SHARE * (self.last - self.first), least))
+        numbers = 0, self.first, wish, 0, 0, 0, 0, due, dose, self.never, 0, self.never, 1, 0
         zeros = np.zeros((methods.TERMS, len(state)))
         return Progress(*numbers, state, zeros[0], zeros[0], zeros)
 
@@ -135,9 +145,8 @@ class Stepper:
             moves = now.wish > 16 * self.epsilon * abs(now.time) + self.tiny
             return now._replace(running=is_short(now) & moves & (now.trials < self.trials))
 
-        steps = min(self.trials, MAX_TABLE_ROWS)
         now = control.while_loop(
-            lambda x: judged(self._tried(self._dosed(x), target)), judged(last), steps
+            lambda x: judged(self._tried(self._dosed(x))), judged(last), MAX_TABLE_ROWS
         )
         share = (target - now.began) / (now.time - now.began)
         within = now.start + methods.change_within(share, now.terms)
@@ -167,7 +176,7 @@ class Stepper:
         )
         return now._replace(due=due, dose=dose, state=state, jumped=now.jumped | wanted)
 
-    def _tried(self, now: Progress, target: Value) -> Progress:
+    def _tried(self, now: Progress) -> Progress:
         """After one trial step, whether or not that is accepted."""
         system, time = self.system, now.time
         knot = (
@@ -176,98 +185,108 @@ class Stepper:
             else ops.take(time.builder.lift(self.knots), now.knots)
         )
         reach = np.minimum(now.wish, now.aim)
-        if not system.is_autonomous:
-            span = np.minimum(self.last - self.first, 3 * (target - self.first))
-            reach = np.minimum(reach, span / _FEWEST_STEPS + self.brief)
         stop = np.minimum(np.minimum(self.last, knot), np.minimum(now.due, now.beyond))
         end = ops.hold(np.minimum(time + reach, stop))
         # The rates at a knot are already those after it.
         length, late = end - time, end - (end >= knot) * (self.epsilon * abs(end) + self.tiny)
+        now = now._replace(peak=np.maximum(now.peak, abs(now.state)))
         step = self._step(now, length, late)
-        state, peak = now.state + step.terms[0], np.maximum(now.peak, abs(now.state))
+        state = now.state + step.terms[0]
         jacobian = system.own_jacobian(self.params, late, state)
         rate = _fastest_rate(jacobian)
-        error = self._error(now._replace(peak=peak), step, state, length, jacobian)
-        factor = 0.85 * error ** np.where(now.is_stiff, -1 / 5, -1 / 8)
-        factor = np.where(error < np.inf, np.clip(factor, 0.2, 10), 0.2)
-        good = error <= 1
-        wish = np.where(good & (reach < now.wish) | good & (end >= stop), now.wish, 0)
-        wish = np.where(length > 0, np.maximum(wish, length * factor), now.wish)
-        after = now._replace(wish=wish, peak=peak, trials=now.trials + 1)
+        brief = np.minimum(self.brief, 1e-3 / rate) + 1e3 * self.epsilon * abs(time)
+        is_brief, risk = length <= 2 * brief, None
+        if system.pulses:
+            risk = self._risk(now, step, length, late)
+            is_brief = is_brief & (
+                (risk < 0.1) | (length < 2 * _NARROWEST * (self.last - self.first))
+            )
+        if not system.is_autonomous:  # no step can be more exact than its times
+            jitter = 4 * self.epsilon * abs(time) / length * abs(step.terms[0])
+            step = step._replace(error=np.where(step.error < jitter, 0, step.error))
+        move = Move(now.state, state, now.peak, length, jacobian)
+        error = self.accuracy.error(move, step, is_brief, now.trials < self.trials / 2)
+        if system.kinks:
+            flips, *_ = system.flips(system.kinks, self.params, (time, now.state), (late, state))
+            error = np.where(flips.any(), _AT_KINKS * error, error)
+        # Both methods' errors grow as the 8th power of the length.
+        excess = np.sqrt(np.sqrt(np.sqrt(error)))
+        excess = excess if risk is None else np.maximum(excess, risk)
+        good = excess <= 1
+        ideal = length / np.where(excess < 10, np.maximum(excess, _SAFETY / _MOST_GROWTH), 10)
+        # Where the ideal length is falling, it is expected to fall further.
+        trend = np.where(good & (ideal < now.ideal), np.maximum(ideal / now.ideal, 0.5), 1)
+        is_cut = good & ((reach < now.wish) | (end >= stop))
+        wish = np.maximum(np.where(is_cut, now.wish, 0), _SAFETY * ideal * (0.3 + 0.7 * trend))
+        after = now._replace(wish=np.where(length > 0, wish, now.wish), trials=now.trials + 1)
         if system.switches:
             after, good, state = self._at_switches(now, after, good, end, late, state)
         moved = good & (length > 0)
 
-        # The stiff method is tried after enough long steps, and left as soon as its own are short.
-        pace = np.where(length * rate > 1, length * rate, -1) / _PATIENCE
-        trend = np.maximum(now.stiffness + np.where(moved, pace, 0), 0)
-        stiffness = np.where(now.is_stiff, after.wish * rate > _LONG, trend)
+        # The implicit method is tried after enough long steps, and left if its own stay short.
+        pace = np.where(length * rate > 1, length * rate, -1) * (1 / (5 * self.worthwhile))
+        grown = np.maximum(now.stiffness + np.where(moved, pace, 0), 0)
+        repays = (after.wish * rate > self.worthwhile) | (after.wish > 1.3 * length)
         new = {"time": end, "began": time, "jumped": 0, "knots": now.knots + (end >= knot)}
-        new |= {"state": state, "start": now.state, "terms": step.terms}
+        new |= {"ideal": np.where(is_cut, 0, ideal), "state": state}
+        new |= {"start": now.state, "terms": step.terms}
         return after._replace(
-            stiffness=stiffness,
+            stiffness=0 if self.is_implicit else np.where(now.is_stiff, repays, grown),
             **{name: ops.select(moved, x, getattr(now, name)) for name, x in new.items()},
         )
 
     def _step(self, now: Progress, length: Value, late: Value) -> Step:
-        def rates_from(time: Value, length: Value, late: Value) -> methods.Rates:
-            def rates(share: float, state: Value) -> Value:
-                moment = late if share == 1 else time + share * length
-                return call(self.system.rates, self.params, moment, state)[0]
-
-            return rates
-
-        def explicit(time: Value, length: Value, late: Value, state: Value, slope: Value) -> Step:
-            return methods.explicit_step(rates_from(time, length, late), state, slope, length)
-
-        def stiff(time: Value, length: Value, late: Value, state: Value, slope: Value) -> Step:
-            linear = self.system.linearized(self.params, time, state)
-            return methods.stiff_step(rates_from(time, length, late), state, slope, length, *linear)
-
         (slope,) = call(self.system.rates, self.params, now.time, now.state)
-        given = now.time, length, late, now.state, slope
-        found = when(now.running & ~now.is_stiff, explicit, given, [slope, now.terms])
-        return Step(*when(now.running & now.is_stiff, stiff, given, found))
+        if self.is_implicit:
+            return self._implicit_step(length, late, slope, *now)
+        given: Any = length, late, slope, now.time, now.state
+        found = when(now.running & ~now.is_stiff, self._explicit_step, given, [slope, now.terms])
+        given = length, late, slope, *now
+        return Step(*when(now.running & now.is_stiff, self._implicit_step, given, found))
 
-    def _error(self, now: Progress, step: Step, state: Any, length: Value, jacobian: Value) -> Any:
-        """The greatest, in units of the tolerance. It is not finite unless the step is.
+    def _explicit_step(self, length: Any, late: Value, slope: Value, time: Any, state: Any) -> Step:
+        def rates(share: float, state: Value) -> Value:
+            moment = late if share == 1 else time + share * length
+            return call(self.system.rates, self.params, moment, state)[0]
 
-        A state is measured against its own size, down to a small share of its peak. A derivative
-        is measured against its peak, or against what would move the state by very little.
-        """
-        columns, varied, tolerance = self.system.columns, self.system.varied, self.tolerance
-        floor = min(100 * max(tolerance, self.epsilon / tolerance), 1)
-        least = np.tile([floor] + [1] * len(varied), len(columns(state))) * now.peak
-        sizes = np.maximum(np.maximum(abs(now.state), abs(state)), least) + self.tiny**0.5
-        # What rises from 0 as a high power of the time is never right to its own size, however
-        # short the step. It may begin with a brief step, after which it has a size.
-        brief = np.minimum(self.brief, 1e-3 / _fastest_rate(jacobian))
-        brief += 1e3 * self.epsilon * abs(now.time)
-        begins = (length <= 2 * brief) & (100 * now.peak < abs(state))
-        errors = columns(np.where(begins & (step.error < 1e3 * sizes), 0, step.error) + 0 * state)
-        sizes = columns(sizes)
-        if varied:
-            sized = np.concatenate([[0], *(abs(self.params[k : k + 1]) for k in varied)])
-            shares = np.where(sized > 0, 0.01 / sized, 0)
-            sizes = sizes * np.r_[1, [_DERIVATIVES] * len(varied)] + sizes[:, :1] * shares
-        error = (errors / sizes).max()
-        if self.follows_faint:
-            faint = self._faint_error(now, step, state, floor * length * abs(jacobian))
-            matters = (length > 2 * brief) & (now.trials < self.trials / 2)
-            error = np.where(matters & (faint > error), faint, error)
-        return ops.hold(error * (1 / tolerance))
+        return methods.explicit_step(rates, state, slope, length)
 
-    def _faint_error(self, now: Progress, step: Step, state: Value, blur: Value) -> Any:
-        """What has all but died out may grow back, as a virus does, and its error with it.
+    def _implicit_step(self, length: Any, late: Value, slope: Value, *progress: Any) -> Step:
+        system, params, now = self.system, self.params, Progress(*progress)
+        times: Any = np.where(radau.POINTS == 1, late, now.time + radau.POINTS * length)
 
-        So it keeps some digits of its own, unless rounding hides them: that of the states that
-        feed it, by way of `blur`, or that of its rate, which shows in a step that hardly moves it.
-        """
-        own = self.system.own
-        size = np.maximum(abs(own(now.state)), abs(own(state)))
-        moves = own(abs(step.terms).sum(axis=0)) > 0.1 * size
-        size = _FAINT * size + blur @ size + _EXTINCT * own(now.peak) + self.tiny**0.5
-        return np.where(moves & (size < np.inf), own(step.error) / size, 0).max()
+        def rates(changes: Any) -> Value:
+            states = (now.state[:, None] + changes).T
+            return call_batched(system.rates, [params], [times, states])[0].T
+
+        # The last step's polynomial is the first guess.
+        ratio, each = length / (now.time - now.began), np.eye(methods.TERMS)[..., None]
+        guess = now.terms.T @ (methods.change_within(1 + ratio * radau.POINTS, each) - each[0])
+        guess = ops.hold(ops.select((ratio < _FARTHEST_GUESS) & (now.jumped == 0), guess, 0))
+        middle, end = (now.state + guess[:, k] for k in (radau.MIDDLE, radau.END))
+        jacobian = ops.hold(system.own_jacobian(params, times[radau.MIDDLE], middle))
+        allowed = self.accuracy.allowed(Move(now.state, end, now.peak, length, jacobian))
+        step = radau.implicit_step(rates, slope, length, jacobian, guess, allowed)
+
+        # Where that Jacobian is far too large, the iteration stands still and seems to be done.
+        ends = (now.time, now.state), (late, now.state + step.terms[0])
+        least = np.minimum(*(abs(system.own_jacobian(params, *x)) for x in ends))
+        is_blind = (np.eye(len(least)) * (length * (abs(jacobian) - 5 * least) > 50)).any()
+        return step._replace(error=np.where(is_blind, np.inf, step.error))
+
+    def _risk(self, now: Progress, step: Step, length: Value, late: Value) -> Any:
+        """How many times too long the step is to show each pulse."""
+        assert self.system.pulses
+        own, shares = self.system.own, pulses.SHARES
+        times = np.where(shares == 1, late, now.time + shares * length)
+        weights = methods.change_within(shares[:, None], np.eye(methods.TERMS))
+        states = own(now.state) + weights @ own(step.terms)
+        # Steps must get past a pole, and past a level that only touches 0.
+        least = _NARROWEST * (self.last - self.first) + 100 * self.epsilon * abs(now.time)
+        errors = self.accuracy.tolerance * own(now.peak)
+        return np.minimum(
+            self.system.pulses.risk(self.params, times, states, errors), length / least
+        )
 
     def _at_switches(
         self, now: Progress, after: Progress, good: Any, end: Value, late: Value, state: Any
@@ -275,29 +294,17 @@ class Stepper:
         """A switch is crossed only by a step too short to matter. Others close in on it."""
         system, time, length = self.system, now.time, end - now.time
         assert system.switches and system.crossed
-        levels, sides = system.sides(self.params, time, now.state)
-        reached, later = system.sides(self.params, late, state)
-        flips = (sides < later) | (sides > later)
+        flips, levels, reached = system.flips(
+            system.switches, self.params, (time, now.state), (late, state)
+        )
         crosses = flips.any() & ((0 * state).sum() == 0)
         # A switch in time is found to the last bits. One in the state widens if rounding hides it.
         age = np.maximum(time - self.first, self.brief)
-        share = 0.05 * self.tolerance * (1 + (now.misses / 50) ** 8)
+        share = 0.05 * self.accuracy.tolerance * (1 + (now.misses / 50) ** 8)
         width = age * np.where((flips & system.switches.of_state).any(), share, self.epsilon)
         width = np.maximum(width, 8 * self.epsilon * abs(time))
         passes, misses = crosses & (length <= 2 * width), crosses & (length > 2 * width)
         good, wish = np.where(crosses, passes, good), np.where(crosses, now.wish, after.wish)
-        if (curved := system.switches.may_return).any():
-            # A level may cross 0 and come back within a step. A parabola does if `bend` is twice
-            # the `room`. Slopes show the bend even if the step spans many periods of a wave.
-            slopes = (system.level_speeds(self.params, x, state) for x in (time, late))
-            bend = sum(abs(x * length - (reached - levels)) for x in slopes)
-            room = (np.sqrt(abs(levels)) + np.sqrt(abs(reached))) ** 2
-            risk = ops.hold(np.where(curved & (bend > 0), bend / room, 0).max())
-            checked = ~crosses & (length > self.brief + 1e3 * self.epsilon * abs(time))
-            safe = length * np.maximum(0.8 / np.sqrt(risk), 0.2)
-            good = good & ~(checked & (risk > 1))
-            wish = np.where(checked & (safe < wish), safe, wish)
-
         edges = np.where(system.switches.periodic, np.floor(levels) + (reached > levels), 0)
         share = np.where(flips, (edges - levels) / (reached - levels), 1).min()
         # The secant is exact for a switch in time. Where it fails, every second trial bisects.

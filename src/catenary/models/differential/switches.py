@@ -9,14 +9,14 @@ import numpy as np
 from catenary.graph import control, ops
 from catenary.graph.builder import Value
 from catenary.graph.derivative_rules import differentiable_operands
-from catenary.graph.derivatives import push_forward
 from catenary.graph.interpolation import knots_of
 from catenary.graph.primitives import Array, Graph
 from catenary.graph.tracing import inputs_of, trace
 
 TIME, STATE = 1, 2  # among the inputs of the rates, after the parameters
-_JUMPS = ("less", "less_equal", "sign", "floor", "fmod")
-_KINKS = ("abs", "maximum", "minimum")
+JUMPS = ("less", "less_equal", "sign", "floor", "fmod")
+_KINKS = ("abs", "maximum", "minimum", "max")
+PERIODIC = ("floor", "fmod")
 
 
 class Switches(NamedTuple):
@@ -28,7 +28,6 @@ class Switches(NamedTuple):
     graph: Graph
     periodic: Array
     of_state: Array  # whether the level depends on that, and not on the time alone
-    may_return: Array  # whether it depends on the time alone, and is not a straight line in that
 
 
 def _timed_knots(rates: Graph) -> set[int]:
@@ -42,47 +41,53 @@ def knots_in_time(rates: Graph) -> Array:
     return np.unique(np.concatenate([[], *(rates.nodes[k].array for k in _timed_knots(rates))]))
 
 
-def switches_of(rates: Graph) -> Switches | None:
-    """All but `knots_in_time`, and the kinks that move with the state, which do no harm."""
+def switch_positions(rates: Graph) -> list[int]:
+    """Of all jumps and kinks but `knots_in_time`."""
     nodes, knots = rates.nodes, _timed_knots(rates)
     searches = rates.ancestors(x.args[1] for x in nodes if x.op == "take" and x.args[0] in knots)
     moving = control.reached(rates, [TIME, STATE], differentiable_operands)
-    of_state = control.reached(rates, [STATE])
-    positions = [
+    return [
         k
         for k, node in enumerate(nodes)
-        if (node.op in _JUMPS or (node.op in _KINKS and k not in of_state))
-        and k not in searches
-        and not moving.isdisjoint(node.args)
+        if node.op in JUMPS + _KINKS and k not in searches and not moving.isdisjoint(node.args)
     ]
 
-    def levels_and_sides(*inputs: Value) -> list[tuple[Value, ...]]:
-        values = rates.values(inputs[0].builder.repeat, inputs)
-        found = [
-            _switch(nodes[k].op, values[k], *[values[x] for x in nodes[k].args]) for k in positions
-        ]
-        return list(zip(*found, strict=True))
 
+def switches_of(rates: Graph, kinks: bool = False) -> Switches | None:
+    """Those to step to, or else the `kinks` that move with the state.
+
+    Those are left to the error control, since rounding may cross one in every step. But one that a
+    jump depends on is stepped to, as the tip of `abs(y - centre) < width` is.
+    """
+    nodes, of_state = rates.nodes, control.reached(rates, [STATE])
+    every = switch_positions(rates)
+    free = of_state - rates.ancestors(k for k in every if nodes[k].op in JUMPS)
+    positions = [k for k in every if kinks == (k in free)]
     if not positions:
         return None
-    graph = trace(lambda *x: tuple(map(control.joined, levels_and_sides(*x))), *inputs_of(rates))
-    levels = trace(lambda *x: levels_and_sides(*x)[0], *inputs_of(rates))
+    sizes = list[int]()
 
-    def speeds(*inputs: Value) -> tuple[Value, ...]:
-        return tuple(push_forward(levels, inputs, [None, inputs[0].builder.lift(1), None]))
+    def joined(*inputs: Value) -> tuple[Value, ...]:
+        levels, sides = zip(*levels_of(rates, positions, *inputs), strict=True)
+        sizes.extend(x.size for x in levels)
+        return control.joined(levels), control.joined(sides)
 
-    bent = trace(speeds, *inputs_of(rates))
-    changing = control.reached(bent, [TIME], differentiable_operands)
-    kinds = []
-    for k, speed in zip(positions, bent.outputs, strict=True):
-        periodic, free = nodes[k].op in ("floor", "fmod"), k not in of_state
-        kinds.append((periodic, not free, free and not periodic and speed in changing))
-    return Switches(graph, *np.repeat(kinds, [nodes[k].size for k in positions], axis=0).T)
+    graph = trace(joined, *inputs_of(rates))
+    kinds = [(nodes[k].op in PERIODIC, k in of_state) for k in positions]
+    return Switches(graph, *np.repeat(kinds, sizes, axis=0).T)
+
+
+def levels_of(rates: Graph, positions: list[int], *inputs: Value) -> list[tuple[Value, Value]]:
+    """Each switch's level and side."""
+    values, nodes = rates.values(inputs[0].builder.repeat, inputs), rates.nodes
+    return [_switch(nodes[k].op, values[k], *[values[x] for x in nodes[k].args]) for k in positions]
 
 
 def _switch(op: str, result: Value, a: Value, b: Value | None = None) -> tuple[Value, Value]:
     """A jump's side comes from its own result, so that it agrees with the rates to the last bit."""
     if op == "fmod":
         return a / b, ops.nearest_whole((a - result) / b)
+    if op == "max":
+        return a - result, a == result
     level = a if b is None else a - b
     return level, level > 0 if op in _KINKS else result

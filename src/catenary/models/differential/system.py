@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catenary.graph import control, ops
+from catenary.graph import ops
 from catenary.graph.batching import call_batched
 from catenary.graph.builder import Value
 from catenary.graph.derivatives import jacobian, push_forward
 from catenary.graph.primitives import Array, Graph
-from catenary.graph.tracing import Input, call, inputs_of, like, shared, trace
+from catenary.graph.tracing import Input, call, inputs_of, shared, trace
+from catenary.models.differential.pulses import Pulses, pulses_of
 from catenary.models.differential.switches import STATE, TIME, Switches, knots_in_time, switches_of
 
 
@@ -38,6 +38,8 @@ class System(NamedTuple):
     knots: Array
     switches: Switches | None
     crossed: Graph | None
+    kinks: Switches | None
+    pulses: Pulses | None
     is_linear: bool
     base: System | None = None
     varied: tuple[int, ...] = ()
@@ -50,95 +52,35 @@ class System(NamedTuple):
         """A column for the base's states, and one for their derivatives in each parameter."""
         return state.reshape(-1, 1 + len(self.varied))
 
-    def own(self, state: Value) -> Value:
-        """The equation's own states, without their derivatives of any order."""
-        return self.base.own(self.columns(state)[:, 0]) if self.base else state
+    def own(self, state: Value) -> Any:
+        """Along the last axis, the equation's own states without their derivatives of any order."""
+        if not self.base:
+            return state
+        return self.base.own(state.reshape(*state.shape[:-1], -1, 1 + len(self.varied))[..., 0])
 
-    def sides(self, params: Value, time: Value, state: Value) -> list[Value]:
-        """The switches' levels and sides."""
-        assert self.switches
-        return call(self.switches.graph, params, time, self.own(state))
-
-    def level_speeds(self, params: Value, time: Value, state: Value) -> Value:
-        """The derivatives in time of the switches' levels, with the state held."""
-        assert self.switches
-        given = [params, time, self.own(state)]
-        return push_forward(self.switches.graph, given, [None, params.builder.lift(1), None])[0]
+    def flips(self, switches: Switches, params: Value, *ends: tuple[Value, Value]) -> list[Any]:
+        """Which switches differ between two times and states, and their levels at each."""
+        (first, before), (last, after) = (
+            call(switches.graph, params, time, self.own(state)) for time, state in ends
+        )
+        return [(before < after) | (before > after), first, last]
 
     def own_jacobian(self, params: Value, time: Value, state: Value) -> Value:
         if self.base:
             return self.base.own_jacobian(params, time, self.columns(state)[:, 0])
         return jacobian(self.rates, [params, time, state], STATE)
 
-    def linearized(
-        self, params: Value, time: Value, state: Value
-    ) -> tuple[Any, Callable[..., Any]]:
-        """The `drift` and the `solver` of `stiff_step`.
-
-        The Jacobian is block triangular, with the base's for each block on the diagonal. So only
-        that is inverted, and only the derivatives in the base's states are needed.
-        """
-        (count, width), lift = self.columns(state).shape, params.builder.lift
-
-        def rates(params: Value, time: Value, own: Value, others: Value) -> Value:
-            return call(self.rates, params, time, _joined(own, others))[0]
-
-        given = [params, time, self.columns(state)[:, 0], self.columns(state)[:, 1:]]
-        graph = trace(rates, *map(like, given))
-        drift = 0 if self.is_autonomous else push_forward(graph, given, _only(TIME, lift(1)))[0]
-        along = trace(
-            lambda *x: push_forward(graph, x[:-1], _only(STATE, x[-1]))[0],
-            *inputs_of(graph),
-            shared(count),
-        )
-        (changes,) = call_batched(along, given, [lift(np.eye(count))])
-        matrix = changes.reshape(count, count, width)[:, :, 0].T
-        couplings = np.where(np.arange(count * width) % width, changes, 0)
-
-        def solver(shift: Value) -> Callable[[Value], Any]:
-            inverse = _inverse(shift * np.eye(count) - matrix)
-
-            def solved(right: Value) -> Any:
-                if width > 1:
-                    right = right + (inverse @ self.columns(right)[:, 0]) @ couplings
-                return (inverse @ self.columns(right)).ravel()
-
-            return solved
-
-        return drift, solver
-
-
-def is_linear(graph: Graph) -> bool:
-    """In its last input, with coefficients that depend on the first alone."""
-    inputs = inputs_of(graph)
-    seeds = [None] * (len(inputs) - 1)
-    change = trace(lambda *x: push_forward(graph, x[:-1], [*seeds, x[-1]])[0], *inputs, inputs[-1])
-    return set(range(1, len(inputs))).isdisjoint(change.ancestors(change.outputs))
-
-
-def _only(place: int, tangent: Value) -> list[Value | None]:
-    return [tangent if k == place else None for k in range(4)]
-
 
 def _joined(own: Value, derivatives: Value) -> Value:
     return ops.concatenate([own[:, None], derivatives], 1).ravel()
 
 
-def _inverse(matrix: Value) -> Value:
-    """By Gauss and Jordan. Each step moves its pivot's row and column to the end.
-
-    Without a search for pivots, units do not matter. A small pivot shows as the error of the step,
-    and a shorter step makes the diagonal dominant.
-    """
-
-    def eliminated(states: list[Value], _: object) -> tuple[list[Value], tuple[()]]:
-        (before,) = states
-        pivot = 1 / before[:1, :1]
-        row, column = before[:1, 1:] * pivot, before[1:, :1]
-        rows = [before[1:, 1:] - column * row, -column * pivot], [row, pivot]
-        return [ops.concatenate([ops.concatenate(x, 1) for x in rows])], ()
-
-    return control.loop(eliminated, [matrix], count=len(matrix))[0][0]
+def _is_linear(rates: Graph) -> bool:
+    inputs = inputs_of(rates)
+    change = trace(
+        lambda *x: push_forward(rates, x[:-1], [None, None, x[-1]])[0], *inputs, inputs[-1]
+    )
+    return {TIME, STATE}.isdisjoint(change.ancestors(change.outputs))
 
 
 @functools.lru_cache(maxsize=64)
@@ -165,7 +107,9 @@ def system_of(
         switches,
         switches
         and trace(functools.partial(_crossed, rates, switches), params, time, time, state, state),
-        is_linear(rates),
+        switches_of(rates, kinks=True),
+        pulses_of(rates),
+        _is_linear(rates),
     )
 
 
