@@ -68,6 +68,38 @@ def enzyme(t, y, a, b):
     return [-binding, binding - b * y[1], b * y[1]]
 
 
+def brusselator(t, y, a, b):
+    return [a + y[0] * y[0] * y[1] - (b + 1) * y[0], b * y[0] - y[0] * y[0] * y[1]]
+
+
+def lorenz(t, y, a, b, c):
+    return [a * (y[1] - y[0]), y[0] * (b - y[2]) - y[1], y[0] * y[1] - c * y[2]]
+
+
+def virus(t, y, a, b, c):
+    infection = a * y[0] * y[2]
+    return [1e4 - 0.01 * y[0] - infection, infection - b * y[1], c * y[1] - 13 * y[2]]
+
+
+def repressilator(t, y, a, b, c):
+    messengers = [a / (1 + y[3 + (k + 2) % 3] * y[3 + (k + 2) % 3]) + b - y[k] for k in range(3)]
+    return messengers + [c * (y[k] - y[3 + k]) for k in range(3)]
+
+
+def oregonator(t, y, a, b, c):
+    return [
+        a * (y[1] + y[0] * (1 - b * y[0] - y[1])),
+        (y[2] - (1 + y[0]) * y[1]) / a,
+        c * (y[0] - y[2]),
+    ]
+
+
+def receptor(t, y, a, b, c):
+    """A drug that binds quickly to its target, and is cleared with it."""
+    binding = 100 * y[0] * y[1] - a * y[2]
+    return [-b * y[0] - binding, 1 - 0.1 * y[1] - binding, binding - c * y[2]]
+
+
 def oral(t, y, a, b, c):
     return [-a * y[0], a * y[0] / c - b * y[1]]
 
@@ -89,6 +121,19 @@ PROBLEMS = {
         [0, 1, 2, 3, 4],
     ),
     "enzyme": Problem(enzyme, [5, 0, 0], [2000, 1.5], np.linspace(2, 80, 40), [2], True),
+    # The solver was not tuned on these six.
+    "brusselator": Problem(brusselator, [1.5, 3], [1, 3], np.linspace(0.25, 15, 60), [0, 1]),
+    "lorenz": Problem(lorenz, [1, 1, 1], [10, 28, 8 / 3], np.linspace(0.04, 2, 50), [0, 1, 2]),
+    "virus": Problem(virus, [1e6, 0, 100], [8e-7, 0.7, 100], np.linspace(0.5, 20, 40), [0, 2]),
+    "repressilator": Problem(
+        repressilator, [0, 0, 0, 2, 1, 3], [216, 0.216, 5], np.linspace(0.5, 25, 50), [0, 1, 2]
+    ),
+    "oregonator": Problem(
+        oregonator, [1, 2, 3], [77.27, 8.375e-6, 0.161], np.linspace(30, 250, 45), [1, 2], True
+    ),
+    "receptor": Problem(
+        receptor, [100, 10, 0], [50, 0.1, 0.3], np.linspace(0.5, 30, 30), [0, 2], True
+    ),
     "subjects": Problem(
         oral, [100, 0], [1.5, 0.12, 30], np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]), [1]
     ),
