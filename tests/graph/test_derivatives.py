@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from random_graphs import random_case
 
 from catenary.engines.choice import prepare
-from catenary.graph.derivatives import hessian_vector_product, pull_back, push_forward
+from catenary.graph.derivatives import pull_back, push_forward
 from catenary.graph.tracing import call, inputs_of, shared, trace
 
 
@@ -38,16 +38,15 @@ def test_forward_mode_matches_central_differences(seed):
 def test_reverse_mode_through_totals_and_hessian_vector_products(seed):
     graph, arguments = random_case(seed)
 
-    def three_ways(params, x, direction):
+    def two_ways(params, x, direction):
         _, cost, gradient = call(graph, params, x)
         return (
             gradient,
             pull_back(cost, x.builder.lift(1), [params], summed=True)[0],
             pull_back(gradient, direction, [params], summed=True)[0],
             push_forward(graph, [params, x], [direction, None])[2],
-            hessian_vector_product(graph.pruned(graph.outputs[1:2]), [params, x], 0, direction),
         )
 
-    (gradient, again, *products), _ = run(three_ways, graph, arguments, "numpy")
+    (gradient, again, *products), _ = run(two_ways, graph, arguments, "numpy")
     assert_allclose(again, gradient, atol=1e-12)
-    assert_allclose(products[1:], [products[0]] * 2, rtol=1e-9, atol=1e-9)
+    assert_allclose(*products, rtol=1e-9, atol=1e-9)

@@ -1,4 +1,4 @@
-"""Reverse mode, forward mode, and the Jacobians and Hessian-vector products made of them."""
+"""Reverse mode, forward mode, and the Jacobians made of them."""
 
 from __future__ import annotations
 
@@ -246,20 +246,3 @@ def jacobian(graph: Graph, arguments: Sequence[Value], wrt: int) -> Value:
     identity = ops.entrywise("equal", arguments[0].builder.lift(places[:, None]), places)
     (matrix,) = call_batched(linear, arguments, [identity])
     return matrix if by_rows else matrix.T
-
-
-def hessian_vector_product(
-    graph: Graph, arguments: Sequence[Value], wrt: int, vector: Value
-) -> Value:
-    """The Hessian of the graph's scalar output in its input `wrt`, times `vector`.
-
-    It is forward mode over reverse mode, and costs a few evaluations of the graph.
-    """
-
-    def gradient(*inputs: Value) -> Value:
-        (output,) = call(graph, *inputs)
-        summed = not output.node.varying
-        return pull_back(output, output.builder.lift(1), [inputs[wrt]], summed)[0]
-
-    tangents = _only(vector, wrt, arguments)
-    return push_forward(trace(gradient, *inputs_of(graph)), arguments, tangents)[0]
