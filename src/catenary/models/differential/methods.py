@@ -34,6 +34,17 @@ def change_within(share: Any, terms: Any) -> Any:
     return found
 
 
+def weights_at(shares: Any) -> Any:
+    """Each term's weight, along the first axis, at a vector of shares."""
+    return change_within(shares, np.eye(TERMS)[..., None])
+
+
+def weights_and_slopes(shares: Any) -> tuple[Any, Any]:
+    """Those for constant shares, and their derivatives, which a complex step gives."""
+    found = weights_at(np.atleast_1d(shares) + 1e-100j)
+    return found.real, found.imag * 1e100
+
+
 def _combined(weights: Sequence[float], terms: Sequence[Any]) -> Any:
     pairs = zip(weights, terms, strict=False)
     return functools.reduce(operator.add, [weight * x for weight, x in pairs if weight])
@@ -41,10 +52,8 @@ def _combined(weights: Sequence[float], terms: Sequence[Any]) -> Any:
 
 def _defect(rates: Rates, state: Any, length: Any, terms: list[Any], share: float) -> Any:
     """By how much the dense output misses the equation, times the step's length."""
-    # A complex step gives each term's weight and its derivative.
-    weights = change_within(share + 1e-100j, np.eye(TERMS))
-    within = rates(share, state + _combined(weights.real.tolist(), terms))
-    return length * within - _combined((weights.imag * 1e100).tolist(), terms)
+    weights, slopes = (x.ravel().tolist() for x in weights_and_slopes(share))
+    return length * rates(share, state + _combined(weights, terms)) - _combined(slopes, terms)
 
 
 def explicit_step(rates: Rates, state: Any, slope: Any, length: Any) -> Step:

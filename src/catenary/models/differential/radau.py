@@ -16,7 +16,7 @@ from numpy.polynomial import legendre
 from catenary.graph import control, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
-from catenary.models.differential.methods import TERMS, Step, change_within
+from catenary.models.differential.methods import TERMS, Step, weights_and_slopes
 
 _NODES = np.append(legendre.legroots([0] * (TERMS - 1) + [-1, 1])[:-1] / 2 + 0.5, 1)
 POINTS = np.append(_NODES, 0.665)  # the probe lies where interpolation errs most
@@ -47,11 +47,10 @@ class _Tables(NamedTuple):
 
 @functools.cache
 def _tables() -> _Tables:
-    # A complex step gives each term's weight and its derivative.
-    weights = change_within(POINTS + 1e-100j, np.eye(TERMS)[..., None])
-    terms = np.linalg.inv(weights.real[:, :-1])
+    weights, derivatives = weights_and_slopes(POINTS)
+    terms = np.linalg.inv(weights[:, :-1])
     terms[:, 0] = _NODES == 1
-    slopes = terms @ weights.imag[:, :-1] * 1e100
+    slopes = terms @ derivatives[:, :-1]
     shifts, vectors = np.linalg.eig(slopes)
     kept = np.argsort(-shifts.imag)[:4]
     forth, back = vectors[:, kept], np.linalg.inv(vectors)[kept] * [[2], [2], [2], [1]]
@@ -61,7 +60,7 @@ def _tables() -> _Tables:
     # The polynomial's slopes are those that the rates at the nodes interpolate.
     powers = np.vander([POINTS[-1], 0], TERMS) @ np.linalg.inv(np.vander(_NODES))
     of_rates[:, -1] = np.append(-powers[0] - _AT_START * powers[1], 1)
-    back = np.vstack([back.real, -back.imag[:3], np.zeros(TERMS)]) @ terms @ weights.real
+    back = np.vstack([back.real, -back.imag[:3], np.zeros(TERMS)]) @ terms @ weights
     return _Tables(shifts[kept], of_rates, of_changes, back, terms)
 
 

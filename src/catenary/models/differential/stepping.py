@@ -120,6 +120,7 @@ class Stepper:
             self.dose_times = self.dose_times - 2 * self.epsilon * (self.dose_times - first)
         doses = 0 if self.dose_times is None else len(self.dose_times)
         self.trials = limits.steps + len(self.knots) + doses
+        self.narrowest = _NARROWEST * (last - first)
         # A step so short that nothing much can happen in it.
         self.brief = np.clip(1e-6 * (last - first), self.tiny**0.5, 1e-3)
 
@@ -194,24 +195,7 @@ class Stepper:
         state = now.state + step.terms[0]
         jacobian = system.own_jacobian(self.params, late, state)
         rate = _fastest_rate(jacobian)
-        brief = np.minimum(self.brief, 1e-3 / rate) + 1e3 * self.epsilon * abs(time)
-        is_brief, risk = length <= 2 * brief, None
-        if system.pulses:
-            risk = self._risk(now, step, length, late)
-            is_brief = is_brief & (
-                (risk < 0.1) | (length < 2 * _NARROWEST * (self.last - self.first))
-            )
-        if not system.is_autonomous:  # no step can be more exact than its times
-            jitter = 4 * self.epsilon * abs(time) / length * abs(step.terms[0])
-            step = step._replace(error=np.where(step.error < jitter, 0, step.error))
-        move = Move(now.state, state, now.peak, length, jacobian)
-        error = self.accuracy.error(move, step, is_brief, now.trials < self.trials / 2)
-        if system.kinks:
-            flips, *_ = system.flips(system.kinks, self.params, (time, now.state), (late, state))
-            error = np.where(flips.any(), _AT_KINKS * error, error)
-        # Both methods' errors grow as the 8th power of the length.
-        excess = np.sqrt(np.sqrt(np.sqrt(error)))
-        excess = excess if risk is None else np.maximum(excess, risk)
+        excess = self._excess(now, step, Move(now.state, state, now.peak, length, jacobian), late)
         good = excess <= 1
         ideal = length / np.where(excess < 10, np.maximum(excess, _SAFETY / _MOST_GROWTH), 10)
         # Where the ideal length is falling, it is expected to fall further.
@@ -234,6 +218,26 @@ class Stepper:
             stiffness=0 if self.is_implicit else np.where(now.is_stiff, repays, grown),
             **{name: ops.select(moved, x, getattr(now, name)) for name, x in new.items()},
         )
+
+    def _excess(self, now: Progress, step: Step, move: Move, late: Value) -> Any:
+        """How many times too long the step is."""
+        system, length, rounding = self.system, move.length, self.epsilon * abs(now.time)
+        brief = np.minimum(self.brief, 1e-3 / _fastest_rate(move.jacobian)) + 1e3 * rounding
+        is_brief, risk = length <= 2 * brief, None
+        if system.pulses:
+            risk = self._risk(now, step, length, late)
+            is_brief = is_brief & ((risk < 0.1) | (length < 2 * self.narrowest))
+        if not system.is_autonomous:  # no step can be more exact than its times
+            jitter = 4 * rounding / length * abs(step.terms[0])
+            step = step._replace(error=np.where(step.error < jitter, 0, step.error))
+        error = self.accuracy.error(move, step, is_brief, now.trials < self.trials / 2)
+        if system.kinks:
+            ends = (now.time, move.start), (late, move.end)
+            flips, *_ = system.flips(system.kinks, self.params, *ends)
+            error = np.where(flips.any(), _AT_KINKS * error, error)
+        # Both methods' errors grow as the 8th power of the length.
+        excess = np.sqrt(np.sqrt(np.sqrt(error)))
+        return excess if risk is None else np.maximum(excess, risk)
 
     def _step(self, now: Progress, length: Value, late: Value) -> Step:
         (slope,) = call(self.system.rates, self.params, now.time, now.state)
@@ -260,8 +264,9 @@ class Stepper:
             return call_batched(system.rates, [params], [times, states])[0].T
 
         # The last step's polynomial is the first guess.
-        ratio, each = length / (now.time - now.began), np.eye(methods.TERMS)[..., None]
-        guess = now.terms.T @ (methods.change_within(1 + ratio * radau.POINTS, each) - each[0])
+        ratio = length / (now.time - now.began)
+        weights = methods.weights_at(1 + ratio * radau.POINTS) - methods.weights_at(np.ones(1))
+        guess = now.terms.T @ weights
         guess = ops.hold(ops.select((ratio < _FARTHEST_GUESS) & (now.jumped == 0), guess, 0))
         middle, end = (now.state + guess[:, k] for k in (radau.MIDDLE, radau.END))
         jacobian = ops.hold(system.own_jacobian(params, times[radau.MIDDLE], middle))
@@ -279,10 +284,9 @@ class Stepper:
         assert self.system.pulses
         own, shares = self.system.own, pulses.SHARES
         times = np.where(shares == 1, late, now.time + shares * length)
-        weights = methods.change_within(shares[:, None], np.eye(methods.TERMS))
-        states = own(now.state) + weights @ own(step.terms)
+        states = own(now.state) + methods.weights_at(shares).T @ own(step.terms)
         # Steps must get past a pole, and past a level that only touches 0.
-        least = _NARROWEST * (self.last - self.first) + 100 * self.epsilon * abs(now.time)
+        least = self.narrowest + 100 * self.epsilon * abs(now.time)
         errors = self.accuracy.tolerance * own(now.peak)
         return np.minimum(
             self.system.pulses.risk(self.params, times, states, errors), length / least

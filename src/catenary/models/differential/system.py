@@ -28,6 +28,7 @@ class System(NamedTuple):
         dose_times: Gives those, if there are doses.
         dosed: From the time, a dose's number and the state, to the state after that dose.
         crossed: From the times and the states just before and after a switch, to the latter.
+        kinks: The switches that are not stepped to.
         is_linear: Whether the rates' Jacobian is the same at all times and states.
     """
 
@@ -69,10 +70,6 @@ class System(NamedTuple):
         if self.base:
             return self.base.own_jacobian(params, time, self.columns(state)[:, 0])
         return jacobian(self.rates, [params, time, state], STATE)
-
-
-def _joined(own: Value, derivatives: Value) -> Value:
-    return ops.concatenate([own[:, None], derivatives], 1).ravel()
 
 
 def _is_linear(rates: Graph) -> bool:
@@ -165,7 +162,7 @@ def _with_derivatives(graph: Graph, varied: tuple[int, ...], states: int) -> Gra
         values = [*given[:others], *(x[:, 0] for x in columns)]
         (own,) = call(graph, *values)
         (derivatives,) = call_batched(linear, values, [seeds, *(x[:, 1:].T for x in columns)])
-        return _joined(own, derivatives.T)
+        return ops.concatenate([own[:, None], derivatives.T], 1).ravel()
 
     wider = [*inputs[:others], *[shared(count * (1 + len(varied)))] * states]
     found = _values_first(trace(both, *wider, Input(directions.shape)))
