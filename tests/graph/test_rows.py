@@ -137,6 +137,7 @@ def peaks(x, heights, centres):
         (lambda t, a: np.max(np.stack([a, t])) + np.max(np.vstack([t, a])), 1.5),
         (lambda t, a: np.stack([a * t, t * t]).max() + a, 1.5),
         (lambda t, a: np.stack([a * t]).sum(), 1.5),
+        (lambda t, a: np.where(np.array([True, False]), [t, a], [a, t]) * t, 1.5),
         (lambda t, a: np.exp(-np.outer(t, a)).sum(), [1.5]),
         (lambda t, a: np.append(a, t)[1] * t, 1.5),
         (lambda t, a: (e := np.exp((z := np.stack([t, a * t])) - z.max())) / e.sum(), 1.5),

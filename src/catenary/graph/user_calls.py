@@ -10,9 +10,9 @@ from catenary.errors import TraceError
 from catenary.graph import ops
 from catenary.graph.builder import Value
 from catenary.graph.complex_values import is_complex_call, part_of
-from catenary.graph.readings import readings_of
+from catenary.graph.readings import readings_of, refuse_ambiguous
 from catenary.graph.redirection import redirected
-from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain, refuse_ambiguous
+from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain
 
 # Two tosses of a coin agree half the time, so code that names one of these is run more often.
 _DRAWS = {

@@ -19,7 +19,7 @@ from catenary.graph import numpy_functions, ops
 from catenary.graph.builder import Value, leaves
 from catenary.graph.complex_values import VIEWS, ComplexValue, complex_call, is_complex_call
 from catenary.graph.primitives import COMPARISONS, Array, Shape
-from catenary.graph.readings import BUILT, INPUTS, NO_AXES, Reading, ambiguous
+from catenary.graph.readings import Reading, readings_after, refuse_ambiguous
 from catenary.graph.rows import COUNT, RowEffect, across_rows, as_truth, attempt, row_effect
 
 # What a value was computed from, as bits.
@@ -36,7 +36,6 @@ _PREDICATES = {
 }
 _COUNTING = {"add", "matmul", "dot", "diff"}  # on 0 and 1, these can give other numbers
 _SPANNING = {"convolve", "pad"}  # what these add to a row comes from its neighbours
-_JOINS = {"append", "hstack", "concatenate"}
 _WRITING = ("save", "put", "place", "copyto", "fill_diagonal")  # these must not run on samples
 _SUMS_IN_COSTS = {"sum", "matmul", "dot", "linalg.norm", "indexing"}
 _SEVERAL_INPUTS = " If each row has several inputs, give their number as `inputs=`."
@@ -147,7 +146,8 @@ class UserValue(Value):
         call = _Call("multiply", operands, {})
         sources, results = call.sources(None), super().apply_entrywise(function, plain(operands))
         return _replace(
-            results, lambda x: UserValue(x, sources, call.row_axis(x, None), call.readings(x))
+            results,
+            lambda x: UserValue(x, sources, call.row_axis(x, None), readings_after(call, x)),
         )
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -166,7 +166,9 @@ class UserValue(Value):
             result = ops.entrywise("not_equal", result, 0)
         wrapped = _replace(
             result,
-            lambda x: UserValue(x, sources, call.row_axis(x, effect), call.readings(x), is_truth),
+            lambda x: UserValue(
+                x, sources, call.row_axis(x, effect), readings_after(call, x), is_truth
+            ),
         )
         if sources & COST:  # its sum over the rows would hide this by the end
             refuse_ambiguous(wrapped)
@@ -198,7 +200,12 @@ class _Call:
 
     def __init__(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> None:
         self.name, self.args, self.options = name, args, options
+        self.is_entrywise = _is_entrywise(name)
         self.operands = [x for x in leaves([*args, *options.values()]) if isinstance(x, UserValue)]
+
+    @property
+    def is_in_cost(self) -> bool:
+        return any(x.sources & COST for x in self.operands)
 
     def _arguments(self, convert: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
         options = {key: _replace(x, convert) for key, x in self.options.items()}
@@ -217,11 +224,11 @@ class _Call:
                 "`inputs=`."
             ) from None
 
-    def _in_numpy(self, rows: Array, reading: int | None = None) -> Any:
+    def in_numpy(self, rows: Array, reading: int | None = None) -> Any:
         args, options = self._arguments(lambda x: _sample(x, rows, reading))
         return _numpy_function(self.name)(*args, **options)
 
-    def _looks_up(self) -> bool:
+    def looks_up(self) -> bool:
         """Whether a traced index picks from a table. A mask, or a pick among rows, is refused."""
         picks = self.name in ("indexing", "take")
         indices = [x for x in leaves(self.args[1:]) if isinstance(x, UserValue)] if picks else []
@@ -233,12 +240,12 @@ class _Call:
 
     def row_effect(self) -> RowEffect | None:
         """None for a call that is entry-wise or involves no rows."""
-        if self._looks_up() or _is_entrywise(self.name):
+        if self.looks_up() or self.is_entrywise:
             return None
         if not any(x.has_rows for x in self.operands):
             return None
         writes = self.name.startswith(_WRITING) or self.options.get("out") is not None
-        effect = None if writes else row_effect(self._in_numpy)
+        effect = None if writes else row_effect(self.in_numpy)
         if effect and any(x.padding for x in self.operands):
             # A padded row is an ordinary vector, unless the padding is for a shift or a difference,
             # as in `np.append(0, t)[:-1]`. Those give one entry for each row again.
@@ -266,86 +273,21 @@ class _Call:
         ):
             # Over all rows this would give no curve, unless it meets the row's data again.
             return sources & ~ROW | PICKED
-        raise self._across_rows()
+        raise self.refusal()
 
     @property
-    def _title(self) -> str:
-        if _is_entrywise(self.name):
+    def title(self) -> str:
+        if self.is_entrywise:
             return "broadcasting"
         return "an index" if self.name == "indexing" else f"`{self.name}`"
 
-    def _across_rows(self) -> TraceError:
-        return across_rows(self._title, _ONE_TERM * (self.name == "sum"))
-
-    def readings(self, result: Value) -> tuple[Reading | None, ...]:
-        count = max(len(x.readings) for x in self.operands)
-        return tuple([self._reading(k, result) for k in range(count)])
-
-    def _reading(self, k: int, result: Value) -> Reading | None:
-        """None once the code has shown that it was written for one row."""
-        from_rows = [x for x in self.operands if x.readings]
-        given = [reading for x in from_rows if (reading := x.readings[k])]
-        if len(given) < len(from_rows) or any(COUNT in x.node.shape for x in from_rows):
-            return None
-        if not result.ndim and _is_entrywise(self.name) and len(set(given)) == 1:
-            return given[0]
-        if (found := self._on_columns(k, result)) is None or COUNT in result.shape:
-            return None
-        shape, keeps = found
-        axes = max(x.axes for x in given)
-        if any(isinstance(x, list | tuple) for x in self.args[: self.name != "indexing"]) or any(
-            getattr(x, "ndim", 0) and not getattr(x, "readings", ()) for x in self.args
-        ):
-            axes = max(axes, BUILT)
-        parted = next((x.parted for x in given if x.parted), "")
-        reading = Reading(shape, axes if result.ndim else NO_AXES, parted)
-        if keeps and (parted or reading.matches(result.shape)):
-            return reading
-        if axes == INPUTS and not self._mistakes_inputs(given[0], reading):
-            return None
-        if (
-            self.name == "indexing"
-            and given[0].parted.strip("`") in _JOINS
-            and len(given[0].shape) == 1
-        ):
-            return None  # an entry of `np.append(1, t)`
-        is_idle = axes == NO_AXES and result.size == 1 == max(x.node.size for x in from_rows)
-        if is_idle and self.name != "indexing" and not self.operands[0].sources & COST:
-            raise self._across_rows()  # as `t[None].max()` does nothing to one row
-        return reading._replace(parted=parted or self._title)
-
-    def _on_columns(self, k: int, result: Value) -> tuple[Shape, bool] | None:
-        """The result's shape, and whether each row keeps to itself."""
-        if self._looks_up():
-            arguments = [] if result.ndim else list(leaves(self.args[1:]))
-        elif _is_entrywise(self.name):
-            arguments = [*self.args, *self.options.values()]
-            arguments = list(leaves(arguments)) if self.name == "select" else arguments
-        else:
-            effect = row_effect(functools.partial(self._in_numpy, reading=k))
-            is_lost = effect.kind == "fails" or self.name.endswith("split")
-            return None if is_lost else (effect.shape, effect.kind == "keeps")
-        own = [np.shape(plain(x)) for x in arguments if not getattr(x, "readings", ())]
-        shapes = [x.readings[k].shape for x in arguments if getattr(x, "readings", ())]
-        if not shapes or (result.shape == (1,) and (1,) in own):  # as with one peak's height
-            return None
-        try:
-            return np.broadcast_shapes(*shapes, *own), True
-        except ValueError:
-            return None
-
-    def _mistakes_inputs(self, given: Reading, result: Reading) -> bool:
-        """Whether it treats a row's vector as a matrix, with `axis=0` or `x - centre[:, None]`."""
-        if _is_entrywise(self.name):
-            return result.shape.count(COUNT) == 1
-        positional = () if self.name in ("indexing", "take") else self.args[1:]
-        axes = [x for x in (*positional, self.options.get("axis")) if isinstance(x, int)]
-        return given.is_curve and 0 in axes
+    def refusal(self) -> TraceError:
+        return across_rows(self.title, _ONE_TERM * (self.name == "sum"))
 
     def row_axis(self, result: Value, effect: RowEffect | None) -> int | None:
         if effect is not None:
             return effect.axis if effect.axis and len(effect.shape) == result.ndim else None
-        if not result.ndim or not _is_entrywise(self.name):
+        if not result.ndim or not self.is_entrywise:
             return None
         axes = {x.row_axis for x in self.operands if x.row_axis is not None}
         if not axes and result.ndim > 1 and any(x.is_row_scalar for x in self.operands):
@@ -359,7 +301,7 @@ class _Call:
     def gives_truth(self) -> bool:
         if self.name in _PREDICATES or not any(x.is_truth for x in self.operands):
             return self.name in _PREDICATES
-        result = attempt(self._in_numpy, np.ones(1))
+        result = attempt(self.in_numpy, np.ones(1))
         return result is not None and result.dtype == bool
 
     def gives_view(self) -> bool:
@@ -372,14 +314,6 @@ class _Call:
 def plain(thing: Any) -> Any:
     """`thing`, or the nested lists that it is, with ordinary traced values."""
     return _replace(thing, lambda x: x.plain() if isinstance(x, UserValue) else x)
-
-
-def refuse_ambiguous(result: Any) -> None:
-    """Refuse what would be another curve for whole columns."""
-    for x in leaves([result]):
-        for reading in getattr(x, "readings", ()):
-            if reading and reading.parted and reading.is_curve:
-                raise ambiguous(reading.parted)
 
 
 def _sample(x: UserValue, rows: Array, reading: int | None = None) -> Array:
