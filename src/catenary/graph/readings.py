@@ -93,7 +93,7 @@ def _followed(call: Call, k: int, result: Value) -> Reading | None:
     if axes == INPUTS and not _mistakes_inputs(call, given[0], reading):
         return None
     is_index = call.name == "indexing"
-    if is_index and parted in _JOINS and len(given[0].shape) == 1:
+    if is_index and parted in _JOINS and len(given[0].shape) == 1 and not result.ndim:
         return None  # an entry of `np.append(1, t)`
     is_idle = axes == NO_AXES and result.size == 1 == max(x.node.size for x in from_rows)
     if is_idle and not is_index and not call.is_in_cost:
