@@ -39,7 +39,7 @@ def weights_at(shares: Any) -> Any:
     return change_within(shares, np.eye(TERMS)[..., None])
 
 
-def weights_and_slopes(shares: Any) -> tuple[Any, Any]:
+def weights_and_derivatives(shares: Any) -> tuple[Any, Any]:
     """Those for constant shares, and their derivatives, which a complex step gives."""
     found = weights_at(np.atleast_1d(shares) + 1e-100j)
     return found.real, found.imag * 1e100
@@ -52,20 +52,20 @@ def _combined(weights: Sequence[float], terms: Sequence[Any]) -> Any:
 
 def _defect(rates: Rates, state: Any, length: Any, terms: list[Any], share: float) -> Any:
     """By how much the dense output misses the equation, times the step's length."""
-    weights, slopes = (x.ravel().tolist() for x in weights_and_slopes(share))
-    return length * rates(share, state + _combined(weights, terms)) - _combined(slopes, terms)
+    weights, derivatives = (x.ravel().tolist() for x in weights_and_derivatives(share))
+    return length * rates(share, state + _combined(weights, terms)) - _combined(derivatives, terms)
 
 
-def explicit_step(rates: Rates, state: Any, slope: Any, length: Any) -> Step:
-    """`slope` is the rates at the beginning."""
-    slopes = [slope]
+def explicit_step(rates: Rates, state: Any, first: Any, length: Any) -> Step:
+    """`first` is the rates at the beginning."""
+    stages = [first]
     for node, weights in zip(table.NODES, table.STAGES, strict=True):
-        slopes.append(rates(node, state + length * _combined(weights, slopes)))
-    change = length * _combined(table.STAGES[11], slopes)
-    terms = [change, length * slope - change, 2 * change - length * (slope + slopes[12])]
-    terms += [length * _combined(weights, slopes) for weights in table.DENSE]
+        stages.append(rates(node, state + length * _combined(weights, stages)))
+    change = length * _combined(table.STAGES[11], stages)
+    terms = [change, length * first - change, 2 * change - length * (first + stages[12])]
+    terms += [length * _combined(weights, stages) for weights in table.DENSE]
     defect = _defect(rates, state, length, terms, 0.3)
-    fifth = abs(length * _combined(table.FIFTH_ORDER_ERROR, slopes))
-    third = abs(length * _combined(table.THIRD_ORDER_ERROR, slopes))
+    fifth = abs(length * _combined(table.FIFTH_ORDER_ERROR, stages))
+    third = abs(length * _combined(table.THIRD_ORDER_ERROR, stages))
     error = fifth * np.where(fifth > 0, fifth / (fifth + 0.1 * third), 0)
     return Step(np.maximum(error, 0.2 * abs(defect)), np.stack(terms))

@@ -30,7 +30,7 @@ from catenary.models.differential.switches import (
 )
 
 SHARES = (1 - np.cos(np.linspace(0, np.pi, 8))) / 2  # of the step, at which it is sampled
-# From the samples to their heights above the chord, and to the slopes of those at the two ends.
+# From the samples to their heights above the chord, and to the derivatives of those at the two ends.
 _BULGES = np.eye(8) - np.outer(1 - SHARES, np.eye(8)[0]) - np.outer(SHARES, np.eye(8)[-1])
 _END_SLOPES = (
     np.array([np.eye(8)[1], np.arange(8)]) @ np.linalg.inv(np.vander(SHARES, 8, True)) @ _BULGES
@@ -42,7 +42,7 @@ _TURNING = {
     *("erf", "erfc", "arctan", "arcsinh"),
 }
 _SINGULAR = {"sqrt", "cbrt", "log", "log2", "log10"}  # at 0, and so sharp wherever they come near
-_AMPLIFIED = 100  # how much the slopes at the ends magnify errors in the samples
+_AMPLIFIED = 100  # how much the derivatives at the ends magnify errors in the samples
 _OVERFLOW = 710  # the logarithm of the greatest number
 _FARTHEST = float(np.arcsinh(745 / 4))  # beyond which an exponential is 0
 

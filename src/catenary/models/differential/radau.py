@@ -16,7 +16,7 @@ from numpy.polynomial import legendre
 from catenary.graph import control, ops
 from catenary.graph.builder import Value
 from catenary.graph.primitives import Array
-from catenary.models.differential.methods import TERMS, Step, weights_and_slopes
+from catenary.models.differential.methods import TERMS, Step, weights_and_derivatives
 
 _NODES = np.append(legendre.legroots([0] * (TERMS - 1) + [-1, 1])[:-1] / 2 + 0.5, 1)
 POINTS = np.append(_NODES, 0.665)  # the probe lies where interpolation errs most
@@ -47,17 +47,17 @@ class _Tables(NamedTuple):
 
 @functools.cache
 def _tables() -> _Tables:
-    weights, derivatives = weights_and_slopes(POINTS)
+    weights, derivatives = weights_and_derivatives(POINTS)
     terms = np.linalg.inv(weights[:, :-1])
     terms[:, 0] = _NODES == 1
-    slopes = terms @ derivatives[:, :-1]
-    shifts, vectors = np.linalg.eig(slopes)
+    derivatives = terms @ derivatives[:, :-1]
+    shifts, vectors = np.linalg.eig(derivatives)
     kept = np.argsort(-shifts.imag)[:4]
     forth, back = vectors[:, kept], np.linalg.inv(vectors)[kept] * [[2], [2], [2], [1]]
     of_rates, of_changes = np.zeros((2, 8, 8))
     of_rates[:-1] = np.hstack([forth.real, forth.imag])
-    of_changes[:-1] = -slopes @ of_rates[:-1]
-    # The polynomial's slopes are those that the rates at the nodes interpolate.
+    of_changes[:-1] = -derivatives @ of_rates[:-1]
+    # The polynomial's derivatives are those that the rates at the nodes interpolate.
     powers = np.vander([POINTS[-1], 0], TERMS) @ np.linalg.inv(np.vander(_NODES))
     of_rates[:, -1] = np.append(-powers[0] - _AT_START * powers[1], 1)
     back = np.vstack([back.real, -back.imag[:3], np.zeros(TERMS)]) @ terms @ weights
@@ -72,19 +72,24 @@ class _Iteration(NamedTuple):
 
 
 def implicit_step(
-    rates: Callable[[Any], Any], slope: Any, length: Any, jacobian: Any, guess: Any, allowed: Any
+    rates: Callable[[Any], Any],
+    derivative: Any,
+    length: Any,
+    jacobian: Any,
+    guess: Any,
+    allowed: Any,
 ) -> Step:
     """`rates` takes the changes of state at the `POINTS`, of which `guess` is the first.
 
     `jacobian` need not be exact. It is that of the equation's own states, and serves for their
     derivatives too. Each state is iterated until it is well within its `allowed` error.
     """
-    tables, count, lift = _tables(), len(jacobian), slope.builder.lift
+    tables, count, lift = _tables(), len(jacobian), derivative.builder.lift
     diagonal = np.eye(count)[..., None] * tables.shifts
     real, imag = _inverse(diagonal.real - length * jacobian[..., None], lift(diagonal.imag))
     inverse = np.stack([np.stack([real, imag], 2), np.stack([-imag, real], 2)], 1)
     forth = np.concatenate([length * tables.of_rates, tables.of_changes])
-    start = (_AT_START * length) * slope[:, None] * np.eye(8)[-1]
+    start = (_AT_START * length) * derivative[:, None] * np.eye(8)[-1]
     weights = 1 / allowed[:, None]
 
     def iterated(last: _Iteration) -> _Iteration:

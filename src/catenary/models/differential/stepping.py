@@ -112,7 +112,7 @@ class Stepper:
         )
         count, size = len(limits.observed), system.initial.results[0].size
         self.is_implicit = limits.alone and count <= _FEW_STATES and size <= _FEW_ENTRIES
-        # How long implicit steps must be to repay their work, in units of the fastest rate's time.
+        # How long implicit steps must be to be worth their work, in units of the fastest rate's time.
         self.worthwhile = (2 + count / 2) * (1 if limits.alone else 3)
         self.knots = np.append(system.knots[system.knots > first], self.never)
         self.dose_times: Any = call(system.dose_times, params)[0] if system.dose_times else None
@@ -210,12 +210,12 @@ class Stepper:
         # The implicit method is tried after enough long steps, and left if its own stay short.
         pace = np.where(length * rate > 1, length * rate, -1) * (1 / (5 * self.worthwhile))
         grown = np.maximum(now.stiffness + np.where(moved, pace, 0), 0)
-        repays = (after.wish * rate > self.worthwhile) | (after.wish > 1.3 * length)
+        pays = (after.wish * rate > self.worthwhile) | (after.wish > 1.3 * length)
         new = {"time": end, "began": time, "jumped": 0, "knots": now.knots + (end >= knot)}
         new |= {"ideal": np.where(is_cut, 0, ideal), "state": state}
         new |= {"start": now.state, "terms": step.terms}
         return after._replace(
-            stiffness=0 if self.is_implicit else np.where(now.is_stiff, repays, grown),
+            stiffness=0 if self.is_implicit else np.where(now.is_stiff, pays, grown),
             **{name: ops.select(moved, x, getattr(now, name)) for name, x in new.items()},
         )
 
@@ -240,22 +240,26 @@ class Stepper:
         return excess if risk is None else np.maximum(excess, risk)
 
     def _step(self, now: Progress, length: Value, late: Value) -> Step:
-        (slope,) = call(self.system.rates, self.params, now.time, now.state)
+        (derivative,) = call(self.system.rates, self.params, now.time, now.state)
         if self.is_implicit:
-            return self._implicit_step(length, late, slope, *now)
-        given: Any = length, late, slope, now.time, now.state
-        found = when(now.running & ~now.is_stiff, self._explicit_step, given, [slope, now.terms])
-        given = length, late, slope, *now
+            return self._implicit_step(length, late, derivative, *now)
+        given: Any = length, late, derivative, now.time, now.state
+        found = when(
+            now.running & ~now.is_stiff, self._explicit_step, given, [derivative, now.terms]
+        )
+        given = length, late, derivative, *now
         return Step(*when(now.running & now.is_stiff, self._implicit_step, given, found))
 
-    def _explicit_step(self, length: Any, late: Value, slope: Value, time: Any, state: Any) -> Step:
+    def _explicit_step(
+        self, length: Any, late: Value, derivative: Value, time: Any, state: Any
+    ) -> Step:
         def rates(share: float, state: Value) -> Value:
             moment = late if share == 1 else time + share * length
             return call(self.system.rates, self.params, moment, state)[0]
 
-        return methods.explicit_step(rates, state, slope, length)
+        return methods.explicit_step(rates, state, derivative, length)
 
-    def _implicit_step(self, length: Any, late: Value, slope: Value, *progress: Any) -> Step:
+    def _implicit_step(self, length: Any, late: Value, derivative: Value, *progress: Any) -> Step:
         system, params, now = self.system, self.params, Progress(*progress)
         times: Any = np.where(radau.POINTS == 1, late, now.time + radau.POINTS * length)
 
@@ -271,7 +275,7 @@ class Stepper:
         middle, end = (now.state + guess[:, k] for k in (radau.MIDDLE, radau.END))
         jacobian = ops.hold(system.own_jacobian(params, times[radau.MIDDLE], middle))
         allowed = self.accuracy.allowed(Move(now.state, end, now.peak, length, jacobian))
-        step = radau.implicit_step(rates, slope, length, jacobian, guess, allowed)
+        step = radau.implicit_step(rates, derivative, length, jacobian, guess, allowed)
 
         # Where that Jacobian is far too large, the iteration stands still and seems to be done.
         ends = (now.time, now.state), (late, now.state + step.terms[0])

@@ -125,8 +125,8 @@ def _dosed(
     after = state + dose[1:]
     if 0 not in doses.ancestors(doses.outputs):
         return after  # type: ignore[no-any-return]
-    slopes = [call(rates, params, time, x)[0] for x in (state, after)]
-    return _delayed(after, slopes[0], slopes[1], dose[0])
+    derivatives = [call(rates, params, time, x)[0] for x in (state, after)]
+    return _delayed(after, derivatives[0], derivatives[1], dose[0])
 
 
 def _crossed(
