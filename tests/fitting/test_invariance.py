@@ -109,9 +109,10 @@ def test_units_origins_order_and_repetition(model, cost, trainer):
 def test_a_repeated_row_is_one_with_less_noise(model):
     x, y, rng = data(0)
     counts = rng.integers(1, 4, len(x))
-    merged = answer(model, "squared", LM, x, y, sigma=0.2 / np.sqrt(counts))
+    # A sigma that the residuals contradict would give way to them, and they count the rows.
+    merged = answer(model, "squared", LM, x, y, sigma=3 / np.sqrt(counts))
     assert_allclose(
-        answer(model, "squared", LM, x.repeat(counts), y.repeat(counts), sigma=0.2), merged, 1e-6
+        answer(model, "squared", LM, x.repeat(counts), y.repeat(counts), sigma=3), merged, 1e-6
     )
 
 

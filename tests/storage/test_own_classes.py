@@ -62,7 +62,7 @@ def test_a_subclass_that_only_sets_defaults_saves_as_its_base(tmp_path):
 
 
 def as_subclass(value):
-    fields = vars(value) if isinstance(value, ct.Fit) else value._fields()
+    fields = value.__getstate__()
     return type(type(value).__name__, (type(value),), {})(**fields)
 
 

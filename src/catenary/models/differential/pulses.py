@@ -30,7 +30,7 @@ from catenary.models.differential.switches import (
 )
 
 SHARES = (1 - np.cos(np.linspace(0, np.pi, 8))) / 2  # of the step, at which it is sampled
-# From the samples to their heights above the chord, and to the derivatives of those at the two ends.
+# From the samples to their heights above the chord, and to their derivatives at the two ends.
 _BULGES = np.eye(8) - np.outer(1 - SHARES, np.eye(8)[0]) - np.outer(SHARES, np.eye(8)[-1])
 _END_SLOPES = (
     np.array([np.eye(8)[1], np.arange(8)]) @ np.linalg.inv(np.vander(SHARES, 8, True)) @ _BULGES

@@ -112,7 +112,7 @@ class Stepper:
         )
         count, size = len(limits.observed), system.initial.results[0].size
         self.is_implicit = limits.alone and count <= _FEW_STATES and size <= _FEW_ENTRIES
-        # How long implicit steps must be to be worth their work, in units of the fastest rate's time.
+        # How long implicit steps must be to pay off, in units of the fastest rate's time.
         self.worthwhile = (2 + count / 2) * (1 if limits.alone else 3)
         self.knots = np.append(system.knots[system.knots > first], self.never)
         self.dose_times: Any = call(system.dose_times, params)[0] if system.dose_times else None
