@@ -19,7 +19,8 @@ from catenary.graph import numpy_functions, ops
 from catenary.graph.builder import Value, leaves
 from catenary.graph.complex_values import VIEWS, ComplexValue, complex_call, is_complex_call
 from catenary.graph.primitives import COMPARISONS, Array, Shape
-from catenary.graph.rows import RowEffect, across_rows, attempt, row_effect
+from catenary.graph.readings import Reading, readings_after, refuse_ambiguous
+from catenary.graph.rows import COUNT, RowEffect, across_rows, as_truth, attempt, row_effect
 
 # What a value was computed from, as bits.
 FITTED = 1  # the parameters, or a cost's prediction
@@ -39,22 +40,30 @@ _WRITING = ("save", "put", "place", "copyto", "fill_diagonal")  # these must not
 _SUMS_IN_COSTS = {"sum", "matmul", "dot", "linalg.norm", "indexing"}
 _SEVERAL_INPUTS = " If each row has several inputs, give their number as `inputs=`."
 _FILLED = " For an array like t, write np.ones_like(t)."
+_ONE_TERM = " For a sum of one term, give a start as an array, such as [1.0]."
 
 
 class UserValue(Value):
     """A scalar from the row's data stands for all rows, and so does `row_axis` of an array.
 
     That axis counts from the end. `t[:, None]` and `np.atleast_1d(t)` make one, of length 1.
+    It has `readings` if it comes from the row's data, with None for one that NumPy would refuse.
     """
 
-    __slots__ = ("is_truth", "row_axis", "seen_writes", "sources", "writes")
+    __slots__ = ("is_truth", "readings", "row_axis", "seen_writes", "sources", "writes")
     __pandas_priority__ = 5000  # a Series on the left of an operator leaves it to us
 
     def __init__(
-        self, value: Value, sources: int, row_axis: int | None = None, is_truth: bool = False
+        self,
+        value: Value,
+        sources: int,
+        row_axis: int | None = None,
+        readings: tuple[Reading | None, ...] = (),
+        is_truth: bool = False,
     ) -> None:
         super().__init__(value.builder, value.position)
         self.sources, self.row_axis, self.is_truth = sources, row_axis, is_truth
+        self.readings = readings
         self.writes, self.seen_writes = [0], 0  # an array and its views share the first count
 
     def plain(self) -> Value:
@@ -66,7 +75,7 @@ class UserValue(Value):
         return Value(self.builder, self.position)
 
     def copy(self) -> Value:
-        return UserValue(self.plain(), self.sources, self.row_axis, self.is_truth)
+        return UserValue(self.plain(), self.sources, self.row_axis, self.readings, self.is_truth)
 
     @property
     def is_row_scalar(self) -> bool:
@@ -129,13 +138,17 @@ class UserValue(Value):
         assert isinstance(result, UserValue)
         self.position, self.sources = result.position, result.sources
         self.row_axis, self.is_truth = result.row_axis, result.is_truth
+        self.readings = result.readings
         self.writes[0] = self.seen_writes = self.seen_writes + 1
         return self
 
     def apply_entrywise(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         call = _Call("multiply", operands, {})
         sources, results = call.sources(None), super().apply_entrywise(function, plain(operands))
-        return _replace(results, lambda x: UserValue(x, sources, call.row_axis(x, None)))
+        return _replace(
+            results,
+            lambda x: UserValue(x, sources, call.row_axis(x, None), readings_after(call, x)),
+        )
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
         if name in ("shape", "size", "ndim", "piecewise", "wofz"):
@@ -152,8 +165,13 @@ class UserValue(Value):
         if is_truth and name in _COUNTING:
             result = ops.entrywise("not_equal", result, 0)
         wrapped = _replace(
-            result, lambda x: UserValue(x, sources, call.row_axis(x, effect), is_truth)
+            result,
+            lambda x: UserValue(
+                x, sources, call.row_axis(x, effect), readings_after(call, x), is_truth
+            ),
         )
+        if sources & COST:  # its sum over the rows would hide this by the end
+            refuse_ambiguous(wrapped)
         for view in leaves([wrapped]) if call.gives_view() and self.ndim else ():
             if view.ndim:
                 view.writes, view.seen_writes = self.writes, self.seen_writes
@@ -182,7 +200,12 @@ class _Call:
 
     def __init__(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> None:
         self.name, self.args, self.options = name, args, options
+        self.is_entrywise = _is_entrywise(name)
         self.operands = [x for x in leaves([*args, *options.values()]) if isinstance(x, UserValue)]
+
+    @property
+    def is_in_cost(self) -> bool:
+        return any(x.sources & COST for x in self.operands)
 
     def _arguments(self, convert: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
         options = {key: _replace(x, convert) for key, x in self.options.items()}
@@ -201,11 +224,11 @@ class _Call:
                 "`inputs=`."
             ) from None
 
-    def _in_numpy(self, rows: Array) -> Any:
-        args, options = self._arguments(lambda x: _sample(x, rows))
+    def in_numpy(self, rows: Array, reading: int | None = None) -> Any:
+        args, options = self._arguments(lambda x: _sample(x, rows, reading))
         return _numpy_function(self.name)(*args, **options)
 
-    def _looks_up(self) -> bool:
+    def looks_up(self) -> bool:
         """Whether a traced index picks from a table. A mask, or a pick among rows, is refused."""
         picks = self.name in ("indexing", "take")
         indices = [x for x in leaves(self.args[1:]) if isinstance(x, UserValue)] if picks else []
@@ -217,12 +240,12 @@ class _Call:
 
     def row_effect(self) -> RowEffect | None:
         """None for a call that is entry-wise or involves no rows."""
-        if self._looks_up() or _is_entrywise(self.name):
+        if self.looks_up() or self.is_entrywise:
             return None
         if not any(x.has_rows for x in self.operands):
             return None
         writes = self.name.startswith(_WRITING) or self.options.get("out") is not None
-        effect = None if writes else row_effect(self._in_numpy)
+        effect = None if writes else row_effect(self.in_numpy)
         if effect and any(x.padding for x in self.operands):
             # A padded row is an ordinary vector, unless the padding is for a shift or a difference,
             # as in `np.append(0, t)[:-1]`. Those give one entry for each row again.
@@ -246,17 +269,25 @@ class _Call:
             if name in _SUMS_IN_COSTS or whole.size > 1 or (name == "mean" and sources & FITTED):
                 return sources
         elif kind == "collapses" and (
-            whole.size > 1 or (name in ("sum", "indexing") and (whole.shape or sources & FITTED))
+            whole.size > 1 or (name in ("sum", "indexing") and whole.shape)
         ):
-            # As for a sum of peaks that has one peak. Over all rows this would give no curve,
-            # unless it meets the row's data again, as in `g / g.sum()`.
+            # Over all rows this would give no curve, unless it meets the row's data again.
             return sources & ~ROW | PICKED
-        raise across_rows("an index" if name == "indexing" else f"`{name}`")
+        raise self.refusal()
+
+    @property
+    def title(self) -> str:
+        if self.is_entrywise:
+            return "broadcasting"
+        return "an index" if self.name == "indexing" else f"`{self.name}`"
+
+    def refusal(self) -> TraceError:
+        return across_rows(self.title, _ONE_TERM * (self.name == "sum"))
 
     def row_axis(self, result: Value, effect: RowEffect | None) -> int | None:
         if effect is not None:
-            return effect.axis if effect.axis and effect.ndim == result.ndim else None
-        if not result.ndim or not _is_entrywise(self.name):
+            return effect.axis if effect.axis and len(effect.shape) == result.ndim else None
+        if not result.ndim or not self.is_entrywise:
             return None
         axes = {x.row_axis for x in self.operands if x.row_axis is not None}
         if not axes and result.ndim > 1 and any(x.is_row_scalar for x in self.operands):
@@ -270,7 +301,7 @@ class _Call:
     def gives_truth(self) -> bool:
         if self.name in _PREDICATES or not any(x.is_truth for x in self.operands):
             return self.name in _PREDICATES
-        result = attempt(self._in_numpy, np.ones(1))
+        result = attempt(self.in_numpy, np.ones(1))
         return result is not None and result.dtype == bool
 
     def gives_view(self) -> bool:
@@ -285,14 +316,18 @@ def plain(thing: Any) -> Any:
     return _replace(thing, lambda x: x.plain() if isinstance(x, UserValue) else x)
 
 
-def _sample(x: UserValue, rows: Array) -> Array:
-    """An array that NumPy can take for `x`, with these numbers along its rows."""
+def _sample(x: UserValue, rows: Array, reading: int | None = None) -> Array:
+    """An array that NumPy can take for `x`, or a reading of it, with these numbers as its rows."""
     shape, entries = list(x.node.shape), np.asarray(0.5)
-    if x.has_rows:
+    if reading is not None and x.readings and (columns := x.readings[reading]):
+        shape = [len(rows) if n == COUNT else n for n in columns.shape]
+        if COUNT in columns.shape:
+            entries = rows.reshape(-1, *[1] * (len(shape) - 1 - columns.shape.index(COUNT)))
+    elif x.has_rows:
         axis, shape = x.row_axis or -1, shape or [1]
         rows = np.append(rows, [0.5] * x.padding)
         shape[axis], entries = len(rows), rows.reshape(-1, *[1] * (-1 - axis))
-    return np.broadcast_to(entries > 0.88 if x.is_truth else entries, shape)
+    return np.broadcast_to(as_truth(entries) if x.is_truth else entries, shape)
 
 
 @functools.cache

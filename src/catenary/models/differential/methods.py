@@ -1,4 +1,4 @@
-"""One step of an explicit method of order 8, and of a stiff one of order 5, with dense output."""
+"""One step of an explicit method of order 8, and the dense output that both methods give."""
 
 from __future__ import annotations
 
@@ -34,6 +34,17 @@ def change_within(share: Any, terms: Any) -> Any:
     return found
 
 
+def weights_at(shares: Any) -> Any:
+    """Each term's weight, along the first axis, at a vector of shares."""
+    return change_within(shares, np.eye(TERMS)[..., None])
+
+
+def weights_and_derivatives(shares: Any) -> tuple[Any, Any]:
+    """Those for constant shares, and their derivatives, which a complex step gives."""
+    found = weights_at(np.atleast_1d(shares) + 1e-100j)
+    return found.real, found.imag * 1e100
+
+
 def _combined(weights: Sequence[float], terms: Sequence[Any]) -> Any:
     pairs = zip(weights, terms, strict=False)
     return functools.reduce(operator.add, [weight * x for weight, x in pairs if weight])
@@ -41,42 +52,20 @@ def _combined(weights: Sequence[float], terms: Sequence[Any]) -> Any:
 
 def _defect(rates: Rates, state: Any, length: Any, terms: list[Any], share: float) -> Any:
     """By how much the dense output misses the equation, times the step's length."""
-    # A complex step gives each term's weight and its derivative.
-    weights = change_within(share + 1e-100j, np.eye(TERMS))
-    within = rates(share, state + _combined(weights.real.tolist(), terms))
-    return length * within - _combined((weights.imag * 1e100).tolist(), terms)
+    weights, derivatives = (x.ravel().tolist() for x in weights_and_derivatives(share))
+    return length * rates(share, state + _combined(weights, terms)) - _combined(derivatives, terms)
 
 
-def explicit_step(rates: Rates, state: Any, slope: Any, length: Any) -> Step:
-    """`slope` is the rates at the beginning."""
-    slopes = [slope]
+def explicit_step(rates: Rates, state: Any, first: Any, length: Any) -> Step:
+    """`first` is the rates at the beginning."""
+    stages = [first]
     for node, weights in zip(table.NODES, table.STAGES, strict=True):
-        slopes.append(rates(node, state + length * _combined(weights, slopes)))
-    change = length * _combined(table.STAGES[11], slopes)
-    terms = [change, length * slope - change, 2 * change - length * (slope + slopes[12])]
-    terms += [length * _combined(weights, slopes) for weights in table.DENSE]
+        stages.append(rates(node, state + length * _combined(weights, stages)))
+    change = length * _combined(table.STAGES[11], stages)
+    terms = [change, length * first - change, 2 * change - length * (first + stages[12])]
+    terms += [length * _combined(weights, stages) for weights in table.DENSE]
     defect = _defect(rates, state, length, terms, 0.3)
-    fifth = abs(length * _combined(table.FIFTH_ORDER_ERROR, slopes))
-    third = abs(length * _combined(table.THIRD_ORDER_ERROR, slopes))
+    fifth = abs(length * _combined(table.FIFTH_ORDER_ERROR, stages))
+    third = abs(length * _combined(table.THIRD_ORDER_ERROR, stages))
     error = fifth * np.where(fifth > 0, fifth / (fifth + 0.1 * third), 0)
     return Step(np.maximum(error, 0.2 * abs(defect)), np.stack(terms))
-
-
-def stiff_step(
-    rates: Rates, state: Any, slope: Any, length: Any, drift: Any, solver: Callable[[Any], Any]
-) -> Step:
-    """`drift` is the rates' derivative in time, and `solver(s)` solves `(s - Jacobian) x = b`."""
-    inverse, drift = 1 / length, length * drift
-    solved = solver(inverse / table.GAMMA)
-    stages, change = [solved(slope + table.GAMMA * drift)], 0
-    for k, couplings in enumerate(table.COUPLINGS):
-        change = _combined(table.STIFF_STAGES[k], stages) if k < 5 else change + stages[-1]
-        right = rates(table.STIFF_NODES[k] if k < 4 else 1, state + change)
-        right = right + inverse * _combined(couplings, stages)
-        stages.append(solved(right + table.TIME_TERMS[k] * drift if k < 4 else right))
-    quadratic, cubic, quartic = (_combined(weights, stages) for weights in table.STIFF_DENSE)
-    terms = [change + stages[-1], quadratic, cubic + quartic, -quartic]
-    # A very stiff state is right at the end of any step, but not in the middle.
-    middle = solved(inverse * _defect(rates, state, length, terms, 0.5))
-    padding = [np.zeros(state.shape)] * (TERMS - len(terms))
-    return Step(np.maximum(abs(middle), abs(stages[-1])), np.stack(terms + padding))
