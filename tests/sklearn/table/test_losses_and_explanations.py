@@ -43,8 +43,10 @@ def test_a_robust_loss_withstands_wild_targets(loss):
     assert TableRegressor(loss=loss).fit(X[:500], y).score(X, X[:, 0]) > 0.95
 
 
-def test_several_quantiles_get_a_column_each():
-    y = 5000 + 2000 * X[:, 0] + 1000 * np.random.default_rng(3).gumbel(size=2000)
+@pytest.mark.parametrize(
+    "y", [SKEWED, 2000 * X[:, 0] + np.random.default_rng(3).gumbel(0, 900, 2000)]
+)
+def test_several_quantiles_get_a_column_each(y):
     fitted = TableRegressor(loss=ct.quantile([0.1, 0.9])).fit(X, y)
     np.testing.assert_allclose((y[:, None] < fitted.predict(X)).mean(axis=0), [0.1, 0.9], atol=0.04)
     with pytest.raises(UncertaintyError, match="several quantiles"):

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,6 +20,7 @@ from catenary.engines.cores import permitted_cores
 from catenary.engines.inputs import FLOAT64, is_blank
 from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
+from catenary.models.costs import Quantile
 from catenary.models.model import Model, as_model
 from catenary.models.term import whole
 from catenary.sklearn.losses import as_loss
@@ -27,7 +28,7 @@ from catenary.sklearn.pairing import paired_arguments, target_names, without_mas
 from catenary.sklearn.portable import Portable
 from catenary.sklearn.table import attribution, network
 from catenary.sklearn.table.rows import Dataset, names_of_groups
-from catenary.sklearn.table.targets import Task
+from catenary.sklearn.table.targets import Task, shifted
 from catenary.sklearn.table.training import Trained, Training
 from catenary.tables import Encoding
 from catenary.tables.hints import DateOrder, DecimalMark
@@ -191,9 +192,15 @@ class TableEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         )
         trained = training.run(splits, data.order is not None, self.threads or permitted_cores())
         self.recipe_ = trained.recipe
-        self.model_, self.params_ = network.ensemble(
-            first, training.network, trained.members, task.last
-        )
+        last, cost = task.last, task.cost.unpenalized
+        # Rows in order may drift, so those held out do not stand for the members' errors.
+        if isinstance(cost, Quantile) and is_regressor(self) and data.order is None:
+            shifts = training.quantile_shifts(trained, cost.levels)
+            last, trained = (
+                shifted(last, shifts),
+                trained._replace(outputs=trained.outputs + shifts),
+            )
+        self.model_, self.params_ = network.ensemble(first, training.network, trained.members, last)
         self._background = attribution.background(rows, encoding.sources, rng)
         effects = attribution.effects(training, trained.members, encoding, rng)
         variances = np.square(effects[: self.n_features_in_]).sum(axis=1)

@@ -92,6 +92,13 @@ def in_target_units(z: Any, centre: Any, spread: Any, low: Any, high: Any) -> An
     return np.clip(z * spread + centre, low, high)
 
 
+def shifted(last: Fitted, shifts: Array) -> Fitted:
+    """A regression's `last` stage, with these added to the members' mean."""
+    values = last.model.unpack(last.params)
+    values["centre"] = values["centre"] + values["spread"] * shifts
+    return last._replace(params=last.model.pack(values))
+
+
 def regression(rows: Examples, loss: Any, may_drift: bool) -> tuple[Task, Units]:
     """A target that `may_drift` is not taken for a percentage."""
     cost, strength = as_loss(loss, REGRESSION_LOSSES).split_penalty()

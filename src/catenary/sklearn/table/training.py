@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +35,7 @@ _BATCH = 128
 _FEWEST_PASSES = 4
 _FEWEST_TO_VALIDATE = 10  # held-out rows
 _CHECKS = 20
+_SHIFT_ROWS = 10_000
 _TOLERANCE = 0.08  # of the lowest error, where the fit explains nearly everything
 _CLOSE = 1.12  # the ratio of errors within which the losing recipe is still of use
 _NOISELESS = 0.01  # the share of the starting error that is left where there is hardly any noise
@@ -191,6 +192,26 @@ class Training:
         recipes = [pair[k % 2] for k in range(len(self.seeds))]
         joins = is_close and len(self.seeds) < network.affordable_members(self.network)
         return best, recipes, [runs[best]], [runs[worst]] if joins else []
+
+    def quantile_shifts(self, trained: Trained, levels: Sequence[float]) -> Array:
+        """What to add to each output, for the share of targets below it to be its level.
+
+        Early stopping leaves that share off. The mean of the members is surer of its own rows than
+        of new ones, and single members err more on those held out, so this goes halfway.
+        """
+        seen = self.rows.evenly(_SHIFT_ROWS)
+        fitted = self.each_outputs(trained.members, self.rows.X[seen]).mean(axis=0)
+        shifts, weights = [], row_weights(self.rows)
+        for rows, outputs in ((seen, fitted), (trained.held, trained.outputs)):
+            residuals = self.rows.Y[rows].repeat(len(levels), axis=1) - outputs
+            if weights[rows].any():
+                found = np.quantile(
+                    residuals, levels, 0, weights=weights[rows], method="inverted_cdf"
+                )
+                shifts.append(
+                    found[np.arange(outputs.shape[1]) % len(levels), range(outputs.shape[1])]
+                )
+        return np.asarray(np.sum(shifts, axis=0) / 2)
 
     def outputs(self, params: Array, X: Array) -> Array:
         """One member's, for scaled rows."""
