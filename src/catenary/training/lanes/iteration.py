@@ -20,7 +20,7 @@ from catenary.training.second_order import rules
 from catenary.training.second_order.convergence import PLATEAU_STEPS
 from catenary.training.second_order.rules import Tolerances
 
-MOST_TRIALS = 2000
+MOST_TRIALS = 2400  # for about the 2,000 accepted steps that one fit may take
 _MOST_DAMPINGS = 20
 
 # How the iterations ended.
