@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from catenary.data.labelled import Labels
+from catenary.data.noises import Noises
 from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.inputs import FLOAT32, FLOAT64
 from catenary.engines.kernel import read_rows, row_slices
@@ -16,7 +17,6 @@ from catenary.fitting.fit import as_seed
 from catenary.fitting.many.fit_each import fit_each
 from catenary.fitting.many.result import Fits
 from catenary.fitting.refitting import held_in, problem_of
-from catenary.fitting.restated.noise import Noises
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
 from catenary.models.linearity import stepped_positions

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from catenary.data import large_data, reading
 from catenary.data.checking import check_outputs, wrong_outputs
 from catenary.data.columns import is_numbered
+from catenary.data.noises import Noises
 from catenary.data.pairing import headers_of, paired
 from catenary.data.row_arrays import check_cost_arrays, check_formula_arrays
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.fitting import repeated, searching
-from catenary.fitting.restated import noise
 from catenary.fitting.result import Fit
 from catenary.fitting.run import Attempt, as_trainer, attempted, concluded, monitor_for, reader_for
 from catenary.graph.primitives import Array
@@ -112,12 +112,14 @@ def fit(
             return quick
     headers = headers_of(X, y, weights, sigma).for_inputs(X, as_model(model).input_names)
     numbered = headers.inputs is not None and is_numbered(X) and not model.input_names
-    given, noises = (X, y), noise.Noises(weights, sigma, x_sigma, noise_covariance)
+    given, noises = (X, y), Noises(weights, sigma, x_sigma, noise_covariance)
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
     model = _closed(model, X)
     model = suited_to_targets(model, y) if structure_of(model).is_untraced else model
     if not is_plain:
+        from catenary.fitting.restated import noise
+
         options = {"cost": cost, "trainer": trainer, "start": start, "validation": validation}
         options |= {"patience": patience, "seed": seed, "dtype": dtype, "threads": threads}
         options |= {"engine": engine, "progress": progress, "callback": callback}

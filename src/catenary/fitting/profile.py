@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from catenary.data.noises import Noises
 from catenary.errors import ConvergenceWarning
 from catenary.fitting.refitting import held_in, problem_of, record_at
-from catenary.fitting.restated.noise import Noises
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
 from catenary.models.linearity import free_positions, stepped_positions

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from catenary.data.events import read_events
+from catenary.data.noises import Noises
 from catenary.engines.inputs import FLOAT64
 from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.restated import events
-from catenary.fitting.restated.noise import Noises, read_data
+from catenary.fitting.restated.noise import read_data
 from catenary.fitting.restated.problem import Problem
 from catenary.graph.primitives import Array
 from catenary.models.linearity import stepped_positions

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from catenary.data.named_inputs import clock_notes
+from catenary.data.noises import Noises
 from catenary.data.pairing import Headers, paired
 from catenary.engines.arrays.libraries import on_host
 from catenary.engines.choice import Engine
@@ -22,8 +23,6 @@ from catenary.engines.inputs import as_numbers, as_rows
 from catenary.errors import UncertaintyError
 from catenary.export.models import class_notes, export_c, export_onnx
 from catenary.fitting import run
-from catenary.fitting.profile import profile
-from catenary.fitting.restated.noise import Noises
 from catenary.graph.primitives import Array
 from catenary.models.components import components
 from catenary.models.model import as_complex, brief
@@ -256,6 +255,8 @@ class Fit(FitRecord):
         Give the data as `fit` had them; a density takes only its events. A limit that the data do
         not set is the parameter's bound, or infinite.
         """
+        from catenary.fitting.profile import profile
+
         return profile(self, X, y, level, names, Noises(weights, sigma, x_sigma, noise_covariance))
 
     def bootstrap(

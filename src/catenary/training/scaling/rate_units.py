@@ -7,6 +7,7 @@ Each weight gets a size instead, in which it starts and takes its steps.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
-from catenary.models.differential.ode import Ode
 from catenary.models.layers import Affine
 from catenary.models.model import Model
 from catenary.models.stages import arrays_of, stages_of
@@ -25,8 +25,11 @@ from catenary.training.scaling.skeleton import skeleton_of
 _CHANGES = 5  # how often a state may change by its own size within the data
 
 
-def _networks(model: Model) -> list[tuple[Ode, Model, int]]:
-    return [(x, x.network, at) for x, at in stages_of(model) if isinstance(x, Ode) and x.network]
+def _networks(model: Model) -> list[tuple[Any, Model, int]]:
+    """Each `ode` that has layers, with those and the offset of its parameters."""
+    return [
+        (x, layers, at) for x, at in stages_of(model) if (layers := getattr(x, "network", None))
+    ]
 
 
 @np.errstate(all="ignore")
@@ -39,7 +42,7 @@ def with_rate_units(objective: Objective) -> Objective:
     for ode, network, at in networks:
         own = start[at : at + ode.param_size.dim]
         states = abs(evaluate(ode.initial, [own], Context(np, FLOAT64, 1))[0])
-        is_seen = ode is model and ode.function.outputs == (1,) and len(heights) == len(states)
+        is_seen = ode.function.outputs == (1,) and ode is model and len(heights) == len(states)
         states = np.maximum(states, heights if is_seen else states.max())
         states = np.where(states > 0, states, states.max() or heights.max() or 1)
         span = times.max() - ode.t0 if times.max() > ode.t0 else 1
