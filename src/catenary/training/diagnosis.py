@@ -99,7 +99,7 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         ):
             raise DataError(_offset_message(point.sample.examples, column))
         return Diagnosis()  # the cost is convex, so no other parameters would do better
-    if steps < FEW_STEPS and not converged and point.explained > _FAR_WORSE:
+    if steps < FEW_STEPS and not converged and point.explains_more_than(_FAR_WORSE):
         return Diagnosis()  # it has hardly left its start, as in a loop round `resume`
     column = point.column_that_strains_a_parameter() if curve else None
     if column is not None and (not converged or point.without_influence().any()):
@@ -157,17 +157,21 @@ class _FinalPoint:
         self.whole = objective
         plain = objective.dtype == FLOAT64 and not objective.strength
         self.objective = objective if plain else replace(objective, dtype=FLOAT64, strength=0.0)
-        self.params, self.quadratic = outcome.params.astype(FLOAT64), outcome.quadratic
-        self.cost = outcome.cost - objective.penalty_at(self.params)
-        limits, self.free = objective.limits, np.ones(len(self.params), bool)
+        self._given, self.quadratic = outcome.params, outcome.quadratic
+        self.cost = outcome.cost - objective.penalty_at(self._given)
+        limits, self.free = objective.limits, np.ones(len(self._given), bool)
         if limits is not None:
             self.free = ~limits.fixed & (limits.low < self.params) & (self.params < limits.high)
+
+    @cached_property
+    def params(self) -> Array:
+        return self._given.astype(FLOAT64, copy=False)
 
     @cached_property
     def sample(self) -> Objective:
         examples = self.objective.examples
         outputs = 4 * self.objective.model.output_size.dim  # each of which is read many times
-        width = max(examples.X.shape[1], outputs, min(len(self.params), 1024))
+        width = max(examples.X.shape[1], outputs, min(len(self._given), 1024))
         sample = sample_of(examples, min(max(_SAMPLE_ENTRIES // width, 64), _SAMPLE_ROWS))
         if sample is examples:
             return self.objective
@@ -176,6 +180,11 @@ class _FinalPoint:
     @cached_property
     def _baseline(self) -> baseline.Baseline | None:
         return baseline.of(self.sample)
+
+    def explains_more_than(self, share: float) -> bool:
+        """For a share so low that the reported cost and a sample are enough to clear a fit."""
+        found = self._baseline
+        return found is None or found.explained(self.cost) > share or self.explained > share
 
     @cached_property
     def explained(self) -> float:
