@@ -292,3 +292,15 @@ def test_a_penalty_widens_the_errors_of_several_outputs_as_it_does_those_of_one(
         return ct.fit(model, T, np.column_stack([COUNTS] * outputs), cost=cost).standard_errors
 
     assert_allclose(errors(2), [errors(1)[0]] * 2, rtol=1e-8)
+
+
+def test_a_fit_lets_go_of_the_data_without_a_collection():
+    x = T.copy()
+    watched = weakref.ref(x)
+    gc.disable()
+    try:
+        fit = ct.fit(DECAY, x, COUNTS, progress=False)
+        del x
+        assert watched() is None and fit.errors["k"] > 0
+    finally:
+        gc.enable()

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 class Fit(FitRecord):
-    """What `fit` returns. It keeps a copy of some rows, for `plot`, and saves none of them.
+    """What `fit` returns. It keeps a copy of some rows, for plots and errors, and saves none.
 
     Attributes:
         model: The model, closed on the data's size.

@@ -16,7 +16,7 @@ from catenary.data import reading
 from catenary.data.blocks import count_missing
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
-from catenary.data.plot_sample import PlotSample, kept_rows, span_of
+from catenary.data.plot_sample import kept_rows, span_of
 from catenary.engines.choice import Engine, check_options
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import EXPECTED_CALLS
@@ -36,6 +36,8 @@ from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.assessment import assess
 from catenary.uncertainty.record import Uncertainty
+
+_SMALL_ENTRIES = 2**16
 
 Record = TypeVar("Record", bound=FitRecord)
 
@@ -167,18 +169,17 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     sample = kept_rows(examples, held, before.classes is not None)
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
-    # Where the fit keeps a copy of all its rows anyway, the assessment waits until it is wanted.
-    if waits := held is None and _is_whole(sample, objective):
-        objective = replace(objective, examples=Examples(sample.X, sample.Y, sample.weights))
+    if waits := held is None and _is_small(objective):  # the assessment then waits until asked for
+        objective = replace(objective, examples=examples.take(np.arange(len(examples))))
     assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
     return before.changed(**changes, uncertainty=assessment if waits else assessment())
 
 
-def _is_whole(sample: PlotSample, objective: Objective) -> bool:
-    """Whether the sample can stand for the examples. A user's own function may change by then."""
-    X = objective.examples.X
-    is_copy = (sample.X.shape, sample.X.dtype) == (X.shape, X.dtype)
-    return is_copy and objective.examples.rows is None and not objective.structure.is_untraced
+def _is_small(objective: Objective) -> bool:
+    """Whether a copy of the rows is cheap, and enough. A user's own function might change."""
+    X, Y, rows = objective.examples.X, objective.examples.Y, objective.examples.rows
+    is_plain = type(X) is np.ndarray and rows is None and not objective.structure.is_untraced
+    return is_plain and X.size + Y.size <= _SMALL_ENTRIES
 
 
 def _assessed(

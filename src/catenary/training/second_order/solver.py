@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -44,8 +45,7 @@ class Solver:
         network, linear = structure.is_network, structure.is_linear
         passes = _NETWORK_PASSES if network else _LINEAR_PASSES if linear else _CURVE_PASSES
         self.objective = objective = replace(objective, dtype=FLOAT64, calls=passes)
-        self.explores = explores and structure.is_curve(objective.cost)
-        self._start: Array | None = params  # until least squares has been tried from it
+        explores = explores and structure.is_curve(objective.cost)
         scaling = UniformScale(objective.units.sizes) if network else CurvatureScale(linear)
         self.search = search = Search(objective, params, scaling)
         if not search.first.is_finite:
@@ -55,7 +55,8 @@ class Solver:
             raise no_curvature(objective)
         search.begin(search.first, params, state.memory.get("scale"))
         search.radius = float(state.memory.get("radius", [search.radius])[0])
-        self._stopping = AtPlateau(search) if network else AtMinimum(search, self._alternatives)
+        others = functools.partial(_alternatives, search, explores, [params])
+        self._stopping = AtPlateau(search) if network else AtMinimum(search, others)
         low = (
             rules.is_far_too_low(search.radius, search.region.decrement)
             or scaling.frozen is not None
@@ -63,7 +64,7 @@ class Solver:
         if low and structure.is_curve(objective.cost):
             if can_factor(objective):
                 search.move_to(restarts.with_linear_parameters_solved(objective, params))
-            elif self.explores:
+            elif explores:
                 search.move_to(by_least_squares(objective, params))
 
     def _raise_if_gradient_not_finite(self) -> None:
@@ -85,16 +86,6 @@ class Solver:
             ending = self._stopping.after_step() if stepped else self._stopping.after_halt()
         return Report([search.quadratic.cost], ending == "", ending or "", search.quadratic)
 
-    def _alternatives(self) -> Iterator[Array]:
-        objective, region = self.objective, self.search.region
-        if has_kinks(objective.model, objective.cost) and not self.search.is_at_a_minimum():
-            yield kinks.descended(objective, region.params)
-        if self.explores and not region.spectrum.resolved.all():
-            yield from (ended(objective, x) for x in restarts.off_the_saddle(objective, region))
-        if self.explores and self._start is not None and not can_factor(objective):
-            start, self._start = self._start, None
-            yield ended(objective, by_least_squares(objective, start))
-
     @np.errstate(all="ignore")
     def answer(self) -> Array:
         """Once converged. Newton's next step doubles the digits, and needs no trial."""
@@ -104,6 +95,20 @@ class Solver:
         )
         region = search.region
         return region.step(search.radius).params if newton and search.converged else region.params
+
+
+def _alternatives(search: Search, explores: bool, starts: list[Array]) -> Iterator[Array]:
+    """Other places to go on from. Least squares is tried once from each of the `starts`.
+
+    As a method, this would make a cycle that kept the data alive until the next collection.
+    """
+    objective, region = search.objective, search.region
+    if has_kinks(objective.model, objective.cost) and not search.is_at_a_minimum():
+        yield kinks.descended(objective, region.params)
+    if explores and not region.spectrum.resolved.all():
+        yield from (ended(objective, x) for x in restarts.off_the_saddle(objective, region))
+    if explores and starts and not can_factor(objective):
+        yield ended(objective, by_least_squares(objective, starts.pop()))
 
 
 def has_curvature(objective: Objective, params: Array) -> bool:

@@ -38,34 +38,13 @@ class AtMinimum:
     """
 
     def __init__(self, search: Search, alternatives: Callable[[], Iterator[Array]]) -> None:
-        self.search, self._alternatives = search, alternatives
-        self._restarts = self._restart()
+        self.search, self._restarts = search, _restarts(search, alternatives)
 
     def after_step(self) -> str | None:
         return separation(self.search.objective) if self._is_separated() else None
 
     def after_halt(self) -> str | None:
         return None if next(self._restarts, False) else STUCK * self._is_stuck()
-
-    def _restart(self) -> Iterator[bool]:
-        """Each time that it is resumed, sets the search going again, until nothing more helps."""
-        search = self.search
-        while True:
-            before, params = search.quadratic.cost, search.region.params
-            search.forget_scale()
-            if not search.is_at_a_minimum():
-                search.begin(search.quadratic, params)
-                yield True
-                # A parameter at the edge of its domain holds the rest back, unless it is damped.
-                params, size = search.region.params, math.sqrt(abs(search.quadratic.cost))
-                search.begin(search.quadratic, params, np.where(params, size / abs(params), 1e-300))
-                yield True
-                if search.gains(before, search.quadratic.cost):
-                    continue
-                search.forget_scale()
-            if not any(map(search.move_to, self._alternatives())):
-                return
-            yield True
 
     def _is_stuck(self) -> bool:
         """Whether the point is no minimum. At a kink, one row's gradient may be left over."""
@@ -96,3 +75,23 @@ class AtMinimum:
             return False
         move = search.region.move()[0]
         return search.quadratic.curvature_along(move) < 1e-8 * search.first.curvature_along(move)
+
+
+def _restarts(search: Search, alternatives: Callable[[], Iterator[Array]]) -> Iterator[bool]:
+    """Each time that it is resumed, sets the search going again, until nothing more helps."""
+    while True:
+        before, params = search.quadratic.cost, search.region.params
+        search.forget_scale()
+        if not search.is_at_a_minimum():
+            search.begin(search.quadratic, params)
+            yield True
+            # A parameter at the edge of its domain holds the rest back, unless it is damped.
+            params, size = search.region.params, math.sqrt(abs(search.quadratic.cost))
+            search.begin(search.quadratic, params, np.where(params, size / abs(params), 1e-300))
+            yield True
+            if search.gains(before, search.quadratic.cost):
+                continue
+            search.forget_scale()
+        if not any(map(search.move_to, alternatives())):
+            return
+        yield True
