@@ -22,6 +22,10 @@ Rows: TypeAlias = Any
 
 BLOCK_BYTES = 2**24
 
+# glibc keeps freed memory up to twice the largest block that it has unmapped (see mallopt(3)).
+# Without this one, each pass over a few thousand rows would fault in its temporaries afresh.
+np.empty(BLOCK_BYTES // 4, np.uint8)
+
 
 def is_ready(rows: Rows, dtype: np.dtype[Any]) -> bool:
     """Whether native code can read `rows` where they lie."""
