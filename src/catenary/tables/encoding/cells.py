@@ -4,6 +4,7 @@ An encoder returns None for a cell that needs its column: to settle a spelling, 
 """
 
 import math
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, time, timedelta
 from functools import lru_cache
@@ -33,13 +34,15 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _SCALARS = (str, *_NUMBERS, date, time, timedelta)
 _PLAIN_TYPES = frozenset({float, int, np.float64})
 _LARGE = 1e300
+_MOST_SEEN = 1024  # spellings in a column
 
 
 class RowEncoder:
     """Encodes rows of Python's values, which hold each of `features` at its entry of `positions`.
 
     `order` sorts the features' slots into the matrix, and `missing` lists further values that mean
-    a blank. Plain numbers are copied all at once, and only the other cells are looked at.
+    a blank. Plain numbers are copied all at once, and so are the slots of text that has been seen
+    before. Only the other cells are looked at.
     """
 
     def __init__(
@@ -64,26 +67,41 @@ class RowEncoder:
                 place, steps, end = slice(end, end + count), self._others, end + count
             steps.append((column, position, _cell_encoder(feature, missing), place))
             places += range(end)[place]
-        self._order, self._zeros = np.array(places)[order], [0.0] * (end - len(plain))
-        self._pick = _picker([position for _, position, *_ in self._numbers])
-        self._layout = Struct(f"{end}d")
+        self._order, self._zeros = np.array(places)[order], [0.0] * len(plain)
+        self._pick, self._pick_others = (
+            _picker([position for _, position, *_ in steps])
+            for steps in (self._numbers, self._others)
+        )
+        self._layout, self._width = Struct(f"{2 * len(plain)}d"), end
+        self._seen: list[dict[str, bytes]] = [{} for _ in self._others]
 
     def __call__(self, rows: Sequence[Sequence[Any]]) -> tuple[Floats, Cells] | None:
         """The matrix, and the cells that training had nothing like."""
-        packed, unseen = [], Cells()
+        packed, unseen = list[Any](), Cells()
         for number, row in enumerate(rows):
             numbers = self._pick(row)
-            values, steps = [*numbers, *self._zeros], self._others
-            if irregular := _irregular(numbers):
-                steps = [self._numbers[k] for k in irregular] + steps
-            for column, position, encode, place in steps:
+            values, cells = [*numbers, *self._zeros], self._pick_others(row)
+            for k in _irregular(numbers):
+                column, position, encode, place = self._numbers[k]
                 if (cell := encode(row[position])) is None:
                     return None
                 values[place], is_new = cell
-                if is_new:
+                unseen += [(column, number)] * is_new
+            slots = [
+                seen.get(x) if type(x) is str else None
+                for seen, x in zip(self._seen, cells, strict=True)
+            ]
+            for k in [k for k, x in enumerate(slots) if x is None] if None in slots else ():
+                column, _, encode, _ = self._others[k]
+                if (cell := encode(cells[k])) is None:
+                    return None
+                slots[k] = found = array("d", cell[0]).tobytes()
+                if cell[1]:
                     unseen.append((column, number))
-            packed.append(self._layout.pack(*values))
-        matrix: Floats = np.ndarray((len(rows), len(values)), np.float64, b"".join(packed))
+                elif type(cells[k]) is str and len(self._seen[k]) < _MOST_SEEN:
+                    self._seen[k][cells[k]] = found
+            packed += [self._layout.pack(*values), *slots]
+        matrix: Floats = np.ndarray((len(rows), self._width), np.float64, b"".join(packed))
         return matrix.take(self._order, axis=1), unseen
 
 
