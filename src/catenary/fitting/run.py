@@ -28,7 +28,7 @@ from catenary.models.costs import Cost
 from catenary.models.model import Model
 from catenary.models.term import whole
 from catenary.record import FitRecord
-from catenary.training.diagnosis import FEW_STEPS, Diagnosis, diagnose
+from catenary.training.diagnosis import Diagnosis, diagnose
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, History, Monitor, Outcome, own_params, train
 from catenary.training.objective import Objective
@@ -117,7 +117,7 @@ def attempted(
     trainer, found, notes = before.trainer, Diagnosis(), tuple[str, ...]()
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
-    start, taken = before.state.params.copy(), before.state.step
+    start = before.state.params.copy()
     outcome = train(objective, trainer, before.state, epochs, history, monitor)
     if not trainer.is_assessed:
         return Attempt(before, objective, outcome, history, found)
@@ -125,7 +125,7 @@ def attempted(
         objective, outcome, notes = reweighting.by_noise(
             objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
         )
-    if outcome.status != "stopped" and not _goes_on_quietly(before, outcome, history, taken):
+    if outcome.status != "stopped":
         steps = before.state.step if isinstance(trainer, Stepper) else math.inf
         found = diagnose(objective, outcome, start, steps, naive)
     if outcome.status == "limit" and trainer.seeks_tolerance and found.status != "limit":
@@ -138,18 +138,6 @@ def attempted(
         message, status = found.message, found.status or outcome.status
         outcome = outcome._replace(status=status, obstacle=message * found.wrong)
     return Attempt(before, objective, outcome, history, found, message, notes)
-
-
-def _goes_on_quietly(before: FitRecord, outcome: Outcome, history: History, taken: int) -> bool:
-    """Whether this is one epoch of a loop round `resume`, which began after `taken` steps.
-
-    Such a loop is diagnosed once in `FEW_STEPS`, after a warning, or if its cost leaps.
-    """
-    is_loop = isinstance(before.trainer, Stepper) and outcome.epochs == 1 and before.history["cost"]
-    if not is_loop or before.message or (before.status, outcome.status) != ("limit", "limit"):
-        return False
-    last, now = before.history["cost"][-1], history["cost"][-1]
-    return taken // FEW_STEPS == before.state.step // FEW_STEPS and now - last <= 3 * abs(last)
 
 
 def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel: int) -> Any:

@@ -30,10 +30,10 @@ from catenary.training.symptoms import MUCH_SIGNAL, NOTHING, WORSE
 
 _SAMPLE_ENTRIES, _SAMPLE_ROWS = 2**18, 2**15
 _NEAR = 1e-4  # in R²
-FEW_STEPS, _FAR_WORSE = 100, -100
+_FEW_STEPS, _FAR_WORSE = 100, -100
 _FAR_FROM_ZERO = 30  # in deviations of an input
 _EXTREME = 1e100  # a parameter's size, or its inverse, not far short of where squares overflow
-_FEW_PARAMETERS, _MOST_PARAMETERS = 30, 300  # for which the Jacobian's rank is looked at
+_MOST_PARAMETERS = 300  # for which the Jacobian's rank is looked at
 _START = "Give a better start, on the scale of the data, or bound the parameters with ct.Param."
 
 
@@ -99,7 +99,7 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         ):
             raise DataError(_offset_message(point.sample.examples, column))
         return Diagnosis()  # the cost is convex, so no other parameters would do better
-    if steps < FEW_STEPS and not converged and point.explains_more_than(_FAR_WORSE):
+    if steps < _FEW_STEPS and not converged and point.explains_more_than(_FAR_WORSE):
         return Diagnosis()  # it has hardly left its start, as in a loop round `resume`
     column = point.column_that_strains_a_parameter() if curve else None
     if column is not None and (not converged or point.without_influence().any()):
@@ -117,9 +117,7 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         return Diagnosis(cause, remedy, "degenerate", wrong=True)
     if not curve:
         return Diagnosis()
-    # Where small steps have not settled, the rank of many parameters is slow and says little.
-    is_telling = converged or outcome.quadratic is not None or len(start) <= _FEW_PARAMETERS
-    if is_telling and (merged := point.merged(start.astype(FLOAT64))).any():
+    if (merged := point.merged(start.astype(FLOAT64))).any():
         cause = f"The fit ended where {_named(objective, merged)} cannot be told apart."
         column = point.column_that_hides_a_parameter()
         remedy = _START if column is None else _offset_message(point.sample.examples, column)

@@ -87,10 +87,7 @@ class Batch:
         unless it is needed only `once` and for a verdict.
         """
         shapes = tuple(
-            [
-                (name, x.shape[(own := self.is_own(name)) :], own)
-                for name, x in self.arguments.items()
-            ]
+            (name, x.shape[(own := self.is_own(name)) :], own) for name, x in self.arguments.items()
         )
         return prepare(
             _graph(self.model, self.cost, shapes, self.missing, self.layout, function, options),
