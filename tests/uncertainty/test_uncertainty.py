@@ -85,6 +85,10 @@ def test_limits_and_intervals_cover_when_sigma_is_far_too_small():
     for fit in (fits[0], many[0]):
         assert fit.robust_errors["k"] == pytest.approx(scaled.errors["k"], 1e-5)
         assert fit.errors["k"] < scaled.errors["k"] / 3 and "times sigma" in fit.summary()
+    limits = scaled.derive(lambda k: k)
+    profile = fits[0].profile(T, noisy[0], sigma=0.01)["k"]
+    for low, high in (profile, fits[0].bootstrap(T, noisy[0], sigma=0.01).interval()["k"]):
+        assert high - low == pytest.approx(limits.high - limits.low, 0.12)
     assert "median reduced chi-square is 24." in many.summary()
 
 

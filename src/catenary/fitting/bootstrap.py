@@ -62,7 +62,9 @@ def _of_restated(
     """These fits have no errors of their own."""
     assert problem.draw is not None
     starts, size = np.tile(best, (count, 1)), len(fit.params)
-    found = problem.minima(starts, held_in(problem, count), *problem.draw(rng, count))
+    found = problem.minima(
+        starts, held_in(problem, count), *problem.draw(rng, count, fit.uncertainty.excess)
+    )
     targets = fit.cost.unpenalized.target_count(fit.model.output_size.dim)
     records = np.zeros(count, solving.record_type(size, targets))
     for name in ("cost", "weight", "steps"):
@@ -137,7 +139,9 @@ def _drawn(
         else:
             drawn = rng.binomial(weights.round().astype(int), means, shape) / weights
     elif found.noise is not None and found.known_noise:
-        drawn = F + rng.standard_normal(shape, np.float32) * (weights**-0.5).astype(F.dtype)
+        drawn = F + rng.standard_normal(shape, np.float32) * (found.excess / weights**0.5).astype(
+            F.dtype
+        )
     elif is_of_residuals(cost) and F.shape == Y.shape:
         own = np.where(present, Y - F, np.nan).astype(F.dtype)
         drawn = _residuals(fit, problem, own, weights.astype(F.dtype), rng, count)

@@ -79,7 +79,7 @@ def _variances(fit: FitRecord, best: Array) -> Array:
     """For each parameter, what the total cost is divided by to give a log-likelihood."""
     found, ones = fit.uncertainty, np.ones(len(fit.params))
     if fit.is_density or (found.noise is not None and found.known_noise):
-        return ones
+        return ones * found.excess**2
     if found.noise is not None and len(found.noise.variance) == 1 + fit.model.is_complex:
         return np.asarray(found.noise.variance[0] * ones)
     # Otherwise it is what makes the profile agree with the standard errors near the minimum.

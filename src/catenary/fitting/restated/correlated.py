@@ -61,8 +61,8 @@ def problem(model: Model, examples: Examples, covariance: Array, strength: float
     whitening = linalg.solve_triangular(root, np.eye(len(y)), lower=True)[y == y]
     row, white = np.append(X, whitening)[None], (whitening @ np.nan_to_num(y))[None]
 
-    def draw(rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        return row, white + rng.standard_normal((count, *white.shape))
+    def draw(rng: np.random.Generator, count: int, excess: float) -> tuple[Array, Array]:
+        return row, white + excess * rng.standard_normal((count, *white.shape))
 
     restated = _model(model, len(X), len(whitening))
     objective = Objective(restated, squared_error, strength, Examples(row, white), FLOAT64)

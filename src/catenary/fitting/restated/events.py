@@ -160,7 +160,7 @@ def problem(
     Y[:, 1] *= 1 if extended else len(events)
     X = tied(x[order, None]) if structure_of(model).is_untraced else x[order, None]
 
-    def draw(rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+    def draw(rng: np.random.Generator, count: int, _: float) -> tuple[Array, Array]:
         drawn, size = np.tile(Y, (count, 1, 1)), len(events)
         totals = rng.poisson(size, count) if extended else np.full(count, size)
         for own, total in zip(drawn, totals, strict=True):

@@ -40,8 +40,8 @@ def problem(model: Model, examples: Examples, x_sigma: Array, strength: float) -
     rows, zeros = np.hstack([X, x_sigma, np.nan_to_num(Y), weights]), 0 * Y
     deviations = np.hstack([x_sigma, 0 * X, examples.weights**-0.5 * (Y == Y), 0 * weights])
 
-    def draw(rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        return rows + deviations * rng.standard_normal((count, *rows.shape)), zeros
+    def draw(rng: np.random.Generator, count: int, excess: float) -> tuple[Array, Array]:
+        return rows + excess * deviations * rng.standard_normal((count, *rows.shape)), zeros
 
     restated = Examples(rows, zeros)
     return Problem(Objective(_model(model), squared_error, strength, restated, FLOAT64), draw=draw)

@@ -27,13 +27,13 @@ _PASSES = 100  # that one fit after another takes in all, which decide whether c
 class Problem:
     """The objective's parameters are the model's own, and then perhaps some that start at `extra`.
 
-    `draw(rng, count)` gives inputs and targets that might have been measured instead, where the
-    noise is known. Those that differ between the draws have a leading axis.
+    `draw(rng, count, excess)` gives inputs and targets that might have been measured instead, with
+    `excess` times the known noise. Those that differ between the draws have a leading axis.
     """
 
     objective: Objective
     extra: tuple[float, ...] = ()
-    draw: Callable[[np.random.Generator, int], tuple[Array, Array]] | None = None
+    draw: Callable[[np.random.Generator, int, float], tuple[Array, Array]] | None = None
 
     def minima(self, starts: Array, held: Array, *data: Array) -> Array:
         """A record as of `solving` for each row of `starts`, whose `held` entries stay as they are.
