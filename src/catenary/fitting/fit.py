@@ -107,7 +107,7 @@ def fit(
         and all(x is None for x in unusual)
         and cost in (None, squared_error)
     ):
-        quick = repeated.fitted(model, X, y, start, weights, sigma, seed)
+        quick = repeated.fitted(model, X, y, cost, start, weights, sigma, seed)
         if quick is not None:
             return quick
     headers = headers_of(X, y, weights, sigma).for_inputs(X, as_model(model).input_names)
@@ -156,9 +156,7 @@ def fit(
         params = starts.given_start(model, start, seed)
     monitor = monitor_for(objective, held, patience, callback, progress)
     # A limit, a callback or validation says that the user wants this very run.
-    reconsiders = trainer in (LevenbergMarquardt(), LBFGS()) and monitor == Monitor(
-        progress=progress
-    )
+    reconsiders = trainer in (LevenbergMarquardt(), LBFGS()) and not monitor.is_watching
     lacks_starts = model.param_layout.unknown.any()
     searches = start is None and (reconsiders or lacks_starts) and can_search(model, base)
     if base.link not in (None, link) and not (searches and lacks_starts):

@@ -17,7 +17,7 @@ from catenary.data.blocks import count_missing
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
 from catenary.data.plot_sample import kept_rows, span_of
-from catenary.engines.choice import Engine, check_options
+from catenary.engines.choice import Engine, check_options, permitted
 from catenary.engines.dask_arrays import is_dask
 from catenary.engines.inference import EXPECTED_CALLS
 from catenary.engines.inputs import FLOAT64
@@ -32,12 +32,14 @@ from catenary.training.diagnosis import Diagnosis, diagnose
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, History, Monitor, Outcome, own_params, train
 from catenary.training.objective import Objective
+from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.assessment import assess
 from catenary.uncertainty.record import Uncertainty
 
 _SMALL_ENTRIES = 2**16
+_USUAL = LevenbergMarquardt()
 
 Record = TypeVar("Record", bound=FitRecord)
 
@@ -115,16 +117,23 @@ def attempted(
 ) -> Attempt:
     """Train on from `before`, whose state is advanced in place. `naive` is as for `diagnose`."""
     trainer, found, notes = before.trainer, Diagnosis(), tuple[str, ...]()
+    is_free = epochs is None and trainer == _USUAL and not monitor.is_watching
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
     start = before.state.params.copy()
-    outcome = train(objective, trainer, before.state, epochs, history, monitor)
+
+    def trained(objective: Objective) -> Outcome:
+        if is_free and objective.structure.is_equation and permitted(objective.engine) != "numpy":
+            from catenary.training.lanes import alternating
+
+            history["cost"] += alternating.advance(objective, before.state)
+        return train(objective, trainer, before.state, epochs, history, monitor)
+
+    outcome = trained(objective)
     if not trainer.is_assessed:
         return Attempt(before, objective, outcome, history, found)
     if reweighting.applies(objective, outcome, monitor):
-        objective, outcome, notes = reweighting.by_noise(
-            objective, outcome, lambda x: train(x, trainer, before.state, epochs, history, monitor)
-        )
+        objective, outcome, notes = reweighting.by_noise(objective, outcome, trained)
     if outcome.status != "stopped":
         steps = before.state.step if isinstance(trainer, Stepper) else math.inf
         found = diagnose(objective, outcome, start, steps, naive)

@@ -50,6 +50,11 @@ class Structure:
         return max((getattr(x, "tolerance", 0.0) for x in self.body.leaves()), default=0.0)
 
     @functools.cached_property
+    def is_equation(self) -> bool:
+        """Whether it is one differential equation, without a network."""
+        return isinstance(self.body, Formula) and self.has_formula and bool(self.tolerance)
+
+    @functools.cached_property
     def is_untraced(self) -> bool:
         """Whether it calls a Python function, which takes one series and one set of parameters."""
         return any(isinstance(x, Formula) and x.is_untraced for x in self.body.leaves())

@@ -50,6 +50,11 @@ class Monitor:
     callback: Callback | None = None
     progress: bool | None = None
 
+    @property
+    def is_watching(self) -> bool:
+        """Whether it must hear of every epoch."""
+        return bool(self.validation or self.patience or self.callback)
+
 
 def own_params(objective: Objective, params: Array) -> Array:
     """The model's own parameters, from those in the objective's coordinates."""
@@ -69,9 +74,8 @@ def train(
 ) -> Outcome:
     """Advance `state` and add to `history`."""
     recorder = _Recorder(objective, state, history, monitor, ProgressBar(epochs, monitor.progress))
-    monitored = bool(monitor.validation or monitor.patience or monitor.callback)
     try:
-        trainer.drive(objective, state, epochs, monitored, recorder.listen)
+        trainer.drive(objective, state, epochs, monitor.is_watching, recorder.listen)
     finally:
         recorder.bar.close(recorder.epochs, history)
     params = state.params if recorder.best_params is None else recorder.best_params

@@ -81,20 +81,23 @@ class Ode(Formula):
         graphs = filter(None, (self.initial, self.rates, self.doses))
         return np.asarray(np.any([_read(graph, 0) for graph in graphs], axis=0))
 
-    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+    def solver(self, fitting: bool) -> Solver:
         used, limits = self._solved_with, self.param_layout.limits
         # A subject's doses are fixed parameters, and there may be many.
-        varied = used & ~limits.fixed if limits and mode.fitting else used
-        solver = Solver(
+        varied = used & ~limits.fixed if limits and fitting else used
+        return Solver(
             *(self.initial, self.rates, self.doses, self.t0, self.tolerance, self.max_steps),
             tuple(np.flatnonzero(varied).tolist()),
             tuple(_read(self.function, 1).tolist()),
             isinstance(self, _RoughOde),
         )
+
+    def apply(self, params: Value, x: Any, mode: Mode) -> Any:
+        used, solver = self._solved_with, self.solver(mode.fitting)
         runs = np.split(np.arange(len(used)), np.flatnonzero(np.diff(used)) + 1)
         parts = [params[k[0] : k[-1] + 1] if used[k].any() else 0.0 * k for k in runs]
         own = ops.concatenate([params.builder.lift(part) for part in parts])
-        state = solves.solve(own if varied.any() else ops.hold(own), x[0], solver)
+        state = solves.solve(own if solver.varied else ops.hold(own), x[0], solver)
         return call(self.function, params, state)[0]
 
     def initial_params(self, rng: np.random.Generator, gain: float | None) -> Array:

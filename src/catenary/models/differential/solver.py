@@ -90,27 +90,35 @@ class Solver:
             order = order[: np.searchsorted(times[order], math.inf)]
             found[order] = self(params, times[order], strict)
             return found
-        found = np.empty((len(times), self.size))
         if not len(times) or not math.isfinite(times.item(0) + times.item(-1)):
-            return np.full_like(found, np.nan)
+            return np.full((len(times), self.size), np.nan)
+        return self.through(times, strict)(np.ascontiguousarray(params), self.tolerance)
+
+    def through(self, times: Array, strict: bool = False) -> Callable[[Array, float], Array]:
+        """From the parameters and a tolerance to the states at these finite, rising times."""
         run = _compiled(self._without_limits, permitted("native"))
-        params, carried = np.ascontiguousarray(params), _NUMBERS + _VECTORS * self.size
-        given, out = np.zeros(carried + _HEAD + _TIMES), np.empty(carried + _TIMES * self.size)
-        given[carried + 1 : carried + _HEAD] = times.item(-1), self.tolerance, self.max_steps
-        for start in range(0, len(times), _TIMES):
-            if start:
-                given[:carried], given[carried] = out[:carried], 1
-            some = times[start : start + _TIMES]
-            given[-_TIMES:] = some[-1]
-            given[-_TIMES:][: len(some)] = some
-            run(params, given, out)
-            found[start : start + _TIMES] = out[carried:].reshape(_TIMES, -1)[: len(some)]
-            if math.isnan(out[-1]) and some[-1] >= self.t0:
-                found[start + _TIMES :] = np.nan
-                break
-        if strict and np.isnan(found).any():
-            raise self._failure(Progress(*out[: len(Progress._fields)]), times)
-        return found
+        carried, last = _NUMBERS + _VECTORS * self.size, times.item(-1)
+        chunks = np.full((-(-len(times) // _TIMES), _TIMES), last)
+        chunks.ravel()[: len(times)] = times
+
+        def solved(params: Array, tolerance: float) -> Array:
+            given, out = np.zeros(carried + _HEAD + _TIMES), np.empty(carried + _TIMES * self.size)
+            given[carried + 1 : carried + _HEAD] = last, tolerance, self.max_steps
+            found = np.empty((len(chunks), _TIMES * self.size))
+            for k in range(len(chunks)):
+                if k:
+                    given[:carried], given[carried] = out[:carried], 1
+                given[-_TIMES:] = chunks[k]
+                run(params, given, out)
+                found[k] = out[carried:]
+                if math.isnan(out[-1]) and given[-1] >= self.t0:
+                    found[k + 1 :] = np.nan
+                    break
+            if strict and np.isnan(found).any():
+                raise self._failure(Progress(*out[: len(Progress._fields)]), times)
+            return found.reshape(-1, self.size)[: len(times)]
+
+        return solved
 
     def _failure(self, last: Progress, times: Array) -> Exception:
         if times[0] < self.t0:

@@ -62,10 +62,10 @@ class Setting(NamedTuple):
     baseline: Any
     is_linear: bool
     least_rounding: float = 0.0
-    tolerance: float = 0.0
+    tolerance: Any = 0.0
 
 
-class _State(NamedTuple):
+class Progress(NamedTuple):
     """The best point so far, and the next to try. After a `fresh` trial the search begins anew."""
 
     running: Any
@@ -107,27 +107,30 @@ class Result(NamedTuple):
     history: Any
 
 
-def minimized(setting: Setting, start: Any, kept: int = 0) -> Result:
-    """If a history of `kept` trials is wanted, there are no more trials than that."""
+def begun(start: Any, is_network: bool = False) -> Progress:
     count, zero = len(start), np.zeros(len(start))
-    recent = 0 if setting.baseline is None else np.full(PLATEAU_STEPS, math.inf)
-    first = _State(
+    return Progress(
         np.True_,
         *Point(start, np.inf, zero, np.zeros((count, count))),
         *(zero, np.float64(0), 0, 0),
         *(start, 0, np.float64(0), np.True_),
-        *(UNFINISHED, np.int64(0), 0, recent),
+        *(UNFINISHED, np.int64(0), 0, np.full(PLATEAU_STEPS, math.inf) if is_network else 0),
     )
 
-    def step(states: list[Any], _: object) -> tuple[_State, list[Any]]:
-        after = _iterate(setting, before := _State(*states))
+
+def minimized(setting: Setting, start: Any, kept: int = 0) -> Result:
+    """If a history of `kept` trials is wanted, there are no more trials than that."""
+    first = begun(start, setting.baseline is not None)
+
+    def step(states: list[Any], _: object) -> tuple[Progress, list[Any]]:
+        after = iterate(setting, before := Progress(*states))
         return after, [(after.steps > before.steps) * 1.0, after.cost]
 
     if kept:
         states, history = loop(step, first, count=kept, conditional=True)
-        last = _State(*states)
+        last = Progress(*states)
     else:
-        last, history = _while(lambda x: _iterate(setting, x), first, MOST_TRIALS + 1), []
+        last, history = _while(lambda x: iterate(setting, x), first, MOST_TRIALS + 1), []
     return Result(Point(*last[1:5]), last.ending, last.steps, history)
 
 
@@ -139,7 +142,7 @@ def _while(step: Callable[[Any], Any], state: Any, limit: int) -> Any:
     return state
 
 
-def _iterate(setting: Setting, last: _State) -> _State:
+def iterate(setting: Setting, last: Progress) -> Progress:
     """Judge the last trial, and choose the next."""
     within, there, is_first = setting.within, setting.at(last.trial), last.trials == 0
     is_finite = np.isfinite(there.cost + there.gradient @ diagonal(there.matrix))
@@ -195,7 +198,7 @@ def _iterate(setting: Setting, last: _State) -> _State:
         [UNDEFINED, AT_MINIMUM, np.where(is_short, HALTED, AT_MINIMUM)],
         UNFINISHED,
     )
-    return _State(
+    return Progress(
         (ending == UNFINISHED) & (last.trials < setting.trials),
         *here,
         *(scale, radius, decrement, rounding),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -186,8 +186,14 @@ def _record(form: Form, start: Value, data: Data, within: Tolerances) -> Value:
     return ops.spread(ops.concatenate(entries))
 
 
-def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int = 0) -> Data:
-    """From one traced series to the fields of its record, and a "history" of `kept` trials."""
+def solved(
+    form: Form,
+    start: Value,
+    data: Data,
+    within: Tolerances,
+    minimize: Callable[[Setting, Value], iteration.Result] = iteration.minimized,
+) -> Data:
+    """From one traced series to the fields of its record, and the "history" of its trials."""
     count, structure, given = len(start), structure_of(form.model), data.pop("controls")
     low, high, held, linear = given[: 4 * count].reshape(4, count)
     trials, eager, suspicious, *closing = given[4 * count :]
@@ -228,7 +234,7 @@ def solved(form: Form, start: Value, data: Data, within: Tolerances, kept: int =
         is_linear=structure.is_linear,
         tolerance=structure.tolerance,
     )
-    (params, cost, _, matrix), ending, steps, history = iteration.minimized(setting, start, kept)
+    (params, cost, _, matrix), ending, steps, history = minimize(setting, start)
     squares, inside = diagonal(matrix), (held == 0) & (low < params) & (params < high)
     root = inverse_root(matrix, inside & (squares > 0), within.epsilon)
     variances = (root * root).sum(axis=0)

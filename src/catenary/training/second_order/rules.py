@@ -43,9 +43,9 @@ def length(x: Any) -> Any:
     return (x.dot(x) if type(x) is np.ndarray else x @ x) ** 0.5
 
 
-def rounding(params: Any, norms: Any, within: Tolerances = DOUBLE, tolerance: float = 0.0) -> Any:
+def rounding(params: Any, norms: Any, within: Tolerances = DOUBLE, tolerance: Any = 0.0) -> Any:
     """About the rounding error of each residual, or that of a solver with this `tolerance`."""
-    return max(within.epsilon, tolerance) * length(params * norms)
+    return choose(tolerance > within.epsilon, tolerance, within.epsilon) * length(params * norms)
 
 
 def first_radius(size: Any, decrement: Any) -> Any:
