@@ -100,6 +100,57 @@ def receptor(t, y, a, b, c):
     return [-b * y[0] - binding, 1 - 0.1 * y[1] - binding, binding - c * y[2]]
 
 
+def hires(t, y, a, b, c, d):
+    """How plants respond to light, after Schäfer (1975)."""
+    binding = d * y[5] * y[7] - 1.81 * y[6]
+    return [
+        -a * y[0] + b * y[1] + c * y[2] + 0.0007,
+        a * y[0] - (b + c) * y[1],
+        -(a + c) * y[2] + b * y[3] + 0.035 * y[4],
+        c * y[1] + a * y[2] - (b + 0.69) * y[3],
+        -(a + 0.035) * y[4] + b * (y[5] + y[6]),
+        0.69 * y[3] + a * y[4] - b * y[5] - binding - 1.12 * y[6],
+        binding,
+        -binding,
+    ]
+
+
+def food_chain(t, y, a, b, c, d):
+    grazing, hunting = a * y[0] * y[1] / (1 + b * y[0]), 0.1 * y[1] * y[2] / (1 + 2 * y[1])
+    return [y[0] * (1 - y[0]) - grazing, grazing - hunting - c * y[1], hunting - d * y[2]]
+
+
+def cascade(t, y, a, b, c, d, e, f):
+    """Three kinases that each switch on the next, and a chain that feeds back."""
+    drives, decays = [a / (1 + y[8]), b * y[0], c * y[1]], [d, e, e]
+    kinases = [
+        drives[k] * (1 - y[k]) / (1.3 - y[k]) - decays[k] * y[k] / (0.3 + y[k]) for k in range(3)
+    ]
+    return kinases + [f * (y[k - 1] - y[k]) for k in range(3, 9)]
+
+
+def masses(t, y, a, b, c, d, e, f, g):
+    """Six in a row on springs, of which the first stiffens."""
+    stretches = [y[0], *(y[k] - y[k - 1] for k in range(1, 6))]
+    pulls = [k * x for k, x in zip((a, b, c, d, e, f), stretches, strict=True)] + [0]
+    pulls[0] = pulls[0] + y[0] * y[0] * y[0]
+    return [y[6 + k] for k in range(6)] + [pulls[k + 1] - pulls[k] - g * y[6 + k] for k in range(6)]
+
+
+def saturable(t, y, a, b, c, d):
+    """A drug in two compartments, whose clearance has a limit."""
+    exchange = c * y[1] - 0.2 * y[2]
+    return [-a * y[0], a * y[0] - b * y[1] / (d + y[1]) - exchange, exchange]
+
+
+def van_der_pol(t, y, a, b):
+    return [y[1], a * (1 - y[0] * y[0]) * y[1] - b * y[0]]
+
+
+def tumour(t, y, a, b):
+    return [a * y[0] * (1 - y[0] / b)]
+
+
 def oral(t, y, a, b, c):
     return [-a * y[0], a * y[0] / c - b * y[1]]
 
@@ -121,7 +172,6 @@ PROBLEMS = {
         [0, 1, 2, 3, 4],
     ),
     "enzyme": Problem(enzyme, [5, 0, 0], [2000, 1.5], np.linspace(2, 80, 40), [2], True),
-    # The solver was not tuned on these six.
     "brusselator": Problem(brusselator, [1.5, 3], [1, 3], np.linspace(0.25, 15, 60), [0, 1]),
     "lorenz": Problem(lorenz, [1, 1, 1], [10, 28, 8 / 3], np.linspace(0.04, 2, 50), [0, 1, 2]),
     "virus": Problem(virus, [1e6, 0, 100], [8e-7, 0.7, 100], np.linspace(0.5, 20, 40), [0, 2]),
@@ -134,6 +184,31 @@ PROBLEMS = {
     "receptor": Problem(
         receptor, [100, 10, 0], [50, 0.1, 0.3], np.linspace(0.5, 30, 30), [0, 2], True
     ),
+    # Nothing was tuned on these seven.
+    "hires": Problem(
+        hires,
+        [1, 0, 0, 0, 0, 0, 0, 0.0057],
+        [1.71, 0.43, 8.32, 280],
+        np.geomspace(0.1, 320, 40),
+        [0, 1, 3, 5, 7],
+        True,
+    ),
+    "food_chain": Problem(
+        food_chain, [0.8, 0.2, 8], [5, 2.2, 0.4, 0.01], np.linspace(1, 40, 120), [0, 1, 2]
+    ),
+    "cascade": Problem(
+        cascade, [0] * 9, [2, 3, 2.5, 0.8, 1, 0.7], np.linspace(0.2, 30, 90), [0, 1, 2, 8]
+    ),
+    "masses": Problem(
+        masses,
+        [0] * 5 + [1] + [0] * 6,
+        [4, 3, 5, 2, 4, 3, 0.3],
+        np.linspace(0.1, 10, 100),
+        [0, 2, 4, 5],
+    ),
+    "saturable": Problem(saturable, [100, 0, 0], [1.2, 9, 0.5, 15], np.geomspace(0.1, 36, 18), [1]),
+    "van_der_pol": Problem(van_der_pol, [2, 0], [4, 1], np.linspace(0.1, 12, 200), [0]),
+    "tumour": Problem(tumour, [5], [0.3, 2000], np.linspace(2, 40, 14), [0]),
     "subjects": Problem(
         oral, [100, 0], [1.5, 0.12, 30], np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]), [1]
     ),
@@ -146,7 +221,7 @@ class Job:
     def __init__(self, name):
         self.problem = problem = PROBLEMS[name]
         rng, count = np.random.default_rng(0), 1000 if name == "subjects" else 1
-        self.names = "abcde"[: len(problem.truth)]
+        self.names = "abcdefg"[: len(problem.truth)]
         self.start = problem.truth * (1 + 0.1 * (-1.0) ** np.arange(len(self.names)))
         truths = problem.truth * np.exp(
             0.25 * (count > 1) * rng.normal(size=(count, 1, len(self.names)))
@@ -292,14 +367,11 @@ def compare(name):
     for peer in filter(importlib.util.find_spec, PEERS):
         runs[peer] = functools.partial(PEERS[peer](job), _SAMPLE)
         np.testing.assert_allclose(runs[peer](), expected, rtol=2e-3, err_msg=peer)
-    early = interleaved({"catenary": ours}, rounds=3, repeats=5 if share == 1 else 1)["catenary"]
-    for _ in range(100 if share == 1 else 0):  # a fit that is often repeated is compiled whole
-        ours()
     seconds = interleaved({"catenary": ours, **runs}, rounds=3, repeats=5 if share == 1 else 1)
     seconds = {peer: time * (share if peer in runs else 1) for peer, time in seconds.items()}
     setup = f"from benchmarks.ode import *; job = Job({name!r})"
     cold, memory = in_new_process(setup, "with_catenary(job)()")
-    note = f"first {duration(cold)} and {memory:.0f} MB, next {duration(early)}"
+    note = f"first {duration(cold)} and {memory:.0f} MB"
     report(name, seconds, 4 if share == 1 else 10, note)
 
 

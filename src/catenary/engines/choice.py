@@ -102,12 +102,17 @@ def prepare(
     return kernel or NumpyKernel(graph, dtype, update)
 
 
-def prepare_direct(graph: Graph, dtype: np.dtype[Any], tile: int) -> Callable[..., bool] | None:
-    """A built-in function for small predictions, if native code can give one."""
+def prepare_direct(
+    graph: Graph, dtype: np.dtype[Any], tile: int, hasty: bool = False
+) -> Callable[..., bool] | None:
+    """A built-in function for a small job, if native code can give one.
+
+    It is `hasty` if the time to compile it matters more than the time that it takes.
+    """
     native = None if untraced_positions(graph) else _if_native(_direct_module)
     if native is None:
         return None
-    return natively(native.direct_kernel, with_solvers(graph, dtype, tile == 1), dtype, tile)
+    return natively(native.direct_kernel, with_solvers(graph, dtype, tile == 1), dtype, tile, hasty)
 
 
 def _if_native(load: Callable[[], ModuleType]) -> ModuleType | None:

@@ -30,7 +30,7 @@ from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
 from catenary.training.first_order.optimizers import Adam
 from catenary.training.first_order.stepping import Stepper
-from catenary.training.loop import Callback, Monitor, own_params
+from catenary.training.loop import Callback, own_params
 from catenary.training.objective import Objective
 from catenary.training.scaling.fills import with_fills
 from catenary.training.scaling.rate_units import sized_start

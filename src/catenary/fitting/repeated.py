@@ -20,6 +20,7 @@ from catenary.data.examples import Examples
 from catenary.data.plot_sample import PlotSample
 from catenary.engines.choice import permitted
 from catenary.engines.inputs import FLOAT64
+from catenary.fitting import reweighting
 from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array, Graph
 from catenary.models.costs import Cost, squared_error
@@ -29,6 +30,7 @@ from catenary.training import starts
 from catenary.training.loop import Outcome
 from catenary.training.objective import Objective
 from catenary.training.quadratic import first_form
+from catenary.training.scaling.standardizing import inverse_variances
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import State
 from catenary.training.units import Units
@@ -43,7 +45,7 @@ _FIELDS = {
     "status": "converged",
     "units": Units(),
     "missing": 0,
-    **dict.fromkeys(("classes", "columns", "target_weights")),
+    **dict.fromkeys(("classes", "columns")),
 }
 
 
@@ -76,22 +78,29 @@ def fitted(
         return None
     if (arrays := _checked(X, y, weights, sigma, width, outputs)) is None:
         return None
-    if outputs > 1 and sigma is None and cost is None and np.ndim(weights) < 2:
-        return None  # the outputs are then weighed by their noise
+    X, y, spread = arrays
+    by_noise = outputs > 1 and sigma is None and cost is None and np.ndim(weights) < 2
+    if by_noise and (weights is not None or not structure.is_equation):
+        return None
+    scales = inverse_variances(model, y.mean(axis=0), y.var(axis=0)) if by_noise else None
     if start is None and model.param_layout.unknown.any():
         return None
     given = alone.settings(model, start is not None, sigma is not None)
     if start is not None:
-        given = np.concatenate([start := starts.given_start(model, start, seed), given[len(start) :]])
-    table = alone.table_of(*arrays, width, outputs)
+        given = np.concatenate(
+            [start := starts.given_start(model, start, seed), given[len(start) :]]
+        )
+    table = alone.table_of(X, y, spread if scales is None else scales[:, None], width, outputs)
     found = (
-        _lanes("alternating").minimum(model, given, table, rough=True)
+        _lanes("alternating").minimum(model, given, table, by_noise)
         if structure.is_equation
         else alone.minimum(model, given, table)
     )
     if found is None or found.errors is None:
         return None
-    params, errors, costs = found
+    params, errors, costs, factors = found
+    if scales is not None:
+        costs, scales = [cost * float(scales.mean()) for cost in costs], scales * factors
     examples = Examples(table[:width, :rows].T, table[width:-outputs, :rows].T)
     row_weights = None if weights is None and sigma is None else table[-outputs:, :rows].T
     result = object.__new__(Fit)
@@ -100,12 +109,13 @@ def fitted(
         model=model,
         flat_target=outputs == 1,
         params=params,
+        target_weights=scales,
         history={"cost": costs, "validation": []},
         state=State(params.copy(), seed, len(costs)),
         plot_sample=PlotSample(examples.X, examples.Y, rows, weights=row_weights),
         span=(table[0, 0], table[0, rows - 1]) if width == 1 else (),
         _assess=functools.partial(
-            _assessed, model, params.copy(), examples, row_weights, sigma is not None
+            _assessed, model, params.copy(), examples, row_weights, scales, sigma is not None
         ),
     )
     if outputs == 1 or sigma is not None:  # or else each output's noise has a say
@@ -143,10 +153,14 @@ def _assessed(
     params: Array,
     examples: Examples,
     weights: Array | None,
+    scales: Array | None,
     known: bool,
     brief: bool = False,
 ) -> Uncertainty:
-    objective = Objective(model, squared_error, 0.0, replace(examples, weights=weights), FLOAT64)
+    objective = Objective(
+        model, squared_error, 0.0, replace(examples, weights=weights), FLOAT64, Units(), scales
+    )
     quadratic = first_form(objective)(objective, params)
     outcome = Outcome(params, "converged", 1, False, quadratic.cost, "", quadratic)
-    return assess(objective, outcome, None, known, brief)
+    found = assess(objective, outcome, None, known, brief)
+    return found if scales is None else found._replace(notes=(reweighting.NOTE, *found.notes))

@@ -15,7 +15,7 @@ from catenary.uncertainty.covariance import Minimum, of_squared_error
 from catenary.uncertainty.targets import Targets
 
 ROUNDS = 30
-_NOTE = "Each output is weighted by its own noise, as the residuals show it."
+NOTE = "Each output is weighted by its own noise, as the residuals show it."
 
 
 def least_noise(variances: Array) -> Array:
@@ -58,4 +58,4 @@ def by_noise(
         # The cost keeps its size, so that the history reads on.
         objective = replace(objective, target_weights=weights * np.mean(1 / ratios))
         outcome = train(objective)
-    return objective, outcome, (_NOTE,)
+    return objective, outcome, (NOTE,)

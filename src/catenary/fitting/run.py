@@ -121,12 +121,13 @@ def attempted(
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
     start = before.state.params.copy()
+    is_free = is_free and not before.state.epoch and objective.structure.is_equation
+    if is_free and permitted(objective.engine) != "numpy":
+        from catenary.training.lanes import alternating
+
+        objective = alternating.advanced(objective, before.state, history["cost"])
 
     def trained(objective: Objective) -> Outcome:
-        if is_free and objective.structure.is_equation and permitted(objective.engine) != "numpy":
-            from catenary.training.lanes import alternating
-
-            history["cost"] += alternating.advance(objective, before.state)
         return train(objective, trainer, before.state, epochs, history, monitor)
 
     outcome = trained(objective)

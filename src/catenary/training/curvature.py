@@ -256,6 +256,18 @@ def whitened_rows(form: Form, params: Value, row: Row) -> Value:
     return _whitened(form, both, row)
 
 
+def along_axes(form: Form, params: Value, row: Row) -> tuple[Any, Any]:
+    """That Jacobian along the columns of `row["inverse"]`, and those residuals."""
+    both = whitened_rows(form, params, row)
+    return both[:, :-1] @ row["inverse"].reshape(len(params), -1), both[:, -1]
+
+
+def output_sums(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
+    """The sums of the products of those residuals, and of each output's leverage."""
+    directions, errors = along_axes(form, params, row)
+    return ops.total(errors[:, None] * errors), ops.total((directions**2).sum(axis=1))
+
+
 def summarize_rows(
     objective: Objective,
     recipe: Recipe,

@@ -48,7 +48,7 @@ class Minima:
 
     def output_noise(self) -> tuple[Array, Array]:
         """The covariance of each series' whitened residuals, and each output's freedom."""
-        products, leverages = map(self.pooled, self._with_inverse(_output_sums))
+        products, leverages = map(self.pooled, self._with_inverse(curvature.output_sums))
         freedom = self.pooled(self.found["counts"]) - leverages
         return covariance.noise_of_outputs(
             products, freedom, covariance.LEAST_FREEDOM, self.is_complex
@@ -154,18 +154,8 @@ def _roots(matrices: Array) -> Array:
         return np.asarray(vectors * np.sqrt(np.maximum(values, 0))[:, None])
 
 
-def _whitened(form: Form, params: Value, row: Row) -> tuple[Any, Any]:
-    both = curvature.whitened_rows(form, params, row)
-    return both[:, :-1] @ row["inverse"].reshape(len(params), -1), both[:, -1]
-
-
-def _output_sums(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
-    directions, residuals = _whitened(form, params, row)
-    return ops.total(np.outer(residuals, residuals)), ops.total((directions**2).sum(axis=1))  # type: ignore[arg-type]
-
-
 def _spread(form: Form, params: Value, row: Row) -> Value:
-    directions, _ = _whitened(form, params, row)
+    directions, _ = curvature.along_axes(form, params, row)
     return ops.total(directions.T @ (row["noise"].reshape(len(directions), -1) @ directions))
 
 

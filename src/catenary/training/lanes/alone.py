@@ -21,9 +21,10 @@ from catenary.models.model import Model
 from catenary.models.parameters import ParameterArray
 from catenary.models.structure import structure_of
 from catenary.tensors.sizes import Size
-from catenary.training import symptoms
+from catenary.training import curvature, symptoms
 from catenary.training.lanes import iteration, solving
-from catenary.training.lanes.batch import Data
+from catenary.training.lanes.batch import Data, on_points
+from catenary.training.lanes.cholesky import diagonal
 from catenary.training.objective import Form
 from catenary.training.search.policy import is_naive
 from catenary.training.second_order.rules import DOUBLE
@@ -34,11 +35,15 @@ _HUGE = 1e300  # stands for no bound, since native code declines what is not fin
 
 
 class Minimum(NamedTuple):
-    """It has `errors` only if there is nothing to say about it. Those below 0 are unknown."""
+    """It has `errors` only if there is nothing to say about it. Those below 0 are unknown.
+
+    The `factors` are those by which each output's weights were changed to suit its noise.
+    """
 
     params: Array
     errors: Array | None
     costs: list[float]
+    factors: Array | float = 1.0
 
 
 def takes(model: Model, rows: int) -> bool:
@@ -93,8 +98,13 @@ def stand_in(model: Model, function: Graph) -> Formula:
     return Formula("", function, (array,), Size(function.inputs[1].size))
 
 
-def solved(formula: Formula, given: Any, flat: Any, minimize: Callable[..., Any]) -> Data:
-    """As `solving.solved`, for traced settings and a table. It is `plain` if it has no symptom."""
+def solved(
+    formula: Formula, given: Any, flat: Any, minimize: Callable[..., Any], by_noise: bool = False
+) -> Data:
+    """As `solving.solved`, for traced settings and a table. It is `plain` if it has no symptom.
+
+    `by_noise` asks for each output's noise `variance` and its degrees of `freedom`.
+    """
     count, width, outputs = (size.dim for size in formula.sizes)
     table = flat.reshape(width + 2 * outputs, -1).T
     data = {"x": table[:, :width], "y": table[:, width:-outputs], "weights": table[:, -outputs:]}
@@ -102,6 +112,11 @@ def solved(formula: Formula, given: Any, flat: Any, minimize: Callable[..., Any]
     data |= {"rows": rows, "controls": given[count:]}
     form = Form(formula, squared_error, (), False, ())
     found = solving.solved(form, given[:count], data, DOUBLE, minimize)
+    if by_noise:
+        data["inverse"] = found["root"].ravel()
+        products, leverages = on_points(form, curvature.output_sums, found["params"], data)
+        found["freedom"] = found["counts"] - leverages
+        found["variance"] = diagonal(products) / found["freedom"]
     found["errors"] = np.where(found["errors"] >= 0, found["errors"], -1)
     return found | {"plain": ~found["verdict"] & (found["condition"] < 1e9)}
 

@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,141 @@ from catenary.training.trainer import State
 
 _ROUGH = 1e-4  # the first solve's tolerance
 _MARGIN = 1e-3  # a solve's tolerance, over the relative change in the outputs that it must judge
-_SMALL_GAIN = 1e-8  # as a share of the cost. Such a step is far shorter than a standard error.
+# Decrements, as shares of the cost: from which the residuals show the noise, and from which a step
+# is far shorter than a standard error.
+_NEAR, _VERY_NEAR = 1e-2, 1e-8
+# Outputs with less freedom, or with a fit more exact, are left to the careful weighting.
+_LEAST_FREEDOM, _LEAST_NOISE = 4, 1e-12
+_MANY_ENTRIES = 2**14  # of the points, from which an iteration's time counts beside a solve's
+
+
+def advanced(objective: Objective, state: State, costs: list[float]) -> Objective:
+    """Take `state` to the minimum, if these kernels can, for a trainer to confirm.
+
+    Each step adds to the `costs`, and `target_weights` come to suit the noise.
+    """
+    model, given, scales = objective.model, objective.arguments, objective.target_weights
+    is_plain = objective.cost == squared_error and objective.penalty is None
+    is_plain = is_plain and objective.examples.rows is None and type(given["x"]) is np.ndarray
+    if not (isinstance(model, Ode) and is_plain and alone.takes(model, len(given["x"]))):
+        return objective
+    present = given["y"] == given["y"]
+    weights = present * given.get("weights", 1) * given.get("target_weights", 1)
+    table = alone.table_of(
+        given["x"], np.where(present, given["y"], 0), weights.T, 1, len(present.T)
+    )
+    settings = np.append(state.params, alone.settings(model, True, True)[len(state.params) :])
+    if (found := minimum(model, settings, table, scales is not None)) is None:
+        return objective
+    state.params, state.epoch = found.params, state.epoch + len(found.costs) - 1
+    costs += [cost * float(weights.mean()) for cost in found.costs[:-1]]
+    return (
+        objective if scales is None else replace(objective, target_weights=scales * found.factors)
+    )
+
+
+def minimum(model: Ode, settings: Array, table: Array, by_noise: bool) -> alone.Minimum | None:
+    """For `alone`'s settings and table. None unless the kernels can run, and reach a minimum.
+
+    `by_noise` changes each output's weight as it goes, from that of its targets' variance.
+    """
+    if not math.isfinite(table.sum()):
+        return None
+    search, asked = _Search(model, settings, table, by_noise), model.tolerance
+    tolerance = of_best = max(asked, _ROUGH)
+    costs, change, is_weighed = list[float](), math.inf, False
+    for _ in range(alone.TRIALS):
+        if (now := search.tried(tolerance)) is None:
+            return None
+        is_full = now.decrement < 1.01 * now.expected or now.ending == AT_MINIMUM
+        if moved := search.has_moved:
+            of_best = tolerance
+            costs += [now.cost * search.growth] * (now.trials > 1)
+            is_weighed = (is_full and now.decrement < _NEAR * now.cost) or not now.running
+            if by_noise and is_weighed and (now := search.reweighted()) is None:
+                return None
+        before, change = change, math.sqrt(2 * abs(now.expected)) * tolerance / now.rounding
+        if of_best == asked:
+            # The steps shrink by a steady factor, so one of them is known to be the last.
+            is_last = moved and is_full and now.decrement < _VERY_NEAR * now.cost
+            is_last = is_last and now.running and change * change < asked * before < math.inf
+            if (is_last or now.ending == AT_MINIMUM) and (is_weighed or not by_noise):
+                end = search.trial if is_last else search.best
+                costs = costs or [now.cost * search.growth]
+                return alone.Minimum(end.copy(), search.errors(), costs, search.factors)
+            if not now.running:
+                return None
+        elif not now.running or (not moved and _MARGIN * change < of_best / 10):
+            search.begin(search.best)  # whose rough cost can judge no more steps
+            change, tolerance = math.inf, asked
+        wanted = min(tolerance, _MARGIN * change)
+        tolerance = wanted if wanted > 30 * asked else asked
+    return None
+
+
+class _Search:
+    """The arrays that pass between the two kernels. A `Progress` here has each field's first entry.
+
+    `factors` have changed each output's weights, and so their sum by the factor `growth`.
+    """
+
+    def __init__(self, model: Ode, settings: Array, table: Array, by_noise: bool) -> None:
+        solver, formula, self._first, self._at = _prepared(model)
+        count, outputs, carried = model.param_size.dim, model.output_size.dim, len(self._first)
+        points = np.concatenate([np.empty((solver.size, table.shape[1])), table[1:]])
+        self._points, self._solution = points.ravel(), points[: solver.size].T
+        self._weights, self.factors, self.growth = points[-outputs:], np.ones(outputs), 1.0
+        self._solve = solver.through(table[0])
+        self._iterate = _kernel(formula, len(settings), points.size, by_noise)
+        self._given = given = np.concatenate([self._first, [0], settings])
+        self._out = np.empty(carried + 1 + count + 2 * outputs)
+        self._progress, self._said = given[:carried], self._out[carried:]
+        self.best, self.trial = given[self._at.params :][:count], given[self._at.trial :][:count]
+        self.has_moved = False
+        self.begin(settings[:count])
+
+    def begin(self, start: Array) -> None:
+        start = start.copy()
+        self._progress[:] = self._first
+        self.best[:] = self.trial[:] = start
+
+    def tried(self, tolerance: float) -> Progress | None:
+        """After a solve at the trial, and the iteration that judges it. None if all is lost."""
+        found, steps = self._solve(self.trial, tolerance), self._given[self._at.steps]
+        if math.isfinite(found.sum()):
+            self._solution[:] = found
+        elif self._given[self._at.trials]:
+            self.trial[:] = np.nan  # the kernel takes only finite points, and rejects such a trial
+        else:
+            return None
+        self._given[len(self._first)] = tolerance
+        now = self._iterated()
+        self.has_moved = now is not None and (now.steps > steps or now.trials == 1)
+        return now
+
+    def reweighted(self) -> Progress | None:
+        """After judging the point that it has just moved to again, with weights for its noise."""
+        variance, freedom = self._said[1 + len(self.best) :].reshape(2, -1)
+        if not (freedom.min() > _LEAST_FREEDOM and (variance / self.factors).min() > _LEAST_NOISE):
+            return None
+        ratios = variance.sum() / len(variance) / variance  # the cost keeps its size
+        totals = self._weights.sum(axis=1)
+        self.growth *= float(totals.dot(ratios) / totals.sum())
+        self.factors *= ratios
+        self._weights *= ratios[:, None]
+        self.begin(self.best)
+        return self._iterated()
+
+    def errors(self) -> Array | None:
+        return self._said[1 : 1 + len(self.best)] if self._said[0] else None
+
+    def _iterated(self) -> Progress | None:
+        self._out[0] = -1  # which the kernel never gives, and so shows whether it has run
+        if self._iterate:
+            self._iterate(self._given, self._points, self._out)
+        self._progress[:] = self._out[: len(self._first)]
+        now = Progress(*self._out.take(self._at).tolist())
+        return now if now.running >= 0 and now.rounding > 0 else None
 
 
 class _Prepared(NamedTuple):
@@ -61,82 +196,10 @@ def _prepared(model: Ode) -> _Prepared:
     return _Prepared(solver, formula, np.concatenate(fields), Progress(*starts))
 
 
-def advance(objective: Objective, state: State) -> list[float]:
-    """Take `state` to the minimum, if these kernels can, and give the cost after each step."""
-    model, given = objective.model, objective.arguments
-    is_plain = objective.cost == squared_error and objective.penalty is None
-    is_plain = is_plain and objective.examples.rows is None and type(given["x"]) is np.ndarray
-    if not (isinstance(model, Ode) and is_plain and alone.takes(model, len(given["x"]))):
-        return []
-    present = given["y"] == given["y"]
-    weights = present * given.get("weights", 1) * given.get("target_weights", 1)
-    targets = np.where(present, given["y"], 0)
-    table = alone.table_of(given["x"], targets, weights.T, 1, model.output_size.dim)
-    settings = np.concatenate([state.params, alone.settings(model, True, True)[len(state.params) :]])
-    if (found := minimum(model, settings, table, rough=not state.epoch)) is None:
-        return []
-    state.params, state.epoch = found.params, state.epoch + len(found.costs) - 1
-    return [cost * weights.mean() for cost in found.costs[:-1]]  # a trainer confirms the last
-
-
-def minimum(model: Ode, settings: Array, table: Array, rough: bool) -> alone.Minimum | None:
-    """For `alone`'s settings and table. None unless the kernels can run, and reach a minimum."""
-    solver, formula, first, at = _prepared(model)
-    count, size, asked = formula.param_size.dim, solver.size, model.tolerance
-    points = np.empty((size + len(table) - 1, table.shape[1]))
-    points[size:] = table[1:]
-    if not math.isfinite(table.sum()):
-        return None
-    if (turn := _kernel(formula, len(settings), points.size)) is None:
-        return None
-    given, out = np.concatenate([first, [0], settings]), np.empty(len(first) + 1 + count)
-    progress, solve, flat = given[: len(first)], solver.through(table[0]), points.ravel()
-    params, trial = (progress[k : k + count] for k in (at.params, at.trial))
-    params[:] = trial[:] = settings[:count]
-    tolerance = of_best = max(asked, _ROUGH * rough)
-    costs, steps, change = list[float](), 0.0, math.inf
-    for _ in range(alone.TRIALS):
-        found = solve(trial, tolerance)
-        if math.isfinite(found.sum()):
-            points[:size] = found.T
-        elif progress[at.trials]:
-            trial[:] = np.nan  # the kernel takes only finite points, and rejects such a trial
-        else:
-            return None
-        given[len(first)], out[0] = tolerance, -1  # which the kernel never gives
-        turn(given, flat, out)
-        progress[:] = out[: len(first)]
-        now = Progress(*out.take(at).tolist())
-        if now.running < 0 or not now.rounding > 0:
-            return None
-        moved, steps = now.steps > steps or now.trials == 1, now.steps
-        if moved:
-            of_best = tolerance
-            costs += [now.cost] * (now.trials > 1)
-        before, change = change, math.sqrt(2 * abs(now.expected)) * tolerance / now.rounding
-        if of_best == asked:
-            # The steps shrink by a steady factor, so one of them is known to be the last.
-            is_short = now.decrement < min(_SMALL_GAIN * now.cost, 1.01 * now.expected)
-            is_last = moved and is_short and change * change < asked * before < math.inf
-            if now.ending == AT_MINIMUM or (now.running and is_last):
-                errors = out[-count:] if out[len(first)] else None
-                end = trial if now.running else params
-                return alone.Minimum(end.copy(), errors, costs or [now.cost])
-            if not now.running:
-                return None
-        elif not now.running or (not moved and _MARGIN * change < of_best / 10):
-            # The best point's rough cost can judge no more steps, so the search begins again.
-            start = params.copy()
-            progress[:] = first
-            params[:] = trial[:] = start
-            steps, change, tolerance = 0, math.inf, asked
-        wanted = min(tolerance, _MARGIN * change)
-        tolerance = wanted if wanted > 30 * asked else asked
-    return None
-
-
 @functools.lru_cache(maxsize=64)
-def _kernel(formula: Formula, settings: int, entries: int) -> Callable[..., bool] | None:
+def _kernel(
+    formula: Formula, settings: int, entries: int, by_noise: bool
+) -> Callable[..., bool] | None:
     """From the progress, the solve's tolerance and the settings, to the next progress, and to what
     `alone` says of the best point, should that be the last.
     """
@@ -151,9 +214,9 @@ def _kernel(formula: Formula, settings: int, entries: int) -> Callable[..., bool
             now = iteration.iterate(setting, last)
             return Result(Point(*now[1:5]), given.builder.lift(AT_MINIMUM), now.steps, now)
 
-        found = alone.solved(formula, given[carried + 1 :], flat, one_trial)
-        results = ops.lift_all([*found["history"], found["plain"], found["errors"]])
-        return ops.spread(control.joined(results))
+        found = alone.solved(formula, given[carried + 1 :], flat, one_trial, by_noise)
+        said = [found[name] for name in ("plain", "errors", "variance", "freedom")]
+        return ops.spread(control.joined(ops.lift_all([*found["history"], *said])))
 
     graph = trace(outputs, shared(carried + 1 + settings), per_example(entries))
-    return prepare_direct(graph, FLOAT64, 1)
+    return prepare_direct(graph, FLOAT64, 1, hasty=entries < _MANY_ENTRIES)

@@ -91,7 +91,7 @@ def _finite_test(module: Module, vector: Type) -> str:
     return code.finish(result=finite)
 
 
-def build(graph: Graph, itemsize: int, tile: int, target: Processor) -> bytes:
+def build(graph: Graph, itemsize: int, tile: int, target: Processor, hasty: bool) -> bytes:
     """The bytes of scratch, a line break, and code for a graph from two inputs to one output."""
     machine = machine_of(target, itemsize)
     schedule = best_schedule(graph, machine, tile)
@@ -131,7 +131,7 @@ def build(graph: Graph, itemsize: int, tile: int, target: Processor) -> bytes:
             checked[0] = claimed[0]
         called[0] = checked[0]
     code.finish("run", code.call(POINTER, "PyBool_FromLong", called[0].cast("zext", "i64")))
-    return b"%d\n" % needed + assemble(str(code.module), target)
+    return b"%d\n" % needed + assemble(str(code.module), target, hasty)
 
 
 _new_function = ctypes.PYFUNCTYPE(
@@ -141,9 +141,9 @@ _new_function = ctypes.PYFUNCTYPE(
 
 @functools.lru_cache(maxsize=128)
 def _loaded(
-    graph: Graph, dtype: np.dtype[Any], tile: int, target: Processor
+    graph: Graph, dtype: np.dtype[Any], tile: int, target: Processor, hasty: bool
 ) -> DirectKernel | None:
-    recipe = (graph, dtype.itemsize, tile, target)
+    recipe = (graph, dtype.itemsize, tile, target, hasty)
     needed, code = cache.remembered(f"direct {recipe!r}", lambda: build(*recipe)).split(b"\n", 1)
     if not code:
         return None
@@ -155,9 +155,11 @@ def _loaded(
     return kernel
 
 
-def direct_kernel(graph: Graph, dtype: np.dtype[Any], tile: int) -> DirectKernel | None:
+def direct_kernel(
+    graph: Graph, dtype: np.dtype[Any], tile: int, hasty: bool = False
+) -> DirectKernel | None:
     """None for a graph so large that the cost of a call does not matter.
 
     Its input and its output must be per-example, and not empty.
     """
-    return _loaded(graph, dtype, tile, current_target())
+    return _loaded(graph, dtype, tile, current_target(), hasty)

@@ -62,18 +62,21 @@ def _target_for(level: str) -> Processor:
 
 
 @functools.cache
-def _machine(target: Processor) -> Any:
+def _machine(target: Processor, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     near = target.links_in_one_block
     reloc, model = ("pic", "small") if near else ("static", "jitdefault")  # large, and ELF
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model
+        cpu=target.cpu, features=target.features, opt=level, reloc=reloc, codemodel=model
     )
 
 
-def assemble(text: str, target: Processor) -> bytes:
-    """Object code for a module. The vectors are explicit, so no optimization pass is run."""
+def assemble(text: str, target: Processor, hasty: bool = False) -> bytes:
+    """Object code for a module. The vectors are explicit, so no optimization pass is run.
+
+    `hasty` code is made five times as quickly, and runs more slowly.
+    """
     with (
         using_llvm(),
         llvm.create_context() as context,  # its own, since a context keeps every constant it sees
@@ -81,7 +84,7 @@ def assemble(text: str, target: Processor) -> bytes:
     ):
         module.triple = target.triple
         module.verify()
-        return bytes(_machine(target).emit_object(module))
+        return bytes(_machine(target, 0 if hasty else 2).emit_object(module))
 
 
 @functools.cache
