@@ -31,6 +31,7 @@ from catenary.training.loop import Outcome
 from catenary.training.objective import Objective
 from catenary.training.quadratic import first_form
 from catenary.training.scaling.standardizing import inverse_variances
+from catenary.training.search.policy import is_naive
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import State
 from catenary.training.units import Units
@@ -85,7 +86,7 @@ def fitted(
     scales = inverse_variances(model, y.mean(axis=0), y.var(axis=0)) if by_noise else None
     if start is None and model.param_layout.unknown.any():
         return None
-    given = alone.settings(model, start is not None, sigma is not None)
+    given = alone.settings(model, sigma is not None, start is None, start is None and is_naive(model))
     if start is not None:
         given = np.concatenate(
             [start := starts.given_start(model, start, seed), given[len(start) :]]

@@ -21,8 +21,11 @@ Rewrite: TypeAlias = "Callable[..., Value | None]"
 class Builder:
     """Collects nodes, keeping each distinct one once and trying `rewrites` on each new one.
 
-    `functions` has what NumPy's ufuncs and functions do to traced values, by name.
+    `functions` has what NumPy's ufuncs and functions do to traced values, by name. A graph that
+    `is_alone` will only ever run on one example at a time, and be transformed no further.
     """
+
+    is_alone = False
 
     def __init__(
         self, rewrites: dict[str, Rewrite], functions: dict[str, Callable[..., Any]]

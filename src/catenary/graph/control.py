@@ -34,6 +34,8 @@ def loop(
     def masked(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         after, outputs = (list(map(builder.lift, x)) for x in step(_copies(before), items))
         after[0], running = after[0] != 0, before[0]
+        if builder.is_alone:  # no other example keeps the loop going
+            return after, outputs
         after = [ops.select(running, new, old) for new, old in zip(after, before, strict=True)]
         return after, [ops.select(running, x, 0) for x in outputs]
 

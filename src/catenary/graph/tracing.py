@@ -29,12 +29,17 @@ def per_example(*shape: int) -> Input:
     return Input(shape, True)
 
 
-def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True) -> Graph:
+def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True, alone: bool = False) -> Graph:
     """Record what `function` does. A tuple that it returns holds several outputs.
 
-    Engines run only graphs that were traced with `rewrite`.
+    Engines run only graphs that were traced with `rewrite`. See `Builder` for `alone`.
     """
-    graph = _recorded(lambda builder, arguments: function(*arguments), inputs, rewrite)
+
+    def called(builder: Builder, arguments: list[Value]) -> Any:
+        builder.is_alone = alone
+        return function(*arguments)
+
+    graph = _recorded(called, inputs, rewrite)
     if rewrite and sum(node.op == "solve" for node in graph.nodes) > 1:
         graph = _recorded(functools.partial(_changed, solves.merged, graph), inputs, rewrite)
     if rewrite and any(node.op == "loop" for node in graph.nodes):

@@ -23,7 +23,7 @@ from catenary.models.differential.stepping import Limits, Progress, Stepper, whe
 from catenary.models.differential.system import System, system_of
 
 _TIMES = 64  # in one call of the compiled code, which goes on where the last call ended
-_HEAD = 4  # numbers before the times: see `_compiled`
+_HEAD = 5  # numbers before the times: see `_compiled`
 _NUMBERS, _VECTORS = Progress._fields.index("state"), 3 + TERMS  # in the progress
 
 
@@ -81,7 +81,12 @@ class Solver:
                 stepper.advanced(stepper.begun(), flat[0])[1], (*times.shape, self.size)
             )
         ranks = _ranks(flat)
-        _, states = _through(stepper, stepper.begun(), ops.scatter(flat, ranks, len(flat)))
+
+        def step(before: list[Value], items: list[Value]) -> tuple[Progress, list[Value]]:
+            after, state = stepper.advanced(Progress(*before), items[0])
+            return after, [state]
+
+        _, (states,) = control.loop(step, stepper.begun(), [ops.scatter(flat, ranks, len(flat))])
         return ops.take(states, ranks).reshape(*times.shape, self.size)
 
     def __call__(self, params: Array, times: Array, strict: bool = False) -> Array:
@@ -98,25 +103,24 @@ class Solver:
         """From the parameters and a tolerance to the states at these finite, rising times."""
         run = _compiled(self._without_limits, permitted("native"))
         carried, last = _NUMBERS + _VECTORS * self.size, times.item(-1)
-        chunks = np.full((-(-len(times) // _TIMES), _TIMES), last)
-        chunks.ravel()[: len(times)] = times
+        chunks = [times[k : k + _TIMES] for k in range(0, len(times), _TIMES)]
 
         def solved(params: Array, tolerance: float) -> Array:
             given, out = np.zeros(carried + _HEAD + _TIMES), np.empty(carried + _TIMES * self.size)
-            given[carried + 1 : carried + _HEAD] = last, tolerance, self.max_steps
-            found = np.empty((len(chunks), _TIMES * self.size))
-            for k in range(len(chunks)):
-                if k:
-                    given[:carried], given[carried] = out[:carried], 1
-                given[-_TIMES:] = chunks[k]
+            found, states = np.empty((len(times), self.size)), out[carried:].reshape(_TIMES, -1)
+            for start, some in zip(range(0, len(times), _TIMES), chunks, strict=True):
+                if start:
+                    given[:carried] = out[:carried]
+                given[carried:-_TIMES] = start, len(some), last, tolerance, self.max_steps
+                given[-_TIMES:][: len(some)] = some
                 run(params, given, out)
-                found[k] = out[carried:]
-                if math.isnan(out[-1]) and given[-1] >= self.t0:
-                    found[k + 1 :] = np.nan
+                found[start : start + _TIMES] = states[: len(some)]
+                if math.isnan(states[len(some) - 1, -1]) and some[-1] >= self.t0:
+                    found[start + _TIMES :] = np.nan
                     break
             if strict and np.isnan(found).any():
                 raise self._failure(Progress(*out[: len(Progress._fields)]), times)
-            return found.reshape(-1, self.size)[: len(times)]
+            return found
 
         return solved
 
@@ -142,15 +146,6 @@ class Solver:
         )
 
 
-def _through(stepper: Stepper, first: Progress, times: Value) -> tuple[list[Value], Value]:
-    def step(before: list[Value], items: list[Value]) -> tuple[Progress, list[Value]]:
-        after, state = stepper.advanced(Progress(*before), items[0])
-        return after, [state]
-
-    last, (states,) = control.loop(step, first, [times])
-    return last, states
-
-
 def _ranks(times: Value) -> Value:
     """Each time's place among the sorted. Finding them is quadratic, but they are seldom needed."""
     places = np.arange(len(times))
@@ -166,23 +161,28 @@ def _ranks(times: Value) -> Value:
 
 @functools.lru_cache(maxsize=64)
 def _compiled(solver: Solver, engine: str) -> Callable[[Array, Array, Array], None]:
-    """From the progress, whether there is any, the last time of all, the tolerance, the most
-    steps, and the next times.
+    """From the progress, whether there is any, how many times follow, the last time of all, the
+    tolerance, the most steps, and those times.
     """
     carried = _NUMBERS + _VECTORS * solver.size
 
     def resumed(params: Value, given: Any) -> Value:
-        resumes, last, *limits = given[carried:-_TIMES]
+        resumes, wanted, last, *limits = given[carried:-_TIMES]
         stepper = solver._stepper(params, last, FLOAT64, True, *limits)
         vectors = given[_NUMBERS:carried].reshape(_VECTORS, -1)
         kept = [*given[:_NUMBERS], *vectors[:-TERMS], vectors[-TERMS:]]
         pairs = zip(kept, stepper.begun(), strict=True)
         first = Progress(*(ops.select(resumes, *pair) for pair in pairs))
-        progress, states = _through(stepper, first, given[-_TIMES:])
-        return control.joined([*progress, states])
+
+        def step(before: list[Value], items: list[Value]) -> tuple[list[Any], list[Value]]:
+            after, state = stepper.advanced(Progress(*before[2:]), items[0])
+            return [before[1] > 1, before[1] - 1, *after], [state]
+
+        ends, states = control.loop(step, [1, wanted, *first], [given[-_TIMES:]], conditional=True)
+        return control.joined([*ends[2:], *states])
 
     count = solver.initial.inputs[0].size
-    graph = trace(resumed, shared(count), per_example(carried + _HEAD + _TIMES))
+    graph = trace(resumed, shared(count), per_example(carried + _HEAD + _TIMES), alone=True)
     direct = prepare_direct(graph, FLOAT64, 1)
 
     def run(params: Array, given: Array, out: Array) -> None:

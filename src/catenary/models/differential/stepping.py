@@ -21,6 +21,7 @@ _FIRST_SHARE = 0.002  # of the whole span, that the first step tries
 _SAFETY, _MOST_GROWTH = 0.88, 10
 _NARROWEST = 1e-10  # the share of the span that a pulse may be, and still be found
 _AT_KINKS = 1000  # by how much an error there may exceed its estimate
+_MOST_HEADROOM = 1e5  # by how much a steeply rising state's size may be anticipated
 _FARTHEST_GUESS = 4  # in lengths of the last step
 # A system so small, with its derivatives, leaves most of a vector idle in an explicit step.
 _FEW_STATES, _FEW_ENTRIES = 4, 24
@@ -52,7 +53,7 @@ class Progress(NamedTuple):
         due: The time of the next dose, and `dose` is its number.
         beyond: A time before which some switch flips. `misses` trials have crossed that switch,
             and `aim` is the length with which the next should just reach it.
-        jumped: Whether the state has been set since the last step.
+        jumped: Whether the state has been set since the last step. It last was at `origin`.
         began: When the last step did. It took the state `start` on by these `terms`.
     """
 
@@ -69,6 +70,7 @@ class Progress(NamedTuple):
     misses: Any
     aim: Any
     jumped: Any
+    origin: Any
     began: Any
     state: Any
     peak: Any
@@ -97,6 +99,20 @@ def _fastest_rate(jacobian: Any) -> Any:
     square = abs(ops.zero_safe_multiply(jacobian, jacobian.T)).sum()
     rate: Any = np.sqrt(np.where(square < np.inf, square, 0))
     return ops.hold(rate)
+
+
+def _dilution(move: Move, age: Any, horizon: Any) -> Any:
+    """The share of each error that will be left at the `horizon`, beside its state.
+
+    The far end of a chain rises from 0 as a high power of its `age`, which would take dozens of
+    steps a decade to follow. What outruns the 4th or the 8th power is taken to go on doing so.
+    """
+    growth, left = (age / (age + move.length)) ** 4, np.minimum((age + move.length) / horizon, 1) ** 4
+    found, earlier = 1, abs(move.end) * growth
+    for share in (left, left * left):
+        found = np.where(earlier > move.peak, np.maximum(share, 1 / _MOST_HEADROOM), found)
+        earlier = earlier * growth
+    return ops.hold(found)
 
 
 class Stepper:
@@ -131,9 +147,9 @@ class Stepper:
             due, dose = self._next_dose(-self.never, 0)
         least = self.brief + 1e3 * self.epsilon * abs(self.first)
         wish = ops.hold(np.maximum(_FIRST_SHARE * (self.last - self.first), least))
-        numbers = 0, self.first, wish, 0, 0, 0, 0, due, dose, self.never, 0, self.never, 1, 0
+        numbers = 0, self.first, wish, 0, 0, 0, 0, due, dose, self.never, 0, self.never
         zeros = np.zeros((methods.TERMS, len(state)))
-        return Progress(*numbers, state, zeros[0], zeros[0], zeros)
+        return Progress(*numbers, 1, self.first, 0, state, zeros[0], zeros[0], zeros)
 
     def advanced(self, last: Progress, target: Value) -> tuple[Progress, Any]:
         """The progress just past `target`, and the state there: NaN if it was not reached."""
@@ -147,7 +163,7 @@ class Stepper:
             return now._replace(running=is_short(now) & moves & (now.trials < self.trials))
 
         now = control.while_loop(
-            lambda x: judged(self._tried(self._dosed(x))), judged(last), MAX_TABLE_ROWS
+            lambda x: judged(self._tried(self._dosed(x), target)), judged(last), MAX_TABLE_ROWS
         )
         share = (target - now.began) / (now.time - now.began)
         within = now.start + methods.change_within(share, now.terms)
@@ -175,9 +191,10 @@ class Stepper:
         (_, due, dose, state), _ = control.loop(
             give, first, count=len(self.dose_times), conditional=True
         )
-        return now._replace(due=due, dose=dose, state=state, jumped=now.jumped | wanted)
+        jumped, origin = now.jumped | wanted, np.where(wanted, now.time, now.origin)
+        return now._replace(due=due, dose=dose, state=state, jumped=jumped, origin=origin)
 
-    def _tried(self, now: Progress) -> Progress:
+    def _tried(self, now: Progress, target: Value) -> Progress:
         """After one trial step, whether or not that is accepted."""
         system, time = self.system, now.time
         knot = (
@@ -195,7 +212,10 @@ class Stepper:
         state = now.state + step.terms[0]
         jacobian = system.own_jacobian(self.params, late, state)
         rate = _fastest_rate(jacobian)
-        excess = self._excess(now, step, Move(now.state, state, now.peak, length, jacobian), late)
+        move = Move(now.state, state, now.peak, length, jacobian)
+        # How long after the last jump the state is read, or feedback may change its course.
+        horizon = np.minimum(np.minimum(target, now.due) - now.origin, 1 / rate)
+        excess = self._excess(now, step, move, late, ops.hold(horizon))
         good = excess <= 1
         ideal = length / np.where(excess < 10, np.maximum(excess, _SAFETY / _MOST_GROWTH), 10)
         # Where the ideal length is falling, it is expected to fall further.
@@ -219,10 +239,15 @@ class Stepper:
             **{name: ops.select(moved, x, getattr(now, name)) for name, x in new.items()},
         )
 
-    def _excess(self, now: Progress, step: Step, move: Move, late: Value) -> Any:
+    def _excess(self, now: Progress, step: Step, move: Move, late: Value, horizon: Any) -> Any:
         """How many times too long the step is."""
         system, length, rounding = self.system, move.length, self.epsilon * abs(now.time)
         brief = np.minimum(self.brief, 1e-3 / _fastest_rate(move.jacobian)) + 1e3 * rounding
+        if system.is_autonomous and not (system.switches or system.kinks):
+            age = now.time - now.origin
+            step = step._replace(error=step.error * _dilution(move, age, horizon))
+            first = self.accuracy.tolerance**0.375 * horizon
+            brief = np.where(age == 0, np.maximum(brief, first), brief)
         is_brief, risk = length <= 2 * brief, None
         if system.pulses:
             risk = self._risk(now, step, length, late)

@@ -18,7 +18,7 @@ from catenary.models.costs import squared_error
 from catenary.models.custom import Formula
 from catenary.models.linearity import free_positions, stepped_positions
 from catenary.models.model import Model
-from catenary.models.parameters import ParameterArray
+from catenary.models.parameters import Param, ParameterArray
 from catenary.models.structure import structure_of
 from catenary.tensors.sizes import Size
 from catenary.training import curvature, symptoms
@@ -26,7 +26,6 @@ from catenary.training.lanes import iteration, solving
 from catenary.training.lanes.batch import Data, on_points
 from catenary.training.lanes.cholesky import diagonal
 from catenary.training.objective import Form
-from catenary.training.search.policy import is_naive
 from catenary.training.second_order.rules import DOUBLE
 
 TRIALS = 40
@@ -56,17 +55,17 @@ def _is_plain(model: Model) -> bool:
     structure = structure_of(model)
     formulas = structure.has_formula and all(isinstance(x, Formula) for x in model.leaves())
     unusual = structure.link or structure.is_untraced or model.is_complex or model.input_names
-    unusual = unusual or (structure.tolerance and not structure.is_equation)
-    if unusual or not formulas or model.param_size.dim > _MOST_PARAMETERS:
+    if unusual or (structure.tolerance and not structure.is_equation):
+        return False
+    if not formulas or model.param_size.dim > _MOST_PARAMETERS:
         return False
     return bool(free_positions(model).any() and not stepped_positions(model).any())
 
 
 @functools.lru_cache(maxsize=256)
-def settings(model: Model, has_start: bool, known_noise: bool) -> Array:
+def settings(model: Model, known_noise: bool, searches: bool, naive: bool) -> Array:
     """The model's own start, and then the controls of `solving`."""
-    closing = solving.Closing(True, known_noise, not has_start)
-    naive = is_naive(model) and not has_start
+    closing = solving.Closing(True, known_noise, searches)
     controls = solving.controls(model, squared_error, TRIALS - 1, (), False, naive, closing)
     return np.concatenate([model.init(), np.clip(controls, -_HUGE, _HUGE)])
 
@@ -93,8 +92,7 @@ def stand_in(model: Model, function: Graph) -> Formula:
     """A formula with all that a kernel takes from `model`, so that starts compile nothing anew."""
     count, limits = model.param_size.dim, model.param_layout.limits
     low = 0.0 if limits and np.isfinite(limits[:2]).any() else -np.inf
-    entries = ((x,) * count for x in (0.0, low, np.inf))
-    array = ParameterArray("params", (count,), False, False, *entries)
+    array = ParameterArray.of("params", Param(np.zeros(count), low))
     return Formula("", function, (array,), Size(function.inputs[1].size))
 
 
@@ -147,4 +145,4 @@ def _kernel(formula: Formula, settings: int, entries: int) -> Callable[..., bool
         results = control.joined([found["params"], found["errors"], *found["history"]])
         return ops.spread(ops.select(plain, results, np.nan))
 
-    return prepare_direct(trace(outputs, shared(settings), per_example(entries)), FLOAT64, 1)
+    return prepare_direct(trace(outputs, shared(settings), per_example(entries), alone=True), FLOAT64, 1)

@@ -32,7 +32,7 @@ from catenary.training.objective import Objective
 from catenary.training.trainer import State
 
 _ROUGH = 1e-4  # the first solve's tolerance
-_MARGIN = 1e-3  # a solve's tolerance, over the relative change in the outputs that it must judge
+_MARGIN = 1e-2  # a solve's tolerance, over the relative change in the outputs that it must judge
 # Decrements, as shares of the cost: from which the residuals show the noise, and from which a step
 # is far shorter than a standard error.
 _NEAR, _VERY_NEAR = 1e-2, 1e-8
@@ -56,7 +56,7 @@ def advanced(objective: Objective, state: State, costs: list[float]) -> Objectiv
     table = alone.table_of(
         given["x"], np.where(present, given["y"], 0), weights.T, 1, len(present.T)
     )
-    settings = np.append(state.params, alone.settings(model, True, True)[len(state.params) :])
+    settings = np.append(state.params, alone.settings(model, True, False, False)[len(state.params) :])
     if (found := minimum(model, settings, table, scales is not None)) is None:
         return objective
     state.params, state.epoch = found.params, state.epoch + len(found.costs) - 1
@@ -115,9 +115,11 @@ class _Search:
         solver, formula, self._first, self._at = _prepared(model)
         count, outputs, carried = model.param_size.dim, model.output_size.dim, len(self._first)
         points = np.concatenate([np.empty((solver.size, table.shape[1])), table[1:]])
-        self._points, self._solution = points.ravel(), points[: solver.size].T
+        rows = table[0].searchsorted(table[0, -1]) + 1  # the rest are at the last time too
+        self._points = points.ravel()
+        self._solution, self._rest = points[: solver.size, :rows].T, points[: solver.size, rows:].T
         self._weights, self.factors, self.growth = points[-outputs:], np.ones(outputs), 1.0
-        self._solve = solver.through(table[0])
+        self._solve = solver.through(table[0, :rows])
         self._iterate = _kernel(formula, len(settings), points.size, by_noise)
         self._given = given = np.concatenate([self._first, [0], settings])
         self._out = np.empty(carried + 1 + count + 2 * outputs)
@@ -135,7 +137,7 @@ class _Search:
         """After a solve at the trial, and the iteration that judges it. None if all is lost."""
         found, steps = self._solve(self.trial, tolerance), self._given[self._at.steps]
         if math.isfinite(found.sum()):
-            self._solution[:] = found
+            self._solution[:], self._rest[:] = found, found[-1]
         elif self._given[self._at.trials]:
             self.trial[:] = np.nan  # the kernel takes only finite points, and rejects such a trial
         else:
@@ -218,5 +220,5 @@ def _kernel(
         said = [found[name] for name in ("plain", "errors", "variance", "freedom")]
         return ops.spread(control.joined(ops.lift_all([*found["history"], *said])))
 
-    graph = trace(outputs, shared(carried + 1 + settings), per_example(entries))
+    graph = trace(outputs, shared(carried + 1 + settings), per_example(entries), alone=True)
     return prepare_direct(graph, FLOAT64, 1, hasty=entries < _MANY_ENTRIES)

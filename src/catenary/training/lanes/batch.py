@@ -148,10 +148,11 @@ def on_points(form: Form, recipe: Recipe, params: Value, data: Data) -> list[Any
         return call_on_rows(graph, [params, *arguments], len(points[0]))
 
     whole = solves_in(graph) or any(node.varying for node in graph.results)
-    length = _SHORT_CHUNK if count < _LONG else _LONG_CHUNK
+    in_lanes = count < _LONG and not params.builder.is_alone
+    length = _SHORT_CHUNK if in_lanes else _LONG_CHUNK
     if whole or count < 2.5 * length:
         return on([data[name] for name in names])
-    if count < _LONG:  # a length that divides the count saves the code for a remainder
+    if in_lanes:  # a length that divides the count saves the code for a remainder
         length = next((n for n in range(length, length // 3, -1) if count % n == 0), length)
     end, zero = count - count % length, params.builder.lift(0)
     sums, _ = loop(
