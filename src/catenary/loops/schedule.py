@@ -314,14 +314,23 @@ class _Lowering:
         for position in group.body:
             body.compute(position)
         members = set(group.body)
-        for position in group.members:
-            if self.fusion.is_read_outside(position, members):
-                body.store(position, *self._destination(position), accumulate=summed)
+        stored = [x for x in group.members if self.fusion.is_read_outside(x, members)]
+        if last.size == 1 and (self.layout.rows == 1 or self.layout.examples_fastest):
+            self._place_together([x for x in stored if x not in self.places])
+        for position in stored:
+            body.store(position, *self._destination(position), accumulate=summed)
         is_max = group.head is not None and self.nodes[group.head].op == "max"
         reduced = frozenset([0] * summed + list(range(kept.stop, len(extents))))
         steps, counted = tuple(body.steps), 0 if summed or sparse else None
         nest = Nest(tuple(extents), steps, term, reduced, "maximum" if is_max else "add", counted)
         self.nests.append(nest.simplified())
+
+    def _place_together(self, numbers: list[int]) -> None:
+        """In one buffer, so that a nest that reads many of them needs only one pointer."""
+        if len(numbers) > 2:
+            whole = self.layout.in_c_order(self.nodes[numbers[0]]._replace(shape=(len(numbers),)))
+            parts = _parts(whole, [self.nodes[x].shape for x in numbers])
+            self.places.update(zip(numbers, parts, strict=True))
 
     def _add_to_picked_rows(
         self, position: int, extents: list[int], term: tuple[Step, ...]

@@ -6,7 +6,6 @@ from exported import run_c
 from numpy.testing import assert_allclose
 
 import catenary as ct
-from catenary.fitting import repeated
 
 STARTS = {"ka": 1.0, "ke": 0.2, "volume": 20.0, "dose": ct.Param(100.0, fixed=True)}
 TIMES = np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24])
@@ -79,17 +78,43 @@ def test_several_outputs_with_missing_values():
     )
 
 
-def test_a_repeated_fit_of_several_outputs_is_the_same(monkeypatch):
-    model, sigma = ct.ode(rates, [100, 0], {"ka": 1.1, "ke": 0.2}), np.tile([0.1, 2], (10, 1))
-    targets = noisy(model.predict([1.5, 0.12], TIMES), sigma)
-    usual = ct.fit(model, TIMES, targets, sigma=sigma)
-    monkeypatch.setattr(repeated, "CALLS_BEFORE_COMPILING", 0)
-    quick = repeated.fitted(model, TIMES, targets, None, None, sigma, 0)
+PAIR = ct.ode(rates, [100, 0], {"ka": 0.5, "ke": 0.3})
+SIGMA = np.tile([0.1, 2], (10, 1))
+PAIRS = noisy(PAIR.predict([1.5, 0.12], TIMES), SIGMA)
+
+
+@pytest.mark.parametrize("gaps", [False, True], ids=["whole", "with gaps"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"sigma": SIGMA},
+        {"weights": 1 + SIGMA},
+        {"weights": 1 + TIMES},
+        {"cost": ct.squared_error},
+    ],
+    ids=["by noise", "sigma", "weights", "row weights", "plain"],
+)
+def test_compiled_iterations_end_where_pythons_do(options, gaps):
+    targets = np.where(gaps & (TIMES == 5)[:, None] & [True, False], np.nan, PAIRS)
+    ours, usual = (ct.fit(PAIR, TIMES, targets, engine=x, **options) for x in ("auto", "numpy"))
+    assert ours.history["cost"] != usual.history["cost"]
+    assert_allclose(ours.params, usual.params, 1e-7)
+    assert_allclose(ours.standard_errors, usual.standard_errors, 1e-5)
+    assert_allclose(ours.covariance, usual.covariance, 1e-5)
+    assert_allclose(ours.predict(TIMES), usual.predict(TIMES), 1e-6, 1e-9, strict=True)
+    assert ours.uncertainty.notes == usual.uncertainty.notes
+    resumed = ours.resume(TIMES, targets, **{k: x for k, x in options.items() if k != "cost"})
+    assert_allclose(resumed.history["cost"][-1], ours.history["cost"][-1], 1e-6)
+
+
+def test_a_fit_ends_on_its_bound():
+    bounded = PAIR.with_params({"ka": ct.Param(0.5, high=1.2)})
+    ours, usual = (ct.fit(bounded, TIMES, PAIRS, sigma=SIGMA, engine=x) for x in ("auto", "numpy"))
+    assert ours.params[0] == 1.2
     assert_allclose(
-        [quick.params, quick.standard_errors], [usual.params, usual.standard_errors], 1e-6
+        [ours.params, ours.standard_errors], [usual.params, usual.standard_errors], 1e-6
     )
-    assert_allclose(quick.covariance, usual.covariance, 1e-6)
-    assert_allclose(quick.predict(TIMES), usual.predict(TIMES), 1e-6, 1e-9, strict=True)
 
 
 def test_a_step_that_blows_up_is_rejected():

@@ -411,3 +411,17 @@ def test_a_logarithm_keeps_its_digits_far_below_the_peak(model):
 def test_an_output_includes_a_dose_whose_time_was_rounded_up():
     model = ct.ode(lambda t, y: 0 * y, 0.0, doses=[(0.1 * k, 0, 1) for k in range(8)])
     assert_allclose(solution(model, [0.2, 0.3 - 1e-12, 0.3, 0.6, 0.7])[:, 0], [3, 3, 4, 7, 8])
+
+
+@pytest.mark.parametrize("first", [1e-4, 0.1, 3])
+def test_a_chain_that_rises_from_zero_keeps_its_digits(first):
+    model = ct.ode(
+        lambda t, y, k: k * (np.append(0, y[:-1]) - y), np.zeros(12), {"k": 2.0}, doses=[(1, 0, 1)]
+    )
+    ages = (1 + np.geomspace(first, 10, 7)) - 1
+    assert_allclose(solution(model, 1 + ages), poisson.pmf(range(12), 2 * ages[:, None]), 1e-7)
+
+
+def test_a_tank_fills_from_empty(either_size):
+    model, roots = ct.ode(lambda t, y, k: 1 - k * np.sqrt(y), 0, {"k": 1.0}), np.array([0.1, 0.9])
+    assert_allclose(solution(model, -2 * (roots + np.log1p(-roots)))[:, 0], roots**2, 1e-7)

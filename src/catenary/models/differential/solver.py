@@ -23,7 +23,7 @@ from catenary.models.differential.stepping import Limits, Progress, Stepper, whe
 from catenary.models.differential.system import System, system_of
 
 _TIMES = 64  # in one call of the compiled code, which goes on where the last call ended
-_HEAD = 5  # numbers before the times: see `_compiled`
+_HEAD = 6  # numbers before the times: see `_compiled`
 _NUMBERS, _VECTORS = Progress._fields.index("state"), 3 + TERMS  # in the progress
 
 
@@ -63,9 +63,9 @@ class Solver:
     def _stepper(
         self, params: Value, last: Value, dtype: np.dtype[Any], alone: bool, *limits: Any
     ) -> Stepper:
-        """`limits` are the tolerance and the most steps."""
+        """`limits` are the tolerance, the most steps, and whether it is rough."""
         epsilon, tiny = float(np.finfo(dtype).eps), 1e-300 if dtype == FLOAT64 else 1e-36
-        given = Limits(limits[0], limits[1], epsilon, tiny, self.observed, alone)
+        given = Limits(limits[0], limits[1], limits[2], epsilon, tiny, self.observed, alone)
         return Stepper(self.system, params, self.t0, ops.hold(last), given)
 
     @functools.cached_property
@@ -74,7 +74,8 @@ class Solver:
         return replace(self, tolerance=0, max_steps=0, is_rough=False)
 
     def traced(self, params: Value, times: Value, dtype: np.dtype[Any], alone: bool) -> Value:
-        stepper = self._stepper(params, times.max(), dtype, alone, self.tolerance, self.max_steps)
+        limits = self.tolerance, self.max_steps, self.is_rough
+        stepper = self._stepper(params, times.max(), dtype, alone, *limits)
         flat = times.ravel()
         if len(flat) == 1:
             return ops.reshape(
@@ -95,34 +96,40 @@ class Solver:
             order = order[: np.searchsorted(times[order], math.inf)]
             found[order] = self(params, times[order], strict)
             return found
-        if not len(times) or not math.isfinite(times.item(0) + times.item(-1)):
-            return np.full((len(times), self.size), np.nan)
-        return self.through(times, strict)(np.ascontiguousarray(params), self.tolerance)
+        found = np.full((len(times), self.size), np.nan)
+        if len(times) and math.isfinite(times.item(0) + times.item(-1)):
+            solve = self.through(times, found)
+            last = solve(np.ascontiguousarray(params), self.tolerance)
+            if strict and np.isnan(found).any():
+                raise self._failure(Progress(*last[: len(Progress._fields)]), times)
+        return found
 
-    def through(self, times: Array, strict: bool = False) -> Callable[[Array, float], Array]:
-        """From the parameters and a tolerance to the states at these finite, rising times."""
+    def through(self, times: Array, found: Array) -> Callable[[Array, float], Array]:
+        """A function of the parameters and a tolerance, which gives the numbers of the progress.
+
+        It writes the states at these finite, rising times to `found`, or NaN where it fails.
+        """
         run = _compiled(self._without_limits, permitted("native"))
         carried, last = _NUMBERS + _VECTORS * self.size, times.item(-1)
-        chunks = [times[k : k + _TIMES] for k in range(0, len(times), _TIMES)]
+        given, out = np.zeros(carried + _HEAD + _TIMES), np.empty(carried + _TIMES * self.size)
+        head, states = given[carried:], out[carried:].reshape(_TIMES, -1)
+        head[2], head[4] = last, self.max_steps
 
-        def solved(params: Array, tolerance: float) -> Array:
-            given, out = np.zeros(carried + _HEAD + _TIMES), np.empty(carried + _TIMES * self.size)
-            found, states = np.empty((len(times), self.size)), out[carried:].reshape(_TIMES, -1)
-            for start, some in zip(range(0, len(times), _TIMES), chunks, strict=True):
+        def solve(params: Array, tolerance: float) -> Array:
+            head[3], head[5] = tolerance, self.is_rough or tolerance > self.tolerance
+            for start in range(0, len(times), _TIMES):
                 if start:
                     given[:carried] = out[:carried]
-                given[carried:-_TIMES] = start, len(some), last, tolerance, self.max_steps
-                given[-_TIMES:][: len(some)] = some
+                head[0], head[1] = start, (count := min(len(times) - start, _TIMES))
+                head[_HEAD : _HEAD + count] = times[start : start + count]
                 run(params, given, out)
-                found[start : start + _TIMES] = states[: len(some)]
-                if math.isnan(states[len(some) - 1, -1]) and some[-1] >= self.t0:
-                    found[start + _TIMES :] = np.nan
+                found[start : start + count] = states[:count]
+                if math.isnan(states[count - 1, -1]) and times[start + count - 1] >= self.t0:
+                    found[start + count :] = np.nan
                     break
-            if strict and np.isnan(found).any():
-                raise self._failure(Progress(*out[: len(Progress._fields)]), times)
-            return found
+            return out
 
-        return solved
+        return solve
 
     def _failure(self, last: Progress, times: Array) -> Exception:
         if times[0] < self.t0:
@@ -162,7 +169,7 @@ def _ranks(times: Value) -> Value:
 @functools.lru_cache(maxsize=64)
 def _compiled(solver: Solver, engine: str) -> Callable[[Array, Array, Array], None]:
     """From the progress, whether there is any, how many times follow, the last time of all, the
-    tolerance, the most steps, and those times.
+    `Limits` that vary, and those times.
     """
     carried = _NUMBERS + _VECTORS * solver.size
 

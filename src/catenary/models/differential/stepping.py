@@ -31,10 +31,12 @@ class Limits(NamedTuple):
     """The most trial `steps`, and the precision's `epsilon` and a `tiny` number of its.
 
     `observed` says which states are read. A trajectory is `alone` if no other shares its vectors.
+    A `rough` one only guides a fit, so it may overlook what is over soon after a jump.
     """
 
     tolerance: Any
     steps: Any
+    rough: Any
     epsilon: float
     tiny: float
     observed: tuple[bool, ...]
@@ -107,8 +109,12 @@ def _dilution(move: Move, age: Any, horizon: Any) -> Any:
     The far end of a chain rises from 0 as a high power of its `age`, which would take dozens of
     steps a decade to follow. What outruns the 4th or the 8th power is taken to go on doing so.
     """
-    growth, left = (age / (age + move.length)) ** 4, np.minimum((age + move.length) / horizon, 1) ** 4
-    found, earlier = 1, abs(move.end) * growth
+    growth, left = (
+        (age / (age + move.length)) ** 4,
+        np.minimum((age + move.length) / horizon, 1) ** 4,
+    )
+    found: Any = 1
+    earlier = abs(move.end) * growth
     for share in (left, left * left):
         found = np.where(earlier > move.peak, np.maximum(share, 1 / _MOST_HEADROOM), found)
         earlier = earlier * growth
@@ -136,6 +142,7 @@ class Stepper:
             self.dose_times = self.dose_times - 2 * self.epsilon * (self.dose_times - first)
         doses = 0 if self.dose_times is None else len(self.dose_times)
         self.trials = limits.steps + len(self.knots) + doses
+        self.is_rough = limits.rough
         self.narrowest = _NARROWEST * (last - first)
         # A step so short that nothing much can happen in it.
         self.brief = np.clip(1e-6 * (last - first), self.tiny**0.5, 1e-3)
@@ -242,12 +249,11 @@ class Stepper:
     def _excess(self, now: Progress, step: Step, move: Move, late: Value, horizon: Any) -> Any:
         """How many times too long the step is."""
         system, length, rounding = self.system, move.length, self.epsilon * abs(now.time)
-        brief = np.minimum(self.brief, 1e-3 / _fastest_rate(move.jacobian)) + 1e3 * rounding
-        if system.is_autonomous and not (system.switches or system.kinks):
+        brief = np.minimum(self.brief, 1e-3 * horizon) + 1e3 * rounding
+        if system.is_autonomous and not (system.switches or system.kinks or system.pulses):
             age = now.time - now.origin
             step = step._replace(error=step.error * _dilution(move, age, horizon))
-            first = self.accuracy.tolerance**0.375 * horizon
-            brief = np.where(age == 0, np.maximum(brief, first), brief)
+            brief = brief + (age == 0) * self.is_rough * 0.02 * horizon
         is_brief, risk = length <= 2 * brief, None
         if system.pulses:
             risk = self._risk(now, step, length, late)
@@ -299,6 +305,7 @@ class Stepper:
         guess = ops.hold(ops.select((ratio < _FARTHEST_GUESS) & (now.jumped == 0), guess, 0))
         middle, end = (now.state + guess[:, k] for k in (radau.MIDDLE, radau.END))
         jacobian = ops.hold(system.own_jacobian(params, times[radau.MIDDLE], middle))
+        jacobian = ops.select(abs(jacobian) < np.inf, jacobian, 0)  # a root's is infinite at 0
         allowed = self.accuracy.allowed(Move(now.state, end, now.peak, length, jacobian))
         step = radau.implicit_step(rates, derivative, length, jacobian, guess, allowed)
 

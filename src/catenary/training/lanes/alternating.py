@@ -56,7 +56,9 @@ def advanced(objective: Objective, state: State, costs: list[float]) -> Objectiv
     table = alone.table_of(
         given["x"], np.where(present, given["y"], 0), weights.T, 1, len(present.T)
     )
-    settings = np.append(state.params, alone.settings(model, True, False, False)[len(state.params) :])
+    settings = np.append(
+        state.params, alone.settings(model, True, False, False)[len(state.params) :]
+    )
     if (found := minimum(model, settings, table, scales is not None)) is None:
         return objective
     state.params, state.epoch = found.params, state.epoch + len(found.costs) - 1
@@ -119,7 +121,7 @@ class _Search:
         self._points = points.ravel()
         self._solution, self._rest = points[: solver.size, :rows].T, points[: solver.size, rows:].T
         self._weights, self.factors, self.growth = points[-outputs:], np.ones(outputs), 1.0
-        self._solve = solver.through(table[0, :rows])
+        self._solve = solver.through(table[0, :rows], self._solution)
         self._iterate = _kernel(formula, len(settings), points.size, by_noise)
         self._given = given = np.concatenate([self._first, [0], settings])
         self._out = np.empty(carried + 1 + count + 2 * outputs)
@@ -135,13 +137,10 @@ class _Search:
 
     def tried(self, tolerance: float) -> Progress | None:
         """After a solve at the trial, and the iteration that judges it. None if all is lost."""
-        found, steps = self._solve(self.trial, tolerance), self._given[self._at.steps]
-        if math.isfinite(found.sum()):
-            self._solution[:], self._rest[:] = found, found[-1]
-        elif self._given[self._at.trials]:
-            self.trial[:] = np.nan  # the kernel takes only finite points, and rejects such a trial
-        else:
-            return None
+        self._solve(self.trial, tolerance)
+        self._rest[:], steps = self._solution[-1], self._given[self._at.steps]
+        if math.isnan(self._solution[-1, -1]):  # the kernel takes only finite points
+            self._solution[:], self._rest[:], self.trial[:] = 1, 1, np.nan
         self._given[len(self._first)] = tolerance
         now = self._iterated()
         self.has_moved = now is not None and (now.steps > steps or now.trials == 1)
@@ -189,7 +188,8 @@ def _prepared(model: Ode) -> _Prepared:
 
     def observed(params: Value, solution: Value) -> Value:
         columns: Any = solution.reshape(-1, 1 + len(varied))
-        change = (params - ops.hold(params))[varied]  # 0, but for its derivative
+        change = params - ops.hold(params)  # 0, but for its derivative
+        change = change if len(varied) == count else change[varied]
         return call(model.function, params, columns[:, 0] + columns[:, 1:] @ change)[0]
 
     formula = alone.stand_in(model, trace(observed, shared(count), per_example(solver.size)))

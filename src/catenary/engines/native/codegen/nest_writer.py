@@ -29,6 +29,8 @@ from catenary.engines.native.codegen.transposition import transpose_block
 from catenary.engines.native.codegen.vectorize import Machine, Plan, plan, transposed_axes
 from catenary.loops.nests import Access, Buffer, Nest, copy_nest, dense_strides
 
+_FEW_POINTERS = 6  # as many as pass in registers. Layers that differ only in offsets share code.
+
 
 def element_type(machine: Machine) -> Type:
     return Type("float" if machine.itemsize == 4 else "double")
@@ -49,18 +51,26 @@ def call_nest(
     panel: Register,
     chosen: Plan | None = None,
     first_column: Register | None = None,
+    is_flat: bool = False,
 ) -> None:
     """Run `nest` from `code`, by its best plan unless one is `chosen`.
 
     Each nest is a function of its own. So compile time is linear in their number, and equal
     layers share their code. With `first_column`, its sparse axis is a part of the row's.
+    `is_flat` says that `locate` just adds the offset, so one pointer can serve a whole buffer.
     """
     steps = [step for step in (*nest.term, *nest.body) if step.op != "random"]
     places = list(dict.fromkeys((x.access.buffer, x.access.offset) for x in steps if x.access))
-    arguments = [*itertools.starmap(locate, places), panel]
+    starts = {place: place for place in places}
+    if is_flat and len(places) > _FEW_POINTERS:
+        firsts = dict(reversed(places))
+        starts = {place: (place[0], firsts[place[0]]) for place in places}
+    passed = list(dict.fromkeys(starts.values()))
+    arguments = [*itertools.starmap(locate, passed), panel]
     own = [*tile] if first_column is None else [*tile, first_column]
     inner = Function(code.module, VOID, [argument.type for argument in (*arguments, *own)])
-    bases = dict(zip(places, inner.arguments, strict=False))
+    pointers, element = dict(zip(passed, inner.arguments, strict=False)), element_type(machine)
+    bases = {x: pointers[start].offset(element, x[1] - start[1]) for x, start in starts.items()}
     own_panel, *others = inner.arguments[len(arguments) - 1 :]
     own_tile, column = Tile(*others[: len(tile)]), first_column and others[-1]
     chosen = chosen or plan(nest, machine)

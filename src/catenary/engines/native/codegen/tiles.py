@@ -118,7 +118,7 @@ class Tiles:
                 if isinstance(nest, Repeat):
                     self._repeat(nest, tile, panel)
                 else:
-                    call_nest(self.code, nest, self.machine, self.locate, tile, panel)
+                    call_nest(self.code, nest, self.machine, self.locate, tile, panel, is_flat=True)
             return
         arguments = [*tile, panel, self.scratch, *self.inputs, *self.windows.values()]
         for start in range(0, len(nests), _CALLS_PER_FUNCTION):
