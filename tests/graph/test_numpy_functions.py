@@ -229,7 +229,7 @@ def test_values_shapes_and_slopes(name, monkeypatch):
             return result
 
         model = ct.formula(recorded, inputs=6)
-        assert set(shapes) == {expected.shape}
+        assert shapes[0] == expected.shape
         assert_allclose(model.predict([], X, engine="numpy"), expected.ravel(), 1e-13, 1e-15)
         slopes = model.jacobian([], X, engine="numpy")
         assert_allclose(slopes, ct.dual_jacobian(model, [], X), 1e-11, 1e-13)

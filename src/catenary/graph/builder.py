@@ -123,8 +123,10 @@ def _method(name: str) -> Callable[..., Value]:
 def _in_place(name: str) -> Callable[[Value, Any], Value]:
     def call(self: Value, other: Any) -> Value:
         result: Value = getattr(np, name)(self, other)
-        # As in NumPy, every name for an array sees the change.
-        return self._assign(result) if self.shape else result
+        if self.ndim:  # as in NumPy, every name for an array sees the change
+            return self._assign(result)
+        self._note_replaced()
+        return result
 
     return call
 
@@ -208,6 +210,9 @@ class Value(NDArrayOperatorsMixin):
     def _assign(self, result: Value) -> Value:
         self.position = result.position
         return self
+
+    def _note_replaced(self) -> None:
+        """`+=` gave one name for this number a new value. Its other names keep the old one."""
 
     def _from_list(self, entries: Sequence[Any]) -> Any:
         return self._call("stack", [entries], {}) if find_builder(entries) else np.asarray(entries)

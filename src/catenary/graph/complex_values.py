@@ -49,6 +49,10 @@ class ComplexValue(Value):
         return self.parts[0].shape
 
     @property
+    def ndim(self) -> int:
+        return self.parts[0].ndim
+
+    @property
     def size(self) -> int:
         return self.parts[0].size
 
@@ -78,6 +82,10 @@ class ComplexValue(Value):
         assert isinstance(result, ComplexValue)
         self.parts = result.parts
         return self
+
+    def _note_replaced(self) -> None:
+        for part in self.parts:
+            part._note_replaced()
 
 
 def is_complex_call(name: str, args: Sequence[Any], options: dict[str, Any]) -> bool:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from catenary.errors import TraceError
 from catenary.graph import ops
-from catenary.graph.builder import Value
+from catenary.graph.builder import Builder, Value
 from catenary.graph.complex_values import is_complex_call, part_of
-from catenary.graph.readings import readings_of, refuse_ambiguous
 from catenary.graph.redirection import redirected
-from catenary.graph.user_values import COST, FITTED, ROW, UserValue, plain
+from catenary.graph.user_values import COST, FITTED, INPUTS, NO_AXES, ROW, Trail, UserValue, plain
+from catenary.graph.whole_columns import Run, Step, refuse_ambiguous
 
 # Two tosses of a coin agree half the time, so code that names one of these is run more often.
 _DRAWS = {
@@ -44,12 +45,11 @@ def outputs_of(
 ) -> Outputs:
     """What `function(x, **params)` returns, or else `call(function, x, params)`."""
 
-    def run(given: Callable[..., Any]) -> Any:
-        row = UserValue(x, ROW, readings=readings_of(x.shape))
-        values = {k: UserValue(v, FITTED) for k, v in params.items()}
-        return call(given, row, values) if call else given(row, **values)
+    def apply(given: Callable[..., Any], row: Value, *values: Value) -> Any:
+        named = dict(zip(params, values, strict=True))
+        return call(given, row, named) if call else given(row, **named)
 
-    return _repeated(function, x, run)
+    return _repeated(function, [x, *params.values()], [ROW] + [FITTED] * len(params), apply)
 
 
 def _real(function: Callable[..., Any], outputs: Outputs) -> Value:
@@ -62,27 +62,41 @@ def _real(function: Callable[..., Any], outputs: Outputs) -> Value:
 
 
 def cost_of(function: Callable[..., Any], prediction: Value, target: Value) -> Value:
-    """What a cost returns. A vector of one entry may have been meant as all the rows."""
-
-    def argument(vector: Value, sources: int) -> UserValue:
-        row_axis, (table, _) = -1 if len(vector) == 1 else None, readings_of(vector.shape)
-        return UserValue(vector, COST | ROW | sources, row_axis, (table,))
-
-    def run(given: Callable[..., Any]) -> Any:
-        return given(argument(prediction, FITTED), argument(target, 0))
-
-    return _real(function, _repeated(function, target, run))
+    """What a cost returns."""
+    sources = [COST | ROW | FITTED, COST | ROW]
+    return _real(function, _repeated(function, [prediction, target], sources, operator.call))
 
 
-def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]) -> Outputs:
+def _for_user(x: Value, sources: int, steps: list[Step], is_whole: bool = False) -> UserValue:
+    """Whole columns have the rows on an ordinary axis, so nothing on them is refused."""
+    trail = Trail(steps, INPUTS if x.ndim else NO_AXES) if sources & ROW else None
+    # A cost's vector of one entry may have been meant as all the rows.
+    row_axis = -1 if sources & COST and x.shape == (1,) else None
+    return UserValue(x, 0 if is_whole else sources, row_axis, trail)
+
+
+def _lifted(builder: Builder, result: Any) -> Outputs:
+    if not is_complex_call("", [result], {}):
+        return Outputs(builder.lift(plain(result)), False)
+    real, imag = (builder.lift(plain(part_of(result, k)))[..., None] for k in (0, 1))
+    return Outputs(ops.concatenate([real, imag], real.ndim - 1), True)
+
+
+def _repeated(
+    function: Callable[..., Any],
+    arguments: list[Value],
+    sources: list[int],
+    call: Callable[..., Any],
+) -> Outputs:
     """A builder keeps each distinct node once, so equal computations end at the same node."""
-    name = getattr(function, "__name__", "The function")
-
-    versions = [function]
+    name, builder = getattr(function, "__name__", "The function"), arguments[0].builder
+    versions, steps = [function], list[Step]()
 
     def called() -> Any:
+        steps.clear()
         try:
-            return call(versions[-1])
+            given = [_for_user(*x, steps) for x in zip(arguments, sources, strict=True)]
+            return call(versions[-1], *given)
         except (TypeError, ValueError) as error:
             causes = (error, error.__cause__, error.__context__)
             if len(versions) > 1 or not any(isinstance(x, TraceError) for x in causes):
@@ -98,16 +112,23 @@ def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]
             raise
         if result is None:
             raise TraceError(f"{name} returned nothing. End it with `return`.")
-        if not is_complex_call("", [result], {}):
-            refuse_ambiguous(result)
-            return Outputs(x.builder.lift(plain(result)), False)
-        refuse_ambiguous(parts := [part_of(result, k) for k in (0, 1)])
-        real, imag = (x.builder.lift(plain(part))[..., None] for part in parts)
-        return Outputs(ops.concatenate([real, imag], real.ndim - 1), True)
+        return _lifted(builder, result)
+
+    def on_columns(columns: list[Value]) -> Run:
+        run = Run(columns, [])
+        given = [_for_user(*x, run.steps, True) for x in zip(columns, sources, strict=True)]
+        try:
+            result = call(versions[-1], *given)
+            value = _lifted(columns[0].builder, result).value
+        except Exception:  # so it was written for one row
+            return run
+        if given[0].writes[0]:  # and so was code that would overwrite the data
+            return run
+        return run._replace(result=value, is_list=isinstance(result, list | tuple))
 
     first = traced()
     names = getattr(getattr(function, "__code__", None), "co_names", ())
-    affordable = max(1, _MOST_REPEATED_NODES // len(x.builder.nodes))
+    affordable = max(1, _MOST_REPEATED_NODES // len(builder.nodes))
     for _ in range(1 if _DRAWS.isdisjoint(names) else min(_REPEATS_WITH_DRAWS, affordable)):
         unsteady = TraceError(
             f"{name} computes something else each time it runs, and only one run would be kept. "
@@ -120,6 +141,7 @@ def _repeated(function: Callable[..., Any], x: Value, call: Callable[[Any], Any]
             raise unsteady from error
         if again.value.position != first.value.position:
             raise unsteady
+    refuse_ambiguous(Run(arguments, steps, first.value), on_columns, bool(sources[0] & COST))
     return first
 
 

@@ -10,7 +10,7 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,17 @@ from catenary.graph import numpy_functions, ops
 from catenary.graph.builder import Value, leaves
 from catenary.graph.complex_values import VIEWS, ComplexValue, complex_call, is_complex_call
 from catenary.graph.primitives import COMPARISONS, Array, Shape
-from catenary.graph.readings import Reading, readings_after, refuse_ambiguous
-from catenary.graph.rows import COUNT, RowEffect, across_rows, as_truth, attempt, row_effect
+from catenary.graph.rows import RowEffect, across_rows, as_truth, attempt, row_effect
+from catenary.graph.whole_columns import ENTRYWISE, Kind, Step
 
 # What a value was computed from, as bits.
 FITTED = 1  # the parameters, or a cost's prediction
 ROW = 2  # the row's data
 PICKED = 4  # the row's data, through a sum or an index that would take in other rows
 COST = 8  # a cost's arguments
+
+# Where a value's axes come from, beside that of the rows.
+NO_AXES, BUILT, INPUTS = range(3)
 
 _ENTRYWISE = {"where", "select", "clip"}  # beside the ufuncs
 _PREDICATES = {
@@ -43,14 +46,21 @@ _FILLED = " For an array like t, write np.ones_like(t)."
 _ONE_TERM = " For a sum of one term, give a start as an array, such as [1.0]."
 
 
+class Trail(NamedTuple):
+    """Of a value from the row's data. All such values share the `steps` of their run."""
+
+    steps: list[Step]
+    axes: int
+    is_replaced: bool = False
+
+
 class UserValue(Value):
     """A scalar from the row's data stands for all rows, and so does `row_axis` of an array.
 
     That axis counts from the end. `t[:, None]` and `np.atleast_1d(t)` make one, of length 1.
-    It has `readings` if it comes from the row's data, with None for one that NumPy would refuse.
     """
 
-    __slots__ = ("is_truth", "readings", "row_axis", "seen_writes", "sources", "writes")
+    __slots__ = ("is_truth", "row_axis", "seen_writes", "sources", "trail", "writes")
     __pandas_priority__ = 5000  # a Series on the left of an operator leaves it to us
 
     def __init__(
@@ -58,12 +68,12 @@ class UserValue(Value):
         value: Value,
         sources: int,
         row_axis: int | None = None,
-        readings: tuple[Reading | None, ...] = (),
+        trail: Trail | None = None,
         is_truth: bool = False,
     ) -> None:
         super().__init__(value.builder, value.position)
         self.sources, self.row_axis, self.is_truth = sources, row_axis, is_truth
-        self.readings = readings
+        self.trail = trail
         self.writes, self.seen_writes = [0], 0  # an array and its views share the first count
 
     def plain(self) -> Value:
@@ -72,10 +82,12 @@ class UserValue(Value):
                 "Changing an array in place also changes the arrays that share its memory, such "
                 "as its slices, which cannot be traced. Write `a = a + b` for `a += b`."
             )
+        if self.trail and self.trail.is_replaced:
+            self.trail.steps.append(Step("alias", "`+=` or the like"))
         return Value(self.builder, self.position)
 
     def copy(self) -> Value:
-        return UserValue(self.plain(), self.sources, self.row_axis, self.readings, self.is_truth)
+        return UserValue(self.plain(), self.sources, self.row_axis, self.trail, self.is_truth)
 
     @property
     def is_row_scalar(self) -> bool:
@@ -95,8 +107,18 @@ class UserValue(Value):
         """Whether its length would be the count of rows. A cost's is the count of its targets."""
         return self.has_rows and not self.padding and not self.sources & COST
 
+    def _note_length(self) -> None:
+        if self.trail:
+            kind: Kind = "own" if self.trail.axes == INPUTS else "length"
+            self.trail.steps.append(Step(kind, "`len`, `size` or `shape`"))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.node.shape)
+
     @property
     def shape(self) -> Shape:
+        self._note_length()
         if not self.sources & (ROW | PICKED):
             return self.node.shape
         return _RowShape(self.node.shape, self.row_axis if self._hides_length else None)
@@ -105,6 +127,7 @@ class UserValue(Value):
     def size(self) -> int:
         if self._hides_length:
             raise across_rows("`size`", _FILLED)
+        self._note_length()
         return self.node.size
 
     def __len__(self) -> int:
@@ -127,7 +150,7 @@ class UserValue(Value):
         if self.is_row_scalar and picks and not any(isinstance(x, Value) for x in picks):
             if len(picks) > 1 or not isinstance(picks[0], slice):
                 raise across_rows("an index into a single number", _SEVERAL_INPUTS)
-            self = self._call("atleast_1d", (self,), {})
+            self = UserValue(self.plain()[None], self.sources, -1, self.trail, self.is_truth)
         picked: Value = self._call("indexing", (self, key), {})
         return picked
 
@@ -138,16 +161,19 @@ class UserValue(Value):
         assert isinstance(result, UserValue)
         self.position, self.sources = result.position, result.sources
         self.row_axis, self.is_truth = result.row_axis, result.is_truth
-        self.readings = result.readings
+        self.trail = result.trail
         self.writes[0] = self.seen_writes = self.seen_writes + 1
         return self
+
+    def _note_replaced(self) -> None:
+        self.trail = self.trail and self.trail._replace(is_replaced=True)
 
     def apply_entrywise(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         call = _Call("multiply", operands, {})
         sources, results = call.sources(None), super().apply_entrywise(function, plain(operands))
         return _replace(
             results,
-            lambda x: UserValue(x, sources, call.row_axis(x, None), readings_after(call, x)),
+            lambda x: UserValue(x, sources, call.row_axis(x, None), call.trail(x)),
         )
 
     def _call(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -166,12 +192,8 @@ class UserValue(Value):
             result = ops.entrywise("not_equal", result, 0)
         wrapped = _replace(
             result,
-            lambda x: UserValue(
-                x, sources, call.row_axis(x, effect), readings_after(call, x), is_truth
-            ),
+            lambda x: UserValue(x, sources, call.row_axis(x, effect), call.trail(x), is_truth),
         )
-        if sources & COST:  # its sum over the rows would hide this by the end
-            refuse_ambiguous(wrapped)
         for view in leaves([wrapped]) if call.gives_view() and self.ndim else ():
             if view.ndim:
                 view.writes, view.seen_writes = self.writes, self.seen_writes
@@ -203,10 +225,6 @@ class _Call:
         self.is_entrywise = _is_entrywise(name)
         self.operands = [x for x in leaves([*args, *options.values()]) if isinstance(x, UserValue)]
 
-    @property
-    def is_in_cost(self) -> bool:
-        return any(x.sources & COST for x in self.operands)
-
     def _arguments(self, convert: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
         options = {key: _replace(x, convert) for key, x in self.options.items()}
         return _replace(self.args, convert), options
@@ -224,8 +242,8 @@ class _Call:
                 "`inputs=`."
             ) from None
 
-    def in_numpy(self, rows: Array, reading: int | None = None) -> Any:
-        args, options = self._arguments(lambda x: _sample(x, rows, reading))
+    def in_numpy(self, rows: Array) -> Any:
+        args, options = self._arguments(lambda x: _sample(x, rows))
         return _numpy_function(self.name)(*args, **options)
 
     def looks_up(self) -> bool:
@@ -273,16 +291,43 @@ class _Call:
         ):
             # Over all rows this would give no curve, unless it meets the row's data again.
             return sources & ~ROW | PICKED
-        raise self.refusal()
+        raise across_rows(self.title, _ONE_TERM * (name == "sum"))
 
     @property
     def title(self) -> str:
         if self.is_entrywise:
-            return "broadcasting"
+            return ENTRYWISE
         return "an index" if self.name == "indexing" else f"`{self.name}`"
 
-    def refusal(self) -> TraceError:
-        return across_rows(self.title, _ONE_TERM * (self.name == "sum"))
+    def trail(self, result: Value) -> Trail | None:
+        """The result's, after this call is added to it."""
+        from_rows = [x for x in self.operands if x.trail]
+        trails = [x.trail for x in from_rows if x.trail]
+        if not trails:
+            return None
+        steps, axes = trails[0].steps, max([x.axes for x in trails])
+        if not result.ndim and not any(x.ndim for x in from_rows):
+            steps.append(Step("scalar", self.title, result))
+            return Trail(steps, NO_AXES)
+        others = [getattr(x, "shape", ()) for x in self.args if not getattr(x, "trail", None)]
+        if any(others) or any(isinstance(x, list | tuple) for x in self.args[:1]):
+            axes = max(axes, BUILT)
+        kind: Kind = "array"
+        if self.is_entrywise and result.ndim == 1 and (1,) in others:
+            kind = "single"
+        elif axes == INPUTS and not self.takes_for_matrix(others):
+            kind = "own"
+        elif axes == NO_AXES and all(x.node.size == 1 for x in (result, *from_rows)):
+            kind = "array" if self.name == "indexing" or from_rows[0].sources & COST else "idle"
+        steps.append(Step(kind, self.title, result))
+        return Trail(steps, axes if result.ndim else NO_AXES)
+
+    def takes_for_matrix(self, others: list[Shape]) -> bool:
+        """Whether it may treat a row's vector so, with `axis=0` or `x - centre[:, None]`."""
+        if self.is_entrywise:
+            return any(len(shape) > 1 for shape in others)
+        positional = () if self.name in ("indexing", "take") else self.args[1:]
+        return any(isinstance(x, int) and x == 0 for x in (*positional, self.options.get("axis")))
 
     def row_axis(self, result: Value, effect: RowEffect | None) -> int | None:
         if effect is not None:
@@ -316,14 +361,10 @@ def plain(thing: Any) -> Any:
     return _replace(thing, lambda x: x.plain() if isinstance(x, UserValue) else x)
 
 
-def _sample(x: UserValue, rows: Array, reading: int | None = None) -> Array:
-    """An array that NumPy can take for `x`, or a reading of it, with these numbers as its rows."""
+def _sample(x: UserValue, rows: Array) -> Array:
+    """An array that NumPy can take for `x`, with these numbers as its rows."""
     shape, entries = list(x.node.shape), np.asarray(0.5)
-    if reading is not None and x.readings and (columns := x.readings[reading]):
-        shape = [len(rows) if n == COUNT else n for n in columns.shape]
-        if COUNT in columns.shape:
-            entries = rows.reshape(-1, *[1] * (len(shape) - 1 - columns.shape.index(COUNT)))
-    elif x.has_rows:
+    if x.has_rows:
         axis, shape = x.row_axis or -1, shape or [1]
         rows = np.append(rows, [0.5] * x.padding)
         shape[axis], entries = len(rows), rows.reshape(-1, *[1] * (-1 - axis))
