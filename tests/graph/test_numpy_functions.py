@@ -119,7 +119,14 @@ CASES = {
         lambda x: cube(x) @ cube(x).transpose(0, 2, 1),
         lambda x: np.where(x[:2] > 0.5, matrix(x) @ x[3:], 1),
     ],
-    "dot": [lambda x: x.dot(x), lambda x: np.dot(x[0], x), lambda x: np.dot(matrix(x), x[:3])],
+    "dot": [
+        lambda x: x.dot(x),
+        lambda x: np.dot(x[0], x),
+        lambda x: np.dot(matrix(x), x[:3]),
+        lambda x: np.dot(cube(x), x[:4]),
+        lambda x: np.dot(x[:3], cube(x)),
+        lambda x: np.dot(cube(x).transpose(0, 2, 1), cube(x)),
+    ],
     "indexing": [
         lambda x: [x[0], x[-1], x[np.int64(2)]],
         lambda x: x[1:-2],
@@ -133,6 +140,7 @@ CASES = {
         lambda x: [a * b for a, b in x.reshape(3, 2)],
         lambda x: x[0][None],
         lambda x: x[(6 * x).astype(int)],
+        lambda x: cube(x)[1:, (3 * matrix(x)).astype(int), :3],
         lambda x: cube(x)[(2 * x[1]).astype(int), 1:, (4 * x[2]).astype(int)],
     ],
     "reshape": [lambda x: np.reshape(x, (3, -1)), lambda x: matrix(x).T.reshape(2, 3).flatten()],

@@ -59,6 +59,15 @@ ACROSS_ROWS = {
     "sum alone": np.sum,
     "sum of a vector alone": lambda u: np.atleast_1d(u).sum(),
     "pairs of rows": lambda u: np.exp(-((u[:, None] - u) ** 2)).sum(axis=1),
+    "size of a stack": lambda u: u / np.stack([u, u]).size,
+    "length of a vector": lambda u: u / len(np.atleast_1d(u)),
+    "shape as numbers": lambda u: u / np.prod(u.shape),
+    "row numbers": lambda u: u * np.ones(u.shape).cumsum(),
+    "entry of a join": lambda u: u * np.append(1, u)[1],
+    "split": lambda u: u - np.split(np.stack([u, 2 * u]), 2)[1].mean(),
+    "broadcast": lambda u: u / np.broadcast_to(u, (2, *u.shape)).max(),
+    "loop over rows": lambda u: [k * x for k, x in enumerate(np.atleast_1d(u))],
+    "only far out": lambda u: np.where(u > 1e9, u / np.stack([u, u]).max(), 0),
     "after a sum of peaks": lambda u: np.cumsum((u - CENTRES[:, None]).sum(axis=0)),
 }
 OPERANDS = {
@@ -76,6 +85,32 @@ def test_work_across_rows_is_refused(name):
     for inputs, operand in OPERANDS.values():
         with pytest.raises(ct.TraceError, match=r"one row at a time.*outside the function"):
             ct.formula(lambda x, a, u=operand: ACROSS_ROWS[name](u(x, a)), {"a": 1.0}, inputs)
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_a_change_that_only_a_column_would_see_is_refused(unit):
+    def add_line(y, t):
+        y += t
+
+    def function(t, a):
+        y = unit * a * t
+        add_line(y, t)
+        return y
+
+    with pytest.raises(ct.TraceError, match=r"`\+=`.*whole columns.*`a = a \+ b`"):
+        ct.formula(function)
+
+
+def test_only_a_doubtful_function_is_run_on_columns_and_never_on_numbers():
+    def kinds_seen(function, inputs=1):
+        seen = []
+        ct.formula(lambda x, a: seen.append(x) or function(x, a), inputs=inputs)
+        assert not any(isinstance(x, np.ndarray) for x in seen)
+        return [x.ndim for x in seen]
+
+    assert kinds_seen(with_zeros) == kinds_seen(lambda t, a: np.polyval([a, 1], t)) == [0, 0]
+    assert kinds_seen(lambda x, a: a * x[0] + np.sum(x * CENTRES), 3) == [1, 1]
+    assert kinds_seen(lambda t, a: np.stack([t, a * t])) == [0, 0, 1]
 
 
 def with_zeros(t, a):
@@ -112,6 +147,14 @@ def test_work_within_rows_gives_what_numpy_gives_for_all_rows(function):
     assert_allclose(found[:, 0], function(T, 1.5), 1e-13)
 
 
+def sine_series(t, a):
+    term = total = t  # on a column, this would overwrite the data
+    for k in (2, 4):
+        term = -term * t * t / (k * (k + 1))
+        total += term
+    return a * total
+
+
 def peaks(x, heights, centres):
     return np.sum(heights * np.exp(-((x - centres) ** 2)))
 
@@ -139,7 +182,13 @@ def peaks(x, heights, centres):
         (lambda t, a: np.stack([a * t]).sum(), 1.5),
         (lambda t, a: np.where(np.array([True, False]), [t, a], [a, t]) * t, 1.5),
         (lambda t, a: np.exp(-np.outer(t, a)).sum(), [1.5]),
-        (lambda t, a: np.append(a, t)[1] * t, 1.5),
+        (lambda t, a: np.stack([a, t])[1] * t, 1.5),
+        (lambda t, a: a * (v := np.append(1, t))[0] + v[1] / v.size, 1.5),
+        (lambda t, a: (s := np.stack([t, a * t]))[s.size - 1] * t, 1.5),
+        (lambda t, a: np.stack([t, a * t])[(t > 2).astype(int)] * t, 1.5),
+        (lambda t, a: np.sum(a * t) + t, np.linspace(1, 2, 53)),
+        (lambda t, a: (np.sum(a * t) if np.ndim(t) == 0 else np.outer(t, a) @ [1, 1]) + t, [1, 2]),
+        (sine_series, 1.5),
         (lambda t, a: (e := np.exp((z := np.stack([t, a * t])) - z.max())) / e.sum(), 1.5),
         (lambda t, a: (w := np.stack([1, a * t, t * t]))[1] / w.sum(), 1.5),
         (lambda t, a: np.sum(a * np.stack([t, t * t])) + t, [1.5, 2]),
@@ -192,43 +241,54 @@ def test_work_along_the_inputs_of_one_row(function):
 
 
 def test_a_cost_cannot_scale_several_targets_by_their_columns():
-    cost = ct.cost(lambda p, y: np.mean(((p - y) / y.std(axis=0)) ** 2))
+    cost = ct.cost(lambda p, y: np.mean(abs(p - y)) + np.mean(((p - y) / y.std(axis=0)) ** 2))
     with pytest.raises(ct.TraceError, match="something else for whole columns"):
         cost.bound_to(3, 3)
     ct.cost(lambda p, y: np.sum((p / p.sum() - y) ** 2, axis=0)).bound_to(3, 3)
 
 
-STEPS = """u[None]; u[:, None]; u[..., 0]; u[0]; u[::-1]; u.T; u.ravel(); np.sin(u); u * w[:, None]
-    u @ w; w @ u; np.outer(u, w); np.tile(u, 2); np.roll(u, 1); np.diff(u, axis=0); u + t; u * v
-    np.stack([u, v]); np.stack([u, v], -1); np.vstack([u, v]); np.column_stack([u, v]); u - v
-    u.sum(); u.max(); u.mean(axis=0); u.sum(axis=-1); u.max(axis=1); np.cumsum(u, axis=-1)"""
+STEPS = """u[None]; u[:, None]; u[..., 0]; u[0]; u[-1]; u[::-1]; u.T; u.ravel(); np.sin(u); u + t
+    u * w[:, None]; u @ w; w @ u; np.outer(u, w); np.tile(u, 2); np.roll(u, 1); u * v; u - v
+    np.diff(u, axis=0); np.stack([u, v]); np.stack([u, v], -1); np.vstack([u, v]); u.reshape(2, -1)
+    np.column_stack([u, v]); np.hstack([u, v]); np.append(1, u); np.split(u, 2)[1]; u.sum(); u.max()
+    u.mean(axis=0); u.sum(axis=-1); u.max(axis=1); np.cumsum(u, axis=-1); v / u.size; v / len(u)
+    v * sum(u.shape); np.ones(u.shape) * v; np.broadcast_to(u, (2, *u.shape)); abs(u + 1j * v)
+    np.take(u, (v > 1).astype(int)); np.where(u > 1, v, 0.5)"""
 
 
-def test_random_curves_give_what_numpy_gives_for_whole_columns_or_are_refused():
-    rng, steps = random.Random(0), STEPS.replace("\n", ";").split(";")
-    w, outcomes = CENTRES[:2], []
-    while len(outcomes) < 400:
-        program = rng.choices(steps, k=rng.randint(2, 5))
+@pytest.mark.parametrize(
+    ("columns", "first"),
+    [(T, lambda x: (x, x)), (X.T, lambda x: (x[0], x[2])), (X, lambda x: (x @ CENTRES, x[..., 0]))],
+    ids=["one input", "rows last", "table"],
+)
+def test_random_curves_give_what_numpy_gives_for_whole_columns_or_are_refused(columns, first):
+    rng, steps = random.Random(columns.shape[0] + columns.ndim), STEPS.replace("\n", ";").split(";")
+    steps = {step.strip(): eval(f"lambda t, w, u, v: {step}") for step in steps}
+    w, rows, outcomes = CENTRES[:2], T if columns is T else X, []
+    while len(outcomes) < 150:
+        program = rng.choices(list(steps), k=rng.randint(2, 4))
 
-        def function(t, w, program=program):
-            u, v = np.exp(-w[0] * t), t
+        def function(x, w, program=program):
+            t, v = first(x)
+            u = np.exp(-w[0] * t)
             for step in program:
-                u, v = eval(step.strip(), {"np": np, "t": t, "w": w, "u": u, "v": v}), u
+                u, v = steps[step](t, w, u, v), u
             return u + t
 
         try:
-            expected = function(T, w)
-        except (ValueError, IndexError, RuntimeWarning):
+            expected = function(columns, w)
+        except (TypeError, ValueError, IndexError, RuntimeWarning):
             continue
         if expected.shape == T.shape:
             try:
-                found = ct.formula(function, {"w": w}).predict(w, T, engine="numpy")
+                model = ct.formula(function, {"w": w}, rows[0].size)
             except (ct.TraceError, ct.SizeError):
                 outcomes.append(False)
             else:
+                found = model.predict(w, rows, engine="numpy")
                 assert_allclose(found, expected[:, None], 1e-12, 1e-14, err_msg=str(program))
                 outcomes.append(True)
-    assert sum(outcomes) > 40
+    assert sum(outcomes) > 15
 
 
 def cost_on_one_output(function):

@@ -6,6 +6,7 @@ Trial numbers could not tell: they may lie outside the domain, underflow, or mis
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def fingerprints(
     starts, ends = ([x.position for x in part] for part in (arguments, values))
     graph = Graph(tuple(arguments[0].builder.nodes), ()).between(starts, ends, [False] * len(given))
 
-    def rule(node: Node, *operands: Array) -> Array:
+    def rule(node: Node, *operands: Any) -> Any:
         if node.op == "constant":
             return _hashed(node.op, node.array[None].view("<u8"))
         x, attrs = operands[0], node.attrs
@@ -39,14 +40,14 @@ def fingerprints(
             case "slice":
                 return x.take(np.arange(*attrs[1:]), attrs[0] + 1)
             case "concatenate":
-                examples = max(map(len, operands))
-                parts = [np.broadcast_to(x, (examples, *x.shape[1:])) for x in operands]
+                count = max(map(len, operands))
+                parts = [np.broadcast_to(part, (count, *part.shape[1:])) for part in operands]
                 return np.concatenate(parts, attrs[0] + 1)
             case "sum" | "max":
                 return np.sum(x, tuple(axis + 1 for axis in attrs[0]), keepdims=True)
             case "contract":
-                left, right, out = ([..., *labels] for labels in attrs)
-                return np.einsum(x, left, operands[1], right, out)
+                labels: Any = [[..., *part] for part in attrs]
+                return np.einsum(x, labels[0], operands[1], *labels[1:])
             case "take":  # a traced index picks at random, and equal ones pick alike
                 index = graph.nodes[node.args[1]]
                 picks = index.array[None] if index.op == "constant" else operands[1]

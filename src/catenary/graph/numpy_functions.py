@@ -175,9 +175,11 @@ def _matmul(a: Any, b: Any) -> Value:
 
 def _dot(a: Any, b: Any) -> Any:
     a, b = lift_all([a, b])
-    if max(a.ndim, b.ndim) > 2:
-        raise TraceError("`dot` is traced for vectors and matrices only. Use `@`.")
-    return _matmul(a, b) if a.ndim and b.ndim else a * b
+    if not a.ndim or not b.ndim:
+        return a * b
+    if b.ndim <= 2:
+        return _matmul(a, b)
+    return _matmul(a[(..., *[None] * (b.ndim - 1), slice(None))], b)[..., 0, :]
 
 
 def _outer(a: Any, b: Any) -> Any:
@@ -253,11 +255,17 @@ def _look_up(a: Value, parts: tuple[Any, ...]) -> Value:
     """Traced whole numbers pick along their axes. One that is out of range gives NaN."""
     traced = [k for k, part in enumerate(parts) if isinstance(part, Value)]
     simple = all(k in traced or isinstance(x, slice | int) for k, x in enumerate(parts))
-    if not simple or not traced or len(parts) > a.ndim or any(parts[k].ndim for k in traced if k):
+    # Beside another pick, NumPy would move an array's axes or pair its entries.
+    several = sum(not isinstance(x, slice) for x in parts) > 1
+    paired = several and any(parts[k].ndim for k in traced if k)
+    if not simple or not traced or len(parts) > a.ndim or paired:
         raise TraceError(TRACED_INDEX)
     for axis in reversed(range(len(parts))):
         if axis in traced:
-            a = ops.take(ops.move_axis(a, axis, 0), parts[axis])
+            a, rank = ops.take(ops.move_axis(a, axis, 0), parts[axis]), parts[axis].ndim
+            a = ops.transpose(
+                a, [*range(rank, rank + axis), *range(rank), *range(rank + axis, a.ndim)]
+            )
         else:
             a = _index(a, (*[slice(None)] * axis, parts[axis]))
     return a

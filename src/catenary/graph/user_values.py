@@ -136,6 +136,7 @@ class UserValue(Value):
         return super().__len__()
 
     def __iter__(self) -> Iterator[Value]:
+        self._note_length()
         return (self[k] for k in range(self.node.shape[0] if self.ndim else len(self)))
 
     def __getitem__(self, key: Any) -> Value:

@@ -7,6 +7,7 @@ curve either way, and is refused.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
@@ -16,13 +17,13 @@ import numpy as np
 from catenary.errors import TraceError
 from catenary.graph.builder import Builder, Value
 from catenary.graph.fingerprints import distinct, fingerprints
-from catenary.graph.primitives import Array
+from catenary.graph.primitives import Array, Graph
 from catenary.graph.rows import COUNT, across_rows
 
 Kind: TypeAlias = Literal["scalar", "own", "single", "idle", "array", "length", "alias"]
 
 ENTRYWISE = "broadcasting"  # the title of an entry-wise call
-_MANY_ENTRIES, _FEW_ROWS = 2000, 5  # a large function gets fewer rows
+_MANY_ENTRIES, _FEW_ROWS = 20_000, 5  # a large function gets fewer rows
 _ACROSS = " Work across the rows belongs outside the function."
 _REMEDIES = {
     "array": "Within a row, write np.stack([f, g]).max(axis=0), np.stack([f, g])[0], "
@@ -59,6 +60,10 @@ class Run(NamedTuple):
     is_list: bool = False
 
     @property
+    def calls(self) -> list[Step]:
+        return [step for step in self.steps if step.result is not None]
+
+    @property
     def values(self) -> list[Value]:
         """Those of the calls, and then the result."""
         return [x for x in (*(step.result for step in self.steps), self.result) if x is not None]
@@ -71,7 +76,8 @@ def refuse_ambiguous(row: Run, run: Callable[[list[Value]], Run], is_cost: bool)
     first = row.arguments[0]
     nodes = first.builder.nodes
     lengths = {n for node in nodes for n in node.shape if n}
-    fewest = COUNT if max(node.size for node in nodes) < _MANY_ENTRIES else _FEW_ROWS
+    fewest = COUNT if sum(node.size for node in nodes) < _MANY_ENTRIES else _FEW_ROWS
+    # A count that no axis has, so that it tells where the rows are.
     count = next(n for n in itertools.count(fewest) if all(length % n for length in lengths))
     for axis in (0, -1) if first.ndim and not is_cost else (0,):
         builder, arguments = Builder({}, first.builder.functions), []
@@ -83,29 +89,33 @@ def refuse_ambiguous(row: Run, run: Callable[[list[Value]], Run], is_cost: bool)
 
 
 def _compare(row: Run, columns: Run, count: int, is_cost: bool) -> None:
+    ones, manys = row.values, columns.values
+    pairs = range(min(len(ones), len(manys)))
+    idle = [k for k, step in zip(pairs, row.calls, strict=False) if step.kind == "idle"]
     if is_cost:  # its sum over the rows would hide a curve by the end
-        values = columns.values[: len(row.values)]
-        curves = [k for k, x in enumerate(values) if _is_curve(x, count, False)]
+        curves = [k for k in pairs if _is_curve(manys[k], count, False)]
     else:
-        curves = [-1] * _is_curve(columns.result, count, columns.is_list)
-    if not curves and all(step.kind != "idle" for step in row.steps):
+        curves = [-1] if _is_curve(columns.result, count, columns.is_list) else []
+    if not idle + curves:
         return
     given = [distinct(k, (1, *x.shape)) for k, x in enumerate(columns.arguments)]
-    whole = fingerprints(columns.values, columns.arguments, given)
-    by_row = fingerprints(row.values, row.arguments, [_rows_first(x, count) for x in given])
+    whole = fingerprints(manys, columns.arguments, given)
+    by_row = fingerprints(ones, row.arguments, [_rows_first(x, count) for x in given])
 
+    @functools.cache
     def differs(k: int) -> bool:
         one, many = (x.reshape(len(x), -1) for x in (by_row[k], _rows_first(whole[k], count)))
         return one.shape[1] != many.shape[1] or bool((one != many).any())
 
-    cause = _cause(row, columns, count, differs)
-    if cause and cause.kind == "idle":
-        raise across_rows(cause.title)
-    if cause and cause.kind in _REMEDIES and any(map(differs, curves)):
-        raise TraceError(
-            f"The function sees one row at a time, and {cause.title} would mean something else "
-            f"for whole columns. {_REMEDIES[cause.kind]}"
-        )
+    for k in filter(differs, idle + curves):
+        cause = _cause(ones[k], row, columns, count, differs)
+        if cause and cause.kind == "idle":
+            raise across_rows(cause.title)
+        if cause and cause.kind in _REMEDIES and k in curves:
+            raise TraceError(
+                f"The function sees one row at a time, and {cause.title} would mean something "
+                f"else for whole columns. {_REMEDIES[cause.kind]}"
+            )
 
 
 def _is_curve(x: Value | None, count: int, is_list: bool) -> bool:
@@ -118,9 +128,12 @@ def _rows_first(x: Array, count: int) -> Array:
     return np.moveaxis(x[0], x.shape.index(count) - 1, 0) if count in x.shape else x
 
 
-def _cause(row: Run, columns: Run, count: int, differs: Callable[[int], bool]) -> Step | None:
-    """The step at which the two runs part. Their calls pair up in order until then."""
-    calls, asked = enumerate(x for x in columns.steps if x.result is not None), None
+def _cause(
+    value: Value, row: Run, columns: Run, count: int, differs: Callable[[int], bool]
+) -> Step | None:
+    """The first step towards `value` at which the runs part. Their calls pair up in order."""
+    towards = Graph(tuple(value.builder.nodes), ()).ancestors([value.position])
+    calls, asked = enumerate(columns.calls), None
     for step in row.steps:
         if step.result is None:
             asked = step
@@ -128,6 +141,8 @@ def _cause(row: Run, columns: Run, count: int, differs: Callable[[int], bool]) -
         k, other = next(calls, (0, None))
         if other is None or other.title != step.title:  # it went by a length, or by `ndim`
             break
+        if step.result.position not in towards:
+            continue
         if step.kind == other.kind == "single":  # with two entries, it could only be for one row
             return None
         if differs(k):
