@@ -229,6 +229,7 @@ def test_inputs_taken_for_a_matrix_are_refused(function):
         lambda x, w: w @ (x - x.mean(axis=-1, keepdims=True)),
         lambda x, w: w @ (x / x.sum(axis=0)) + x[0] * x.max(axis=0),
         lambda x, w: np.sum(w * x, axis=0),
+        lambda x, w: (np.ones_like(np.atleast_1d(x[0])) * (x @ w))[0],
         lambda x, w: (x[::-1] - x[0]) @ w + np.cumsum(x) @ w,
         lambda x, w: abs(x[:, None] - x).sum(axis=0) @ w,
         lambda x, w: np.linalg.norm(np.stack([x[0] - w[0], x[1] - w[1]])),

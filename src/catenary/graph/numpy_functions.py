@@ -177,9 +177,9 @@ def _dot(a: Any, b: Any) -> Any:
     a, b = lift_all([a, b])
     if not a.ndim or not b.ndim:
         return a * b
-    if b.ndim <= 2:
-        return _matmul(a, b)
-    return _matmul(a[(..., *[None] * (b.ndim - 1), slice(None))], b)[..., 0, :]
+    left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
+    right[-min(2, b.ndim)] = left[-1]
+    return ops.contract(a, b, left, right, [k for k in left + right if k != left[-1]])
 
 
 def _outer(a: Any, b: Any) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -108,7 +108,10 @@ def _compare(row: Run, columns: Run, count: int, is_cost: bool) -> None:
         return one.shape[1] != many.shape[1] or bool((one != many).any())
 
     for k in filter(differs, idle + curves):
-        cause = _cause(ones[k], row, columns, count, differs)
+        # Each term of a cost is judged by itself, since its sum shows nothing about the others.
+        graph = Graph(tuple(ones[k].builder.nodes), ())
+        among = graph.ancestors([ones[k].position]) if is_cost else range(len(graph.nodes))
+        cause = _cause(among, row, columns, count, differs)
         if cause and cause.kind == "idle":
             raise across_rows(cause.title)
         if cause and cause.kind in _REMEDIES and k in curves:
@@ -129,10 +132,9 @@ def _rows_first(x: Array, count: int) -> Array:
 
 
 def _cause(
-    value: Value, row: Run, columns: Run, count: int, differs: Callable[[int], bool]
+    among: Container[int], row: Run, columns: Run, count: int, differs: Callable[[int], bool]
 ) -> Step | None:
-    """The first step towards `value` at which the runs part. Their calls pair up in order."""
-    towards = Graph(tuple(value.builder.nodes), ()).ancestors([value.position])
+    """The first step `among` these nodes at which the runs part. Their calls pair up in order."""
     calls, asked = enumerate(columns.calls), None
     for step in row.steps:
         if step.result is None:
@@ -141,7 +143,7 @@ def _cause(
         k, other = next(calls, (0, None))
         if other is None or other.title != step.title:  # it went by a length, or by `ndim`
             break
-        if step.result.position not in towards:
+        if step.result.position not in among:
             continue
         if step.kind == other.kind == "single":  # with two entries, it could only be for one row
             return None
