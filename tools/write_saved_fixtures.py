@@ -65,6 +65,10 @@ def examples():
         table = getattr(estimators, f"Table{task}")(ct.dense(4) >> ct.tanh, members=2)
         yield f"Table{task}", table.fit(frame, targets), frame, targets, methods
 
+    t = X[:, :1]
+    noisy = decay(t[:, 0], 3, 1.5) * rng.normal(1, 0.1, 60)
+    yield "unequal", ct.fit(curve, t, noisy, weights=X[:, 1] + 1), t, noisy, ["interval"]
+
 
 def written_fields(kind):
     """The annotations as the source spells them, which no version of NumPy or Python changes."""

@@ -9,13 +9,13 @@ import textwrap
 import numpy as np
 
 from catenary.data.named_inputs import clock_notes
-from catenary.display.text import Readout, aligned
+from catenary.display.text import Readout, aligned, shortened
 from catenary.models.model import brief
 from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.uncertainty.derived import with_digits_for
 from catenary.uncertainty.intervals import parameter_limits
-from catenary.uncertainty.record import AT_BOUND, FIXED, UNIDENTIFIED
+from catenary.uncertainty.record import AT_BOUND, FIXED, PREDICTION, UNIDENTIFIED
 
 _NOTES = {FIXED: "fixed", AT_BOUND: "at its bound", UNIDENTIFIED: "not identified"}
 _METHODS = {
@@ -48,12 +48,24 @@ def summary(fit: FitRecord, level: float) -> str:
     lines += ["", *aligned([[name, f"{x:.7g}"] for name, x in figures.items()])]
     if strong := _correlations(fit):
         lines += ["", *aligned([["strong correlations", ""], *strong])]
-    notes = [*clock_notes(fit.clocks, fit.columns), fit.message, *found.notes]
+    notes = [*clock_notes(fit.clocks, fit.columns), fit.message, *found.notes, _on_widths(fit)]
     if found.covariance is None or not found.covariance.root.size:
         notes.append(f"No standard errors. {found.reason * (found.reason != fit.message)}")
     for note in filter(None, notes):
         lines += ["", *textwrap.wrap(note, 200)]
     return Readout("\n".join(lines).rstrip())
+
+
+def _on_widths(fit: FitRecord) -> str:
+    causes = " and ".join(
+        "the prediction"
+        if k == PREDICTION
+        else shortened(fit.columns[k])
+        if fit.columns
+        else f"input {k}"
+        for k in sorted({x.column for x in fit.uncertainty.variances if x.power})
+    )
+    return causes and f"The noise changes with {causes}, and the intervals' width follows it."
 
 
 def _estimates(fit: FitRecord, level: float) -> list[list[str]]:

@@ -158,7 +158,7 @@ class Fit(FitRecord):
 
         That is when it differs between rows, or is plainly greater than `sigma`.
 
-        The summary's limits and the bands come from these.
+        The summary's limits come from these.
         """
         usual = intervals.covariance_of(self)
         return self.model.unpack((self.uncertainty.covering or usual).errors())
@@ -297,8 +297,9 @@ class Fit(FitRecord):
     ) -> tuple[Any, Any]:
         """`(low, high)`, shaped as `predict`: bounds on a new observation, or on the curve itself.
 
-        After a fit with `sigma`, new observations need theirs. After one with `weights`, they have
-        the average weight unless they are given their own, on the same scale.
+        Where the residuals show unequal noise, the width follows it. After a fit with `sigma`, new
+        observations need theirs. After one with `weights`, they have the noise of the rows near
+        them, unless they are given their own weights, on the same scale.
 
         Raises:
             UncertaintyError: If the interval cannot be trusted. `calibrate` then gives one.

@@ -19,7 +19,7 @@ from catenary.storage.container import require
 from catenary.storage.model_validation import Auditor
 from catenary.training.lanes.solving import record_type
 from catenary.training.lanes.verdicts import Verdict
-from catenary.uncertainty.record import UNIDENTIFIED
+from catenary.uncertainty.record import PREDICTION, UNIDENTIFIED
 
 _MAX_COUNT = 2**62  # of epochs or steps, with room to go on
 
@@ -143,7 +143,8 @@ def _check_state(fit: FitRecord) -> None:
 def _check_uncertainty(fit: FitRecord, targets: int) -> None:
     found, count, outputs = fit.uncertainty, len(fit.params), fit.model.output_size.dim
     if (covariance := found.covariance) is not None:
-        for factor in (covariance.root, covariance.blind, (found.covering or covariance).root):
+        roots = ((x or covariance).root for x in (covariance, found.covering, found.of_bands))
+        for factor in (covariance.blind, *roots):
             _check_floats("The covariance", factor, (count, factor.size // count), finite=False)
         standing = covariance.standing
         known = standing.shape == (count,) and np.isin(standing, range(UNIDENTIFIED + 1)).all()
@@ -154,6 +155,13 @@ def _check_uncertainty(fit: FitRecord, targets: int) -> None:
     for scores in found.scores:
         _check_floats("Scores", scores, (scores.size,), finite=False)
         require((scores >= np.append(0, scores)[:-1]).all(), "Scores must rise from 0.")
+    for functions in (found.variances, found.unweighted):
+        require(len(functions) in (0, outputs), "There must be a variance for each output.")
+        for x in functions:
+            usable = all(map(math.isfinite, x)) and min(x.factor, x.width) > 0
+            is_input = PREDICTION <= x.column < fit.model.input_size.dim
+            require(usable and is_input, "A variance function is out of range.")
+    require(found.variances or found.band_root is None, "The bands lack their variances.")
     if (weight := found.usual_weight) is not None:
         shape = (1 if weight.size == 1 else targets,)
         _check_floats("The usual weight", weight, shape, finite=False)

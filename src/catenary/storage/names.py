@@ -114,9 +114,13 @@ RECORDS = {
     "Uncertainty": Stored(
         "uncertainty.record.Uncertainty",
         "reason covariance bands noise scores usual_weight known_noise goodness robust notes "
-        "misfit",
+        "misfit variances unweighted band_root",
     ),
     "Units": Stored("training.units.Units", "stages cost sizes"),
+    "VarianceFunction": Stored(
+        "uncertainty.record.VarianceFunction",
+        "factor power column origin width low high least freedom",
+    ),
 }
 
 # Each is stored as a dict of its arguments and fitted attributes, which are its public interface.

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from catenary.data.blocks import SplitExamples
 from catenary.engines.inputs import FLOAT64
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, TracedCost
@@ -16,9 +15,9 @@ from catenary.training import blas, curvature
 from catenary.training.loop import Outcome, own_params
 from catenary.training.objective import Objective
 from catenary.training.quadratic import can_factor
-from catenary.uncertainty import covariance, dispersion
+from catenary.uncertainty import covariance, dispersion, residuals, variance
 from catenary.uncertainty.covariance import Minimum
-from catenary.uncertainty.record import Noise, Uncertainty, as_scores
+from catenary.uncertainty.record import Noise, Uncertainty, variances_at
 from catenary.uncertainty.targets import Targets
 
 # With fewer rows for each parameter, a flexible model bends to the noise in a way that no
@@ -29,9 +28,8 @@ ROWS_PER_PARAMETER = 10
 _ADAPTIVITY = 1.5
 _MOST_PARAMETERS, _MOST_FOR_A_HESSIAN = 1000, 200
 _SMALL_JOB = 5e7  # multiply-adds
-_SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
 
-_UNEQUAL = "The noise is not the same in all rows, so limits and bands use the robust errors."
+_UNEQUAL = "The noise is not the same in all rows, so limits use the robust errors."
 _UNDERSTATED = (
     "The residuals are {:.3g} times sigma, so limits and bands use errors that much wider."
 )
@@ -60,7 +58,7 @@ def assess(
             found = _with_covariance(found, objective, outcome, targets, brief)
         predicts_targets = len(targets.counts) == objective.model.output_size.dim
         if found.noise is None and predicts_targets and not (objective.cost.link or brief):
-            found = found._replace(scores=_scores(found, objective, outcome, validation, targets))
+            found = _with_scores(found, objective, outcome, validation, targets)
     return found
 
 
@@ -121,7 +119,6 @@ def _at_minimum(
         return found._replace(reason=reason, covariance=minimum.unknown(), bands=False)
     if can_factor(objective):
         root, noise = covariance.of_squared_error(minimum, targets, known)
-        may_widen = not (known or brief) and found.bands and dispersion.is_unequal(minimum)
     elif counting:
         root = covariance.of_likelihood(minimum, targets, counting == "trials")
     elif not cost.link and _rests_on_few_rows(minimum):
@@ -154,7 +151,30 @@ def _at_minimum(
         notes=tuple(notes),
         misfit=misfit(cost, total, noise, known, targets.counts, objective.model.is_complex),
     )
-    return allowing_for_low_sigma(found)
+    found = allowing_for_low_sigma(found)
+    return found if found.noise is None else _allowing_for_unequal(found, minimum, targets, root)
+
+
+def _allowing_for_unequal(
+    found: Uncertainty, minimum: Minimum, targets: Targets, root: Array
+) -> Uncertainty:
+    """For least squares: with variance functions and robust errors, if the residuals ask."""
+    if not root.size or (rows := residuals.of_least_squares(minimum)) is None:
+        return found
+    objective, in_pairs = minimum.objective, minimum.objective.model.is_complex
+    found = variance.with_variances(found, rows, in_pairs)
+    if found.variances and found.noise is not None:
+        units = found.noise.variance * covariance.whitening_of(objective, targets)
+        own = units * variances_at(found.variances, rows.X, rows.predictions, in_pairs)
+        middle = variance.middle(rows, own) / len(objective.examples)
+        found = found._replace(
+            band_root=minimum.in_own_params(minimum.inverse @ covariance.root_of(middle))
+        )
+    elif found.known_noise or not dispersion.is_unequal(minimum, rows):
+        return found
+    if (robust := covariance.widened(minimum, targets, root * found.excess)) is None:
+        return found
+    return found._replace(robust=minimum.in_own_params(robust), notes=(*found.notes, _UNEQUAL))
 
 
 def allowing_for_low_sigma(found: Uncertainty) -> Uncertainty:
@@ -213,8 +233,8 @@ def misfit(
     if cost.link or noise is None or known:
         return 2 * float(total) if cost.link or noise is not None else None
     found = 0.0
-    for count, variance, freedom in zip(*(x.tolist() for x in (counts, *noise)), strict=True):
-        if squares := variance * min(freedom / (1 + in_pairs), count):
+    for count, own, freedom in zip(*(x.tolist() for x in (counts, *noise)), strict=True):
+        if squares := own * min(freedom / (1 + in_pairs), count):
             found += count * math.log(squares / count)
         elif count:
             return -math.inf
@@ -235,13 +255,13 @@ def residual_lines(variances: Array, explained: Array) -> dict[str, float]:
     return lines
 
 
-def _scores(
+def _with_scores(
     found: Uncertainty,
     objective: Objective,
     outcome: Outcome,
     validation: Objective | None,
     targets: Targets,
-) -> tuple[Array, ...]:
+) -> Uncertainty:
     """Errors on the validation rows, or else on the training rows, as if each were left out."""
     count, outputs = len(outcome.params), len(targets.counts)
     plenty = targets.counts.min() * outputs >= ROWS_PER_PARAMETER * count
@@ -249,31 +269,14 @@ def _scores(
     comparable = validation and (validation.examples.weights is not None or not found.known_noise)
     if validation and comparable and (len(validation.examples) >= 100 or not plenty):
         params = own_params(objective, outcome.params)
-        return as_scores(_errors(validation, params, found.usual_weight))
+        rows = residuals.at_random(validation, params, found.usual_weight)
+        return variance.scored(found, rows, objective.model.is_complex)
     if not plenty:
-        return ()
+        return found
     # The average leverage. Each row's own, from the Jacobian, covers no better and costs more.
     leverage = count / outputs / targets.counts
     if outcome.status == "converged" or outcome.quadratic is not None:
         leverage = leverage * _ADAPTIVITY
-    return as_scores(_errors(objective, outcome.params, None) / (1 - leverage))
-
-
-def _errors(objective: Objective, params: Array, usual_weight: Array | None) -> Array:
-    """Some rows' residuals, scaled to a weight of 1. NaN stands for those that do not count."""
-    examples = objective.examples
-    most = min(max(_SCORED_ENTRIES // examples.Y.shape[1], _SCORED_ROWS // 5), _SCORED_ROWS)
-    if len(examples) > most or isinstance(examples, SplitExamples):
-        count = min(len(examples), most)
-        picks = np.random.default_rng(0).choice(len(examples), count, replace=False)
-        examples = examples.subset(
-            np.sort(picks if examples.rows is None else examples.rows[picks])
-        )
-    plain = replace(examples, weights=None)
-    scored = replace(objective, examples=plain, engine="auto", calls=1)
-    with blas.on_one_thread(len(params) > 30):
-        present, errors = scored.run(curvature.residuals, params)
-    weights = usual_weight if examples.weights is None else examples.counted(examples.weights)
-    if weights is None:
-        return np.where(present > 0, errors, np.nan)
-    return np.where((present > 0) & (weights > 0), errors * np.sqrt(weights), np.nan)
+    rows = residuals.at_random(objective, outcome.params, None)
+    rows = replace(rows, errors=rows.errors / (1 - leverage))
+    return variance.scored(found, rows, objective.model.is_complex)

@@ -105,11 +105,16 @@ class Minimum:
         return self.covariance(self.axes[:, :0], 0.0)
 
 
+def whitening_of(objective: Objective, targets: Targets) -> Array:
+    """For each output, the objective's weight on a target whose own weight is 1."""
+    given = 1 if objective.target_weights is None else objective.target_weights
+    return np.full(len(targets.counts), given / objective.units.cost / targets.mean_weight)
+
+
 def of_squared_error(minimum: Minimum, targets: Targets, known: bool) -> tuple[Array, Noise]:
     """The covariance's root, and the noise. Variances here are of whitened residuals."""
     objective, rows = minimum.objective, len(minimum.objective.examples)
-    given = 1 if objective.target_weights is None else objective.target_weights
-    whitening = np.full(len(targets.counts), given / objective.units.cost / targets.mean_weight)
+    whitening = whitening_of(objective, targets)
     if len(targets.counts) > 1 and not (known and objective.target_weights is None):
         root, variance, freedom = _of_several(minimum, targets, whitening if known else None)
         return root, Noise(variance / whitening, freedom)
@@ -158,7 +163,7 @@ def _of_several(
         root = inverse * np.resize(deviations, len(params))[:, None] / math.sqrt(rows)
         return root, deviations**2, freedom
     sizes = np.where(deviations > 0, deviations, 1)
-    mixing = _root_of(noise / sizes / sizes[:, None]).T * sizes
+    mixing = root_of(noise / sizes / sizes[:, None]).T * sizes
 
     def spread(whitened: Array) -> Array:
         return triangle(np.concatenate(mixing @ directions(whitened)) / rows)
@@ -209,7 +214,7 @@ def of_likelihood(minimum: Minimum, targets: Targets, trials: bool) -> Array:
     squared = replace(objective, examples=replace(objective.examples, weights=relative))
     information = NormalEquations(squared, minimum.params).matrix * objective.units.cost
     middle = inverse.T @ information @ inverse * float(objective.examples.counted(relative).mean())
-    return inverse @ _root_of(middle / rows)
+    return inverse @ root_of(middle / rows)
 
 
 def sandwich(minimum: Minimum, targets: Targets, leveraged: bool) -> Array:
@@ -225,8 +230,8 @@ def sandwich(minimum: Minimum, targets: Targets, leveraged: bool) -> Array:
     products, *lone = objective.run(curvature.gradient_products, minimum.params)
     if leveraged:  # those rows take the others' mean dispersion
         pooled = products.trace() / max(len(products) - lone[0].trace(), 0.05)
-        return inverse @ _root_of(products + pooled * lone[0])
-    return inverse @ _root_of(products * count / (count - minimum.used))
+        return inverse @ root_of(products + pooled * lone[0])
+    return inverse @ root_of(products * count / (count - minimum.used))
 
 
 def widened(minimum: Minimum, targets: Targets, root: Array) -> Array | None:
@@ -240,7 +245,7 @@ def widened(minimum: Minimum, targets: Targets, root: Array) -> Array | None:
     return root @ directions * np.maximum(ratios, 1) if ratios[0] > WIDER else None
 
 
-def _root_of(matrix: Array) -> Array:
+def root_of(matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
         return matrix
     values, vectors = np.linalg.eigh(matrix)

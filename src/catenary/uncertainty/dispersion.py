@@ -12,10 +12,10 @@ from catenary.data.samples import sample_of
 from catenary.graph.primitives import Array
 from catenary.training import curvature
 from catenary.uncertainty.covariance import WIDER, Minimum
+from catenary.uncertainty.residuals import Residuals
 from catenary.uncertainty.targets import Targets
 
 _SIGNIFICANT = 2.7  # standard deviations: by chance, about once in 300 fits
-_SAMPLE_ENTRIES, _FEWEST_ROWS = 2**13, 200
 
 
 def _is_significant(chi_square: Any, freedom: Any) -> Any:
@@ -24,21 +24,13 @@ def _is_significant(chi_square: Any, freedom: Any) -> Any:
     return np.cbrt(chi_square / freedom) > 1 - variance + _SIGNIFICANT * np.sqrt(variance)
 
 
-def is_unequal(minimum: Minimum) -> bool:
+def is_unequal(minimum: Minimum, rows: Residuals) -> bool:
     """For squared error: whether the residuals' size varies with the Jacobian or the leverage."""
-    objective, examples, count = minimum.objective, minimum.objective.examples, len(minimum.params)
-    outputs, inverse = examples.Y.shape[1], minimum.inverse
-    rows = max(_SAMPLE_ENTRIES // (count * outputs), _FEWEST_ROWS)
-    if rows * outputs * count > 2**22:
-        return False
-    if (sample := sample_of(examples, rows)) is not examples:
-        objective = replace(objective, examples=sample, engine="numpy")
-    (both,) = objective.run(curvature.whitened_rows, minimum.params)
-    both = both.reshape(-1, count + 1)
-    directions = np.nan_to_num(both[:, :count], False).dot(inverse)
-    leverage, sizes = (directions * directions).sum(axis=1) / len(examples), abs(both[:, count])
-    if not sizes.max() > 1e-11 * abs(minimum.params * minimum.quadratic.norms).max():
-        return False  # the residuals are rounding errors
+    assert rows.directions is not None and rows.whitened is not None
+    objective, examples = minimum.objective, minimum.objective.examples
+    (count, outputs), sizes = rows.whitened.shape, abs(rows.whitened).ravel()
+    directions = rows.directions.reshape(len(sizes), -1)
+    leverage = (directions * directions).sum(axis=1) / len(examples)
     sizes /= np.sqrt(np.maximum(1 - leverage, 0.05))
     if outputs > 1 or examples.weights is not None or objective.form.missing:
         counted = (sizes > 0).reshape(-1, outputs)
@@ -47,9 +39,7 @@ def is_unequal(minimum: Minimum) -> bool:
         sizes, directions, leverage = sizes[kept], directions[kept], leverage[kept]
     sizes, leverage = _centred(sizes), _centred(leverage)
     trends, spread = sizes.dot(directions), leverage.dot(leverage)
-    explained = trends.dot(trends) / len(sample) + (
-        sizes.dot(leverage) ** 2 / spread if spread else 0
-    )
+    explained = trends.dot(trends) / count + (sizes.dot(leverage) ** 2 / spread if spread else 0)
     return bool(_is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1))
 
 

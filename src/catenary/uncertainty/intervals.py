@@ -21,7 +21,9 @@ from catenary.models.model import Model
 from catenary.models.structure import structure_of
 from catenary.models.term import real
 from catenary.training.curvature import LINKS
-from catenary.uncertainty.record import Covariance, Uncertainty, as_scores
+from catenary.uncertainty.record import Covariance, Uncertainty, as_scores, variances_at
+from catenary.uncertainty.residuals import Residuals
+from catenary.uncertainty.variance import scored
 
 _BLOCK_ENTRIES = 2**20
 _CALIBRATE = "For prediction intervals, call calibrate(X, y) with rows that the fit has not seen."
@@ -82,13 +84,12 @@ def interval(
         )
     centre = fit.model.real_outputs(fit.params, rows)
     if found.scores:
-        half = _quantiles(found.scores, level) / np.sqrt(new_weights(found, centre, weights, sigma))
-    elif found.noise is not None and found.covering is not None:
-        variance = (
-            found.noise.variance * found.excess**2 / new_weights(found, centre, weights, sigma)
-        )
-        spread = np.sqrt(variance + output_errors(fit.model, fit, found.covering, rows) ** 2)
-        half = critical_value(level, found.noise.freedom) * spread
+        own = _new_weights(fit, rows, centre, weights, sigma)
+        half = _quantiles(found.scores, level) / np.sqrt(own)
+    elif found.noise is not None and found.of_bands is not None:
+        variance = new_noise(fit, rows, centre, weights, sigma)
+        spread = np.sqrt(variance + output_errors(fit.model, fit, found.of_bands, rows) ** 2)
+        half = critical_value(level, _freedom(found)) * spread
     else:
         reason = found.reason or f"The noise of a fit with {fit.cost} is not known."
         raise UncertaintyError(f"A prediction interval cannot be trusted. {reason} {_CALIBRATE}")
@@ -98,23 +99,30 @@ def interval(
 
 def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
     found = fit.uncertainty
-    if not found.bands or found.covering is None:
+    if not found.bands or found.of_bands is None:
         remedy = "" if _is_classifier(fit) or fit.is_density else f" {_CALIBRATE}"
         raise UncertaintyError(f"An interval of the mean cannot be trusted. {found.reason}{remedy}")
-    freedom = found.covering.freedom if found.noise is None else found.noise.freedom
-    reach = critical_value(level, freedom)
+    reach = critical_value(level, _freedom(found))
     body, link = fit.model.split_link()
     model = fit.model if body is None else body
     if link == "softmax":  # bound each class's log-odds, so that the ends are probabilities
         model, link = model >> formula(_log_odds, inputs=model.output_size.dim), "logistic"
     centre = model.real_outputs(fit.params, rows)
-    half = reach * output_errors(model, fit, found.covering, rows)
+    half = reach * output_errors(model, fit, found.of_bands, rows)
     ends = [centre - half, centre + half]
     if link is None:
         return ends
     return [
         LINKS[link](x.shape[1]).predict([], np.clip(x, -1e300, 1e300), engine="numpy") for x in ends
     ]
+
+
+def _freedom(found: Uncertainty) -> Array | float:
+    """Student's, for each output's bands."""
+    if found.band_root is not None:
+        return np.array([x.freedom for x in found.variances])
+    assert found.covariance is not None
+    return found.covariance.freedom if found.noise is None else found.noise.freedom
 
 
 def _log_odds(logits: Any) -> Any:
@@ -138,8 +146,27 @@ def output_errors(model: Model, fit: Assessed, covariance: Covariance, rows: Row
     return errors
 
 
-def new_weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array:
-    """The new rows' weights, on the scale of those in training."""
+def new_noise(fit: Assessed, X: Rows, predictions: Array, weights: Any, sigma: Any) -> Array:
+    """The variance of each new target about the true curve."""
+    if (found := fit.uncertainty).noise is None:
+        raise UncertaintyError(f"The noise of a fit with {fit.cost} is not known. Use kind='mean'.")
+    variance = found.noise.variance * (1 if found.variances else found.excess**2)
+    return np.asarray(variance / _new_weights(fit, X, predictions, weights, sigma))
+
+
+def _new_weights(fit: Assessed, X: Rows, predictions: Array, weights: Any, sigma: Any) -> Array:
+    """The new rows' weights, on the scale of those in training, over any variance function."""
+    found, given = fit.uncertainty, _given_weights(fit.uncertainty, predictions, weights, sigma)
+    if given is None and found.unweighted:
+        return 1 / variances_at(found.unweighted, X, predictions, fit.model.is_complex)
+    if given is None:
+        given = np.ones(1) if found.usual_weight is None else found.usual_weight
+    if not found.variances:
+        return given
+    return np.asarray(given / variances_at(found.variances, X, predictions, fit.model.is_complex))
+
+
+def _given_weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> Array | None:
     if found.known_noise != (sigma is not None):
         raise ValueError(
             "This fit was given sigma, so new rows need theirs: pass sigma=."
@@ -147,9 +174,7 @@ def new_weights(found: Uncertainty, shaped: Array, weights: Any, sigma: Any) -> 
             else "This fit was not given sigma, and estimated the noise itself. Leave sigma out."
         )
     given = weights_of(shaped, weights, sigma) if len(shaped) else None
-    if given is None:
-        return np.ones(1) if found.usual_weight is None else found.usual_weight
-    if not given.all():
+    if given is not None and not given.all():
         raise DataError("A row of weight 0 has no bound on its noise. Give positive weights.")
     return given
 
@@ -190,7 +215,9 @@ def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncer
     if not np.isfinite(predictions).all():
         row = np.argmin(np.isfinite(predictions).all(axis=1))
         raise DataError(f"The model has no finite prediction for row {row}. Leave that row out.")
-    errors = (examples.Y - predictions) * np.sqrt(
-        new_weights(fit.uncertainty, examples.Y, weights, sigma)
-    )
-    return fit.uncertainty._replace(scores=as_scores(errors))
+    found, errors = fit.uncertainty, predictions - examples.Y
+    own = _new_weights(fit, examples.X, predictions, weights, sigma)
+    if found.variances or found.unweighted:
+        return found._replace(scores=as_scores(errors * np.sqrt(own)))
+    with np.errstate(all="ignore"):
+        return scored(found, Residuals.of(examples, errors, own), fit.model.is_complex)

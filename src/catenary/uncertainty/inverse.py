@@ -9,11 +9,11 @@ import numpy as np
 
 from catenary.engines.arrays.evaluator import Context, evaluate
 from catenary.engines.inputs import FLOAT64, as_numbers
-from catenary.errors import DataError, SizeError, UncertaintyError
+from catenary.errors import DataError, SizeError
 from catenary.graph.primitives import Array
 from catenary.models.structure import structure_of
 from catenary.uncertainty.derived import Estimate, propagated
-from catenary.uncertainty.intervals import Assessed, covariance_of, new_weights
+from catenary.uncertainty.intervals import Assessed, covariance_of, new_noise
 
 _EVEN, _SPREAD = 2049, 513  # points at which the curve is searched for crossings
 _HALVINGS = 80
@@ -36,7 +36,6 @@ def invert(
         raise SizeError("invert takes a curve from one number to one real number. Use derive.")
     covariance_of(fit)
     targets = wanted.ravel()
-    noise = _noise(fit, targets, kind, weights, sigma)
 
     def curve(x: Array) -> Array:
         if structure_of(model).is_untraced:
@@ -54,23 +53,22 @@ def invert(
     known, derivatives = x == x, np.full((len(x), len(params) + 1), np.nan)
     if known.any():
         derivatives[known] = model.jacobian(params, x[known, None], "all", engine="numpy")[:, 0]
-    by_input = derivatives[:, -1]
+    by_input, noise = derivatives[:, -1], _noise(fit, x, targets, kind, weights, sigma)
     found = propagated(
         fit, x, -derivatives[:, :-1] / by_input[:, None], level, noise**0.5 / by_input
     )
     return Estimate(*(part.reshape(wanted.shape)[()] for part in found))
 
 
-def _noise(fit: Assessed, targets: Array, kind: str, weights: Any, sigma: Any) -> Any:
+def _noise(fit: Assessed, at: Array, targets: Array, kind: str, weights: Any, sigma: Any) -> Any:
     """The variance of each value that is to be reached."""
     if kind not in ("mean", "prediction"):
         raise ValueError(f"kind is {kind!r}. Use 'mean' or 'prediction'.")
     if kind == "mean" and weights is None and sigma is None:
         return 0.0
-    if (noise := fit.uncertainty.noise) is None:
-        raise UncertaintyError(f"The noise of a fit with {fit.cost} is not known. Use kind='mean'.")
     given = (x if x is None or not np.ndim(x) else np.ravel(x) for x in (weights, sigma))
-    return (noise.variance / new_weights(fit.uncertainty, targets[:, None], *given)).ravel()
+    variances = new_noise(fit, at[:, None], targets[:, None], *given).ravel()
+    return variances / fit.uncertainty.excess**2  # which only the limits have
 
 
 def _grid(span: tuple[float, ...], confined: bool, params: Array) -> Array:

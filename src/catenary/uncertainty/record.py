@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from catenary.engines.inputs import FLOAT64
+from catenary.engines.kernel import Rows, read_rows
 from catenary.graph.primitives import Array
 
 ESTIMATED, FIXED, AT_BOUND, UNIDENTIFIED = range(4)
+PREDICTION = -1  # in place of an input's column
 _MOST_SCORES = 9999
 
 
@@ -49,6 +52,56 @@ class Noise(NamedTuple):
     freedom: Array
 
 
+class VarianceFunction(NamedTuple):
+    """`factor * (1 + ((d - origin) / width)²) ** power`, and no less than `least`.
+
+    `d` is a `column` of the inputs, or the `PREDICTION`, which the data had from `low` to `high`.
+    `freedom` is Student's, or 0 if the function leaves that of the noise as it is.
+    """
+
+    factor: float
+    power: float = 0.0
+    column: int = PREDICTION
+    origin: float = 0.0
+    width: float = 1.0
+    low: float = 0.0
+    high: float = 0.0
+    least: float = 0.0
+    freedom: float = 0.0
+
+    def at(self, d: Array) -> Array:
+        """Beyond the data the noise never falls, and it grows at most in proportion."""
+        seen, own = (
+            np.hypot(1, (x - self.origin) / self.width)
+            for x in (np.clip(d, self.low, self.high), d)
+        )
+        beyond = np.maximum(own / seen, 1) ** min(max(self.power, 0), 1)
+        return np.asarray(np.maximum(self.factor * (seen**self.power * beyond) ** 2, self.least))
+
+    def over(self, unit: float) -> VarianceFunction:
+        return self._replace(factor=float(self.factor / unit))
+
+
+def levels(predictions: Array, in_pairs: bool) -> Array:
+    """What the noise may grow with: each output, or for the parts of a complex one its modulus."""
+    if not in_pairs:
+        return predictions
+    return np.asarray(np.hypot(predictions[:, ::2], predictions[:, 1::2]).repeat(2, axis=1))
+
+
+def variances_at(
+    functions: tuple[VarianceFunction, ...], X: Rows, predictions: Array, in_pairs: bool
+) -> Array:
+    """A column for each output's function."""
+    level = levels(predictions, in_pairs)
+    if any(f.column != PREDICTION for f in functions):
+        X = np.asarray(read_rows(X, slice(None), FLOAT64))
+    drivers = (
+        level[:, k] if f.column == PREDICTION else X[:, f.column] for k, f in enumerate(functions)
+    )
+    return np.stack([f.at(d) for f, d in zip(functions, drivers, strict=True)], axis=1)
+
+
 class Uncertainty(NamedTuple):
     """Each part is None, or empty, where it cannot be trusted. `reason` then says why.
 
@@ -58,6 +111,10 @@ class Uncertainty(NamedTuple):
     root of the covariance that allows for unequal or understated noise, if the residuals call for
     one. `notes` say how the noise was measured, where that is not the textbook's way. `misfit` is
     -2 times the log-likelihood, up to a constant of the data, if the cost stands for one.
+
+    Where the noise is unequal, `variances` has a function for each output, which multiplies the
+    `noise` or the squared `scores`, and `band_root` is the root of the covariance that they imply.
+    `unweighted` has the functions for a row without a weight, where `usual_weight` would mislead.
     """
 
     reason: str = "This fit has not been trained."
@@ -71,20 +128,30 @@ class Uncertainty(NamedTuple):
     robust: Array | None = None
     notes: tuple[str, ...] = ()
     misfit: float | None = None
+    variances: tuple[VarianceFunction, ...] = ()
+    unweighted: tuple[VarianceFunction, ...] = ()
+    band_root: Array | None = None
 
     @property
     def covering(self) -> Covariance | None:
-        """The covariance that limits and bands come from."""
+        """The covariance that the parameters' limits come from."""
         if self.covariance is None or self.robust is None:
             return self.covariance
         return self.covariance._replace(root=self.robust)
+
+    @property
+    def of_bands(self) -> Covariance | None:
+        """The covariance that the curve's bands come from."""
+        if self.covariance is None or self.band_root is None:
+            return self.covering
+        return self.covariance._replace(root=self.band_root)
 
     @property
     def excess(self) -> float:
         """By which limits multiply the `sigma` of a new row: 1, unless the fit's was too small."""
         if not self.known_noise or self.robust is None:
             return 1.0
-        return math.sqrt(dict(self.goodness).get("reduced chi-square", 1))
+        return math.sqrt(max(dict(self.goodness).get("reduced chi-square", 1), 1))
 
 
 UNKNOWN = Uncertainty()

@@ -106,6 +106,8 @@ def fitted(
         uncertainty=found._replace(
             noise=found.noise and Noise(np.ones(outputs), np.zeros(outputs)),
             scores=(),
+            variances=(),
+            band_root=None,
             usual_weight=first.uncertainty.usual_weight,
             bands=found.bands and not structure_of(model).is_network,
         ),
