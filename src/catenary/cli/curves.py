@@ -16,8 +16,9 @@ from catenary.cli import formulas, numeric
 from catenary.cli.expression import FormulaError
 from catenary.cli.output import grid, heading, say, warn
 from catenary.data.named_inputs import clock_notes, clocks_for, read_inputs
+from catenary.display.text import counted
 from catenary.tables import Table
-from catenary.tables.hints import counted, listing, quote
+from catenary.tables.hints import listing, quote
 
 _OTHER_START = (
     "Check that the formula suits the data, give better starts with --start NAME=VALUE, or keep "

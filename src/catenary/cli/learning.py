@@ -12,6 +12,7 @@ from sklearn.base import clone, is_classifier
 from catenary.cli.output import grid, heading, say, show_importances, working
 from catenary.cli.scores import show_class_scores, show_number_scores
 from catenary.data.splits import cross_validation, is_latest
+from catenary.display.text import counted
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import quantile
@@ -20,7 +21,7 @@ from catenary.sklearn.table.targets import REGRESSION_LOSSES
 from catenary.tables import Encoding, Table, Target, read_target
 from catenary.tables.columns import label
 from catenary.tables.encoding.target import TargetKind
-from catenary.tables.hints import counted, option, quote
+from catenary.tables.hints import option, quote
 from catenary.tables.keys import row_keys, time_column
 
 _FEWEST_SCORED_ROWS = 25

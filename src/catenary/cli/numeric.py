@@ -14,12 +14,13 @@ import numpy as np
 
 from catenary.cli.output import warn
 from catenary.data.named_inputs import Clocks
+from catenary.display.text import counted
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.tables import Table, kinds, read_target
 from catenary.tables.columns import Column, single_column
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
-from catenary.tables.hints import counted, listing, quote
+from catenary.tables.hints import listing, quote
 from catenary.tables.numbers import Numbers
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")  # with two parts, 5:30 may be hours or minutes

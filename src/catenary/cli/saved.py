@@ -11,13 +11,13 @@ import numpy as np
 
 from catenary.cli.numeric import cite_rows, inputs_for, read_labels, read_noise, require_positive
 from catenary.cli.output import grid, heading, say, show_importances, warn
+from catenary.display.text import counted
 from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.many.result import Fits
 from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
 from catenary.tables import Table
 from catenary.tables.columns import label
-from catenary.tables.hints import counted
 
 
 def show(saved: Any) -> None:

@@ -110,8 +110,3 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     every = list(items)
     rest = f" and {len(every) - limit:,} more" if len(every) > limit else ""
     return ", ".join(map(str, every[:limit])) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun: 1 row, 2 rows."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from catenary.display.text import counted
 from catenary.tables.columns import Column, Floats, Mask, label
 from catenary.tables.dates import Dates, Times
-from catenary.tables.hints import Hints, counted, listing, option
+from catenary.tables.hints import Hints, listing, option
 from catenary.tables.numbers import Numbers
 
 ValueKind = Literal["number", "boolean", "date", "time"]

@@ -9,6 +9,7 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
+from catenary.display.text import counted
 from catenary.engines.inputs import unmasked
 from catenary.errors import DataError
 from catenary.tables.columns import Column, Floats, Frame, label
@@ -24,15 +25,7 @@ from catenary.tables.encoding.features import (
     learn,
 )
 from catenary.tables.encoding.records import from_plain, to_plain
-from catenary.tables.hints import (
-    DateOrder,
-    DecimalMark,
-    Hints,
-    counted,
-    find_name,
-    listing,
-    quote,
-)
+from catenary.tables.hints import DateOrder, DecimalMark, Hints, find_name, listing, quote
 from catenary.tables.kinds import with_habits
 
 _BLOCK_BYTES = 1 << 19  # the matrix is filled in blocks of rows that stay in the cache

@@ -9,12 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from catenary.display.text import counted
 from catenary.tables import kinds
 from catenary.tables.columns import Column, Floats, Mask
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.encoding import spellings
 from catenary.tables.encoding.spellings import joined
-from catenary.tables.hints import DateOrder, DecimalMark, counted, listing, option, quote, tidy
+from catenary.tables.hints import DateOrder, DecimalMark, listing, option, quote, tidy
 from catenary.tables.numbers import SCALES, Numbers, is_currency, spell_duration
 
 Role = Literal["continuous", "flag", "code"]

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from catenary.display.text import counted
 from catenary.errors import DataError
 from catenary.tables import kinds
 from catenary.tables.columns import Column, Floats, Mask, label, single_column
 from catenary.tables.encoding import spellings
-from catenary.tables.hints import DecimalMark, counted
+from catenary.tables.hints import DecimalMark
 from catenary.tables.numbers import Numbers
 
 TargetKind = Literal["numbers", "labels"]

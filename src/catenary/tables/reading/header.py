@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from catenary.display.text import counted
 from catenary.errors import DataError
-from catenary.tables.hints import counted, option
+from catenary.tables.hints import option
 from catenary.tables.numbers import is_unit
 from catenary.tables.reading.candidate import Candidate, numbers_columns
 from catenary.tables.reading.grid import BLANK, VALUE, WORD, Grid

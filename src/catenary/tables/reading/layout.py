@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from catenary.display.text import counted
 from catenary.errors import DataError
 from catenary.tables.columns import Mask, label
-from catenary.tables.hints import counted, option, quote
+from catenary.tables.hints import option, quote
 from catenary.tables.reading.candidate import Candidate, last_filled
 from catenary.tables.reading.grid import RULE, VALUE, WORD, Grid
 from catenary.tables.reading.header import find_header
