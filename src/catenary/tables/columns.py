@@ -93,7 +93,8 @@ class Column:
         """A value and where it first occurs, for a message."""
         row = position if self.codes is None else int(np.argmax(self.codes == position))
         place = f"row {row}" if self.index is None else f"{self.index.name} {self.index[row]}"
-        return f"{quote(self.values[position])} ({place})"
+        value = self.values[position]
+        return f"{quote(value) if label(value) else 'a blank'} ({place})"
 
     def error(self, problem: str) -> DataError:
         """An error about this column."""
