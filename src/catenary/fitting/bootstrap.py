@@ -82,8 +82,9 @@ def _of_rows(
 ) -> dict[str, Array]:
     objective, model, known = problem.objective, fit.model, fit.uncertainty.known_noise
     F = _outputs(objective, best)
-    dtype = _precision(objective, best, F)
-    Y, weights = _drawn(fit, problem, F.astype(dtype), rng, count)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an unmeasured output
+        dtype = _precision(objective, best, F)
+        Y, weights = _drawn(fit, problem, F.astype(dtype), rng, count)
     Y = as_complex(Y) if model.is_complex else Y
     options: dict[str, Any] = {"cost": fit.cost, "dtype": dtype, "progress": False}
     if objective.target_weights is not None and not objective.strength:
@@ -99,7 +100,7 @@ def _of_rows(
 
 
 def _outputs(objective: Objective, params: Array) -> Array:
-    """In the precision of `params`. The rows have been checked already."""
+    """As `real_outputs`, whose checks and dispatch would add a tenth to a small bootstrap."""
     X = read_rows(objective.examples.X, slice(None), params.dtype)
     return np.asarray(
         evaluate(objective.model.graph, [params, X], Context(np, params.dtype, len(X)))[0]
@@ -117,7 +118,7 @@ def _precision(objective: Objective, params: Array, F: Array) -> np.dtype[Any]:
         return FLOAT64
     roots = 1 if examples.weights is None else np.sqrt(examples.weights)
     rounding = abs(_outputs(objective, single) - F) + 2**-24 * abs(F)
-    noise = np.sqrt(_mean_of_present(((examples.Y - F) * roots) ** 2))
+    noise = np.sqrt(np.nanmean(((examples.Y - F) * roots) ** 2, axis=0))
     # The errors of all the rows may add up, where the noise averages out.
     return FLOAT32 if (rounding * roots * len(F) ** 0.5 < _BLUR * noise).all() else FLOAT64
 
@@ -155,11 +156,6 @@ def _drawn(
     return drawn if present.all() else np.where(present, drawn, np.nan), given
 
 
-def _mean_of_present(x: Array) -> Array:
-    """`np.nanmean` of each column, in a fraction of the time."""
-    return np.asarray(np.where(x == x, x, 0).sum(axis=0) / (x == x).sum(axis=0), x.dtype)
-
-
 def _residuals(
     fit: FitRecord,
     problem: Problem,
@@ -179,7 +175,7 @@ def _residuals(
     lines, white = dict(found.goodness), own * np.sqrt(weights)
     white *= np.sqrt(lines["targets"] / lines["degrees of freedom"])
     if found.noise is not None:
-        white -= _mean_of_present(white)
+        white -= np.nanmean(white, axis=0)
     if not np.isnan(white).any():  # whole rows keep the outputs' correlation
         kind = np.uint16 if len(white) <= 2**16 else np.intp  # which is quicker to draw
         drawn = white.take(rng.integers(len(white), size=shape[:2], dtype=kind), axis=0)
