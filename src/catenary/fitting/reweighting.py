@@ -15,17 +15,20 @@ from catenary.uncertainty.covariance import Minimum, of_squared_error
 from catenary.uncertainty.targets import Targets
 
 ROUNDS = 30
+_EXACT = 1e-16  # the share of the targets' variance below which noise is mere rounding
 _NOTE = "Each output is weighted by its own noise, as the residuals show it."
 
 
-def least_noise(variances: Array) -> Array:
-    """For targets of these variances, the noise below which a fit is as good as exact."""
-    return 1e-16 * variances
+def reweighted(weights: Array, noise: Array, variances: Array | float) -> tuple[Array, Array]:
+    """The outputs' next weights, and whether they still move. Leading axes are for many series.
 
-
-def is_settled(ratios: Array) -> Array:
-    """From each output's new weight over its last."""
-    return np.asarray(ratios.max(axis=-1) < ratios.min(axis=-1) * (1 + 1e-6))
+    `noise` and `variances` are the variances of each output's residuals and of its targets.
+    """
+    ratios = 1 / (weights * np.maximum(noise, _EXACT * variances))
+    ratios = np.where(np.isfinite(ratios), ratios, 1)
+    moving = ratios.max(axis=-1) >= ratios.min(axis=-1) * (1 + 1e-6)
+    # The cost keeps its size, so that the history reads on.
+    return weights * ratios * np.mean(1 / ratios, axis=-1, keepdims=True), moving
 
 
 def applies(objective: Objective, outcome: Outcome, monitor: Monitor) -> bool:
@@ -41,7 +44,7 @@ def by_noise(
 ) -> tuple[Objective, Outcome, tuple[str, ...]]:
     """Estimate the noise and `train` again, until the weights settle. Last comes a note on that."""
     targets = Targets(objective.examples)
-    least = least_noise(targets.squares_about_the_mean() / np.maximum(targets.counts, 1))
+    variances = targets.squares_about_the_mean() / np.maximum(targets.counts, 1)
     for _ in range(ROUNDS):
         if outcome.status != "converged" or outcome.quadratic is None:
             break
@@ -49,13 +52,10 @@ def by_noise(
         minimum = Minimum(exact, outcome.params.astype(FLOAT64), outcome.quadratic)
         if targets.counts.sum() - minimum.used < 1:
             return objective, outcome, ()
-        weights = 1 / np.maximum(of_squared_error(minimum, targets, False)[1].variance, least)
-        before = np.asarray(objective.target_weights)
-        weights = np.where(np.isfinite(weights), weights, before)
-        ratios = weights / before
-        if is_settled(ratios):
+        noise = of_squared_error(minimum, targets, False)[1].variance
+        weights, moving = reweighted(np.asarray(objective.target_weights), noise, variances)
+        if not moving:
             break
-        # The cost keeps its size, so that the history reads on.
-        objective = replace(objective, target_weights=weights * np.mean(1 / ratios))
+        objective = replace(objective, target_weights=weights)
         outcome = train(objective)
     return objective, outcome, (_NOTE,)

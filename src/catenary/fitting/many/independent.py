@@ -9,7 +9,7 @@ import numpy as np
 
 from catenary.engines.inputs import FLOAT64
 from catenary.fitting.many.job import Job
-from catenary.fitting.reweighting import ROUNDS, is_settled, least_noise
+from catenary.fitting.reweighting import ROUNDS, reweighted
 from catenary.graph.primitives import Array
 from catenary.models.linearity import linear_positions
 from catenary.models.structure import structure_of
@@ -119,18 +119,17 @@ def target_moments(batch: Batch) -> list[Array]:
 @np.errstate(all="ignore")
 def _weighted_by_noise(job: Job, batch: Batch, found: Array) -> Batch:
     """As `reweighting.by_noise`. Each series drops out once its weights have settled."""
-    weights, least = batch.arguments["target_weights"].copy(), least_noise(target_moments(batch)[1])
+    weights, variances = batch.arguments["target_weights"].copy(), target_moments(batch)[1]
     batch = replace(batch.given(target_weights=weights), dtype=FLOAT64)
     left = np.flatnonzero(
         solving.is_sound(found) & (found["counts"].sum(axis=1) - found["used"] >= 1)
     )
     for _ in range(ROUNDS if len(left) else 0):
-        noise = minima(batch.take(left), found[left]).output_noise()[0]
-        ratios = 1 / np.maximum(noise.diagonal(axis1=1, axis2=2), least[left] * weights[left])
-        moving = ~is_settled(ratios) & np.isfinite(ratios).all(axis=1)
+        whitened = minima(batch.take(left), found[left]).output_noise()[0].diagonal(0, 1, 2)
+        new, moving = reweighted(weights[left], whitened / weights[left], variances[left])
         if not len(left := left[moving]):
             break
-        weights[left] *= ratios[moving] * np.mean(1 / ratios[moving], axis=1, keepdims=True)
+        weights[left] = new[moving]
         found[left] = solving.minimized(batch.take(left), found["params"][left], job.scanned)
     verdicts.confirm_faint(batch, found, job.scanned)
     return batch

@@ -18,7 +18,7 @@ from catenary.data.series import Series
 from catenary.engines.inputs import FLOAT64
 from catenary.fitting.many import independent
 from catenary.fitting.many.job import Job
-from catenary.fitting.reweighting import ROUNDS, is_settled
+from catenary.fitting.reweighting import ROUNDS, reweighted
 from catenary.graph.primitives import Array
 from catenary.models.linearity import free_positions
 from catenary.models.structure import structure_of
@@ -68,9 +68,11 @@ class GlobalFit:
         ending = self._descend()
         for _ in range(ROUNDS if self.scales and structure_of(self.job.model).has_formula else 0):
             noise = self._minima(self._joined(self.found[self.active])).output_noise()[0][0]
-            if is_settled(ratios := 1 / noise.diagonal()) or not np.isfinite(ratios).all():
+            weights = self.scales["target_weights"]
+            new, moving = reweighted(weights, noise.diagonal() / weights, 0.0)
+            if not moving.any():
                 break
-            self.scales["target_weights"] *= ratios * np.mean(1 / ratios)
+            weights[...] = new
             ending = self._descend()
         for positions, batch in self._batches():
             records = self.found[positions]
