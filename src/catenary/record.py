@@ -44,6 +44,7 @@ class FitRecord:
     clocks: Clocks = ()
     span: tuple[float, ...] = ()  # the ends of the one input: of the data, or of a density's domain
     method: Literal["rows", "x_sigma", "noise_covariance", "density", "extended"] = "rows"
+    searched: bool = False  # whether training began where a search for starts had ended
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
@@ -70,7 +71,8 @@ class FitRecord:
         """Such as "converged after 9 iterations"."""
         count, unit = len(self.history["cost"]), "epoch" if self.is_stepped else "iteration"
         count = max(count, self.state.epoch)  # one of many fits keeps only its last cost
-        return f"{self.status} after {count} {unit}{'s' * (count != 1)}" if count else "not trained"
+        steps = f"{'a search for starts and ' * self.searched}{count} {unit}{'s' * (count != 1)}"
+        return f"{self.status} after {steps}" if count else "not trained"
 
     @property
     def is_stepped(self) -> bool:

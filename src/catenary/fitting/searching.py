@@ -107,6 +107,7 @@ def _noted(attempt: Attempt, fault: str) -> Attempt:
 
 
 def _with_rival(attempt: Attempt, found: Found) -> Attempt:
+    attempt = attempt._replace(before=attempt.before.changed(searched=True))
     if found.rival is None or attempt.message:
         return attempt
     there = _described(attempt.objective, found.rival)

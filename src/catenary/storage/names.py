@@ -100,7 +100,7 @@ RECORDS = {
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
         "target_weights state uncertainty numbered_columns target_columns weight_columns message "
-        "clocks span method",
+        "clocks span method searched",
     ),
     "Fits": Stored(
         "fitting.many.result.Fits",
