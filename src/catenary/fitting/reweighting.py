@@ -16,7 +16,7 @@ from catenary.uncertainty.targets import Targets
 
 ROUNDS = 30
 _EXACT = 1e-16  # the share of the targets' variance below which noise is mere rounding
-_NOTE = "Each output is weighted by its own noise, as the residuals show it."
+NOTE = "Each output is weighted by its own noise, as the residuals show it."
 
 
 def reweighted(weights: Array, noise: Array, variances: Array | float) -> tuple[Array, Array]:
@@ -58,4 +58,4 @@ def by_noise(
             break
         objective = replace(objective, target_weights=weights)
         outcome = train(objective)
-    return objective, outcome, (_NOTE,)
+    return objective, outcome, (NOTE,)
