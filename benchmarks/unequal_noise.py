@@ -63,6 +63,14 @@ CASES = {
 }
 
 
+def _cell(case, rows, repeats):
+    try:
+        shares = 100 * case.coverage(rows, repeats)
+    except ct.UncertaintyError:
+        return "refuses"
+    return f"{shares.min():.1f}% to {shares.max():.1f}%"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=300)
@@ -71,6 +79,5 @@ def main():
     print("| data | " + " | ".join(f"{rows} rows" for rows in options.rows) + " |")
     print("| --- " * (1 + len(options.rows)) + "|")
     for name, case in CASES.items():
-        shares = [100 * case.coverage(rows, options.repeats) for rows in options.rows]
-        cells = [f"{x.min():.0f}% to {x.max():.0f}%" for x in shares]
+        cells = [_cell(case, rows, options.repeats) for rows in options.rows]
         print("| " + " | ".join([name, *cells]) + " |", flush=True)

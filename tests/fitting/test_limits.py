@@ -164,7 +164,8 @@ def test_other_data_or_errors_are_refused():
     "options", [{}, {"sigma": 0.1 + T}, {"weights": 1 / (1 + T)}], ids=range(3)
 )
 def test_a_lines_bootstrap_gives_the_textbook_interval(options):
-    y = T + np.random.default_rng(4).normal(size=16) * options.get("weights", 1) ** -0.5
+    deviations = options.get("sigma", options.get("weights", 1) ** -0.5)
+    y = T + np.random.default_rng(4).normal(size=16) * deviations
     fit = ct.fit(LINE, T, y, **options)
     fits = fit.bootstrap(T, y, 20_000, **options)
     assert_same_limits(fits.interval(), fit.to_frame()[["low", "high"]].to_numpy(), 0.08)

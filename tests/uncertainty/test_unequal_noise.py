@@ -143,3 +143,27 @@ def test_a_file_cannot_hold_a_function_that_is_out_of_range(change, tmp_path):
     found = fit.uncertainty._replace(variances=(fit.uncertainty.variances[0]._replace(**change),))
     with pytest.raises(ct.ModelFileError, match="variance function"):
         replace(fit, uncertainty=found).save(tmp_path / "fit")
+
+
+@pytest.mark.parametrize("sigma", [None, 1.0])
+def test_profiles_and_the_bootstrap_allow_for_unequal_noise(sigma):
+    y = np.random.default_rng(0).normal(CURVE, CURVE / 10)
+    fit = ct.fit(DECAY, X, y, sigma=sigma)
+    jacobian = np.c_[CURVE / 100, -X * CURVE]
+    truth = np.linalg.norm(np.linalg.pinv(jacobian)[0] * CURVE / 10)
+    for limits in (fit.profile(X, y, sigma=sigma), fit.bootstrap(X, y, sigma=sigma).interval()):
+        assert np.ptp(limits["a"]) == pytest.approx(2 * 1.96 * truth, rel=0.25)
+
+
+def test_a_long_design_that_repeats_is_sampled_all_along():
+    x, curve = np.tile(X[::50], 4096), np.tile(CURVE[::50], 4096)
+    fit = ct.fit(DECAY, x, np.random.default_rng(0).poisson(curve))
+    low, high = fit.interval(X[::50])
+    assert_allclose(high - low, 2 * 1.96 * CURVE[::50] ** 0.5, rtol=0.1)
+
+
+def test_outliers_do_not_hide_the_noise_from_a_robust_cost():
+    rng = np.random.default_rng(0)
+    y = rng.normal(CURVE, CURVE / 10) + 30 * (rng.random(400) < 0.02)
+    fit = ct.fit(DECAY, X, y, cost=ct.absolute_error)
+    assert_covers(fit.interval(X, 0.9), CURVE, CURVE / 10, 0.85, 0.97)

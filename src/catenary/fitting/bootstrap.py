@@ -139,15 +139,15 @@ def _drawn(
             drawn = rng.poisson(means * weights, shape) / weights
         else:
             drawn = rng.binomial(weights.round().astype(int), means, shape) / weights
-    elif found.noise is not None and found.known_noise:
+    elif found.noise is not None and found.known_noise and not found.variances:
         drawn = F + rng.standard_normal(shape, np.float32) * (found.excess / weights**0.5).astype(
             F.dtype
         )
     elif is_of_residuals(cost) and F.shape == Y.shape:
         own = np.where(present, Y - F, np.nan).astype(F.dtype)
         drawn = _residuals(fit, problem, own, weights.astype(F.dtype), rng, count)
-        # The noise level is itself an estimate. Drawing it too gives the limits Student's width.
-        drawn *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1, 1))).astype(F.dtype)
+        if freedom:  # The noise level is an estimate. Drawing it too gives Student's width.
+            drawn *= np.sqrt(freedom / rng.chisquare(freedom, (count, 1, 1))).astype(F.dtype)
         drawn += F
     else:  # nothing is known of the noise, so whole rows are drawn, as weights
         picks = rng.integers(len(Y), size=shape[:2]) + len(Y) * np.arange(count)[:, None]

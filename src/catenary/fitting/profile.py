@@ -78,12 +78,12 @@ def _scales_the_density(fit: FitRecord, problem: Problem, best: Array) -> Array:
 def _variances(fit: FitRecord, best: Array) -> Array:
     """For each parameter, what the total cost is divided by to give a log-likelihood."""
     found, ones = fit.uncertainty, np.ones(len(fit.params))
-    if fit.is_density or (found.noise is not None and found.known_noise):
+    if fit.is_density or (found.noise is not None and found.known_noise and not found.variances):
         return ones * found.excess**2
-    if found.noise is not None and len(found.noise.variance) == 1 + fit.model.is_complex:
+    if found.noise and found.robust is None and len(found.noise[0]) == 1 + fit.model.is_complex:
         return np.asarray(found.noise.variance[0] * ones)
-    # Otherwise it is what makes the profile agree with the standard errors near the minimum.
-    ratios = (covariance_of(fit).errors() / best["errors"]) ** 2
+    # Otherwise it is what makes the profile agree with the summary's limits near the minimum.
+    ratios = ((found.covering or covariance_of(fit)).errors() / best["errors"]) ** 2
     known = np.isfinite(ratios)
     return np.where(known, ratios, np.median(ratios[known]) if known.any() else 1)
 

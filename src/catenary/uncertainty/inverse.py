@@ -45,7 +45,13 @@ def invert(
             evaluate(model.graph, [params, x[:, None]], Context(np, FLOAT64, len(x)))[0][:, 0]
         )
 
-    owners, roots = _crossings(curve, _grid(span, confined, params), targets)
+    grid = _grid(span, confined, params)
+    if structure_of(model).is_untraced and _mixes_rows(curve, grid, span):
+        raise DataError(
+            "This function's value at one input depends on the other rows, so it has no inverse. "
+            "Call predict on the data's own inputs, and interpolate between those."
+        )
+    owners, roots = _crossings(curve, grid, targets)
     x = np.array([_chosen(roots[owners == k], span, y) for k, y in enumerate(targets)])
     if not wanted.ndim and np.isnan(x).all():
         where = " within that range" * confined
@@ -87,6 +93,14 @@ def _grid(span: tuple[float, ...], confined: bool, params: Array) -> Array:
         ]
         grid = np.r_[grid, params[(span[0] < params) & (params < span[1])][:_EVEN]]
     return np.unique(np.clip(grid, span[0], span[1]) if confined else grid)
+
+
+def _mixes_rows(curve: Callable[[Array], Array], grid: Array, span: tuple[float, ...]) -> bool:
+    """Whether some rows give other values without the rest, by more than a solver's tolerance."""
+    x = np.linspace(span[0], span[1], 64) if span and np.isfinite(span).all() else grid[::32]
+    whole, some = curve(x), slice(len(x) // 3, None, 3)
+    finite = whole[np.isfinite(whole)]
+    return bool(len(finite) and (abs(whole[some] - curve(x[some])) > 1e-3 * np.ptp(finite)).any())
 
 
 def _crossings(curve: Callable[[Array], Array], grid: Array, targets: Array) -> tuple[Array, Array]:

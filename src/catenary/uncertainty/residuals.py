@@ -20,6 +20,7 @@ from catenary.uncertainty.covariance import Minimum
 _SAMPLE_ENTRIES, _FEWEST_ROWS, _MOST_ENTRIES = 2**13, 200, 2**22
 _SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
 _MOST_INPUTS = 64
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def of_least_squares(minimum: Minimum) -> Residuals | None:
     rows = max(_SAMPLE_ENTRIES // (count * outputs), _FEWEST_ROWS, 4 * min(count, 100) // outputs)
     if rows * outputs * count > _MOST_ENTRIES:
         return None
-    if (sample := sample_of(examples, rows)) is not examples:
+    if (sample := _jittered_sample(examples, rows)) is not examples:
         objective = replace(objective, examples=sample, engine="numpy")
     both, errors = objective.run(_whitened_and_plain, minimum.params)
     whitened = both[..., count]
@@ -69,6 +70,17 @@ def of_least_squares(minimum: Minimum) -> Residuals | None:
     return replace(
         found, directions=directions.reshape(len(sample), outputs, -1), whitened=whitened
     )
+
+
+def _jittered_sample(examples: Examples, count: int) -> Examples:
+    """Even steps could meet the same few inputs again and again, in a design that repeats."""
+    if len(examples) <= count or isinstance(examples, SplitExamples):
+        return sample_of(examples, count)
+    if examples.weights is not None and not examples.weights.all():
+        return sample_of(examples, count)  # which seeks out the rows that count
+    steps = np.arange(count)
+    picks = np.unique(((steps + steps * _GOLDEN % 1) * (len(examples) / count)).astype(int))
+    return examples.take(picks if examples.rows is None else examples.rows[picks])
 
 
 def _whitened_and_plain(form: Form, params: Value, row: curvature.Row) -> tuple[Value, Value]:

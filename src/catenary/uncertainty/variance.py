@@ -108,23 +108,31 @@ class _Output(NamedTuple):
         count, sizes = len(self.errors), abs(self.errors)
         if count < _LEAST_FREEDOM or not (columns := _suspects(self.drivers, sizes)):
             return None
+        firsts = np.unique(self.errors, return_index=True)[1]
+        if len(firsts) < count and len(firsts) <= len(np.unique(self.drivers[PREDICTION])):
+            # Each input has copies of one row, which would pass for a place without noise.
+            rest = (x if x is None else x[firsts] for x in self[1:])
+            return _Output(self.drivers[:, firsts], *rest).trend()  # type: ignore[arg-type]
         if (freedom := count - (basis := self._basis()).shape[1]) < _LEAST_FREEDOM:
             return None
-        candidates, function, variances = _Candidates(self.drivers, columns), None, np.ones(count)
+        candidates, variances = _Candidates(self.drivers, columns), np.ones(count)
         white, shares, misfit = self._refitted(basis, variances)
-        lowest = misfit
-        for _round in range(_ROUNDS):
+        function, lowest = VarianceFunction(1.0), math.inf
+        for _ in range(_ROUNDS):
             tried, price, variances = candidates.likeliest(white * variances, shares)
             refit = self._refitted(basis, variances)
-            if not (gain := lowest - refit[2] - price) > 0 and function:
+            if not (gain := lowest - refit[2] - price) > 0:
                 break
-            function, (white, shares, _), lowest = tried, refit, refit[2] + price
-            if 0 < gain < max(0.5, count / 200):
+            function, white, shares, lowest = tried, refit[0], refit[1], refit[2] + price
+            if gain < max(0.5, count / 200):
                 break
+        if self.directions is None:  # a constant must answer for the same outliers
+            misfit = count * np.log(white @ function.at(self.drivers[function.column]))
         factor = float(white.sum() / freedom)
         # Heavy tails make the likelihood ratio vary more than normal noise would.
         tails = max(float(((white / factor - shares) ** 2).sum() / (shares @ shares)) / 2, 1)
-        if function is None or not misfit - lowest > _EVIDENCE * tails:
+        copies = count / len(firsts)  # of a row, which add no evidence
+        if not misfit - lowest > _EVIDENCE * tails * copies:
             return None
         # The power is an estimate too, which on average doubles the variance of the logarithm.
         return function._replace(factor=factor, freedom=freedom / 2)
