@@ -73,7 +73,7 @@ def _cell(case, rows, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--rows", type=int, nargs="+", default=[15, 40, 200])
     options = parser.parse_args()
     print("| data | " + " | ".join(f"{rows} rows" for rows in options.rows) + " |")

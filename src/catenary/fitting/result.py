@@ -318,7 +318,8 @@ class Fit(FitRecord):
         """A new fit whose prediction intervals are conformal on these rows, which it has not seen.
 
         Whatever the model and the noise, an interval then covers at least its level of further
-        rows like them, on average. A level of 0.95 needs 19 rows, and a few hundred are better.
+        rows like them, on average. That is approximate if these rows are the first to show unequal
+        noise. A level of 0.95 needs 19 rows, and a few hundred are better.
         """
         found = intervals.calibrated(self, *paired(self.headers, X, y, weights, sigma, load=True))
         return replace(self, uncertainty=found)
