@@ -30,7 +30,7 @@ def number_text(count: int | None) -> str:
 
 
 def counted(count: int | None, noun: str) -> str:
-    return f"{number_text(count)} {noun}{'s' * (count != 1)}"
+    return f"{number_text(count)} {noun}{'' if count == 1 else 's'}"
 
 
 class Readout(str):

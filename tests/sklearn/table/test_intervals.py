@@ -148,7 +148,7 @@ def test_a_file_whose_intervals_are_damaged_is_refused(line, tmp_path):
         ({"groups": []}, "40 rows, but groups has 0"),
         ({"groups": [1, 2]}, "40 rows, but groups has 2"),
         ({"groups": [1] * 40}, "has one value"),
-        ({"groups": ["a", None] * 20}, r"each row a group, but has 'None' \(row 1\)"),
+        ({"groups": ["a", None] * 20}, r"each row a group, but has a blank \(row 1\)"),
         ({"order": "patient"}, "each row a date or number"),
         ({"y_val": [0, 1]}, "both X_val and y_val"),
         ({"X_val": visits(1, 0)[0], "y_val": [7] * 10}, "7, a class that training lacks"),
