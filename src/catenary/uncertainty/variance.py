@@ -46,9 +46,9 @@ def with_variances(found: Uncertainty, rows: Residuals, in_pairs: bool) -> Uncer
     units = np.ones(outputs) if found.noise is None else found.noise.variance
     if not (all(0 < x.errors @ x.errors < math.inf for x in own) and (units > 0).all()):
         return found
+    least = float(found.known_noise and found.noise is not None)  # sigma is never narrowed
     trends = [x.trend() for x in own]
-    if any(trends):
-        least = float(found.known_noise and found.noise is not None)
+    if any(f and x.at(f).max() > least * WIDER**2 for f, x in zip(trends, own, strict=True)):
         functions = (
             (trend or x.constant()).over(unit)._replace(least=least)
             for trend, x, unit in zip(trends, own, units, strict=True)
@@ -99,6 +99,9 @@ class _Output(NamedTuple):
         """Of the changes that the parameters can make to this output."""
         return self.errors[:, None][:, :0] if self.directions is None else _span(self.directions)[0]
 
+    def at(self, function: VarianceFunction) -> Array:
+        return function.at(self.drivers[function.column])
+
     def constant(self) -> VarianceFunction:
         freedom = max(len(self.errors) - self._basis().shape[1], 1)
         return VarianceFunction(float(self.errors @ self.errors / freedom), freedom=float(freedom))
@@ -127,7 +130,7 @@ class _Output(NamedTuple):
             if gain < max(0.5, count / 200):
                 break
         if self.directions is None:  # a constant must answer for the same outliers
-            misfit = count * np.log(white @ function.at(self.drivers[function.column]))
+            misfit = count * np.log(white @ self.at(function))
         factor = float(white.sum() / freedom)
         # Heavy tails make the likelihood ratio vary more than normal noise would.
         tails = max(float(((white / factor - shares) ** 2).sum() / (shares @ shares)) / 2, 1)
@@ -154,7 +157,7 @@ class _Output(NamedTuple):
 
     def unweighted(self, weighted: VarianceFunction) -> VarianceFunction:
         """For a row like these whose weight is not given, on the scale of `weighted`."""
-        at_one = weighted.at(self.drivers[weighted.column])
+        at_one = self.at(weighted)
         if self.weights.min() == self.weights.max():
             return weighted.over(self.weights[0])
         variances, function, shape = at_one / self.weights, VarianceFunction(1.0), np.ones(1)
