@@ -15,7 +15,7 @@ from catenary.training import blas, curvature
 from catenary.training.loop import Outcome, own_params
 from catenary.training.objective import Objective
 from catenary.training.quadratic import can_factor
-from catenary.uncertainty import covariance, dispersion, residuals, variance
+from catenary.uncertainty import covariance, dispersion
 from catenary.uncertainty.covariance import Minimum
 from catenary.uncertainty.record import Noise, Uncertainty, variances_at
 from catenary.uncertainty.targets import Targets
@@ -159,6 +159,8 @@ def _allowing_for_unequal(
     found: Uncertainty, minimum: Minimum, targets: Targets, root: Array
 ) -> Uncertainty:
     """For least squares: with variance functions and robust errors, if the residuals ask."""
+    from catenary.uncertainty import residuals, variance  # which a small fit may never need
+
     if not root.size or (rows := residuals.of_least_squares(minimum)) is None:
         return found
     objective, in_pairs = minimum.objective, minimum.objective.model.is_complex
@@ -263,6 +265,8 @@ def _with_scores(
     targets: Targets,
 ) -> Uncertainty:
     """Errors on the validation rows, or else on the training rows, as if each were left out."""
+    from catenary.uncertainty import residuals, variance  # which a small fit may never need
+
     count, outputs = len(outcome.params), len(targets.counts)
     plenty = targets.counts.min() * outputs >= ROWS_PER_PARAMETER * count
     # Validation rows come without the sigma that a pair (X, y) would need.

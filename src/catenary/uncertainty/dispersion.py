@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from catenary.data.samples import sample_of
 from catenary.graph.primitives import Array
 from catenary.training import curvature
 from catenary.uncertainty.covariance import WIDER, Minimum
-from catenary.uncertainty.residuals import Residuals
 from catenary.uncertainty.targets import Targets
+
+if TYPE_CHECKING:
+    from catenary.uncertainty.residuals import Residuals
 
 _SIGNIFICANT = 2.7  # standard deviations: by chance, about once in 300 fits
 

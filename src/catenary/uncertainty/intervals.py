@@ -22,8 +22,6 @@ from catenary.models.structure import structure_of
 from catenary.models.term import real
 from catenary.training.curvature import LINKS
 from catenary.uncertainty.record import Covariance, Uncertainty, as_scores, variances_at
-from catenary.uncertainty.residuals import Residuals
-from catenary.uncertainty.variance import scored
 
 _BLOCK_ENTRIES = 2**20
 _CALIBRATE = "For prediction intervals, call calibrate(X, y) with rows that the fit has not seen."
@@ -203,6 +201,9 @@ def _is_classifier(fit: Assessed) -> bool:
 
 
 def calibrated(fit: Assessed, X: Any, y: Any, weights: Any, sigma: Any) -> Uncertainty:
+    from catenary.uncertainty.residuals import Residuals
+    from catenary.uncertainty.variance import scored
+
     if fit.is_density:
         raise UncertaintyError("calibrate bounds new targets, and a density has none.")
     if _is_classifier(fit):

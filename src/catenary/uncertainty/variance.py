@@ -13,6 +13,7 @@ import numpy as np
 
 from catenary.graph.primitives import Array
 from catenary.uncertainty.covariance import WIDER
+from catenary.uncertainty.dispersion import excess
 from catenary.uncertainty.record import (
     PREDICTION,
     Uncertainty,
@@ -48,7 +49,7 @@ def with_variances(found: Uncertainty, rows: Residuals, in_pairs: bool) -> Uncer
         return found
     least = float(found.known_noise and found.noise is not None)  # sigma is never narrowed
     trends = [x.trend() for x in own]
-    if any(f and x.at(f).max() > least * WIDER**2 for f, x in zip(trends, own, strict=True)):
+    if any(f and (not least or x.exceeds_sigma(f)) for f, x in zip(trends, own, strict=True)):
         functions = (
             (trend or x.constant()).over(unit)._replace(least=least)
             for trend, x, unit in zip(trends, own, units, strict=True)
@@ -101,6 +102,11 @@ class _Output(NamedTuple):
 
     def at(self, function: VarianceFunction) -> Array:
         return function.at(self.drivers[function.column])
+
+    def exceeds_sigma(self, function: VarianceFunction) -> bool:
+        """Whether the residuals plainly do, where the function says so."""
+        errors = self.errors[self.at(function) > 1]
+        return excess(errors @ errors, len(errors)) > 1
 
     def constant(self) -> VarianceFunction:
         freedom = max(len(self.errors) - self._basis().shape[1], 1)
