@@ -86,9 +86,7 @@ def fitted(
     scales = inverse_variances(model, y.mean(axis=0), y.var(axis=0)) if by_noise else None
     if start is None and model.param_layout.unknown.any():
         return None
-    given = alone.settings(
-        model, sigma is not None, start is None, start is None and is_naive(model)
-    )
+    given = alone.settings(model, sigma is not None, start is None, start is None and is_naive(model))
     if start is not None:
         given = np.concatenate(
             [start := starts.given_start(model, start, seed), given[len(start) :]]

@@ -29,9 +29,7 @@ def per_example(*shape: int) -> Input:
     return Input(shape, True)
 
 
-def trace(
-    function: Callable[..., Any], *inputs: Input, rewrite: bool = True, alone: bool = False
-) -> Graph:
+def trace(function: Callable[..., Any], *inputs: Input, rewrite: bool = True, alone: bool = False) -> Graph:
     """Record what `function` does. A tuple that it returns holds several outputs.
 
     Engines run only graphs that were traced with `rewrite`. See `Builder` for `alone`.

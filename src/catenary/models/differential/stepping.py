@@ -107,10 +107,7 @@ def _dilution(move: Move, age: Any, horizon: Any) -> Any:
     The far end of a chain rises from 0 as a high power of its `age`, which would take dozens of
     steps a decade to follow. What outruns the 4th or the 8th power is taken to go on doing so.
     """
-    growth, left = (
-        (age / (age + move.length)) ** 4,
-        np.minimum((age + move.length) / horizon, 1) ** 4,
-    )
+    growth, left = (age / (age + move.length)) ** 4, np.minimum((age + move.length) / horizon, 1) ** 4
     found, earlier = 1, abs(move.end) * growth
     for share in (left, left * left):
         found = np.where(earlier > move.peak, np.maximum(share, 1 / _MOST_HEADROOM), found)

@@ -145,6 +145,4 @@ def _kernel(formula: Formula, settings: int, entries: int) -> Callable[..., bool
         results = control.joined([found["params"], found["errors"], *found["history"]])
         return ops.spread(ops.select(plain, results, np.nan))
 
-    return prepare_direct(
-        trace(outputs, shared(settings), per_example(entries), alone=True), FLOAT64, 1
-    )
+    return prepare_direct(trace(outputs, shared(settings), per_example(entries), alone=True), FLOAT64, 1)

@@ -56,9 +56,7 @@ def advanced(objective: Objective, state: State, costs: list[float]) -> Objectiv
     table = alone.table_of(
         given["x"], np.where(present, given["y"], 0), weights.T, 1, len(present.T)
     )
-    settings = np.append(
-        state.params, alone.settings(model, True, False, False)[len(state.params) :]
-    )
+    settings = np.append(state.params, alone.settings(model, True, False, False)[len(state.params) :])
     if (found := minimum(model, settings, table, scales is not None)) is None:
         return objective
     state.params, state.epoch = found.params, state.epoch + len(found.costs) - 1
