@@ -106,7 +106,7 @@ class _Output(NamedTuple):
     def exceeds_sigma(self, function: VarianceFunction) -> bool:
         """Whether the residuals plainly do, where the function says so."""
         errors = self.errors[self.at(function) > 1]
-        return excess(errors @ errors, len(errors)) > 1
+        return excess(float(errors @ errors), len(errors)) > 1
 
     def constant(self) -> VarianceFunction:
         freedom = max(len(self.errors) - self._basis().shape[1], 1)
