@@ -27,7 +27,6 @@ from catenary.models.activations import (
     tanh,
 )
 from catenary.models.combinators import branch, chain, mlp, parallel
-from catenary.models.convolution import conv, max_pool, mean_pool
 from catenary.models.costs import (
     Cost,
     absolute_error,
@@ -45,7 +44,6 @@ from catenary.models.layers import affine, dense, embedding, layer_norm, periodi
 from catenary.models.model import Model
 from catenary.models.parameters import Param
 from catenary.models.plain import constant, dropout, identity, rearrange, softmax
-from catenary.models.untraced import untraced
 from catenary.models.wrappers import each, frozen, residual, with_derivative
 from catenary.tensors.indices import L, R
 from catenary.tensors.isomorphism import isomorphism
@@ -61,8 +59,10 @@ if TYPE_CHECKING:
     from catenary.fitting.many.fit_each import fit_each
     from catenary.fitting.many.result import Fits
     from catenary.fitting.result import Fit
+    from catenary.models.convolution import conv, max_pool, mean_pool
     from catenary.models.differential.ode import ode
     from catenary.models.recurrence import gru, lstm, scan
+    from catenary.models.untraced import untraced
     from catenary.storage.files import load
     from catenary.tensors.distance import distance
     from catenary.tensors.dual import Dual
@@ -85,8 +85,10 @@ _LAZY = {
     "fitting.many.fit_each": ["fit_each"],
     "fitting.many.result": ["Fits"],
     "fitting.result": ["Fit"],
+    "models.convolution": ["conv", "max_pool", "mean_pool"],
     "models.differential.ode": ["ode"],
     "models.recurrence": ["gru", "lstm", "scan"],
+    "models.untraced": ["untraced"],
     "shapes": ["shapes"],
     "storage.files": ["load"],
     "tensors.distance": ["distance"],

@@ -1,5 +1,6 @@
 import pytest
 
+from catenary.engines.native.codegen import kernels
 from catenary.engines.native.runtime import compiler, kernel
 from catenary.loops.memory import TileLayout
 from catenary.loops.schedule import schedule
@@ -16,7 +17,7 @@ def layout(request, monkeypatch):
         return schedule(graph, TileLayout(tile, machine.lanes, request.param and tile > 1))
 
     monkeypatch.setenv("CATENARY_CACHE", "")
-    monkeypatch.setattr(compiler, "best_schedule", forced)
+    monkeypatch.setattr(kernels, "best_schedule", forced)
     forget_code()
     yield
     forget_code()

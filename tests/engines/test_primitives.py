@@ -16,6 +16,8 @@ from catenary.graph.control import loop
 from catenary.graph.derivatives import total_gradient
 from catenary.graph.primitives import ELEMENTARY, ENTRYWISE, PRIMITIVES, Sliding
 from catenary.graph.tracing import per_example, shared, trace
+from catenary.loops.memory import TileLayout
+from catenary.loops.schedule import schedule
 
 SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65]
@@ -200,7 +202,7 @@ def test_a_cost_shares_a_nest_with_its_slope(layout):
 
     graph, rng = trace(function, shared(21), per_example(3)), np.random.default_rng(0)
     assert_engines_agree(graph, [rng.normal(size=21), rng.normal(size=(19, 3))], DTYPES[1])
-    nests = compiler.schedule(graph, compiler.TileLayout(8, 8)).each_tile
+    nests = schedule(graph, TileLayout(8, 8)).each_tile
     (with_exp,) = [nest for nest in nests if any(step.op == "exp" for step in nest.body)]
     assert sum(step.op == "store" for step in with_exp.body) == 2  # the terms, and the slopes
 

@@ -9,7 +9,6 @@ from exported import STRICT, gcc, run_c, run_onnx
 from numpy.testing import assert_allclose
 
 import catenary as ct
-from catenary.engines.native.runtime import compiler
 from catenary.export.models import export_c
 from catenary.loops.memory import TileLayout
 from catenary.loops.schedule import schedule
@@ -255,7 +254,7 @@ def training_graph(model, shape):
 def test_the_code_does_not_grow_with_the_length():
     model = ct.conv(2, 3) >> ct.gru(2)
     graphs = (training_graph(model, (n, 2)) for n in (40, 4000))
-    assert len({len(compiler.schedule(x, TileLayout(16, 16, True)).nests) for x in graphs}) == 1
+    assert len({len(schedule(x, TileLayout(16, 16, True)).nests) for x in graphs}) == 1
 
 
 def test_no_window_is_copied():

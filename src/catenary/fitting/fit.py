@@ -24,7 +24,6 @@ from catenary.models.costs import LINKED_COSTS, Cost, regularize, squared_error
 from catenary.models.model import Model, as_model, brief
 from catenary.models.structure import structure_of
 from catenary.models.term import whole
-from catenary.models.untraced import suited_to_targets
 from catenary.tensors.sizes import size_of
 from catenary.training import defaults, starts
 from catenary.training.first_order import decay_search
@@ -116,7 +115,10 @@ def fit(
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
     X = large_data.as_inputs(X)
     model = _closed(model, X)
-    model = suited_to_targets(model, y) if structure_of(model).is_untraced else model
+    if structure_of(model).is_untraced:
+        from catenary.models.untraced import suited_to_targets
+
+        model = suited_to_targets(model, y)
     if not is_plain:
         from catenary.fitting.restated import noise
 

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from catenary.engines.native.codegen.conventions import WORDS_PER_PART
 from catenary.engines.native.codegen.ir import (
     BOOL,
     I32,
@@ -25,7 +26,6 @@ from catenary.engines.native.codegen.ir import (
 )
 from catenary.engines.native.codegen.target import Processor
 
-WORDS_PER_PART = 16  # two counters, on cache lines that no other part shares
 _SPINS = 400  # then give the core to whoever else wants it
 _LINGERING_SPINS = 1400  # about half a millisecond
 

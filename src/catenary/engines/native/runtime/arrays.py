@@ -1,15 +1,13 @@
-"""Where an array's fields lie, as NumPy's C interface lays them out (`PyArrayObject_fields`)."""
+"""The addresses of arrays' data."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable
 
+from catenary.engines.native.codegen.conventions import DATA
 from catenary.engines.sparse import SparseRows
 from catenary.graph.primitives import Array
-
-HEADER = object.__basicsize__  # an object's type is the last word of its header
-DATA, RANK, SHAPE, DTYPE, FLAGS = (HEADER + 8 * word for word in (0, 1, 2, 5, 6))
 
 _word_at = ctypes.c_int64.from_address
 

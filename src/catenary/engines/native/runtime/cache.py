@@ -22,6 +22,7 @@ import platformdirs
 
 MAX_BYTES = 2**27
 _SUFFIX = ".kernel"
+_GENERATORS = ("engines", "loops", "graph")  # all that stands between a graph and its code
 
 
 def _modules(folder: Traversable) -> Iterator[Traversable]:
@@ -34,13 +35,14 @@ def _modules(folder: Traversable) -> Iterator[Traversable]:
 
 @functools.cache
 def _generator() -> bytes | None:
-    """A digest of the whole package, so that a change to any of its code retires old entries.
+    """A digest of the compiler, so that a change to any of its code retires old entries.
 
     None if the code cannot be read. A frozen app's lies in its executable, whatever is beside that.
     """
     package = sys.modules[__name__.partition(".")[0]]
     try:
-        files = [] if hasattr(sys, "frozen") else _modules(resources.files(package))
+        folders = [resources.files(package) / x for x in _GENERATORS if not hasattr(sys, "frozen")]
+        files = [x for folder in folders for x in _modules(folder)]
         digests = sorted(hashlib.sha256(x.name.encode() + x.read_bytes()).digest() for x in files)
     except Exception:  # each kind of loader has its own
         return None

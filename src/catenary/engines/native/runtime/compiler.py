@@ -1,4 +1,4 @@
-"""From a graph to loaded machine code: picks the tile and its layout, and asks the caches."""
+"""From a graph to loaded machine code: picks the tile, and asks the caches."""
 
 from __future__ import annotations
 
@@ -9,18 +9,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from catenary.engines.cores import FEWEST_SHARED_ROWS
-from catenary.engines.native.codegen.by_rows import ByRows
-from catenary.engines.native.codegen.by_shards import ByShards
-from catenary.engines.native.codegen.driver import write_entry
+from catenary.engines.guard import using_llvm
 from catenary.engines.native.codegen.target import Processor
-from catenary.engines.native.codegen.vectorize import Machine, plan
 from catenary.engines.native.runtime import cache
 from catenary.engines.native.runtime.jit import LoadedCode, assemble
 from catenary.engines.work import Work
 from catenary.graph.primitives import Graph
-from catenary.loops.memory import TileLayout, is_tall, round_up
-from catenary.loops.nests import nests_in
-from catenary.loops.schedule import Schedule, schedule
 
 _NEAR_BYTES = 2**16  # of values per tile, to stay about within the first cache
 _MOST_BYTES = 2**25
@@ -40,10 +34,6 @@ class Compiled(NamedTuple):
     places: list[int]
 
 
-def machine_of(target: Processor, itemsize: int) -> Machine:
-    return Machine(target.vector_bytes // itemsize, target.registers, itemsize)
-
-
 def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
     """The examples per tile, such that each thread's share of `rows` is a few full tiles."""
     row_bytes = itemsize * (work.entries + 1)
@@ -58,36 +48,17 @@ def tile_rows(work: Work, itemsize: int, rows: int, threads: int) -> int:
     if share > 8 * most:
         return most
     even = -(-share // max(1, share // most))
-    return round_up(even, 4 if even > 16 else 1)
-
-
-def best_schedule(graph: Graph, machine: Machine, tile: int) -> Schedule:
-    def cycles(candidate: Schedule) -> float:
-        return sum(
-            plan(nest, machine).cycles * times for nest, times in nests_in(candidate.each_tile)
-        )
-
-    plain = TileLayout(tile, machine.lanes)
-    layouts = [plain._replace(examples_fastest=True), plain] if tile > 1 else [plain]
-    if tile == 1 and any(map(is_tall, graph.all_nodes())):
-        layouts.append(plain._replace(columns_whole=True))
-    return min((schedule(graph, layout) for layout in layouts), key=cycles)
+    return even + -even % 4 if even > 16 else even
 
 
 def build(
     graph: Graph, update: Graph | None, itemsize: int, tile: int, target: Processor, shards: int = 0
 ) -> bytes:
     """A line of JSON with the scratch sizes and the outputs' places, and then the object code."""
-    machine = machine_of(target, itemsize)
-    chosen = best_schedule(graph, machine, tile)
-    team = (
-        ByShards(graph, update, chosen, machine, shards)
-        if update and shards
-        else ByRows(graph, update, chosen, machine)
-    )
-    write_entry(team.module, team.phases(), target, training=update is not None)
-    memory = [team.shared_scratch, team.own_scratch, [x.buffer.place for x in chosen.outputs]]
-    return json.dumps(memory).encode() + b"\n" + assemble(str(team.module), target)
+    with using_llvm():  # code from the disk needs none of the generator
+        from catenary.engines.native.codegen.kernels import write_kernel
+    text, memory = write_kernel(graph, update, itemsize, tile, target, shards)
+    return json.dumps(memory).encode() + b"\n" + assemble(text, target)
 
 
 @functools.lru_cache(maxsize=128)

@@ -22,8 +22,8 @@ from catenary.engines.kernel import (
     is_ready,
     row_slices,
 )
+from catenary.engines.native.codegen.conventions import WORDS_PER_PART
 from catenary.engines.native.codegen.target import Processor
-from catenary.engines.native.codegen.teamwork import WORDS_PER_PART
 from catenary.engines.native.runtime.arrays import addresses_of
 from catenary.engines.native.runtime.compiler import Compiled, compiled, tile_rows
 from catenary.engines.native.runtime.jit import current_target
