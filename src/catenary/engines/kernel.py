@@ -212,8 +212,7 @@ class NumpyKernel(Kernel):
     @np.errstate(all="ignore")
     def _copied(self, run: Callable[[Array], list[Array]], params: Array) -> list[Array]:
         """An output may be a view of an argument, or of what the next call needs too."""
-        params = np.asarray(params, self.dtype).reshape(self.graph.inputs[0].shape)
-        return [np.array(x, order="C") for x in run(params)]
+        return [np.array(x, order="C") for x in run(np.asarray(params, self.dtype))]
 
     def _block_rows(self, arguments: Sequence[Rows], order: Array | None) -> int:
         return max(1, BLOCK_BYTES // (8 * (self.work.entries + self.work.copies) + 8))

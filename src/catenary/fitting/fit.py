@@ -158,7 +158,7 @@ def fit(
         params = starts.given_start(model, start, seed)
     monitor = monitor_for(objective, held, patience, callback, progress)
     # A limit, a callback or validation says that the user wants this very run.
-    reconsiders = trainer in (LevenbergMarquardt(), LBFGS()) and not monitor.is_watching
+    reconsiders = trainer in defaults.SECOND_ORDER and not monitor.is_watching
     lacks_starts = model.param_layout.unknown.any()
     searches = start is None and (reconsiders or lacks_starts) and can_search(model, base)
     if base.link not in (None, link) and not (searches and lacks_starts):

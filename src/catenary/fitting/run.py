@@ -28,18 +28,17 @@ from catenary.models.costs import Cost
 from catenary.models.model import Model
 from catenary.models.term import whole
 from catenary.record import FitRecord
+from catenary.training import defaults
 from catenary.training.diagnosis import Diagnosis, diagnose
 from catenary.training.first_order.stepping import Stepper
 from catenary.training.loop import Callback, History, Monitor, Outcome, own_params, train
 from catenary.training.objective import Objective
-from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.assessment import assess
 from catenary.uncertainty.record import Uncertainty
 
 _SMALL_ENTRIES = 2**16
-_USUAL = LevenbergMarquardt()
 
 Record = TypeVar("Record", bound=FitRecord)
 
@@ -117,7 +116,7 @@ def attempted(
 ) -> Attempt:
     """Train on from `before`, whose state is advanced in place. `naive` is as for `diagnose`."""
     trainer, found, notes = before.trainer, Diagnosis(), tuple[str, ...]()
-    is_free = epochs is None and trainer == _USUAL and not monitor.is_watching
+    is_free = epochs is None and trainer == defaults.SECOND_ORDER[0] and not monitor.is_watching
     epochs = epochs or trainer.epoch_limit(objective)
     history: History = {name: list(values) for name, values in before.history.items()}
     start = before.state.params.copy()
@@ -168,7 +167,7 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
     if waits := held is None and _is_small(objective):  # the assessment then waits until asked for
-        objective = replace(objective, examples=examples.take(np.arange(len(examples))))
+        objective = objective.changed(examples=examples.take(np.arange(len(examples))))
     assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
     return before.changed(**changes, uncertainty=assessment if waits else assessment())
 

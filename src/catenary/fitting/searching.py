@@ -37,7 +37,7 @@ def attempted(
     Unless it `reconsiders`, starts that were given are final.
     """
     unknown = objective.model.param_layout.unknown
-    plain, own = replace(objective, units=Units()), objective.units.folded(objective.model, start)
+    plain, own = objective.changed(units=Units()), objective.units.folded(objective.model, start)
     if unknown.any():
         kept = ~unknown if _has_starts(objective) else None
         found = _searched(plain, own, seed, kept)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -38,7 +39,7 @@ class Affine(Atom):
         weight = self.outputs * size
         return weight + self.outputs if self.bias else weight, self.outputs
 
-    @property
+    @functools.cached_property
     def parameter_arrays(self) -> tuple[ParameterArray, ...]:
         weight = ParameterArray("weight", (self.outputs.dim, self.input_size.dim), penalized=True)
         return (weight, ParameterArray("bias", (self.outputs.dim,))) if self.bias else (weight,)

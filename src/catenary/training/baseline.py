@@ -44,17 +44,19 @@ def of(sample: Objective) -> Baseline | None:
     cost, Y, outputs = sample.cost, sample.examples.Y, sample.model.output_size.dim
     present = Y == Y
     weights = present * sample.arguments.get("weights", 1)
-    exact = np.where(present, Y, 0).astype(float)
+    exact = np.where(present, Y, 0).astype(float, copy=False)
     if cost.link == "softmax" and Y.shape[1] == 1:
         exact = 1.0 * (exact == np.arange(outputs))
-    sums = np.array([(weights * exact).sum(axis=0), weights.sum(axis=0) * np.ones(exact.shape[1])])
+    sums = [(weights * exact).sum(axis=0), weights.sum(axis=0)]
     if (shape := sample.model.output_shape) and exact.shape[1] == outputs:  # one for each channel
-        sums = np.tile(sums.reshape(2, -1, shape[-1]).sum(axis=1), outputs // shape[-1])
+        by_channel = np.reshape(np.broadcast_arrays(*sums), (2, -1, shape[-1])).sum(axis=1)
+        sums = list(np.tile(by_channel, outputs // shape[-1]))
     mean = sums[0] / np.maximum(sums[1], 1e-300)
     if isinstance(cost, SquaredError):
-        squares = weights * sample.arguments.get("target_weights", 1) * (exact - mean) ** 2
-        found = Baseline(mean, float(squares.sum()) / 2 / len(Y), 0.0)
-        return found if (abs(exact - mean) * weights > 1e-12 * abs(mean)).any() else None
+        weighted = weights * (offsets := exact - mean)
+        squares = (weighted * offsets * sample.arguments.get("target_weights", 1)).sum()
+        found = Baseline(mean, float(squares) / 2 / len(Y), 0.0)
+        return found if np.count_nonzero(abs(weighted) > 1e-12 * abs(mean)) else None
     levels = cost.levels if isinstance(cost, Quantile) else (0.5,)
     exact = exact.repeat(len(levels), axis=1)
     if exact.shape[1] != outputs:

@@ -251,8 +251,12 @@ def residuals(form: Form, params: Value, row: Row) -> tuple[Value, Value]:
 
 def whitened_rows(form: Form, params: Value, row: Row) -> Value:
     """For squared error: the Jacobian and, last, the residuals, times the roots of the weights."""
-    errors = residuals(form, params, row)[1]
-    both = ops.concatenate([_Split.of(form).jacobian(params, row), errors[:, None]], axis=1)
+    errors, jacobian = residuals(form, params, row)[1], _Split.of(form).jacobian(params, row)
+    both = ops.concatenate([jacobian, errors[:, None]], axis=1)
+    if len(errors) == 1:  # one list of numbers takes the evaluator fewer calls
+        whole = jacobian.ravel()
+        parts = whole.operands if whole.node.op == "concatenate" else [whole]
+        both = ops.concatenate([*parts, errors])[None]
     return _whitened(form, both, row)
 
 
@@ -281,8 +285,9 @@ def summarize_rows(
             lambda block, _: summarize_rows(block, recipe, params, summarize, merge), merge
         )
     count, rows = len(objective.examples), objective.examples.rows
-    size = max(_BLOCK_ENTRIES // len(params), 4 * len(params))
-    size = max(1, size // objective.model.output_size.dim)
+    size = (
+        max(_BLOCK_ENTRIES // len(params), 4 * len(params)) // objective.model.output_size.dim or 1
+    )
     if count <= size:
         return summarize(*objective.run(recipe, params))
 

@@ -18,6 +18,8 @@ from catenary.training.second_order.lbfgs import LBFGS
 from catenary.training.second_order.levenberg_marquardt import LevenbergMarquardt
 from catenary.training.trainer import Trainer
 
+SECOND_ORDER = _DAMPED, _QUASI_NEWTON = LevenbergMarquardt(), LBFGS()
+
 
 def cost_for(model: Model, given: Cost | None, has_sigma: bool) -> Cost:
     suited = (
@@ -39,11 +41,11 @@ def trainer_for(model: Model, cost: Cost, in_blocks: bool = False) -> Trainer:
     if not (len(leaves) == 1 and isinstance(leaves[0], Affine)) and not (
         structure_of(model).has_formula or structure_of(model).is_formula
     ):
-        return LBFGS() if in_blocks else Adam()
+        return _QUASI_NEWTON if in_blocks else Adam()
     if many_classes.applies(model, cost):
-        return LBFGS()
+        return _QUASI_NEWTON
     curved = cost.curved or cost.partly_curved or isinstance(cost, OpenCost)
-    return LevenbergMarquardt() if curved and model.param_size.dim <= 1000 else LBFGS()
+    return _DAMPED if curved and model.param_size.dim <= 1000 else _QUASI_NEWTON
 
 
 def precision_for(dtype: DTypeLike | None, trainer: Trainer, X: Any) -> np.dtype[Any]:

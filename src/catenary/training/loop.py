@@ -116,7 +116,9 @@ class _Recorder:
         self.last, params = report, self.state.params
         self.epochs += len(report.costs)
         history["cost"] += [cost * objective.units.cost for cost in report.costs]
-        if not (math.isfinite(sum(report.costs)) and np.isfinite(params).all()):
+        if not math.isfinite(sum(report.costs)) or np.count_nonzero(np.isfinite(params)) < len(
+            params
+        ):
             raise _failure(objective, self.start, len(history["cost"]))
         own = own_params(objective, params) if monitor.validation or monitor.callback else params
         if monitor.validation:

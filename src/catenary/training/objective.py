@@ -141,6 +141,12 @@ class Objective:
     whole_mean_weight: float | None = None  # where `examples` are one block of many
     extras: dict[str, Array] = field(default_factory=dict)  # vectors that a recipe reads by name
 
+    def changed(self, **changes: Any) -> Objective:
+        """As `dataclasses.replace`, in a fifth of the time. What is cached is left behind."""
+        other, own = object.__new__(Objective), vars(self)
+        vars(other).update({name: own[name] for name in self.__dataclass_fields__}, **changes)
+        return other
+
     @cached_property
     def structure(self) -> Structure:
         return structure_of(self.model)

@@ -8,6 +8,7 @@ Here and in the search, `a.dot(b)` is written for `a @ b`, which takes twice as 
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -57,7 +58,7 @@ class Quadratic(ABC):
     def is_finite(self) -> bool:
         return math.isfinite(self.cost + self.gradient.dot(self.norms))
 
-    @property
+    @functools.cached_property
     def unit_scale(self) -> Array:
         """The scale of the parameters in which the matrix has ones on its diagonal."""
         return np.where(self.norms > 0, self.norms, 1)

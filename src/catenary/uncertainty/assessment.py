@@ -50,7 +50,9 @@ def assess(
     targets = Targets(objective.examples)
     found = Uncertainty(
         reason="",
-        usual_weight=None if objective.examples.weights is None else targets.usual_weight(),
+        usual_weight=None
+        if brief or objective.examples.weights is None
+        else targets.usual_weight(),
         known_noise=known_noise,
     )
     with np.errstate(all="ignore"):

@@ -39,6 +39,11 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
     return np.where(condition, a, b) if isinstance(condition, Value) else a if condition else b
 
 
+def any_of(flags: Any) -> Any:
+    """An array's own `any` takes several times as long."""
+    return np.count_nonzero(flags) > 0 if type(flags) is np.ndarray else flags.any()
+
+
 def length(x: Any) -> Any:
     return (x.dot(x) if type(x) is np.ndarray else x @ x) ** 0.5
 
@@ -122,7 +127,7 @@ def is_negligible(
     params: Any, end: Any, expected: Any, damped: Any, cost: Any, within: Tolerances = DOUBLE
 ) -> Any:
     pointless = choose(expected > within.settled * abs(cost) / 100, False, damped)
-    return choose((abs(end - params) > 9 * within.epsilon * abs(params)).any(), pointless, True)
+    return choose(any_of(abs(end - params) > 9 * within.epsilon * abs(params)), pointless, True)
 
 
 def gains(before: Any, after: Any, rounding: Any, within: Tolerances = DOUBLE) -> Any:

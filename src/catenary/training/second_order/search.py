@@ -16,6 +16,8 @@ from catenary.training.second_order import rules
 from catenary.training.second_order.damping import UniformScale
 from catenary.training.second_order.trust_region import Region, TrialStep
 
+_LAST_STEP = 100  # times the change that no longer matters. The errors keep so many fewer digits.
+
 
 class Search:
     """What lasts from one step to the next. Unless `first` is finite, no step can be taken."""
@@ -26,10 +28,11 @@ class Search:
         self.first: Quadratic = self.form(objective, params)
         self.quadratic: Quadratic = self.first
         self.cornered = False  # whether the last trial left the model's domain
+        self._pace = 1.0  # about the next step's length over that of the last
 
     def begin(self, quadratic: Quadratic, params: Array, scale: Array | None = None) -> None:
         """Start at `params`, with no history but the `scale`."""
-        self.scaling.frozen = None
+        self.scaling.frozen, self._pace = None, 1.0
         self._enter(self._around(quadratic, params, scale, fades=False))
         if self.scaling.freeze_if_straight(self.objective, self.region):
             self._enter(self._around(self.quadratic, params, None))
@@ -107,15 +110,20 @@ class Search:
             ratio = 0.5 if after.decrement < now.decrement else 0.0
         self.radius = rules.next_radius(self.radius, step.length, ratio)
         if accepted := bool(rules.is_accepted(ratio)):
-            self._enter(after or self._around(trial, step.params, now.scale))
+            after = after or self._around(trial, step.params, now.scale)
+            self._pace = math.sqrt(after.decrement / now.decrement) if now.decrement else 1.0
+            self._enter(after)
         return accepted
 
     def _has_converged(self) -> bool:
         region, cost = self.region, self.quadratic.cost
         if rules.is_settled(region.decrement, cost, self.rounding, len(self.objective.examples)):
             return True
-        near = rules.is_near(region.decrement, cost)
-        return bool(near and rules.keeps_digits(region.params, region.move()[0]))
+        if not rules.is_near(region.decrement, cost):
+            return False
+        # Steps that shrink fast leave little after the next, which then needs no trial.
+        left = min(max(self._pace, 1 / _LAST_STEP), 1) if self.scaling.keeps_digits else 1
+        return bool(rules.keeps_digits(region.params, left * region.move()[0]))
 
     def _is_negligible(self, step: TrialStep) -> bool:
         params, cost = self.region.params, self.quadratic.cost

@@ -44,7 +44,7 @@ class Solver:
         structure, params = objective.structure, state.params.astype(FLOAT64)
         network, linear = structure.is_network, structure.is_linear
         passes = _NETWORK_PASSES if network else _LINEAR_PASSES if linear else _CURVE_PASSES
-        self.objective = objective = replace(objective, dtype=FLOAT64, calls=passes)
+        self.objective = objective = objective.changed(dtype=FLOAT64, calls=passes)
         explores = explores and structure.is_curve(objective.cost)
         scaling = UniformScale(objective.units.sizes) if network else CurvatureScale(linear)
         self.search = search = Search(objective, params, scaling)
@@ -88,13 +88,14 @@ class Solver:
 
     @np.errstate(all="ignore")
     def answer(self) -> Array:
-        """Once converged. Newton's next step doubles the digits, and needs no trial."""
+        """Once converged. The step that is left needs no trial, and adds digits."""
         search, structure = self.search, self.objective.structure
-        newton = (
-            structure.is_linear and structure.link and structure.link == self.objective.cost.link
+        is_sure = (
+            search.converged
+            and (structure.link or not structure.is_linear)
+            and not structure.is_network
         )
-        region = search.region
-        return region.step(search.radius).params if newton and search.converged else region.params
+        return search.region.step(search.radius).params if is_sure else search.region.params
 
 
 def _alternatives(search: Search, explores: bool, starts: list[Array]) -> Iterator[Array]:
