@@ -10,6 +10,7 @@ from catenary.models.model import Mode
 from catenary.tensors.sizes import size_of
 
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33]
+LAYOUTS = ["examples fastest", "entries fastest"]  # of a tile, for the fixture `layout`
 
 
 def pick(rng, things):

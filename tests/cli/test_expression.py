@@ -94,7 +94,10 @@ PIECES = [*"xa2+-*/^(),.'\" =[:@\n", "**", "exp(", "max(", "1e3", "0", "lambda",
 
 
 @seeded
-@given(st.text(max_size=20) | st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+@given(
+    st.text(st.characters(), max_size=20)
+    | st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+)
 def test_any_text_is_refused_or_gives_a_number(text):
     with contextlib.suppress(FormulaError):
         expression = parse(text)

@@ -1,4 +1,5 @@
 import pytest
+from random_graphs import LAYOUTS
 
 from catenary.engines.native.runtime import compiler, kernel
 from catenary.loops.memory import TileLayout
@@ -10,10 +11,11 @@ def forget_code():
     kernel._kept.cache_clear()
 
 
-@pytest.fixture(params=[True, False], ids=["examples fastest", "entries fastest"])
+@pytest.fixture(params=LAYOUTS)
 def layout(request, monkeypatch):
     def forced(graph, machine, tile):
-        return schedule(graph, TileLayout(tile, machine.lanes, request.param and tile > 1))
+        examples_fastest = request.param == "examples fastest" and tile > 1
+        return schedule(graph, TileLayout(tile, machine.lanes, examples_fastest))
 
     monkeypatch.setenv("CATENARY_CACHE", "")
     monkeypatch.setattr(compiler, "best_schedule", forced)

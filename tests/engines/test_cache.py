@@ -102,16 +102,15 @@ def as_folder(source):
     return source
 
 
-def as_zip(source):
-    return shutil.make_archive(str(source), "zip", source)
+def as_zip(source, left_out=()):
+    ignored = shutil.ignore_patterns("__pycache__", *left_out)
+    copy = shutil.copytree(source, f"{source}.copy", ignore=ignored, dirs_exist_ok=True)
+    return shutil.make_archive(str(source), "zip", copy)
 
 
 def as_bytecode(source):
-    compileall.compile_dir(source, legacy=True, quiet=1, force=True)
-    copy = shutil.copytree(
-        source, f"{source}.bytecode", ignore=shutil.ignore_patterns("*.py"), dirs_exist_ok=True
-    )
-    return as_zip(copy)
+    compileall.compile_dir(source, legacy=True, quiet=1)
+    return as_zip(source, ["*.py"])
 
 
 # A frozen app's loader gives modules, but no files to read.
@@ -140,8 +139,7 @@ def test_an_upgrade_of_any_module_retires_the_entries(packed, prelude, is_kept, 
         script = f"import {cache.__name__} as x; print(x.remembered('a', lambda: b'{text}'))"
         return run_script(prelude, script, PYTHONPATH=place).stdout.strip()[2:-1]
 
-    package, ignored = tmp_path / "site" / "catenary", shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(catenary.__file__).parent, package, ignore=ignored)
+    package = shutil.copytree(Path(catenary.__file__).parent, tmp_path / "site" / "catenary")
     place = packed(package.parent)
     assert remembered("old", place) == "old"
     assert remembered("again", place) == ("old" if is_kept else "again")

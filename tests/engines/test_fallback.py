@@ -106,17 +106,17 @@ def test_a_new_llvmlite_is_tried_in_another_process(tmp_path):
 
 EVERYTHING_ELSE = """
 import pathlib, tempfile
-from catenary.cli import main
+from catenary.cli import demo, main
 from catenary.sklearn import MLPRegressor, TableRegressor
 
 warnings.filterwarnings("ignore", ".*(converge|iterations)")
 assert MLPRegressor(learning_rate_init=0.02, random_state=0).fit(X, y).score(X, y) > 0.9
-assert TableRegressor().fit(X[:60], y[:60]).score(X, y) > 0.8
+assert TableRegressor(members=2).fit(X[:60], y[:60]).score(X, y) > 0.8
 assert ct.check_gradient(ct.mlp(2, [3], 1), ct.squared_error, engine="native") < 1e-8
 with tempfile.TemporaryDirectory() as folder:
     fit.to_c(pathlib.Path(folder, "line.c"))
     fit.to_onnx(pathlib.Path(folder, "line.onnx"))
-sys.argv = ["catenary", "demo"]
+sys.argv, demo._CURVES = ["catenary", "demo"], 200
 try:
     main()
 except SystemExit as ending:

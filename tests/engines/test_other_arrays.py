@@ -1,6 +1,5 @@
 """Models on PyTorch and JAX arrays. Each library's own derivative is the witness."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +30,9 @@ def library(request):
         func = module.func
         yield Library(module.asarray, module.Tensor, func.jacrev, func.jacfwd, lambda f: f)
     else:
-        jit = functools.partial(module.jit, compiler_options={"xla_backend_optimization_level": 0})
         with module.enable_x64(True):
-            yield Library(module.numpy.asarray, module.Array, module.jacrev, module.jacfwd, jit)
+            transforms = module.jacrev, module.jacfwd, module.jit
+            yield Library(module.numpy.asarray, module.Array, *transforms)
 
 
 def check(library, model, params, X, wrt="all"):

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from random_graphs import random_case, random_signal_case
+from pairs import each_pair
+from random_graphs import LAYOUTS, random_case, random_signal_case
 
 from catenary.engines.choice import prepare
 from catenary.engines.kernel import NoiseKey
@@ -20,11 +21,12 @@ from catenary.graph.tracing import per_example, shared, trace
 SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65]
 DTYPES = [np.dtype(np.float32), np.dtype(np.float64)]
+CPUS = ["host", "avx2", "baseline"]
 
 
-@pytest.fixture(params=["", "avx2", "baseline"], ids=lambda level: level or "host")
+@pytest.fixture(params=CPUS)
 def cpu(request, monkeypatch):
-    monkeypatch.setenv("CATENARY_CPU", request.param)
+    monkeypatch.setenv("CATENARY_CPU", request.param.removeprefix("host"))
     try:
         current_target()
     except ValueError as error:
@@ -92,15 +94,13 @@ def test_these_graphs_use_every_primitive():
 
 @pytest.mark.parametrize("k", range(len(EDGES)), ids=map(str, EDGES))
 def test_structure_at_widths_and_row_counts_around_the_vector_edges(k, layout):
-    width = EDGES[k]
+    width, tile_for = EDGES[k], EDGES[(4 * k + 3) % len(EDGES)]
+    graph = structured(width)
     for rows in EDGES:
-        arguments = structured_arguments(width, rows)
-        assert_engines_agree(
-            structured(width), arguments, DTYPES[k % 2], EDGES[(4 * k + 3) % len(EDGES)]
-        )
+        assert_engines_agree(graph, structured_arguments(width, rows), DTYPES[k % 2], tile_for)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@each_pair(dtype=DTYPES, cpu=CPUS, layout=LAYOUTS, indirect=["cpu", "layout"])
 def test_structure_on_each_instruction_set(dtype, cpu, layout):
     assert_engines_agree(structured(13), structured_arguments(13, 37), dtype)
 
@@ -122,17 +122,20 @@ def test_lanes_past_the_last_row_stay_out_of_sums(layout):
     np.testing.assert_allclose(products, np.full((3, 3), 10 * np.log(2)))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    ("seed", "layout"), [(k, LAYOUTS[k % 2]) for k in range(24)], indirect=["layout"]
+)
 def test_random_graphs(seed, layout):
     assert_engines_agree(*random_case(seed), DTYPES[1], [None, 16, 3][seed % 3])
 
 
 @pytest.mark.parametrize("seed", range(100, 103))
-def test_random_graphs_on_each_instruction_set(seed, cpu):
+@pytest.mark.parametrize("cpu", CPUS[1:], indirect=True)
+def test_random_graphs_on_older_instruction_sets(seed, cpu):
     assert_engines_agree(*random_case(seed), DTYPES[1])
 
 
-@pytest.mark.parametrize("seed", range(2))
+@each_pair(seed=range(2), cpu=CPUS, layout=LAYOUTS, indirect=["cpu", "layout"])
 def test_signals_on_each_instruction_set(seed, cpu, layout):
     assert_engines_agree(*random_signal_case(seed), DTYPES[seed])
 

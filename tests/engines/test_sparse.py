@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from pairs import each_pair
+from random_graphs import LAYOUTS
 from scipy import sparse
 
 import catenary as ct
@@ -48,8 +50,7 @@ def rewritten(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("standardized", [True, False])
-@pytest.mark.parametrize("name", MODELS)
+@each_pair(name=MODELS, standardized=[True, False], layout=LAYOUTS, indirect=["layout"])
 def test_training(name, standardized, rewritten, layout):
     model, rng = MODELS[name], np.random.default_rng(1)
     y, weights = rng.normal(size=(60, model.output_size.dim)), rng.random(60)

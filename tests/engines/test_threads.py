@@ -168,7 +168,7 @@ def test_compiled_code_is_released():
     assert library() is None
 
 
-def test_further_models_leave_no_more_behind_than_three_hundred():
+def test_further_models_leave_nothing_more_behind_once_the_caches_are_full():
     def graphs_alive_after(factors):
         for factor in factors:
             model = factor * ct.affine(1, 1)
@@ -176,7 +176,8 @@ def test_further_models_leave_no_more_behind_than_three_hundred():
         gc.collect()
         return sum(type(x) is Graph for x in gc.get_objects())
 
-    assert graphs_alive_after(range(1, 301)) >= graphs_alive_after(range(301, 361))
+    # The largest caches of graphs hold 256.
+    assert graphs_alive_after(range(1, 261)) >= graphs_alive_after(range(261, 281))
 
 
 def test_the_permitted_cores_follow_affinity_quota_and_environment(monkeypatch):

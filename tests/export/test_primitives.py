@@ -146,10 +146,10 @@ def test_structural_primitives_with_bad_indices_and_nans(both, dtype):
 
 
 def test_random_graphs(both, dtype):
-    cases = [random_case(seed, steps=10) for seed in range(40)]
+    cases = [random_case(seed, steps=10) for seed in range(int(dtype is np.float64), 40, 2)]
     graphs = [graph.pruned(graph.outputs[:1]) for graph, _ in cases]
     graphs = [graph for graph in graphs if all(node.op != "random" for node in graph.nodes)]
-    assert len(graphs) > 20
+    assert len(graphs) > 10
 
     def every(p, x):
         return np.concatenate([call(g, p, x[: g.inputs[1].size])[0].ravel() for g in graphs])

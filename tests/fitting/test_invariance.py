@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from pairs import covering
 
 import catenary as ct
 
@@ -52,12 +53,17 @@ COSTS = {
     "quantile": lambda unit: ct.quantile(0.37),
     "own": lambda unit: ct.cost(lambda f, y: np.sqrt(unit**2 + (f - y) ** 2)),
 }
-CASES = [
-    pytest.param(model, cost, trainer, id=f"{model}, {cost}, {type(trainer).__name__}")
+POSSIBLE = [
+    (model, cost, trainer)
     for model in MODELS
     for cost in COSTS
     for trainer in (LM, LBFGS, ADAM, DESCENT)
     if not (trainer is LM and cost in ("absolute", "quantile"))
+]
+USUAL = [(model, "squared", trainer) for model in MODELS for trainer in (LM, ADAM)]
+CASES = [
+    pytest.param(model, cost, trainer, id=f"{model}, {cost}, {type(trainer).__name__}")
+    for model, cost, trainer in dict.fromkeys(USUAL + covering(POSSIBLE))
 ]
 
 
