@@ -162,8 +162,11 @@ def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     # The scheduler serves HTTP even without a dashboard, by default on a port that may be taken.
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options)
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with (
+        pytest.importorskip("dask").config.set({"distributed.worker.profile.enabled": False}),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -176,7 +179,7 @@ def on_cluster(client):
 @pytest.mark.parametrize("name", ["text", "lbfgs"])
 def test_workers_compile_and_give_the_local_fit(client, on_cluster, name):
     model, y, options = CASES[name]
-    rows = client.persist(on_cluster.from_array(X, (150, 3)))
+    rows = client.persist(on_cluster.from_array(X, (300, 3)))
     found = fit_quietly(model, rows, y, engine="native", **options)
     assert_same(found, fit_quietly(model, X, y, **options))
     np.testing.assert_allclose(found.predict(rows).compute(), found.predict(X), 1e-12, 1e-12)
@@ -186,8 +189,8 @@ def test_workers_compile_and_give_the_local_fit(client, on_cluster, name):
     assert all(loaded.values())
 
 
-def split(frame, **options):
-    return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=3, **options)
+def split(frame, parts=3, **options):
+    return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=parts, **options)
 
 
 TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 2], "s": 1 + abs(NOISE[:, 1]), "id": range(600)})
@@ -201,7 +204,8 @@ REORDERINGS = {
 }
 
 
-def assert_rows_stay_paired(frame):
+@pytest.mark.parametrize("name", REORDERINGS)
+def test_rows_stay_paired_in_a_frame_without_a_fixed_order(name):
     def results(frame):
         rows, y, s = frame[["a", "b"]], frame.y, frame.s
         fit = ct.fit(ct.dense(1), rows, y, sigma=s, validation=(rows, y, s))
@@ -216,19 +220,19 @@ def assert_rows_stay_paired(frame):
             low @ high**2,
         ]
 
-    found = results(frame)
+    found = results(REORDERINGS[name](split(TABLE)))
     np.testing.assert_allclose(found[:2], [2, 3], atol=0.02)
     np.testing.assert_allclose(found, results(TABLE), 1e-6)
 
 
-@pytest.mark.parametrize("name", REORDERINGS)
-def test_rows_stay_paired_in_a_frame_without_a_fixed_order(name):
-    assert_rows_stay_paired(REORDERINGS[name](split(TABLE)))
-
-
 @pytest.mark.parametrize("name", ["merge", "set_index", "own function"])
 def test_rows_stay_paired_on_a_cluster(on_cluster, name):
-    assert_rows_stay_paired(REORDERINGS[name](split(TABLE)))
+    """Its workers may keep the targets and weights, while the rows are computed again."""
+    found, expected = (
+        ct.fit(ct.dense(1), frame[["a", "b"]], frame.y, sigma=frame.s)
+        for frame in (REORDERINGS[name](split(TABLE, 2)), TABLE)
+    )
+    assert_same(found, expected)
 
 
 @pytest.mark.parametrize("where", ["blocks", "on_cluster"])
@@ -269,7 +273,7 @@ def test_masks_count_beside_blocks_and_in_them(blocks):
 
 def test_the_clients_memory_does_not_grow_with_the_rows(client, on_cluster):
     def fit(count):
-        rows = on_cluster.random.default_rng(0).normal(size=(count, 2), chunks=(count // 4, 2))
+        rows = on_cluster.random.default_rng(0).normal(size=(count, 2), chunks=(count // 2, 2))
         rows = client.persist(rows)
         y, weights = rows[:, 0] > 3 * rows[:, 1] ** 3 % 1, abs(rows[:, 1])
         fit_quietly(

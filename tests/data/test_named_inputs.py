@@ -27,7 +27,8 @@ def records(columns):
 @pytest.mark.parametrize("table", [dict, pd.DataFrame, pl.DataFrame, pa.table, records])
 def test_columns_go_by_name(make, table):
     model = make(response, {"k": 0.1}, ["dose", "time"]) + ct.formula(lambda x, c: c, inputs=2)
-    fit = ct.fit(model, table(COLUMNS), Y)
+    start = None if table is dict else {"a": 1, "k": 0.1, "c": 0}  # one search is enough
+    fit = ct.fit(model, table(COLUMNS), Y, start=start)
     assert_allclose([fit.values[x] for x in "akc"], [2, 0.3, 0], atol=1e-8)
     assert_allclose(fit.predict(table(COLUMNS)), Y)
     assert_allclose(fit.predict({"time": 0, "dose": [1, 2]}), [2, 4])

@@ -10,6 +10,7 @@ import catenary as ct
 
 rng = np.random.default_rng(0)
 DECAY = ct.formula(lambda t, tau: np.exp(-t / tau))
+GAMMA = ct.formula(lambda x, a, b: x ** (a - 1) * np.exp(-x / b))
 SPAN = (100, 160)
 MASSES = np.r_[rng.normal(125, 2, 150), 100 + rng.exponential(30, 1500)]
 INSIDE = MASSES[MASSES <= 160]
@@ -79,7 +80,7 @@ def test_few_events_and_a_model_that_does_not_suit_them(count):
 
 def test_a_pole_at_the_end_of_the_span():
     x = np.random.default_rng(3).gamma(0.5, 4, 400)
-    fit = ct.fit_density(ct.formula(lambda x, a, b: x ** (a - 1) * np.exp(-x / b)), x, (0, np.inf))
+    fit = ct.fit_density(GAMMA, x, (0, np.inf))
     assert_allclose(fit.params, stats.gamma.fit(x, floc=0)[::2], 1e-5)
     a, b = fit.params
     information = 400 * np.array([[special.polygamma(1, a), 1 / b], [1 / b, a / b**2]])
@@ -88,7 +89,7 @@ def test_a_pole_at_the_end_of_the_span():
 
 def test_a_mixture_of_shapes_is_normalized_and_compared():
     shapes = ct.shapes
-    plain = ct.fit_density(shapes.exponential, MASSES, SPAN)
+    plain = ct.fit_density(shapes.exponential, MASSES, SPAN, start=[1, 0.03])
     fit = ct.fit_density(shapes.gaussian + shapes.exponential, MASSES, SPAN)
     assert integrate.quad(fit.predict, *SPAN, points=[125])[0] == pytest.approx(1)
     share = fit.derive(lambda height, width: height * width * np.sqrt(2 * np.pi))
@@ -124,13 +125,12 @@ def test_the_tails_of_narrow_peaks_in_a_wide_span_are_integrated():
         return sum(np.exp(-0.5 * ((x - centre - gap) / width) ** 2) for gap in (0, 3000))
 
     offsets = np.random.default_rng(0).normal(500, 0.01, 300)
-    model = ct.formula(lines, {"centre": 500.0, "width": 0.02})
-    fit = ct.fit_density(model, offsets + np.tile([0, 3000], 150), (0, 1e4))
+    x = offsets + np.tile([0, 3000], 150)
+    fit = ct.fit_density(ct.formula(lines), x, (0, 1e4), start=[500, 0.02])
     assert_allclose(fit.params, [offsets.mean(), offsets.std()], rtol=0, atol=1e-8)
 
 
 def test_a_strong_pole_is_integrated():
     x = np.random.default_rng(0).gamma(0.1, 2, 500)
-    model = ct.formula(lambda x, a, scale: x ** (a - 1) * np.exp(-x / scale), {"a": 1, "scale": 1})
-    fit = ct.fit_density(model, x, (0, np.inf))
+    fit = ct.fit_density(GAMMA, x, (0, np.inf), start=[1, 1])
     assert_allclose(fit.params, stats.gamma.fit(x, floc=0)[::2], rtol=1e-5)

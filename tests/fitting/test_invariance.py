@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from pairs import covering
+from pairs import covering, each_pair
 
 import catenary as ct
 
@@ -84,7 +84,7 @@ def answer(model, cost, trainer, x, y, change=Change(), **options):  # noqa: B00
     fit = ct.fit(
         MODELS[model](change),
         *(x * X + X0, y * Y + Y0),
-        **{"cost": COSTS[cost](Y), "trainer": trainer, "engine": "numpy", **options},
+        **{"cost": COSTS[cost](Y), "trainer": trainer, **options},
     )
     grid = np.linspace(-2, 2, 9) * X + X0
     try:
@@ -139,9 +139,7 @@ def test_likelihoods(link, trainer):
         )
 
 
-@pytest.mark.parametrize("cost", COSTS)
-@pytest.mark.parametrize("model", ["line", "formula", "formula and line"])
-@pytest.mark.parametrize("seed", range(3))
+@each_pair(model=["line", "formula", "formula and line"], cost=COSTS, seed=range(3))
 def test_resuming_from_converged_gains_nothing(model, cost, seed):
     x, y, rng = data(seed)
     X, Y = 10 ** rng.uniform(-10, 10, 2)

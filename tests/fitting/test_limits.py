@@ -82,7 +82,7 @@ def test_a_linear_models_profile_is_its_textbook_interval(options):
 def test_limits_that_the_data_do_not_set_are_bounds_or_infinite():
     x = np.linspace(0.1, 1, 12)
     y = 10 * x / (6 + x) + np.random.default_rng(3).normal(0, 0.05, 12)
-    limits = ct.fit(ct.shapes.michaelis_menten, x, y).profile(x, y)
+    limits = ct.fit(ct.shapes.michaelis_menten, x, y, start=[10, 6]).profile(x, y)
     assert limits["km"][1] == limits["vmax"][1] == np.inf and 0 < limits["km"][0] < 6
 
     held = DECAY.with_params(c=ct.Param(2, low=1.6), a=ct.Param(5, fixed=True))

@@ -100,7 +100,7 @@ def test_in_a_sum_with_an_ode_solver_and_with_math():
 
     y = noisy(decay(T, 3, 0.8) + 0.2)
     floor, start = ct.formula(lambda t, c: c), {"a": 1.0, "k": 5.0}
-    exact = ct.fit(ct.formula(decay, start) + floor, T, y)
+    exact = ct.fit(ct.formula(decay) + floor, T, y, start={"a": 3, "k": 0.8, "c": 0.2})
     for function in (solved, looped):
         fit = ct.fit(model := ct.untraced(function, start) + floor, T, y)
         assert fit.status == "converged" and structure_of(model).is_untraced
@@ -114,7 +114,8 @@ def test_several_inputs_and_outputs():
 
     X = np.stack([T, T[::-1]], axis=1)
     y = noisy(np.transpose(both(X.T, 0.2, 0.5)))
-    fit, exact = (ct.fit(f(both, inputs=2), X, y) for f in (ct.untraced, ct.formula))
+    fit = ct.fit(ct.untraced(both, inputs=2), X, y)
+    exact = ct.fit(ct.formula(both, inputs=2), X, y, start=[0.2, 0.5])
     assert_allclose(fit.covariance, exact.covariance, 1e-5, 1e-15)
     assert_allclose(fit.interval(X), exact.interval(X), 1e-6)
 

@@ -123,9 +123,14 @@ def test_robertsons_problem_to_its_end():
     assert_allclose(solution(ct.ode(robertson, [1, 0, 0], max_steps=2000), 1e11), published, 1e-6)
 
 
+@functools.cache
+def robertson_by_scipy(times, *params):
+    return by_scipy(robertson, [1, 0, 0], times, *params).T
+
+
 def test_derivatives_of_a_stiff_problem(either_size):
     model = ct.ode(robertson, [1, 0, 0], {"a": 0.04, "b": 3e7, "c": 1e4})
-    agrees(model, np.geomspace(1e-3, 1e5, 9), lambda t, *p: by_scipy(robertson, [1, 0, 0], t, *p).T)
+    agrees(model, np.geomspace(1e-3, 1e5, 9), lambda t, *p: robertson_by_scipy(tuple(t), *p))
 
 
 def test_a_stiff_state_is_right_between_the_steps():

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from exported import run_onnx_file
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -270,10 +271,7 @@ def test_a_file_whose_parts_disagree_is_refused(classifier, change, tmp_path):
 
 
 def test_exports_take_the_encoded_rows(classifier, tmp_path):
-    from onnx.reference import ReferenceEvaluator
-
-    session = ReferenceEvaluator(str(classifier.to_onnx(tmp_path / "model.onnx")))
-    (found,) = session.run(None, {session.input_names[0]: classifier.encode(NEW[:50])})
+    found = run_onnx_file(classifier.to_onnx(tmp_path / "model.onnx"), classifier.encode(NEW[:50]))
     assert np.allclose(found, classifier.predict_proba(NEW[:50]), rtol=0, atol=1e-9)
     classifier.to_c(tmp_path / "model.c")
     header = (tmp_path / "model.h").read_text()

@@ -7,6 +7,7 @@ import catenary as ct
 from catenary.errors import DataError, UncertaintyError
 from catenary.sklearn import TableClassifier, TableRegressor
 
+SMALL = {"model": ct.dense(16) >> ct.relu, "members": 2}
 rng = np.random.default_rng(0)
 X = rng.uniform(-1, 1, (2000, 3))
 SKEWED = 5000 + 2000 * X[:, 0] + 1000 * rng.exponential(size=2000)
@@ -32,7 +33,7 @@ def beyond_500(prediction, target):
     ],
 )
 def test_each_loss_finds_its_own_statistic(loss, offset, tmp_path):
-    TableRegressor(loss=loss).fit(X, SKEWED).save(tmp_path / "model")
+    TableRegressor(loss=loss, **SMALL).fit(X, SKEWED).save(tmp_path / "model")
     errors = ct.load(tmp_path / "model").predict(X) - (5000 + 2000 * X[:, 0] + 1000 * offset)
     assert abs(errors.mean()) < 120 and errors.std() < 250
 
@@ -40,14 +41,14 @@ def test_each_loss_finds_its_own_statistic(loss, offset, tmp_path):
 @pytest.mark.parametrize("loss", ["absolute_error", "huber"])
 def test_a_robust_loss_withstands_wild_targets(loss):
     y = X[:500, 0] + 1e6 * (np.arange(500) % 40 == 0)
-    assert TableRegressor(loss=loss).fit(X[:500], y).score(X, X[:, 0]) > 0.95
+    assert TableRegressor(loss=loss, **SMALL).fit(X[:500], y).score(X, X[:, 0]) > 0.95
 
 
 @pytest.mark.parametrize(
     "y", [SKEWED, 2000 * X[:, 0] + np.random.default_rng(3).gumbel(0, 900, 2000)]
 )
 def test_several_quantiles_get_a_column_each(y):
-    fitted = TableRegressor(loss=ct.quantile([0.1, 0.9])).fit(X, y)
+    fitted = TableRegressor(loss=ct.quantile([0.1, 0.9]), **SMALL).fit(X, y)
     np.testing.assert_allclose((y[:, None] < fitted.predict(X)).mean(axis=0), [0.1, 0.9], atol=0.04)
     with pytest.raises(UncertaintyError, match="several quantiles"):
         fitted.predict_interval(X)
@@ -56,7 +57,7 @@ def test_several_quantiles_get_a_column_each(y):
 def test_class_weights_act_as_a_prior():
     y = np.where(rng.random(2000) < 0.1, "rare", "usual")
     for class_weight, share in (None, 0.1), ("balanced", 0.5), ({"rare": 3}, 0.25):
-        fitted = TableClassifier(class_weight=class_weight).fit(X, y)
+        fitted = TableClassifier(class_weight=class_weight, **SMALL).fit(X, y)
         assert abs(fitted.predict_proba(X)[:, 0].mean() - share) < 0.05
 
 
@@ -64,7 +65,7 @@ def test_a_classifier_descends_your_own_loss():
     def wary_of_the_last(p, one_hot):
         return -one_hot * np.log(p) * np.array([1, 1, 4])
 
-    fitted = TableClassifier(loss=wary_of_the_last).fit(X, np.arange(2000) % 3)
+    fitted = TableClassifier(loss=wary_of_the_last, **SMALL).fit(X, np.arange(2000) % 3)
     np.testing.assert_allclose(
         fitted.predict_proba(X).mean(axis=0), [1 / 6, 1 / 6, 4 / 6], atol=0.05
     )
@@ -96,7 +97,7 @@ def test_importances_and_contributions_recover_the_terms_of_a_sum():
 
 @pytest.mark.parametrize("columns", [["a"], ["a", "b", "town"]])
 def test_contributions_add_up_to_the_probabilities(columns):
-    fitted = TableClassifier().fit(
+    fitted = TableClassifier(**SMALL).fit(
         FRAME[columns][:300], np.digitize(TERMS.sum(axis=1), [0, 2])[:300]
     )
     total = fitted.baseline_ + fitted.explain(FRAME[columns][:20]).sum(axis=1)
@@ -128,7 +129,7 @@ def test_rows_that_repeat_are_remembered():
 def test_an_own_loss_takes_targets_beyond_float32(scale, offset):
     X = np.random.default_rng(0).normal(size=(150, 2))
     y = scale * X[:, 0] + offset
-    regressor = TableRegressor(loss=lambda p, t: (p - t) ** 2, members=2, threads=1)
+    regressor = TableRegressor(loss=lambda p, t: (p - t) ** 2, **SMALL, threads=1)
     assert regressor.fit(X, y).score(X, y) > 0.95
 
 
