@@ -12,11 +12,7 @@ import pytest
 from catenary.export.models import export_c, export_onnx
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-SANITIZERS = [
-    "-fsanitize=address,undefined,float-cast-overflow",
-    "-fno-sanitize-recover=all",
-    "--param=asan-instrumentation-with-call-threshold=0",  # the same checks, compiled sooner
-]
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 # The arrays are on the heap, at their exact sizes, so that the sanitizer sees any overrun.
 MAIN = """
