@@ -1,6 +1,7 @@
 import pytest
 from random_graphs import LAYOUTS
 
+from catenary.engines.native.codegen import kernels
 from catenary.engines.native.runtime import compiler, kernel
 from catenary.loops.memory import TileLayout
 from catenary.loops.schedule import schedule
@@ -18,7 +19,7 @@ def layout(request, monkeypatch):
         return schedule(graph, TileLayout(tile, machine.lanes, examples_fastest))
 
     monkeypatch.setenv("CATENARY_CACHE", "")
-    monkeypatch.setattr(compiler, "best_schedule", forced)
+    monkeypatch.setattr(kernels, "best_schedule", forced)
     forget_code()
     yield
     forget_code()
