@@ -171,7 +171,7 @@ def test_compiled_code_is_released():
 def test_further_models_leave_nothing_more_behind_once_the_caches_are_full():
     def graphs_alive_after(factors):
         for factor in factors:
-            model = (factor * ct.identity(1)) >> ct.dense(1)
+            model = factor * ct.affine(1, 1)
             ct.fit(model, X[:9, 0], Y[:9, 0], engine="numpy").predict(X[:9, 0], engine="numpy")
         gc.collect()
         return sum(type(x) is Graph for x in gc.get_objects())
