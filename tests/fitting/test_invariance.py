@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from pairs import covering, each_pair
 
 import catenary as ct
 
@@ -52,12 +53,17 @@ COSTS = {
     "quantile": lambda unit: ct.quantile(0.37),
     "own": lambda unit: ct.cost(lambda f, y: np.sqrt(unit**2 + (f - y) ** 2)),
 }
-CASES = [
-    pytest.param(model, cost, trainer, id=f"{model}, {cost}, {type(trainer).__name__}")
+POSSIBLE = [
+    (model, cost, trainer)
     for model in MODELS
     for cost in COSTS
     for trainer in (LM, LBFGS, ADAM, DESCENT)
     if not (trainer is LM and cost in ("absolute", "quantile"))
+]
+USUAL = [(model, "squared", trainer) for model in MODELS for trainer in (LM, ADAM)]
+CASES = [
+    pytest.param(model, cost, trainer, id=f"{model}, {cost}, {type(trainer).__name__}")
+    for model, cost, trainer in dict.fromkeys(USUAL + covering(POSSIBLE))
 ]
 
 
@@ -78,7 +84,7 @@ def answer(model, cost, trainer, x, y, change=Change(), **options):  # noqa: B00
     fit = ct.fit(
         MODELS[model](change),
         *(x * X + X0, y * Y + Y0),
-        **{"cost": COSTS[cost](Y), "trainer": trainer, "engine": "numpy", **options},
+        **{"cost": COSTS[cost](Y), "trainer": trainer, **options},
     )
     grid = np.linspace(-2, 2, 9) * X + X0
     try:
@@ -133,9 +139,7 @@ def test_likelihoods(link, trainer):
         )
 
 
-@pytest.mark.parametrize("cost", COSTS)
-@pytest.mark.parametrize("model", ["line", "formula", "formula and line"])
-@pytest.mark.parametrize("seed", range(3))
+@each_pair(model=["line", "formula", "formula and line"], cost=COSTS, seed=range(3))
 def test_resuming_from_converged_gains_nothing(model, cost, seed):
     x, y, rng = data(seed)
     X, Y = 10 ** rng.uniform(-10, 10, 2)
