@@ -1,12 +1,14 @@
 """How often 95% intervals cover, over repeated simulations and on held-out rows of tables."""
 
 import argparse
+import itertools
 import json
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import lfilter
 
 import catenary as ct
 from catenary.uncertainty.intervals import critical_value
@@ -143,6 +145,56 @@ def parameter_coverage(draw, repeats):
     return shares
 
 
+CURVES = {
+    "line": (lambda x, a, b: a + b * x, {"a": 1.0, "b": 2.0}),
+    "decay": (lambda x, a, k, c: a * np.exp(-k * x) + c, {"a": 5.0, "k": 4.0, "c": 1.0}),
+    "peak": (
+        lambda x, a, m, w, c: a * np.exp(-(((x - m) / w) ** 2) / 2) + c,
+        {"a": 5.0, "m": 0.5, "w": 0.1, "c": 1.0},
+    ),
+}
+CORRELATIONS = (0, 0.5, 0.8, 0.95)
+
+
+def drifting(rng, shape, correlation):
+    """AR(1) noise of variance 1 along the last axis."""
+    shocks = rng.normal(size=shape)
+    shocks[..., 1:] *= np.sqrt(1 - correlation**2)
+    return lfilter([1], [1, -correlation], shocks)
+
+
+def drift_coverage(curve, rows, correlation, repeats):
+    """The shares that the summary's limits, the band and the textbook's limits hold, and the share
+    of fits that find a drift.
+    """
+    function, values = CURVES[curve]
+    model, x, shares = ct.formula(function, values), np.linspace(0, 1, rows), []
+    truth, grid = model.init(), np.linspace(0, 1, 21)
+    for seed in range(repeats):
+        noise = drifting(np.random.default_rng([seed, rows, len(truth)]), rows, correlation)
+        with warnings.catch_warnings(action="ignore", category=ct.ConvergenceWarning):
+            fit = ct.fit(model, x, function(x, **values) + 0.1 * noise, start=values)
+        found = fit.uncertainty
+        limits, textbook = (
+            np.mean(abs(fit.params - truth) <= critical_value(0.95, own.freedom) * own.errors())
+            for own in (found.covering, found.covariance)
+        )
+        band = covered(fit, grid, function(grid, **values), "mean")
+        shares.append([limits, band, textbook, found.drift_freedom > 0])
+    return np.mean(shares, axis=0)
+
+
+def print_drift(repeats):
+    print("| curve | " + " | ".join(map(str, CORRELATIONS)) + " |\n" + "| --- " * 5 + "|")
+    alarms = []
+    for rows, curve in itertools.product((40, 200, 2000), CURVES):
+        shares = [drift_coverage(curve, rows, x, repeats) for x in CORRELATIONS]
+        cells = ("{:.0%}, {:.0%} ({:.0%})".format(*x) for x in shares)
+        print(f"| {curve}, {rows:,} rows | " + " | ".join(cells) + " |", flush=True)
+        alarms.append(shares[0][-1])
+    print(f"\nIndependent noise passes for drift in {np.mean(alarms):.1%} of fits.\n")
+
+
 def regression_tables(folder):
     import pandas as pd
 
@@ -169,7 +221,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path, nargs="?", help="a folder with an index.json")
     parser.add_argument("--repeats", type=int, default=400, help="a 20th as many for 6-20-1")
+    parser.add_argument("--drift", action="store_true", help="only the table of drifting noise")
     options = parser.parse_args()
+    print_drift(options.repeats)
+    if options.drift:
+        return
     print("| data | the parameters |\n| --- | --- |")
     for name, draw in AWKWARD.items():
         print(f"| {name} | {percent(parameter_coverage(draw, options.repeats))} |", flush=True)

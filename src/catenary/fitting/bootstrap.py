@@ -139,6 +139,12 @@ def _drawn(
             drawn = rng.poisson(means * weights, shape) / weights
         else:
             drawn = rng.binomial(weights.round().astype(int), means, shape) / weights
+    elif found.drift_freedom and found.robust is not None:
+        # Only the part of the noise that the curve can follow moves a fit, so that part is drawn.
+        moves = rng.standard_normal((count, found.robust.shape[1]))
+        moves *= np.sqrt(found.drift_freedom / rng.chisquare(found.drift_freedom, (count, 1)))
+        jacobian = fit.model.jacobian(fit.params.astype(FLOAT64), examples.X, "params")
+        drawn = Y + np.inner(moves, np.where(found.robust.any(axis=1), jacobian, 0) @ found.robust)
     elif found.noise is not None and found.known_noise and not found.variances:
         drawn = F + rng.standard_normal(shape, np.float32) * (found.excess / weights**0.5).astype(
             F.dtype

@@ -86,7 +86,7 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
     estimated = noise is not None and not first.uncertainty.known_noise
     is_f = estimated and first.model.output_size.dim == 1 + first.model.is_complex
     # Counts that scatter more than counts do have no likelihood to test.
-    trusted = [bool(estimated or not x.uncertainty.covering.freedom) for x in every]  # type: ignore[union-attr]
+    trusted = [bool(estimated or not x.uncertainty.covariance.freedom) for x in every]  # type: ignore[union-attr]
     simpler = [_next_simpler(x, found) if trusted[k] else k for k, x in enumerate(found)]
     with np.errstate(all="ignore"):
         added = np.where(counts > counts[simpler], counts - counts[simpler], np.nan)

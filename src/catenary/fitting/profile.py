@@ -38,7 +38,7 @@ def profile(
     names = list(layout.arrays) if names is None else [names] if isinstance(names, str) else names
     if unknown := [name for name in names if name not in layout.arrays]:
         raise ValueError(f"The model has no {unknown}. Use its names: {list(layout.arrays)}.")
-    reach = float(critical_value(level, covariance.freedom))
+    reach = float(critical_value(level, (fit.uncertainty.covering or covariance).freedom))
     problem, params = problem_of(fit, X, y, noises)
     best = record_at(problem, params)
     count, sought = layout.count, np.zeros(layout.count, bool)
@@ -78,7 +78,8 @@ def _scales_the_density(fit: FitRecord, problem: Problem, best: Array) -> Array:
 def _variances(fit: FitRecord, best: Array) -> Array:
     """For each parameter, what the total cost is divided by to give a log-likelihood."""
     found, ones = fit.uncertainty, np.ones(len(fit.params))
-    if fit.is_density or (found.noise is not None and found.known_noise and not found.variances):
+    is_plain = not (found.variances or found.drift_freedom)
+    if fit.is_density or (found.noise is not None and found.known_noise and is_plain):
         return ones * found.excess**2
     if found.noise and found.robust is None and len(found.noise[0]) == 1 + fit.model.is_complex:
         return np.asarray(found.noise.variance[0] * ones)

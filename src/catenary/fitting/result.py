@@ -156,7 +156,7 @@ class Fit(FitRecord):
     def robust_errors(self) -> dict[str, Any]:
         """As `errors`, but widened if the residuals show more noise than those allow for.
 
-        That is when it differs between rows, or is plainly greater than `sigma`.
+        That is when it differs between rows, drifts, or is plainly greater than `sigma`.
 
         The summary's limits come from these.
         """

@@ -162,6 +162,7 @@ def _check_uncertainty(fit: FitRecord, targets: int) -> None:
             is_input = PREDICTION <= x.column < fit.model.input_size.dim
             require(usable and is_input, "A variance function is out of range.")
     require(found.variances or found.band_root is None, "The bands lack their variances.")
+    require(0 <= found.drift_freedom < math.inf, "The degrees of freedom are out of range.")
     if (weight := found.usual_weight) is not None:
         shape = (1 if weight.size == 1 else targets,)
         _check_floats("The usual weight", weight, shape, finite=False)

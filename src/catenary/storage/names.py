@@ -114,7 +114,7 @@ RECORDS = {
     "Uncertainty": Stored(
         "uncertainty.record.Uncertainty",
         "reason covariance bands noise scores usual_weight known_noise goodness robust notes "
-        "misfit variances unweighted band_root",
+        "misfit variances unweighted band_root drift_freedom",
     ),
     "Units": Stored("training.units.Units", "stages cost sizes"),
     "VarianceFunction": Stored(

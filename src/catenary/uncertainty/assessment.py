@@ -30,6 +30,10 @@ _MOST_PARAMETERS, _MOST_FOR_A_HESSIAN = 1000, 200
 _SMALL_JOB = 5e7  # multiply-adds
 
 _UNEQUAL = "The noise is not the same in all rows, so limits use the robust errors."
+_DRIFTING = (
+    "Neighbouring residuals are alike (correlation {:.2f}): the noise drifts, or the model misses "
+    "a feature. Limits and bands use the robust errors, which allow for drift."
+)
 _UNDERSTATED = (
     "The residuals are {:.3g} times sigma, so limits and bands use errors that much wider."
 )
@@ -151,32 +155,44 @@ def _at_minimum(
         notes=tuple(notes),
         misfit=misfit(cost, total, noise, known, targets.counts, objective.model.is_complex),
     )
-    found = allowing_for_low_sigma(found)
-    return found if found.noise is None else _allowing_for_unequal(found, minimum, targets, root)
+    return _allowing_for_residuals(allowing_for_low_sigma(found), minimum, targets, root)
 
 
-def _allowing_for_unequal(
+def _allowing_for_residuals(
     found: Uncertainty, minimum: Minimum, targets: Targets, root: Array
 ) -> Uncertainty:
-    """For least squares: with variance functions and robust errors, if the residuals ask."""
-    from catenary.uncertainty import residuals, variance  # which a small fit may never need
+    """For least squares: with robust errors, if the residuals show drifting or unequal noise."""
+    if found.noise is None or not root.size:
+        return found
+    from catenary.uncertainty import ordering, residuals, variance  # a small fit may need none
 
-    if not root.size or (rows := residuals.of_least_squares(minimum)) is None:
+    if (rows := residuals.of_least_squares(minimum)) is None:
         return found
     objective, in_pairs = minimum.objective, minimum.objective.model.is_complex
+    units = found.noise.variance * covariance.whitening_of(objective, targets)
+    root, stretch = root * found.excess, None
+    if ordering.may_drift(minimum, rows):
+        from catenary.uncertainty import serial
+
+        if drift := serial.drift_of(minimum, rows, units * found.excess**2):
+            stretch, rows = drift.stretch, replace(rows, copies=drift.copies)
+            found = found._replace(
+                robust=minimum.stretched(root, stretch),
+                drift_freedom=drift.freedom,
+                notes=(*found.notes, _DRIFTING.format(drift.correlation)),
+            )
     found = variance.with_variances(found, rows, in_pairs)
-    if found.variances and found.noise is not None:
-        units = found.noise.variance * covariance.whitening_of(objective, targets)
+    if found.variances:
         own = units * variances_at(found.variances, rows.X, rows.predictions, in_pairs)
         middle = variance.middle(rows, own) / len(objective.examples)
         found = found._replace(
-            band_root=minimum.in_own_params(minimum.inverse @ covariance.root_of(middle))
+            band_root=minimum.stretched(minimum.inverse @ covariance.root_of(middle), stretch)
         )
     elif found.known_noise or not dispersion.is_unequal(minimum, rows):
         return found
-    if (robust := covariance.widened(minimum, targets, root * found.excess)) is None:
+    if (robust := covariance.widened(minimum, targets, root)) is None:
         return found
-    return found._replace(robust=minimum.in_own_params(robust), notes=(*found.notes, _UNEQUAL))
+    return found._replace(robust=minimum.stretched(robust, stretch), notes=(*found.notes, _UNEQUAL))
 
 
 def allowing_for_low_sigma(found: Uncertainty) -> Uncertainty:

@@ -90,6 +90,14 @@ class Minimum:
         units = self.objective.units
         return units.folded(self.objective.model, changes.T, False).T if units.stages else changes
 
+    def stretched(self, root: Array, stretch: Array | None) -> Array:
+        """A root in the model's own parameters, after a map along the columns of `inverse`."""
+        if stretch is not None:
+            axes = self.inverse * self.scale[:, None]  # which are orthogonal
+            along = (axes / (axes * axes).sum(axis=0)).T @ (root * self.scale[:, None])
+            root = root + self.inverse @ (stretch @ along - along)
+        return self.in_own_params(root)
+
     def covariance(self, root: Array, freedom: float) -> Covariance:
         """In the model's own parameters, from a `root` in the objective's."""
         standing, blind = self.standing.copy(), self.axes[:, :0]

@@ -113,8 +113,9 @@ def propagated(
     """`gradients` has a row for each value. `noise` adds to the parameters' errors."""
     usual, found = covariance_of(fit), fit.uncertainty
     errors = np.hypot(_errors(usual, gradients), noise)
-    wider = np.hypot(_errors(found.covering or usual, gradients), noise * found.excess)
-    reach = critical_value(level, usual.freedom) * wider
+    covering = found.covering or usual
+    wider = np.hypot(_errors(covering, gradients), noise * found.excess)
+    reach = critical_value(level, covering.freedom) * wider
     return Estimate(values, errors, values - reach, values + reach)
 
 

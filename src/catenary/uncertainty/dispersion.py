@@ -42,7 +42,8 @@ def is_unequal(minimum: Minimum, rows: Residuals) -> bool:
     sizes, leverage = _centred(sizes), _centred(leverage)
     trends, spread = sizes.dot(directions), leverage.dot(leverage)
     explained = trends.dot(trends) / count + (sizes.dot(leverage) ** 2 / spread if spread else 0)
-    return bool(_is_significant(len(sizes) * explained / sizes.dot(sizes), len(trends) + 1))
+    chi_square = len(sizes) / rows.copies * explained / sizes.dot(sizes)
+    return bool(_is_significant(chi_square, len(trends) + 1))
 
 
 def excess(chi_square: float, freedom: float) -> float:

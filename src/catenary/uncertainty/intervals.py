@@ -117,6 +117,8 @@ def _of_the_mean(fit: Assessed, rows: Rows, level: float) -> list[Array]:
 
 def _freedom(found: Uncertainty) -> Array | float:
     """Student's, for each output's bands."""
+    if found.drift_freedom:
+        return found.drift_freedom
     if found.band_root is not None:
         return np.array([x.freedom for x in found.variances])
     assert found.covariance is not None

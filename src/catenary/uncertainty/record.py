@@ -115,6 +115,9 @@ class Uncertainty(NamedTuple):
     Where the noise is unequal, `variances` has a function for each output, which multiplies the
     `noise` or the squared `scores`, and `band_root` is the root of the covariance that they imply.
     `unweighted` has the functions for a row without a weight, where `usual_weight` would mislead.
+
+    Where the noise drifts, `robust` and `band_root` allow for that, and `drift_freedom` is
+    Student's for them. It is 0 otherwise.
     """
 
     reason: str = "This fit has not been trained."
@@ -131,13 +134,15 @@ class Uncertainty(NamedTuple):
     variances: tuple[VarianceFunction, ...] = ()
     unweighted: tuple[VarianceFunction, ...] = ()
     band_root: Array | None = None
+    drift_freedom: float = 0.0
 
     @property
     def covering(self) -> Covariance | None:
         """The covariance that the parameters' limits come from."""
         if self.covariance is None or self.robust is None:
             return self.covariance
-        return self.covariance._replace(root=self.robust)
+        freedom = self.drift_freedom or self.covariance.freedom
+        return self.covariance._replace(root=self.robust, freedom=freedom)
 
     @property
     def of_bands(self) -> Covariance | None:

@@ -17,9 +17,9 @@ from catenary.training import blas, curvature
 from catenary.training.objective import Form, Objective
 from catenary.uncertainty.covariance import Minimum
 
-_SAMPLE_ENTRIES, _FEWEST_ROWS, _MOST_ENTRIES = 2**13, 200, 2**22
+_SAMPLE_ENTRIES, _FEWEST_ROWS, MOST_ENTRIES = 2**13, 200, 2**22
 _SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
-_MOST_INPUTS = 64
+_MOST_INPUTS, MOST_OUTPUTS = 64, 16
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -32,6 +32,7 @@ class Residuals:
         weights: The user's, with 0 for a target that does not count.
         directions: For least squares, the whitened Jacobian times `Minimum.inverse`.
         whitened: For least squares, the errors as the objective weighs them.
+        copies: How many rows say as much of the noise's size as one independent row would.
     """
 
     X: Array
@@ -40,6 +41,7 @@ class Residuals:
     weights: Array
     directions: Array | None = None
     whitened: Array | None = None
+    copies: float = 1.0
 
     @staticmethod
     def of(examples: Examples, errors: Array, weights: Array | None) -> Residuals:
@@ -57,19 +59,24 @@ def of_least_squares(minimum: Minimum) -> Residuals | None:
     objective, examples, count = minimum.objective, minimum.objective.examples, len(minimum.params)
     outputs = examples.Y.shape[1]
     rows = max(_SAMPLE_ENTRIES // (count * outputs), _FEWEST_ROWS, 4 * min(count, 100) // outputs)
-    if rows * outputs * count > _MOST_ENTRIES:
+    if objective.model.output_shape:  # a few long records are enough
+        rows = max(min(rows, MOST_ENTRIES // (outputs * count)), 1)
+    elif rows * outputs * count > MOST_ENTRIES:
         return None
-    if (sample := _jittered_sample(examples, rows)) is not examples:
+    found = whitened(objective, _jittered_sample(examples, rows), minimum.params, minimum.inverse)
+    assert found.whitened is not None
+    rounding = 1e-11 * abs(minimum.params * minimum.quadratic.norms).max()
+    return found if abs(found.whitened).max() > rounding else None
+
+
+def whitened(objective: Objective, sample: Examples, params: Array, inverse: Array) -> Residuals:
+    """For least squares, on a `sample` of the objective's rows."""
+    if sample is not objective.examples:
         objective = replace(objective, examples=sample, engine="numpy")
-    both, errors = objective.run(_whitened_and_plain, minimum.params)
-    whitened = both[..., count]
-    if not abs(whitened).max() > 1e-11 * abs(minimum.params * minimum.quadratic.norms).max():
-        return None
-    directions = np.nan_to_num(both[..., :count].reshape(-1, count), False).dot(minimum.inverse)
+    both, errors = objective.run(_whitened_and_plain, params)
+    directions = np.nan_to_num(both[..., :-1].reshape(-1, len(params)), False).dot(inverse)
     found = Residuals.of(sample, errors, sample.weights)
-    return replace(
-        found, directions=directions.reshape(len(sample), outputs, -1), whitened=whitened
-    )
+    return replace(found, directions=directions.reshape(*errors.shape, -1), whitened=both[..., -1])
 
 
 def _jittered_sample(examples: Examples, count: int) -> Examples:

@@ -22,9 +22,9 @@ from catenary.uncertainty.record import (
     levels,
     variances_at,
 )
-from catenary.uncertainty.residuals import Residuals
+from catenary.uncertainty.residuals import MOST_OUTPUTS, Residuals
 
-_MOST_OUTPUTS, _LEAST_FREEDOM = 16, 6
+_LEAST_FREEDOM = 6
 _ROUNDS, _STEPS, _STEEPEST = 6, 3, 4
 _EVIDENCE = 8.0  # a fall in -2 log L that equal noise gives about once in 100 fits
 _SPENT = 3  # about how many numbers a function takes from the residuals
@@ -40,7 +40,7 @@ _FROM_ZERO = np.array([1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3])  # widths, of th
 
 def with_variances(found: Uncertainty, rows: Residuals, in_pairs: bool) -> Uncertainty:
     """`found`, with the functions that these rows call for. The outputs may come `in_pairs`."""
-    if (outputs := rows.errors.shape[1]) > _MOST_OUTPUTS:
+    if (outputs := rows.errors.shape[1]) > MOST_OUTPUTS:
         return found
     level = levels(rows.predictions, in_pairs)
     own = [_Output.of(rows, level, k) for k in range(outputs)]
@@ -48,7 +48,7 @@ def with_variances(found: Uncertainty, rows: Residuals, in_pairs: bool) -> Uncer
     if not (all(0 < x.errors @ x.errors < math.inf for x in own) and (units > 0).all()):
         return found
     least = float(found.known_noise and found.noise is not None)  # sigma is never narrowed
-    trends = [x.trend() for x in own]
+    trends = [x.trend(rows.copies) for x in own]
     if any(f and (not least or x.exceeds_sigma(f)) for f, x in zip(trends, own, strict=True)):
         functions = (
             (trend or x.constant()).over(unit)._replace(least=least)
@@ -112,7 +112,7 @@ class _Output(NamedTuple):
         freedom = max(len(self.errors) - self._basis().shape[1], 1)
         return VarianceFunction(float(self.errors @ self.errors / freedom), freedom=float(freedom))
 
-    def trend(self) -> VarianceFunction | None:
+    def trend(self, copies: float) -> VarianceFunction | None:
         """None unless the noise is plainly unequal."""
         count, sizes = len(self.errors), abs(self.errors)
         if count < _LEAST_FREEDOM or not (columns := _suspects(self.drivers, sizes)):
@@ -121,7 +121,7 @@ class _Output(NamedTuple):
         if len(firsts) < count and len(firsts) <= len(np.unique(self.drivers[PREDICTION])):
             # Each input has copies of one row, which would pass for a place without noise.
             rest = (x if x is None else x[firsts] for x in self[1:])
-            return _Output(self.drivers[:, firsts], *rest).trend()  # type: ignore[arg-type]
+            return _Output(self.drivers[:, firsts], *rest).trend(copies)  # type: ignore[arg-type]
         if (freedom := count - (basis := self._basis()).shape[1]) < _LEAST_FREEDOM:
             return None
         candidates, variances = _Candidates(self.drivers, columns), np.ones(count)
@@ -140,7 +140,7 @@ class _Output(NamedTuple):
         factor = float(white.sum() / freedom)
         # Heavy tails make the likelihood ratio vary more than normal noise would.
         tails = max(float(((white / factor - shares) ** 2).sum() / (shares @ shares)) / 2, 1)
-        copies = count / len(firsts)  # of a row, which add no evidence
+        copies *= count / len(firsts)  # of a row, which add no evidence
         if not misfit - lowest > _EVIDENCE * tails * copies:
             return None
         # The power is an estimate too, which on average doubles the variance of the logarithm.
