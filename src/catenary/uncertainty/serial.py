@@ -104,4 +104,8 @@ def _spectrum(bands: Array, unevenness: float, odds: float) -> tuple[Array, floa
     totals = spectra @ np.trace(products[:, :-1, :-1], axis1=1, axis2=2)
     doubt = np.cov(np.log(totals), aweights=chances, ddof=0) + 2 * unevenness / freedom
     correlation = 1 - frequencies @ squares / squares.sum() / 2
-    return np.average(spectra, 0, chances / totals), float(2 / doubt + _MORE_FREEDOM), max(float(correlation), 0)
+    return (
+        np.average(spectra, 0, chances / totals),
+        float(2 / doubt + _MORE_FREEDOM),
+        max(float(correlation), 0),
+    )
