@@ -273,7 +273,7 @@ def test_masks_count_beside_blocks_and_in_them(blocks):
 
 def test_the_clients_memory_does_not_grow_with_the_rows(client, on_cluster):
     def fit(count):
-        rows = on_cluster.random.default_rng(0).normal(size=(count, 2), chunks=(count // 2, 2))
+        rows = on_cluster.random.default_rng(0).normal(size=(count, 2), chunks=(count // 4, 2))
         rows = client.persist(rows)
         y, weights = rows[:, 0] > 3 * rows[:, 1] ** 3 % 1, abs(rows[:, 1])
         fit_quietly(

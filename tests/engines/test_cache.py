@@ -134,7 +134,7 @@ catenary.__spec__.loader.get_resource_reader = lambda name: Empty()
     ],
     ids=["folder", "zip", "bytecode", "frozen", "no files"],
 )
-def test_an_upgrade_of_any_module_retires_the_entries(packed, prelude, is_kept, folder, tmp_path):
+def test_an_upgrade_of_the_compiler_retires_the_entries(packed, prelude, is_kept, folder, tmp_path):
     def remembered(text, place):
         script = f"import {cache.__name__} as x; print(x.remembered('a', lambda: b'{text}'))"
         return run_script(prelude, script, PYTHONPATH=place).stdout.strip()[2:-1]
@@ -143,6 +143,6 @@ def test_an_upgrade_of_any_module_retires_the_entries(packed, prelude, is_kept, 
     place = packed(package.parent)
     assert remembered("old", place) == "old"
     assert remembered("again", place) == ("old" if is_kept else "again")
-    with (package / "errors.py").open("a") as module:
+    with (package / "loops" / "fusion.py").open("a") as module:
         module.write("CHANGED = True\n")
     assert remembered("new", packed(package.parent)) == "new"

@@ -85,10 +85,10 @@ def test_limits_that_the_data_do_not_set_are_bounds_or_infinite():
     limits = ct.fit(ct.shapes.michaelis_menten, x, y, start=[10, 6]).profile(x, y)
     assert limits["km"][1] == limits["vmax"][1] == np.inf and 0 < limits["km"][0] < 6
 
-    held = DECAY.with_params(c=ct.Param(2, low=1.6), a=ct.Param(5, fixed=True))
+    held = DECAY.with_params(c=ct.Param(2, low=1.2), a=ct.Param(5, fixed=True))
     fit = ct.fit(held, T, Y)
     limits = fit.profile(T, Y)
-    assert limits["a"] == (5, 5) and limits["c"][0] == fit.values["c"] == 1.6
+    assert limits["a"] == (5, 5) and limits["c"][0] == fit.values["c"] == 1.2
     there = ct.fit(held.with_params(c=ct.Param(limits["c"][1], fixed=True)), T, Y)
     ratio = there.history["cost"][-1] / fit.history["cost"][-1]
     assert (ratio - 1) * 15 == pytest.approx(stats.t.ppf(0.975, 15) ** 2, 1e-4)

@@ -8,6 +8,7 @@ residuals. Their disagreement gives Student's degrees of freedom.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,10 @@ class Drift(NamedTuple):
 def drift_of(minimum: Minimum, sample: Residuals, variances: Array) -> Drift | None:
     """None unless it is plain. The errors so far took the whitened targets to have `variances`."""
     model, rows = minimum.objective.model, len(minimum.objective.examples)
-    span = int(np.prod(model.output_shape[:-1])) if model.output_shape else rows
     size, channels, found = minimum.inverse.shape[1], in_order(model, sample), []
+    span = math.prod(model.output_shape[:-1]) if model.output_shape else rows
+    if len(sample.X) == rows:  # of which those at one input are one step
+        span = max(run.shape[1] for runs in channels for run in runs)
     sums = summed_in_order(minimum, sample, lambda x: np.array([_bands(y, span, size) for y in x]))
     # What the targets leave of the curvature is a penalty's, which does not drift.
     usual = wider = (rows * np.eye(size) - sums[..., :size, :size].sum((0, 1))) * variances.mean()

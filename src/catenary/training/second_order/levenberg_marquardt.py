@@ -75,8 +75,9 @@ class LevenbergMarquardt(Trainer):
         if not search.quadratic.is_finite:
             yield Report([math.nan])  # the loop finds the row to blame
         for _ in range(epochs):
-            report = solver.iterate()
-            params = solver.answer() if report.converged else search.region.params
+            report, params = solver.iterate(), search.region.params
+            if report.converged:
+                params, report.costs[-1] = solver.answer()
             state.params = params.astype(objective.dtype)
             memory = {"radius": np.array([search.radius]), "scale": search.region.scale}
             state.memory = {} if report.converged or report.obstacle else memory

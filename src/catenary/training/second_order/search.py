@@ -16,7 +16,7 @@ from catenary.training.second_order import rules
 from catenary.training.second_order.damping import UniformScale
 from catenary.training.second_order.trust_region import Region, TrialStep
 
-_LAST_STEP = 100  # times the change that no longer matters. The errors keep so many fewer digits.
+_LAST_STEP = 10  # times the change that no longer matters, so the errors keep one digit fewer
 
 
 class Search:
@@ -122,7 +122,8 @@ class Search:
         if not rules.is_near(region.decrement, cost):
             return False
         # Steps that shrink fast leave little after the next, which then needs no trial.
-        left = min(max(self._pace, 1 / _LAST_STEP), 1) if self.scaling.keeps_digits else 1
+        is_curve = self.scaling.keeps_digits and not self.objective.structure.is_linear
+        left = min(max(self._pace, 1 / _LAST_STEP), 1) if is_curve else 1
         return bool(rules.keeps_digits(region.params, left * region.move()[0]))
 
     def _is_negligible(self, step: TrialStep) -> bool:

@@ -87,15 +87,18 @@ class Solver:
         return Report([search.quadratic.cost], ending == "", ending or "", search.quadratic)
 
     @np.errstate(all="ignore")
-    def answer(self) -> Array:
-        """Once converged. The step that is left needs no trial, and adds digits."""
+    def answer(self) -> tuple[Array, float]:
+        """The parameters and cost, once converged. The step that is left needs no trial."""
         search, structure = self.search, self.objective.structure
-        is_sure = (
-            search.converged
-            and (structure.link or not structure.is_linear)
-            and not structure.is_network
-        )
-        return search.region.step(search.radius).params if is_sure else search.region.params
+        region, cost = search.region, search.quadratic.cost
+        if (
+            not search.converged
+            or structure.is_network
+            or (structure.is_linear and not structure.link)
+        ):
+            return region.params, cost
+        step = region.step(search.radius)
+        return step.params, cost - step.decrease if rules.is_near(step.decrease, cost) else cost
 
 
 def _alternatives(search: Search, explores: bool, starts: list[Array]) -> Iterator[Array]:
