@@ -151,6 +151,42 @@ def tumour(t, y, a, b):
     return [a * y[0] * (1 - y[0] / b)]
 
 
+def fermenter(t, y, a, b, c, d):
+    """Cells that grow on a substrate, and are inhibited by their product."""
+    growth = a * y[0] * y[1] / (b + y[1]) / (1 + y[2] / 20)
+    return [growth - d * y[0], -growth / c, 2 * growth + 0.05 * y[0]]
+
+
+def two_ages(t, y, a, b, c, d, e):
+    """An epidemic among the young and the old."""
+    young, old = y[0] * (a * y[2] + b * y[5]), y[3] * (b * y[2] + c * y[5])
+    return [
+        *(-young, young - d * y[1], d * y[1] - e * y[2]),
+        *(-old, old - d * y[4], d * y[4] - e * y[5], 0.1 * e * y[5]),
+    ]
+
+
+def glucose(t, y, a, b, c, d):
+    """The minimal model, after an injection, with insulin that responds."""
+    return [a * (90 - y[0]) - y[0] * y[1], b * (c * y[2] - y[1]), 0.1 * (y[0] - 90) - d * y[2]]
+
+
+def polymer(t, y, a, b, c):
+    """An initiator gives radicals, which consume a monomer and soon meet each other."""
+    return [-a * y[0], 1.2 * a * y[0] - 2 * b * y[1] * y[1], -c * y[1] * y[2]]
+
+
+def organs(t, y, a, b, c, d):
+    """A drug that the blood carries to five tissues, of which the first clears it."""
+    rates = zip((30, 12, 3, 0.8, 0.2), (a, 1.5, b, 6, c), strict=True)
+    flows = [flow * (y[0] - y[k + 1] / share) for k, (flow, share) in enumerate(rates)]
+    return [-sum(flows[1:], flows[0]), flows[0] - d * y[1], *flows[1:]]
+
+
+def duffing(t, y, a, b, c):
+    return [y[1], y[2] - a * y[1] - b * y[0] - c * y[0] * y[0] * y[0], y[3], -1.44 * y[2]]
+
+
 def oral(t, y, a, b, c):
     return [-a * y[0], a * y[0] / c - b * y[1]]
 
@@ -184,7 +220,6 @@ PROBLEMS = {
     "receptor": Problem(
         receptor, [100, 10, 0], [50, 0.1, 0.3], np.linspace(0.5, 30, 30), [0, 2], True
     ),
-    # Nothing was tuned on these seven.
     "hires": Problem(
         hires,
         [1, 0, 0, 0, 0, 0, 0, 0.0057],
@@ -209,6 +244,27 @@ PROBLEMS = {
     "saturable": Problem(saturable, [100, 0, 0], [1.2, 9, 0.5, 15], np.geomspace(0.1, 36, 18), [1]),
     "van_der_pol": Problem(van_der_pol, [2, 0], [4, 1], np.linspace(0.1, 12, 200), [0]),
     "tumour": Problem(tumour, [5], [0.3, 2000], np.linspace(2, 40, 14), [0]),
+    # Nothing was tuned on these six.
+    "fermenter": Problem(
+        fermenter, [0.1, 30, 0], [0.5, 2, 0.4, 0.02], np.linspace(1, 24, 24), [0, 1, 2]
+    ),
+    "two_ages": Problem(
+        two_ages,
+        [0.7, 0, 1e-3, 0.3, 0, 0, 0],
+        [0.8, 0.3, 0.5, 0.3, 0.15],
+        np.linspace(1, 90, 90),
+        [1, 2, 5, 6],
+    ),
+    "glucose": Problem(
+        glucose, [290, 0, 100], [0.03, 0.04, 5e-4, 0.15], np.geomspace(2, 180, 28), [0, 2]
+    ),
+    "polymer": Problem(
+        polymer, [0.01, 0, 5], [1e-4, 3e7, 900], np.geomspace(0.01, 2e4, 40), [0, 1, 2], True
+    ),
+    "organs": Problem(
+        organs, [100] + [0] * 5, [2, 4, 20, 0.4], np.geomspace(0.02, 72, 25), [0, 1, 3, 5], True
+    ),
+    "duffing": Problem(duffing, [0, 0, 1, 0], [0.3, 1, 0.5], np.linspace(0.2, 30, 150), [0]),
     "subjects": Problem(
         oral, [100, 0], [1.5, 0.12, 30], np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]), [1]
     ),

@@ -65,8 +65,8 @@ def test_steps_outside_the_data_are_refused(kernel, fault):
     steps = Steps(None, np.array([0]), np.array([4]), np.ones((1, 1)), NoiseKey())
     data, params = [np.ones((4, 3)), np.ones(4)], np.ones(3)
     with pytest.raises((ct.SizeError, IndexError)):
-        kernel.train(data, [params], [], steps._replace(**fault))
-    assert kernel.train(data, [params], [], steps) == [4]
+        kernel.training(data, [params], [])(steps._replace(**fault))
+    assert kernel.training(data, [params], [])(steps) == [4]
     assert params.tolist() == [-3, -3, -3]
 
 

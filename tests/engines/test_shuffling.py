@@ -69,5 +69,5 @@ def test_native_steps_take_the_rows_that_numpy_lists(batch, threads, listed, mon
         shuffles = Shuffles.of(count, seed, range(2))
         steps = Steps(order, starts[some], counts[some], table[some], NoiseKey(), shuffles)
         rows, firsts, *_ = steps.listed()
-        sums = made.train([values], [np.ones(1)], [], steps)
+        sums = made.training([values], [np.ones(1)], [])(steps)
         np.testing.assert_array_equal(sums, np.add.reduceat(values[rows], firsts))

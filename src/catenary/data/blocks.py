@@ -83,4 +83,6 @@ def in_precision(Y: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def count_missing(examples: Examples) -> int:
+    if type(examples) is Examples and len(examples) <= PART_ROWS:
+        return examples.missing
     return over_targets(examples, lambda part, _: part.missing, int.__add__)

@@ -95,7 +95,7 @@ def checked_targets(
 
 
 def _refuse(Y: Array, wrong: Array, remedy: str) -> None:
-    if wrong.any():
+    if np.count_nonzero(wrong):
         row, column = first_where(wrong)
         raise DataError(f"y has {Y[row, column]:g} at row {row}, column {column}. {remedy}")
 

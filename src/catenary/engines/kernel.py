@@ -42,6 +42,11 @@ def read_rows(rows: Rows, which: slice | Array, dtype: np.dtype[Any]) -> Array:
     return np.array(block.toarray() if hasattr(block, "toarray") else block, dtype, order="C")
 
 
+def check_order(order: Array | None, rows: int) -> None:
+    if order is not None and len(order) and not 0 <= order.min() <= order.max() < rows:
+        raise IndexError(f"A kernel was asked for a row outside its {rows}.")
+
+
 def row_slices(count: int, size: int) -> Iterator[slice]:
     """Cuts `count` rows into blocks of `size`."""
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
@@ -69,6 +74,11 @@ class Steps(NamedTuple):
     table: Array
     noise: NoiseKey
     shuffles: Shuffles | None = None
+
+    def part(self, first: int, count: int) -> Steps:
+        starts, counts, table = (x[first : first + count] for x in self[1:4])
+        noise = NoiseKey(self.noise.seed, self.noise.step + first)
+        return Steps(self.order, starts, counts, table, noise, self.shuffles)
 
     def listed(self) -> Steps:
         """The same steps, with an order that has just their rows."""
@@ -138,13 +148,19 @@ class Kernel(ABC):
         """As `of_params`, for rows that have been checked and read."""
         return lambda params: self([params, *others])
 
-    def train(
+    def training(
+        self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array]
+    ) -> Callable[[Steps], Array]:
+        """A function that takes steps, changing `state` in place, and gives each one's summed cost.
+
+        `arguments` are the graph's, without the parameters. Those that are ready for native code
+        may be rewritten between calls.
+        """
+        return functools.partial(self._train, arguments, state, fixed)
+
+    def _train(
         self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
     ) -> Array:
-        """Take the steps, changing `state` in place, and return each one's summed cost.
-
-        `arguments` are the graph's, without the parameters.
-        """
         assert self.update is not None
         steps = steps if steps.shuffles is None else steps.listed()
         costs = np.empty(len(steps.starts))
@@ -180,9 +196,7 @@ class Kernel(ABC):
             raise SizeError("A kernel for a sparse matrix was given dense rows.")
         if len(counts) != 1:
             raise SizeError(f"A kernel's arguments must have one row count, not {sorted(counts)}.")
-        rows = counts.pop()
-        if order is not None and len(order) and not 0 <= order.min() <= order.max() < rows:
-            raise IndexError(f"A kernel was asked for a row outside its {rows}.")
+        check_order(order, rows := counts.pop())
         return checked, rows
 
     def _read(self, arguments: Sequence[Rows], which: slice | Array) -> list[Rows]:

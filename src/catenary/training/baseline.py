@@ -10,7 +10,7 @@ import numpy as np
 
 from catenary.data.examples import Examples
 from catenary.graph.primitives import Array
-from catenary.models.costs import Quantile, SquaredError, TracedCost
+from catenary.models.costs import CrossEntropy, LogisticError, Quantile, SquaredError, TracedCost
 from catenary.models.plain import constant, identity
 from catenary.training.objective import Objective
 from catenary.training.units import Units
@@ -62,6 +62,11 @@ def of(sample: Objective) -> Baseline | None:
     if exact.shape[1] != outputs:
         return None
     is_certain = cost.link in ("logistic", "softmax") and not (exact * (1 - exact)).any()
+    if is_certain and type(cost) in (CrossEntropy, LogisticError):  # the labels' entropy
+        shares = np.array([mean] if cost.link == "softmax" else [mean, 1 - mean])
+        terms = shares * np.log(np.maximum(shares, 1e-300)) * sums[1]
+        entropy = -float((terms * sample.arguments.get("target_weights", 1)).sum()) / len(Y)
+        return Baseline(mean, entropy, 0.0) if entropy > 1e-12 else None
     perfect = 0.0 if is_certain or cost.of_residuals else _cost_of(sample, exact)
     if isinstance(cost, TracedCost) and not all(
         perfect <= _cost_of(sample, exact * factor) for factor in (0.9, 1.1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from catenary.graph.primitives import Array
@@ -25,7 +25,7 @@ class State:
 
     def copy(self) -> State:
         memory = {name: array.copy() for name, array in self.memory.items()}
-        return replace(self, params=self.params.copy(), memory=memory)
+        return State(self.params.copy(), self.seed, self.epoch, self.step, memory)
 
 
 class Report(NamedTuple):

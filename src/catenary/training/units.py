@@ -50,11 +50,11 @@ class Units:
     cost: float = 1.0
     sizes: Array | None = None
 
-    @property
+    @functools.cached_property
     def layout(self) -> ScaledStages:
         return tuple((k, a is not None, b is not None) for k, a, b in self.stages)
 
-    @property
+    @functools.cached_property
     def flat(self) -> Array:
         """All the scalings as one vector, so that no graph has them compiled in."""
         return np.concatenate([x for _, *both in self.stages for one in both for x in one or ()])

@@ -125,6 +125,43 @@ def test_partial_fit_keeps_the_solvers_state(options):
         assert_twins(mine, peer)
 
 
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("options", [{}, {"solver": "sgd", "learning_rate": "invscaling"}], ids=str)
+def test_a_stream_of_like_batches_follows_every_change_between_them(task, options):
+    mine, peer, y = pair(task, batch_size="auto", **options)
+    changes = {
+        3: lambda mlp: mlp.coefs_[0].fill(0.1),
+        5: lambda mlp: mlp.intercepts_.__setitem__(1, np.ones(4)),
+        7: lambda mlp: mlp.set_params(alpha=0.01),
+        9: lambda mlp: mlp.set_params(activation="tanh"),
+        11: lambda mlp: mlp.partial_fit(X[:20], y[:20], WEIGHTS[:20]),
+        13: lambda mlp: mlp.partial_fit(X[:21], y[:21]),
+        15: lambda mlp: mlp.fit(X, y),
+    }
+    mine, peer, earlier = mine.fit(X, y), peer.fit(X, y), []
+    for k in range(18):
+        for mlp in (mine, peer):
+            changes.get(k, id)(mlp)
+            mlp.partial_fit(X[6 * k : 6 * k + 20], y[6 * k : 6 * k + 20])
+        assert_twins(mine, peer)
+        earlier.append((mine.coefs_[1], mine.coefs_[1].copy()))
+    assert all(np.array_equal(*x) for x in earlier)
+    copy = pickle.loads(pickle.dumps(mine))
+    assert_twins(copy.partial_fit(X[:20], y[:20]), mine.partial_fit(X[:20], y[:20]))
+
+
+def test_a_stream_shares_a_generator_and_outlives_bad_batches():
+    mine, peer, y = pair("poisson", batch_size="auto")
+    for mlp in (mine, peer):
+        mlp.set_params(random_state=np.random.RandomState(0))
+    for k in range(4):
+        assert_twins(*(mlp.partial_fit(X[k : k + 9], y[k : k + 9]) for mlp in (mine, peer)))
+        for rows, targets in [(X[:9] * np.nan, y[:9]), (X[:9], -1 - y[:9])] * (k == 2):
+            with pytest.raises(ValueError, match=r"NaN|negative"):
+                mine.partial_fit(rows, targets)
+    assert mine.random_state.rand() == peer.random_state.rand()
+
+
 def test_partial_fit_goes_on_from_fit_and_from_edited_weights():
     mine, peer, y = pair("regression")
     for mlp in (mine, peer):

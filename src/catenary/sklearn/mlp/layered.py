@@ -20,6 +20,7 @@ from catenary.sklearn.pairing import without_mask
 from catenary.sklearn.portable import Portable
 
 _FLOATS = (FLOAT64, FLOAT32)
+PREPARED = ("_layers", "_stream")  # for the next call, so no copy or file needs them
 
 
 class Layered(Portable, BaseEstimator):  # type: ignore[misc]
@@ -87,7 +88,7 @@ class Layered(Portable, BaseEstimator):  # type: ignore[misc]
         return [f"x[{k}]: {x!r}" for k, x in enumerate(getattr(self, "feature_names_in_", ()))]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "_layers"}
+        return {name: x for name, x in super().__getstate__().items() if name not in PREPARED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -8,13 +8,13 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import column_or_1d
 
-from catenary.data.checking import check_outputs, checked_weights
+from catenary.data.checking import check_outputs, checked_targets, checked_weights
 from catenary.data.columns import column_names
 from catenary.data.examples import Examples
 from catenary.data.pairing import Headers, paired
@@ -29,15 +29,16 @@ from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, regularize, squared_error
 from catenary.models.model import Model
 from catenary.models.term import real, whole
-from catenary.sklearn.mlp.layered import Layered, require_finite
+from catenary.sklearn.mlp.layered import PREPARED, Layered, require_finite
 from catenary.sklearn.mlp.network import Network, as_activation, glorot, perceptron
-from catenary.sklearn.mlp.solvers import Batches, QuasiNewton, Solver, SolverState
+from catenary.sklearn.mlp.solvers import Batches, Chance, QuasiNewton, Solver, SolverState
 from catenary.sklearn.mlp.stopping import EpochCallback, split
+from catenary.sklearn.mlp.stream import Stream, can_stream
 from catenary.sklearn.pairing import paired_arguments, target_names
 from catenary.training.first_order.optimizers import Adam, GradientDescent
 from catenary.training.loop import Monitor, train
 from catenary.training.objective import Objective
-from catenary.training.trainer import State
+from catenary.training.trainer import State, Trainer
 
 SolverName = Literal["lbfgs", "sgd", "adam"]
 RateMode = Literal["constant", "invscaling", "adaptive"]
@@ -86,6 +87,8 @@ class Perceptron(Layered):
     max_fun: int = 15000
     dropout: float = 0.0
 
+    _stream = cast("Stream | None", None)  # not annotated, since it is no argument
+
     # What a classifier and a regressor each define.
 
     def _learn_targets(self, y: Array) -> None:
@@ -133,6 +136,7 @@ class Perceptron(Layered):
         Given `X_val` and `y_val`, training stops early by the score on those, and uses all of `X`.
         """
         self._check_arguments()
+        self._stream = None
         fresh = not (self.warm_start and hasattr(self, "coefs_"))
         with self._starting_over() if fresh else contextlib.nullcontext():
             examples, held = self._training_and_validation(
@@ -171,6 +175,9 @@ class Perceptron(Layered):
 
     def _check_partial(self) -> bool:
         """Check the arguments for `partial_fit`, and say whether this is the first fit."""
+        if self._stream and self._stream.suits(self):
+            return False
+        self._stream = None
         self._check_arguments()
         if self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True.")
@@ -229,7 +236,32 @@ class Perceptron(Layered):
         return Examples(X, self._targets(y), weights)
 
     def _train(self, examples: Examples, held: Examples | None, incremental: bool) -> Self:
-        rng, is_warm = check_random_state(self.random_state), hasattr(self, "coefs_")
+        stream, self._stream = self._stream, None  # which an error would leave in disorder
+        try:
+            if stream and self._streams(stream, examples):
+                self._stream = stream
+            else:
+                self._solve(examples, held, incremental)
+        except DivergenceError as error:
+            self.__dict__.pop("_momentum", None)  # it would ruin the next partial_fit too
+            raise SolverError(
+                "Training diverged: the solver produced non-finite or runaway weights. Lower "
+                "learning_rate_init, or scale the data."
+            ) from error
+        return self
+
+    def _streams(self, stream: Stream, examples: Examples) -> bool:
+        """Take the stream's next epoch, if these rows are like its last."""
+        objective, Y = stream.objective, self._for_cost(examples.Y)
+        if not hasattr(self, "classes_"):  # whose codes need no check
+            Y = checked_targets(objective.cost, self.n_outputs_, Y, len(Y), objective.dtype)
+        if examples.weights is not None or not stream.loads(self, examples.X, Y):
+            return False
+        self._run(objective, stream.trainer, stream.state, 1, None)
+        return True
+
+    def _solve(self, examples: Examples, held: Examples | None, incremental: bool) -> None:
+        rng, is_warm = Chance(self.random_state), hasattr(self, "coefs_")
         sizes = self.hidden_layer_sizes
         hidden = [
             whole("Each of hidden_layer_sizes", size)
@@ -253,25 +285,17 @@ class Perceptron(Layered):
                 )
             start = self._network()[1]
         else:
-            start = Network.of(*glorot(widths, activation, rng), activation, link).params
+            start = Network.of(*glorot(widths, activation, rng()), activation, link).params
             start = start.astype(examples.X.dtype)
             self.t_, self.n_outputs_, self.n_layers_ = 0, outputs, len(widths)
         self.n_iter_, self.out_activation_ = 0, link
         # A second fit suggests a loop, which is worth compiling however small each call is.
         looping = is_warm or incremental
         engine: Any = "native" if looping or self._most_steps(examples) >= _MANY_STEPS else "auto"
-        try:
-            if self.solver == "lbfgs":
-                self._minimize(model, start, examples, engine)
-            else:
-                self._descend(model, start, examples, held, rng, incremental, engine)
-        except DivergenceError as error:
-            self.__dict__.pop("_momentum", None)  # it would ruin the next partial_fit too
-            raise SolverError(
-                "Training diverged: the solver produced non-finite or runaway weights. Lower "
-                "learning_rate_init, or scale the data."
-            ) from error
-        return self
+        if self.solver == "lbfgs":
+            self._minimize(model, start, examples, engine)
+        else:
+            self._descend(model, start, examples, held, rng, incremental, engine)
 
     def _batch_rows(self) -> int:
         return 200 if self.batch_size == "auto" else self.batch_size
@@ -309,7 +333,7 @@ class Perceptron(Layered):
                 f"lbfgs failed to converge after {self.n_iter_} iteration(s). Raise max_iter or "
                 "max_fun, or scale the data."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     def _descend(
         self,
@@ -317,41 +341,59 @@ class Perceptron(Layered):
         start: Array,
         examples: Examples,
         held: Examples | None,
-        rng: np.random.RandomState,
+        rng: Chance,
         incremental: bool,
         engine: Any,
     ) -> None:
         if self.early_stopping and held is None:
-            examples, held = map(examples.take, self._split(examples, rng))
+            examples, held = map(examples.take, self._split(examples, rng()))
         if held is not None and held.weights is not None and not held.weights.any():
             raise DataError("Every row for validation has a weight of zero. Hold out more rows.")
         rows, score = len(examples.Y), self._scorer(model, held)
         self._start_curves(validating=held is not None)
         if not (incremental and hasattr(self, "_momentum")):
             self._momentum = SolverState(self.learning_rate_init)
-        if self.batch_size != "auto" and self.batch_size > rows:
-            warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=4)
+        if is_clipped := self.batch_size != "auto" and self.batch_size > rows:
+            warnings.warn(f"`batch_size` is clipped to the {rows} rows there are.", stacklevel=5)
         size = min(self._batch_rows(), rows)
-        batches = Batches(size, np.arange(rows), rng if self.shuffle else None)
+        is_one_step = incremental and size == rows and not self.dropout
+        # The order within one step changes nothing, but others may see a generator's state.
+        shuffles = self.shuffle and not (is_one_step and rng.is_private)
+        batches = Batches(size, np.arange(rows), rng() if shuffles else None)
         rule = self._rule(1 if incremental else self.max_iter)
-        factor = self._cost_factor(self.n_outputs_)
-        callback = EpochCallback(self, start, rows, score)
+        solver = Solver(
+            rule, self.alpha, self._cost_factor(self.n_outputs_), batches, self._momentum
+        )
         objective = self._objective(model, start, examples, engine)
-        state = State(start.copy(), rng.randint(2**31) + self.t_ if self.dropout else 0)
-        monitor = Monitor(callback=callback, progress=False)
-        try:
-            solver = Solver(rule, self.alpha, factor, batches, self._momentum)
-            train(objective, solver, state, rule.epoch_limit(objective), {"cost": []}, monitor)
-        except KeyboardInterrupt:
-            self._adopt(callback.params, model)
-            raise
-        self._adopt(callback.params, model)
-        if not (callback.stopped or incremental):
+        state = State(start.copy(), rng().randint(2**31) + self.t_ if self.dropout else 0)
+        stopped = self._run(objective, solver, state, rule.epoch_limit(objective), score)
+        if is_one_step and not is_clipped and can_stream(objective):
+            self._stream = Stream(self, objective, solver, start)
+        if not (stopped or incremental):
             message = (
                 f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached before "
                 "converging. Raise max_iter, or scale the data."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+    def _run(
+        self,
+        objective: Objective,
+        trainer: Trainer,
+        state: State,
+        epochs: int,
+        score: Callable[[Array], float] | None,
+    ) -> bool:
+        """Train, and adopt the weights, also after Ctrl-C. Say whether it stopped early."""
+        callback = EpochCallback(self, state.params.copy(), len(objective.examples), score)
+        monitor = Monitor(callback=callback, progress=False)
+        try:
+            train(objective, trainer, state, epochs, {"cost": []}, monitor)
+        except KeyboardInterrupt:
+            self._adopt(callback.params, objective.model)
+            raise
+        self._adopt(callback.params, objective.model)
+        return callback.stopped
 
     def _objective(self, model: Model, start: Array, examples: Examples, engine: Any) -> Objective:
         """What `fit` would make. It is left out, since it takes longer than a small epoch."""
@@ -384,7 +426,7 @@ class Perceptron(Layered):
 
     def _saved_fields(self) -> dict[str, Any]:
         fields = super()._saved_fields()
-        fields.pop("_layers", None)
+        fields = {name: x for name, x in fields.items() if name not in PREPARED}
         fields["coefs_"], fields["intercepts_"] = self._weights_in_use()
         if "_momentum" in fields:
             fields["_momentum"] = vars(self._momentum)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from catenary.graph.primitives import Array
 from catenary.training.first_order.optimizers import Adam, GradientDescent
@@ -29,6 +30,19 @@ class SolverState:
     moments: dict[str, Array] = field(default_factory=dict)
 
 
+class Chance:
+    """Gives the generator of a `random_state`. Seeding one takes longer than a small epoch."""
+
+    def __init__(self, given: Any) -> None:
+        self.is_private = type(given) is int and 0 <= given < 2**32
+        self._given = given if self.is_private else check_random_state(given)
+
+    def __call__(self) -> np.random.RandomState:
+        rng: np.random.RandomState = check_random_state(self._given)
+        self._given = rng
+        return rng
+
+
 @dataclass(eq=False)
 class Batches:
     """The batches of one epoch after another. Without `shuffler`, rows keep their order."""
@@ -42,7 +56,7 @@ class Batches:
         self.counts = np.minimum(self.size, len(self.order) - self.starts)
         self.totals: Array = self.counts  # of each batch's weights
 
-    def next_epoch(self, objective: Objective) -> Array:
+    def next_epoch(self, objective: Objective) -> Array | None:
         """Begin an epoch, and scale the objective's weights to a mean of 1 in each batch."""
         if self.shuffler is not None:
             self.shuffler.shuffle(self.order)
@@ -52,7 +66,7 @@ class Batches:
             self.totals = np.where(totals > 0, totals, np.inf)  # such a batch has no gradient
             factors = np.repeat(self.counts / self.totals, self.counts)
             objective.arguments["weights"][self.order, 0] = weights * factors
-        return self.order
+        return self.order if self.shuffler else None
 
 
 class Solver(Stepper):
@@ -85,7 +99,7 @@ class Solver(Stepper):
     def per_parameter(self, objective: Objective) -> dict[str, Array]:
         return {"penalized": objective.model.param_layout.penalized}
 
-    def orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array, None]:
+    def orders(self, objective: Objective, state: State, epochs: int) -> tuple[Array | None, None]:
         return self.batches.next_epoch(objective), None
 
     def settings(

@@ -175,7 +175,7 @@ class Adam(Stepper):
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
         rate = self.learning_rate(objective) * schedules.factors(self.schedule, steps, total)
-        taken = np.arange(state.step + 1, state.step + 1 + len(steps))
+        taken = steps + (state.step + 1 - steps.item(0))
         first, second = (-np.expm1(taken * math.log(max(beta, 1e-300))) for beta in self.betas)
         root = np.sqrt(second)
         return {

@@ -16,7 +16,7 @@ _WARM_UP = 0.05
 _SAMPLES = 1000
 
 _NAMED: dict[str, Callable[[Array], Any]] = {
-    "constant": np.ones_like,
+    "constant": lambda done: 0 * done + 1,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
 }
@@ -37,10 +37,10 @@ def as_data(schedule: Schedule) -> str | tuple[float, ...]:
     return tuple(real("A schedule's factor", factor, 0) for factor in listed)
 
 
-def factors(schedule: Schedule, steps: Array, total: int) -> Array:
+def factors(schedule: Schedule, steps: Array, total: int) -> Any:
     """What the rate is multiplied by at each of `steps`, which count from 0 up to `total`."""
     if not isinstance(schedule, str):
         listed = np.asarray(schedule)
-        return np.asarray(listed[steps * len(listed) // total])
+        return listed[steps * len(listed) // total]
     warming = np.minimum((steps + 1) / max(_WARM_UP * total, 1), 1) if schedule == "cosine" else 1
-    return np.asarray(warming * _NAMED[schedule](steps / total))
+    return warming * _NAMED[schedule](steps / total)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from catenary.engines.choice import prepare
-from catenary.engines.kernel import Kernel, NoiseKey, Steps
+from catenary.engines.kernel import NoiseKey, Steps
 from catenary.engines.shuffling import Shuffles
 from catenary.engines.work import work_of
 from catenary.graph.primitives import Array, Graph
@@ -40,7 +40,10 @@ class Stepper(Trainer):
     def settings(
         self, objective: Objective, state: State, steps: Array, total: int
     ) -> dict[str, Any]:
-        """Numbers for the next `steps` of a run of `total`. They are not compiled in."""
+        """Numbers for the next `steps` of a run of `total`. They are not compiled in.
+
+        A lone step is a scalar, whose arithmetic is several times as quick as an array's.
+        """
         raise NotImplementedError
 
     @staticmethod
@@ -80,16 +83,17 @@ class Stepper(Trainer):
         moments, graph = self.moment_names(), graph_of(objective.form, training_step)
         state.memory |= {x: np.zeros_like(state.params) for x in moments if x not in state.memory}
         calls = max(total + state.step, objective.calls)  # a loop round `resume` adds up
-        kernel: Kernel | None = None
+        arrays = [state.params, *(state.memory[name] for name in moments)]
+        train: Callable[[Steps], Array] | None = None
         by_time = int(_REPORT_SECONDS / (rows * work_of(graph).native_seconds))
         span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // each))
         span = 1 if monitored or self.seeks_tolerance or objective.penalty is not None else span
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
-            numbers = np.arange(done * each, (done + now) * each)
+            numbers = np.arange(done * each, (done + now) * each).squeeze()[()]
             order, shuffles = self.orders(objective, state, now)
             settings = self.settings(objective, state, numbers, total)
-            kernel = kernel or prepare(
+            train = train or prepare(
                 graph,
                 dtype,
                 batch,
@@ -98,21 +102,18 @@ class Stepper(Trainer):
                 threads=objective.threads,
                 inputs=objective.examples.X,
                 update=_update_graph(self.update, moments, tuple(fixed), tuple(settings)),
-            )
+            ).training(list(objective.arguments.values()), arrays, list(fixed.values()))
             starts, counts = _batches(rows, batch, now, shuffles is not None)
-            table = np.empty((len(numbers), len(settings) + 1), dtype)
+            table = np.empty((len(counts), len(settings) + 1), dtype)
             for k, column in enumerate((1 / counts, *settings.values())):
                 table[:, k] = column
             steps = Steps(order, starts, counts, table, NoiseKey(state.seed, state.step), shuffles)
             before = state.params.copy() if self.seeks_tolerance else state.params
             penalty = objective.penalty_at(state.params)
-            arrays = [state.params, *(state.memory[name] for name in moments)]
-            sums = kernel.train(
-                list(objective.arguments.values()), arrays, list(fixed.values()), steps
-            )
-            state.epoch, state.step = state.epoch + now, state.step + len(numbers)
+            sums = train(steps)
+            state.epoch, state.step = state.epoch + now, state.step + len(counts)
             with np.errstate(over="ignore", invalid="ignore"):
-                costs = sums.reshape(now, -1).sum(axis=1) / rows + penalty
+                costs = sums.reshape(now, -1).sum(axis=1, dtype=float) / rows + penalty
                 converged = self.seeks_tolerance and self.has_converged(
                     (state.params - before) / fixed.get("size", 1), numbers, total
                 )

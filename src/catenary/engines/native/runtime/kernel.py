@@ -5,8 +5,8 @@ from __future__ import annotations
 import array
 import functools
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from catenary.engines.kernel import (
     NumpyKernel,
     Rows,
     Steps,
+    check_order,
     is_ready,
     row_slices,
 )
@@ -27,7 +28,7 @@ from catenary.engines.native.codegen.target import Processor
 from catenary.engines.native.runtime.arrays import addresses_of
 from catenary.engines.native.runtime.compiler import Compiled, compiled, tile_rows
 from catenary.engines.native.runtime.jit import current_target
-from catenary.engines.native.runtime.pacing import pacer_of
+from catenary.engines.native.runtime.pacing import Pacer, pacer_of
 from catenary.engines.native.runtime.pool import BELL, Scratch, run_together
 from catenary.engines.shuffling import KEYS, MOST_ROWS
 from catenary.engines.work import work_of
@@ -60,6 +61,15 @@ def native_kernel(
         else Team(threads_for_rows(work, rows, threads))
     )
     return _kept(graph, dtype, update, rows, team, tile_for, current_target())
+
+
+class _Plan(NamedTuple):
+    """How some number of training steps, of some size, are cut into calls."""
+
+    code: Compiled
+    pacer: Pacer
+    per_call: int
+    scratch_bytes: int
 
 
 class NativeKernel(Kernel):
@@ -146,40 +156,49 @@ class NativeKernel(Kernel):
                     with np.errstate(all="ignore"):
                         out += sums.sum(axis=0).reshape(node.shape)
 
-    def train(
-        self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array], steps: Steps
-    ) -> Array:
-        arguments, rows = self._checked([state[0], *arguments], steps.order)
-        self._check_steps(rows, [*state, *fixed], steps)
-        batch, ready = int(steps.counts.max()), self._all_ready(arguments)
+    def training(
+        self, arguments: Sequence[Rows], state: list[Array], fixed: Sequence[Array]
+    ) -> Callable[[Steps], Array]:
+        arguments, rows = self._checked([state[0], *arguments], None)
+        self._check_state([*state, *fixed])
+        ready, updated = self._all_ready(arguments), [None, None, *state, *fixed]
+        inputs, plans = arguments, dict[tuple[int, int], _Plan | None]()
         if not ready and rows * self._row_bytes <= BLOCK_BYTES:
-            ready = self._all_ready(arguments := self._read(arguments, slice(None)))
+            ready = self._all_ready(inputs := self._read(arguments, slice(None)))
+
+        def train(steps: Steps) -> Array:
+            self._check_steps(rows, steps)
+            total = len(steps.counts)
+            size = int(steps.counts[steps.counts.argmax()]), total
+            if (
+                plan := plans.get(size) or plans.setdefault(size, self._plan(*size, ready))
+            ) is None:
+                return self._train(arguments[1:], state, fixed, steps)
+            costs, first = np.empty(total, self.dtype), 0
+            while first < total:
+                threads, count = plan.pacer.next_call(min(plan.per_call, total - first))
+                some = steps if count == total else steps.part(first, count)
+                data, some = (inputs, some) if ready else self._converted(inputs, some)
+                with Scratch(plan.scratch_bytes) as memory:
+                    began, own = time.perf_counter(), costs[first : first + count]
+                    _launch(plan.code, threads, self.threads, some, memory, own, [*data, *updated])
+                    plan.pacer.record(threads, count, time.perf_counter() - began)
+                first += count
+            return costs
+
+        return train
+
+    def _plan(self, batch: int, steps: int, ready: bool) -> _Plan | None:
+        """None where one step is too large for one call, or native code cannot run."""
         in_memory = batch * self._row_bytes <= 4 * BLOCK_BYTES
         brief = batch <= max(self._rows_in(_STEP_SECONDS), self._tile * self.threads)
         code = natively(self._training_code, batch) if brief and (ready or in_memory) else None
         if code is None:
-            return super().train(arguments[1:], state, fixed, steps)
-        per_call = self._steps_per_call(batch, ready)
-        costs = np.empty(len(steps.starts), self.dtype)
-        table = np.ascontiguousarray(steps.table, self.dtype)
-        parts, first = self.threads, 0
-        is_brief = len(costs) * self._step_seconds(batch) < _BRIEF_SECONDS
-        pacer = pacer_of(code.library.address, batch, 1 if is_brief else parts)
-        scratch_bytes = (code.shared_scratch + parts * code.own_scratch) * self.dtype.itemsize
-        while first < len(costs):
-            threads, count = pacer.next_call(min(per_call, len(costs) - first))
-            these = slice(first, first + count)
-            noise = NoiseKey(steps.noise.seed, steps.noise.step + first)
-            starts, counts = steps.starts[these], steps.counts[these]
-            some = steps._replace(starts=starts, counts=counts, table=table[these], noise=noise)
-            inputs, some = (arguments, some) if ready else self._converted(arguments, some)
-            arrays = [*inputs, None, None, *state, *fixed]
-            with Scratch(scratch_bytes) as memory:
-                began = time.perf_counter()
-                _launch(code, threads, parts, some, memory, costs[these], arrays)
-                pacer.record(threads, count, time.perf_counter() - began)
-            first += count
-        return costs.astype(np.float64)
+            return None
+        is_brief = steps * self._step_seconds(batch) < _BRIEF_SECONDS
+        pacer = pacer_of(code.library.address, batch, 1 if is_brief else self.threads)
+        scratch = code.shared_scratch + self.threads * code.own_scratch
+        return _Plan(code, pacer, self._steps_per_call(batch, ready), scratch * self.dtype.itemsize)
 
     def _step_seconds(self, batch: int) -> float:
         seconds = batch * self.work.native_seconds + self.work.sums * _PARAMETER_SECONDS
@@ -202,22 +221,28 @@ class NativeKernel(Kernel):
         arrays = sum(node.varying for node in self.update.inputs)
         return arrays - 1, len(self.update.inputs) - arrays
 
-    def _check_steps(self, rows: int, per_parameter: list[Array], steps: Steps) -> None:
+    def _check_state(self, per_parameter: list[Array]) -> None:
         assert self.update is not None
-        (arrays, numbers), shape = self._update_inputs, self.graph.inputs[0].shape
-        listed = rows if steps.order is None else len(steps.order)
-        indices = [x for x in (steps.order, steps.starts, steps.counts) if x is not None]
         if not (
-            len(per_parameter) == arrays
+            len(per_parameter) == self._update_inputs[0]
             and self._all_ready(per_parameter)
-            and all(x.shape == shape for x in per_parameter)
+            and all(x.shape == self.graph.inputs[0].shape for x in per_parameter)
             and all(x.flags.writeable for x in per_parameter[: len(self.update.outputs)])
-            and all(is_ready(x, _ZERO.dtype) and x.ndim == 1 for x in indices)
-            and steps.table.shape == (len(steps.starts), numbers)
-            and steps.starts.shape == steps.counts.shape
-            and _stay_within(steps, listed)
         ):
-            raise SizeError("The trainer's state or steps do not fit the kernel.")
+            raise SizeError("The trainer's state does not fit the kernel.")
+
+    def _check_steps(self, rows: int, steps: Steps) -> None:
+        order, starts, counts, table = steps[:4]
+        check_order(order, rows)
+        indices = (starts, counts) if order is None else (order, starts, counts)
+        if not (
+            all(is_ready(x, _ZERO.dtype) and x.ndim == 1 for x in indices)
+            and is_ready(table, self.dtype)
+            and table.shape == (len(starts), self._update_inputs[1])
+            and starts.shape == counts.shape
+            and _stay_within(steps, rows if order is None else len(order))
+        ):
+            raise SizeError("The trainer's steps do not fit the kernel.")
 
 
 _kept = functools.lru_cache(maxsize=32)(NativeKernel)  # a kernel has no state
@@ -232,9 +257,10 @@ def _stay_within(steps: Steps, listed: int) -> bool:
         if not (is_sound and 0 < length == listed <= MOST_ROWS):
             return False
         starts, epochs = starts % listed, len(keys)
-    within = (steps.starts >= 0) & (steps.starts < epochs * listed)
-    within &= (steps.counts > 0) & (steps.counts <= listed - starts)
-    return int(np.count_nonzero(within)) == len(within)
+    lone = 0 if len(starts) == 1 else ...  # scalars are several times as quick
+    places, starts, counts = steps.starts[lone], starts[lone], steps.counts[lone]
+    outside = (places < 0) | (places >= epochs * listed) | (counts < 1) | (counts > listed - starts)
+    return not np.count_nonzero(outside)
 
 
 def _launch(
