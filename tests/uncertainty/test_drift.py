@@ -65,3 +65,58 @@ def test_every_kind_of_limit_widens_alike_and_is_saved(tmp_path):
     fit.save(tmp_path / "fit")
     loaded = ct.load(tmp_path / "fit")
     assert_array_equal(loaded.interval(X, kind="mean"), fit.interval(X, kind="mean"))
+
+
+def widening(fit):
+    return robust(fit)[-1] / fit.standard_errors[-1]
+
+
+def test_long_series_with_a_gap_or_a_faint_drift():
+    rng, x = np.random.default_rng(3), np.linspace(0, 1, 200_000)
+    y = np.where(abs(x - 0.35) < 0.05, np.nan, x + drifting(rng, len(x), 0.9))
+    assert widening(ct.fit(LINE, x, y)) == pytest.approx(19**0.5, 0.2)
+    y = x + 0.1 * drifting(rng, len(x), 0.999) + rng.normal(size=len(x))
+    assert widening(ct.fit(LINE, x, y)) == pytest.approx(21**0.5, 0.3)
+
+
+def test_rows_at_one_input_may_share_their_noise():
+    rng, x = np.random.default_rng(4), np.arange(60.0).repeat(10)
+    noise = rng.normal(size=600)
+    assert widening(ct.fit(LINE, x, x + noise)) == 1
+    y = x + noise + rng.normal(size=60).repeat(10)
+    of_means = sm.OLS(y.reshape(60, 10).mean(axis=1), np.c_[x**0, x][::10]).fit().bse
+    assert_allclose(robust(ct.fit(LINE, x, y)), of_means, 1e-6)
+
+
+def test_many_outputs():
+    lines = ct.formula(lambda x, a, b: a + b * x * np.arange(1, 21), {"a": 1.0, "b": 1.0})
+    noise = drifting(np.random.default_rng(5), (20, 400), 0.8).T
+    assert widening(ct.fit(lines, X, X[:, None] * np.arange(1, 21) + noise)) == pytest.approx(
+        3, 0.2
+    )
+
+
+@pytest.mark.parametrize(("correlation", "sigma"), [(0.9, None), (0.9, 1.0), (0, 0.3)])
+def test_a_comparison_does_not_take_noise_for_a_term(correlation, sigma):
+    rng, curves = np.random.default_rng(6), [ct.shapes.polynomial(k) for k in (1, 2)]
+
+    def chance(y):
+        fits = (ct.fit(x, X, y, sigma=sigma, start=np.ones(x.param_size.dim)) for x in curves)
+        return ct.compare(*fits).p_value[1]
+
+    noises = drifting(rng, (60, 400), correlation)
+    assert np.mean([chance(30 * X + x) < 0.05 for x in noises]) <= 0.1
+    assert chance(30 * X + 40 * X**2 + noises[0]) < 0.01
+
+
+@pytest.mark.parametrize("correlation", [0, 0.8])
+def test_the_bootstrap_of_one_record(correlation):
+    cell = ct.formula(lambda x, k, g: x[0] * (1 - k) + g * x[1], {"k": 0.1, "g": 1.0}, inputs=2)
+    rng, model = np.random.default_rng(7), ct.scan(cell, 1, sequence=True)(ct.Size(120) * 1)
+    record = rng.integers(2, size=12).repeat(10).reshape(1, -1, 1)
+    y = model.predict([0.2, 1], record)
+    y += 0.1 * drifting(rng, 120, correlation).reshape(y.shape)
+    fit = ct.fit(model, record, y)
+    limits = fit.derive(lambda k: k)
+    found = fit.bootstrap(record, y, count=300).interval()["k"]
+    assert_allclose(np.diff(found), limits.high - limits.low, 0.2)

@@ -85,6 +85,9 @@ def _of_rows(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an unmeasured output
         dtype = _precision(objective, best, F)
         Y, weights = _drawn(fit, problem, F.astype(dtype), rng, count)
+    Y = Y.reshape(count, *objective.examples.Y.shape)
+    if weights is not None and weights.ndim > 2:
+        weights = weights.reshape(Y.shape)
     Y = as_complex(Y) if model.is_complex else Y
     options: dict[str, Any] = {"cost": fit.cost, "dtype": dtype, "progress": False}
     if objective.target_weights is not None and not objective.strength:
@@ -130,8 +133,10 @@ def _drawn(
     """Targets and their weights, by the same view of the noise as the standard errors have."""
     examples, cost, found = problem.objective.examples, problem.objective.cost, fit.uncertainty
     Y, given, freedom = examples.Y, examples.weights, covariance_of(fit).freedom
-    weights, shape = np.ones(Y.shape) * (1 if given is None else given), (count, *Y.shape)
-    present = (Y == Y) & (weights > 0)
+    weights = np.ones(Y.shape) * (1 if given is None else given)
+    if fit.model.output_shape and F.shape == Y.shape:  # each step of a signal counts as a row
+        Y, F, weights = (x.reshape(-1, fit.model.output_shape[-1]) for x in (Y, F, weights))
+    present, shape = (Y == Y) & (weights > 0), (count, *Y.shape)
     are_counts = cost.link and not freedom and np.allclose((x := (Y * weights)[present]), x.round())
     if are_counts and (cost.link == "exp" or np.allclose(weights, weights.round())):
         means = np.where(present, F, 0)
@@ -144,7 +149,8 @@ def _drawn(
         moves = rng.standard_normal((count, found.robust.shape[1]))
         moves *= np.sqrt(found.drift_freedom / rng.chisquare(found.drift_freedom, (count, 1)))
         jacobian = fit.model.jacobian(fit.params.astype(FLOAT64), examples.X, "params")
-        drawn = Y + np.inner(moves, np.where(found.robust.any(axis=1), jacobian, 0) @ found.robust)
+        changes = np.where(found.robust.any(axis=1), jacobian, 0) @ found.robust
+        drawn = Y + np.inner(moves, changes).reshape(shape)
     elif found.noise is not None and found.known_noise and not found.variances:
         drawn = F + rng.standard_normal(shape, np.float32) * (found.excess / weights**0.5).astype(
             F.dtype
@@ -176,7 +182,9 @@ def _residuals(
         leverage: Any = 0
         if found.noise is not None:
             errors = output_errors(fit.model, fit, covariance_of(fit), problem.objective.examples.X)
-            leverage = np.minimum(weights * errors**2 / found.noise.variance, 0.95)
+            leverage = np.minimum(
+                weights * (errors**2 / found.noise.variance).reshape(own.shape), 0.95
+            )
         return np.asarray(own / (1 - leverage) * rng.choice([-1.0, 1.0], (count, len(own), 1)))
     lines, white = dict(found.goodness), own * np.sqrt(weights)
     white *= np.sqrt(lines["targets"] / lines["degrees of freedom"])

@@ -14,6 +14,7 @@ from catenary.fitting.result import Fit
 from catenary.graph.primitives import Array
 from catenary.models.model import brief
 from catenary.uncertainty.criteria import Criteria, criteria_of
+from catenary.uncertainty.record import Uncertainty
 
 _COLUMNS = ("parameters", "aic", "bic", "weight", "statistic", "p_value")
 
@@ -31,6 +32,7 @@ class Comparison:
         test: "F", or "chi-square" for a likelihood-ratio test.
         statistic: Of the test against the next simpler fit. It is NaN for the simplest.
         p_value: The chance of so large a gain if that simpler model is right.
+        inflation: By which -2 log L is divided, if the noise drifts or plainly exceeds `sigma`.
     """
 
     names: tuple[str, ...]
@@ -41,6 +43,7 @@ class Comparison:
     test: str
     statistic: Array
     p_value: Array
+    inflation: float = 1.0
 
     @property
     def best(self) -> int:
@@ -64,7 +67,11 @@ class Comparison:
             "of the larger one, with no parameter on a bound or left without meaning."
         )
         tested = not np.isnan(self.p_value).all()
-        return "\n".join(aligned(rows) + ["", *textwrap.wrap(note, 100)] * tested)
+        note = note * tested + (self.inflation > 1) * (
+            " Even the closest fit's residuals drift or exceed sigma, so the evidence is divided "
+            f"by {self.inflation:.3g}."
+        )
+        return "\n".join(aligned(rows) + ["", *textwrap.wrap(note.strip(), 100)] * bool(note))
 
 
 def compare(*fits: Fit, **named: Fit) -> Comparison:
@@ -82,7 +89,10 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
     for other in every[1:]:
         _require_same_data(first, other)
     misfit, counts, targets = np.array(found).T
-    aic, noise = np.array([x.aic for x in found]), first.uncertainty.noise
+    closest, noise = every[int(misfit.argmin())].uncertainty, first.uncertainty.noise
+    inflation = _inflation(closest)
+    tempered = [x._replace(misfit=x.misfit / inflation) for x in found]
+    aic, bic = np.array([[x.aic, x.bic] for x in tempered]).T
     estimated = noise is not None and not first.uncertainty.known_noise
     is_f = estimated and first.model.output_size.dim == 1 + first.model.is_complex
     # Counts that scatter more than counts do have no likelihood to test.
@@ -91,12 +101,25 @@ def compare(*fits: Fit, **named: Fit) -> Comparison:
     with np.errstate(all="ignore"):
         added = np.where(counts > counts[simpler], counts - counts[simpler], np.nan)
         gain, freedom = np.maximum(misfit[simpler] - misfit, 0) + 0 * added, targets - counts
-        statistic = np.expm1(gain / targets) * freedom / added if is_f else gain
-        chances = special.fdtrc(added, freedom, statistic) if is_f else special.chdtrc(added, gain)
+        statistic = (np.expm1(gain / targets) * freedom / added if is_f else gain) / inflation
+        if is_f or closest.drift_freedom:
+            freedom = np.minimum(freedom, closest.drift_freedom or np.inf)
+            chances = special.fdtrc(added, freedom, statistic if is_f else statistic / added)
+        else:
+            chances = special.chdtrc(added, statistic)
         support = np.where(aic == aic.min(), 1, np.exp((aic.min() - aic) / 2))
     names = *(brief(x.model) for x in fits), *named
-    bic, test = np.array([x.bic for x in found]), "F" if is_f else "chi-square"
-    return Comparison(names, counts, aic, bic, support / support.sum(), test, statistic, chances)
+    weights, test = support / support.sum(), "F" if is_f else "chi-square"
+    return Comparison(names, counts, aic, bic, weights, test, statistic, chances, inflation)
+
+
+def _inflation(found: Uncertainty) -> float:
+    """How many times the textbook's the parameters' variance is, by drift or too small a sigma."""
+    if not found.drift_freedom or found.covariance is None or found.robust is None:
+        return found.excess**2
+    sizes = np.linalg.norm(found.covariance.root, axis=1, keepdims=True) + 1e-300
+    relative, _, rank, _ = np.linalg.lstsq(found.covariance.root / sizes, found.robust / sizes)
+    return float((relative**2).sum() / rank)
 
 
 def _next_simpler(own: Criteria, every: list[Criteria]) -> int:

@@ -19,6 +19,20 @@ from catenary.models.plain import Identity
 from catenary.models.stages import stages_of
 from catenary.models.wrappers import Named
 
+_PARTIAL = {
+    "sqrt",
+    "power",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "arcsin",
+    "arccos",
+    "arccosh",
+    "arctanh",
+}
+_OPAQUE = {"loop", "solve", "untraced", "custom"}
+
 
 def as_affine(model: Model | None) -> Affine | None:
     """The affine stage that `model` is, apart from names and identities."""
@@ -104,6 +118,18 @@ def is_of_residuals(cost: Cost) -> bool:
     before, after = (evaluate(cost.graph, [f + x, y + x], context)[0] for x in (0, shift))
     varies = len(np.unique(before[np.isfinite(before)])) > 1
     return varies and np.allclose(before, after, rtol=1e-12, atol=0, equal_nan=True)
+
+
+@functools.lru_cache(maxsize=128)
+def has_edges(model: Model, cost: Cost) -> bool:
+    """Whether the least change in the parameters might leave the model's domain, or the cost's."""
+    if not (cost.of_residuals or (cost.link and cost.link == structure_of(model).link)):
+        return True
+    moving = control.reached(model.graph, [0])
+    return any(
+        node.op in _OPAQUE or (node.op in _PARTIAL and node.args[0] in moving)
+        for node in model.graph.nodes
+    )
 
 
 @functools.lru_cache(maxsize=128)

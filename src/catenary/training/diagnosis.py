@@ -108,7 +108,8 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         return Diagnosis(cause, remedy, "limit", wrong=True)
     if curve and (lost := point.without_influence()).any():
         cause = (
-            f"The fit does not depend on {_named(objective, lost)}, which ran away or never moved."
+            f"The fit does not depend on {_named(objective, lost)}, which ran away, never moved, "
+            "or lies at the edge of the formula's domain."
         )
         return Diagnosis(cause, _START, "degenerate", wrong=point.explained < NOTHING)
     if (explained := point.explained) < WORSE:

@@ -31,8 +31,8 @@ _SMALL_JOB = 5e7  # multiply-adds
 
 _UNEQUAL = "The noise is not the same in all rows, so limits use the robust errors."
 _DRIFTING = (
-    "Neighbouring residuals are alike (correlation {:.2f}): the noise drifts, or the model misses "
-    "a feature. Limits and bands use the robust errors, which allow for drift."
+    "Neighbouring residuals are alike: the noise drifts, or the model misses a feature. "
+    "Limits and bands use the robust errors, which allow for drift."
 )
 _UNDERSTATED = (
     "The residuals are {:.3g} times sigma, so limits and bands use errors that much wider."
@@ -176,12 +176,12 @@ def _allowing_for_residuals(
     if ordering.may_drift(minimum, rows):
         from catenary.uncertainty import serial
 
-        if drift := serial.drift_of(minimum, rows, units * found.excess**2):
+        if drift := serial.drift_of(minimum, rows, units * found.excess**2, targets.counts):
             stretch, rows = drift.stretch, replace(rows, copies=drift.copies)
             found = found._replace(
                 robust=minimum.stretched(root, stretch),
                 drift_freedom=drift.freedom,
-                notes=(*found.notes, _DRIFTING.format(drift.correlation)),
+                notes=(*found.notes, _DRIFTING),
             )
     found = variance.with_variances(found, rows, in_pairs)
     if found.variances:

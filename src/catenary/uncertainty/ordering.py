@@ -14,12 +14,14 @@ from catenary.engines.inputs import FLOAT64
 from catenary.engines.kernel import read_rows
 from catenary.graph.primitives import Array
 from catenary.models.model import Model
+from catenary.training.curvature import residuals
 from catenary.training.objective import Objective
 from catenary.uncertainty.covariance import Minimum
-from catenary.uncertainty.residuals import MOST_ENTRIES, MOST_OUTPUTS, Residuals, whitened
+from catenary.uncertainty.residuals import MOST_ENTRIES, Residuals, whitened
 
 Runs = list[Array]  # each has axes for the records, their steps, and the directions and residual
-_RUN, _SEARCHED = 1024, 2**20  # rows
+_LOOKED_AT, _STRETCHES = 2**17, 16  # rows, and the runs that they come in
+_MOST_PRODUCTS = 2**17  # in each band of frequency: the outputs times the parameters squared
 
 
 def in_order(model: Model, rows: Residuals) -> list[Runs]:
@@ -48,20 +50,24 @@ def in_order(model: Model, rows: Residuals) -> list[Runs]:
 def may_drift(minimum: Minimum, sample: Residuals) -> bool:
     """A quick look, whose cost does not grow with the rows."""
     objective, model, size = minimum.objective, minimum.objective.model, minimum.inverse.shape[1]
-    is_ordered = model.output_shape or sample.X.shape[1] == 1
-    if not is_ordered or (model.output_shape or sample.errors.shape)[-1] > MOST_OUTPUTS:
+    channels = (model.output_shape or sample.errors.shape)[-1]
+    if not (model.output_shape or sample.X.shape[1] == 1) or channels * size**2 > _MOST_PRODUCTS:
         return False
     errors, values = (abs(x[sample.weights > 0]) for x in (sample.errors, sample.predictions))
     if not errors.max(initial=0) > 10 * objective.structure.tolerance * values.max(initial=0):
         return False  # they are the solver's
     is_whole = len(sample.X) == len(objective.examples)
-    samples = [sample]
-    if not (is_whole or model.output_shape):  # rows far apart show only a slow drift
-        run = _neighbours(objective.examples)
-        samples.append(whitened(objective, run, minimum.params, minimum.inverse))
-    channels = (runs for x in samples for runs in in_order(model, x) if runs)
-    series = (np.concatenate([x[..., -1].ravel() for x in runs]) for runs in channels)
-    return any(_are_alike(x, size, 2 if is_whole else 3) for x in series)
+    X, errors, weights = sample.X, sample.errors, sample.weights
+    if not (is_whole or model.output_shape):  # rows far apart would show only a slow drift
+        stretches = objective.changed(examples=_stretches(objective.examples), engine="numpy")
+        X, (weights, errors) = stretches.examples.X, stretches.run(residuals, minimum.params)
+    order = (
+        slice(None) if model.output_shape else np.argsort(read_rows(X, slice(None), FLOAT64)[:, 0])
+    )
+    errors, weights = (x[order].reshape(-1, channels).T for x in (errors, weights))
+    deviations = (2 if is_whole else 3) + math.log10(channels)
+    series = (x[w > 0] * np.sqrt(w[w > 0]) for x, w in zip(errors, weights, strict=True))
+    return any(_are_alike(x, size, deviations) for x in series)
 
 
 def _are_alike(errors: Array, taken: int, deviations: float) -> bool:
@@ -74,16 +80,16 @@ def _are_alike(errors: Array, taken: int, deviations: float) -> bool:
     return False
 
 
-def _neighbours(examples: Examples) -> Examples:
-    """About `_RUN` rows that follow each other along the input."""
-    if isinstance(examples, SplitExamples):
-        return examples.subset(np.arange(min(len(examples), _RUN)))
-    rows = slice(_SEARCHED) if examples.rows is None else examples.rows[:_SEARCHED]
-    x = np.asarray(read_rows(examples.X, rows, FLOAT64))[:, 0]
-    marks = np.sort(x[:: max(len(x) // _RUN, 1)])
-    marks = marks[len(marks) // 3 :][: math.ceil(_RUN * len(marks) / len(x)) + 1]
-    picks = np.flatnonzero((marks[0] <= x) & (x <= marks[-1]))[: 4 * _RUN]
-    return examples.take(picks if examples.rows is None else examples.rows[picks])
+def _stretches(examples: Examples) -> Examples:
+    """Some runs of consecutive rows, from all over the data."""
+    is_split = isinstance(examples, SplitExamples)
+    if len(examples) <= (most := _LOOKED_AT // 16 if is_split else _LOOKED_AT):
+        picks = np.arange(len(examples))
+    else:
+        firsts = np.linspace(0, len(examples) - most // _STRETCHES, _STRETCHES, dtype=int)
+        picks = np.add.outer(firsts, np.arange(most // _STRETCHES)).ravel()
+    rows = picks if examples.rows is None else examples.rows[picks]
+    return examples.subset(rows) if is_split else examples.take(rows)
 
 
 def summed_in_order(

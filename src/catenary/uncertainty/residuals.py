@@ -19,7 +19,7 @@ from catenary.uncertainty.covariance import Minimum
 
 _SAMPLE_ENTRIES, _FEWEST_ROWS, MOST_ENTRIES = 2**13, 200, 2**22
 _SCORED_ROWS, _SCORED_ENTRIES = 2000, 2**16  # fewer rows are scored where targets are many
-_MOST_INPUTS, MOST_OUTPUTS = 64, 16
+_MOST_INPUTS = 64
 _GOLDEN = (5**0.5 - 1) / 2
 
 

@@ -16,6 +16,7 @@ from scipy import fft
 
 from catenary.graph.primitives import Array
 from catenary.uncertainty.covariance import Minimum, root_of
+from catenary.uncertainty.dispersion import excess
 from catenary.uncertainty.ordering import Runs, in_order, summed_in_order
 from catenary.uncertainty.residuals import Residuals
 
@@ -29,12 +30,14 @@ _MORE_FREEDOM = 2  # by simulation: a spread of logarithms overstates Student's 
 class Drift(NamedTuple):
     stretch: Array  # of a root of the covariance, along the columns of `Minimum.inverse`
     freedom: float
-    correlation: float  # of neighbouring residuals
     copies: float  # as in `Residuals`
 
 
-def drift_of(minimum: Minimum, sample: Residuals, variances: Array) -> Drift | None:
-    """None unless it is plain. The errors so far took the whitened targets to have `variances`."""
+def drift_of(minimum: Minimum, sample: Residuals, variances: Array, counts: Array) -> Drift | None:
+    """None unless it is plain. The errors so far took the whitened targets to have `variances`.
+
+    `counts` are those of each output's targets.
+    """
     model, rows = minimum.objective.model, len(minimum.objective.examples)
     size, channels, found = minimum.inverse.shape[1], in_order(model, sample), []
     span = math.prod(model.output_shape[:-1]) if model.output_shape else rows
@@ -43,9 +46,11 @@ def drift_of(minimum: Minimum, sample: Residuals, variances: Array) -> Drift | N
     sums = summed_in_order(minimum, sample, lambda x: np.array([_bands(y, span, size) for y in x]))
     # What the targets leave of the curvature is a penalty's, which does not drift.
     usual = wider = (rows * np.eye(size) - sums[..., :size, :size].sum((0, 1))) * variances.mean()
-    for bands, runs, variance in zip(sums, channels, variances, strict=False):
+    for bands, runs, variance, count in zip(sums, channels, variances, counts, strict=False):
         bands = bands[bands[:, -1, -1] > 0]
-        estimate = _spectrum(bands, _unevenness(runs), _ODDS * len(channels))
+        estimate = _spectrum(bands, unevenness := _unevenness(runs), _ODDS * len(channels))
+        if estimate is None and not model.output_shape:
+            estimate = _shared_at_ties(bands, unevenness, variance, count)
         spectrum = np.full(len(bands), variance) if estimate is None else estimate[0]
         usual = usual + variance * bands[:, :size, :size].sum(axis=0)
         wider = wider + np.tensordot(spectrum, bands[:, :size, :size], 1)
@@ -57,7 +62,7 @@ def drift_of(minimum: Minimum, sample: Residuals, variances: Array) -> Drift | N
     added = root @ axes * (np.sqrt(np.maximum(ratios, 1)) - 1) @ axes.T @ inverse
     freedom, correlation = min(x for x, _ in found), max(x for _, x in found)
     square = correlation ** (2 if model.output_shape else 2 * rows // len(sample.X))
-    return Drift(np.eye(size) + added, freedom, correlation, (1 + square) / (1 - square + 1e-9))
+    return Drift(np.eye(size) + added, freedom, (1 + square) / (1 - square + 1e-9))
 
 
 def _bands(runs: Runs, span: int, size: int) -> Array:
@@ -76,6 +81,18 @@ def _unevenness(runs: Runs) -> float:
     """How many times more the likelihood varies by chance than it would with equal noise."""
     jumps = np.diff(np.concatenate([[0], *(x[..., -1].ravel() for x in runs)])) ** 2
     return float(np.fmax(jumps[2:] @ jumps[:-2] * len(jumps) / jumps.sum() ** 2, 1))
+
+
+def _shared_at_ties(
+    bands: Array, unevenness: float, variance: float, count: int
+) -> tuple[Array, float, float] | None:
+    """As `_spectrum`, if the `count` targets' means at each input scatter more than they should."""
+    means, squares = bands[:, -1, -1].sum(), bands[:, -3, -3].sum()
+    freedom = (means - np.linalg.matrix_rank(bands[:, :-3, :-3].sum(axis=0))) / unevenness
+    ratio = excess(squares / variance / unevenness, freedom) ** 2 if means < count else 1
+    if ratio == 1:
+        return None
+    return np.full(len(bands), variance * ratio), float(freedom), 1 - float(means / count)
 
 
 def _spectrum(bands: Array, unevenness: float, odds: float) -> tuple[Array, float, float] | None:

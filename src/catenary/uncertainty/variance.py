@@ -22,9 +22,9 @@ from catenary.uncertainty.record import (
     levels,
     variances_at,
 )
-from catenary.uncertainty.residuals import MOST_OUTPUTS, Residuals
+from catenary.uncertainty.residuals import Residuals
 
-_LEAST_FREEDOM = 6
+_MOST_OUTPUTS, _LEAST_FREEDOM = 16, 6
 _ROUNDS, _STEPS, _STEEPEST = 6, 3, 4
 _EVIDENCE = 8.0  # a fall in -2 log L that equal noise gives about once in 100 fits
 _SPENT = 3  # about how many numbers a function takes from the residuals
@@ -40,7 +40,7 @@ _FROM_ZERO = np.array([1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3])  # widths, of th
 
 def with_variances(found: Uncertainty, rows: Residuals, in_pairs: bool) -> Uncertainty:
     """`found`, with the functions that these rows call for. The outputs may come `in_pairs`."""
-    if (outputs := rows.errors.shape[1]) > MOST_OUTPUTS:
+    if (outputs := rows.errors.shape[1]) > _MOST_OUTPUTS:
         return found
     level = levels(rows.predictions, in_pairs)
     own = [_Output.of(rows, level, k) for k in range(outputs)]

@@ -217,6 +217,16 @@ def test_a_step_out_of_the_domain_is_rejected(trainer):
     assert_allclose(fit.params, [2, 0.99], rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_last_step_stays_in_the_domain(seed):
+    t, noise = np.arange(10.0), np.random.default_rng(seed).normal(1, 0.05, 10)
+    model = ct.formula(lambda t, a, t0: a * np.sqrt(t - t0))
+    with pytest.warns(ct.ConvergenceWarning, match="t0.* edge"):
+        assert np.isfinite(ct.fit(model, t, 2 * t**0.5 * noise).predict(t)).all()
+    bounded = ct.fit(model.with_params(t0=ct.Param(high=0)), t, 2 * t**0.5 * noise)
+    assert (bounded.status, bounded.values["t0"]) == ("converged", 0)
+
+
 def test_a_minimum_outside_the_domain_is_not_called_converged():
     model = ct.formula(lambda x, a: np.sqrt(a) * x, {"a": 1.0})
     with pytest.warns(ct.ConvergenceWarning, match="Bound the parameters"):

@@ -202,6 +202,9 @@ def solved(
     rows = data["rows"][0] if "rows" in data else len(data["y"])
     weight = data["weights"].mean(axis=1).sum() if "weights" in data else start.builder.lift(rows)
     mean = sums / np.where(weights > 0, weights, 1)
+    if (shape := form.model.output_shape) and len(mean) == form.model.output_size.dim:
+        total, pooled = (x.reshape(-1, shape[-1]).sum(axis=0) for x in (weights, sums))
+        mean = np.tile(pooled / np.where(total > 0, total, 1), len(mean) // shape[-1])
     constant = perfect = start.builder.lift(np.nan)
     if matched := len(mean) == form.model.output_size.dim:
         constant, perfect = on_points(form, _plain_costs, start, data | {"mean": mean})

@@ -92,6 +92,8 @@ def is_doubtful(found: Array, naive: bool, turned: Array) -> Array:
 
 def is_constant(batch: Batch) -> Array:
     Y = batch.arguments["y"]
+    if batch.model.output_shape and Y.shape[2] == batch.model.output_size.dim:
+        Y = Y.reshape(len(Y), -1, batch.model.output_shape[-1])
     return np.asarray(~(np.fmin.reduce(Y, axis=1) < np.fmax.reduce(Y, axis=1)).any(axis=1))
 
 

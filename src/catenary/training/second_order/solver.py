@@ -14,7 +14,7 @@ from catenary.engines.inputs import FLOAT64
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
 from catenary.models.costs import TracedCost, squared_error
-from catenary.models.structure import has_kinks, is_of_residuals
+from catenary.models.structure import has_edges, has_kinks, is_of_residuals
 from catenary.training import curvature
 from catenary.training.objective import Objective
 from catenary.training.quadratic import can_factor
@@ -88,7 +88,7 @@ class Solver:
 
     @np.errstate(all="ignore")
     def answer(self) -> tuple[Array, float]:
-        """The parameters and cost, once converged. The step that is left needs no trial."""
+        """The parameters and cost, once converged. The step that is left seldom needs a trial."""
         search, structure = self.search, self.objective.structure
         region, cost = search.region, search.quadratic.cost
         if (
@@ -97,7 +97,12 @@ class Solver:
             or (structure.is_linear and not structure.link)
         ):
             return region.params, cost
-        step = region.step(search.radius)
+        step, objective = region.step(search.radius), self.objective
+        if has_edges(objective.model, objective.cost) and not (
+            search.form(objective, step.params).is_finite
+            or math.isfinite(objective.value(step.params))  # on the edge, where derivatives are not
+        ):
+            return region.params, cost
         return step.params, cost - step.decrease if rules.is_near(step.decrease, cost) else cost
 
 
