@@ -100,19 +100,25 @@ def fit(
     check_options(engine, threads)
     seed, unusual = as_seed(seed), (trainer, validation, patience, dtype, progress, callback)
     is_plain = x_sigma is None and noise_covariance is None
-    if (
-        is_plain
-        and engine == "auto"
-        and all(x is None for x in unusual)
-        and cost in (None, squared_error)
-    ):
-        quick = repeated.fitted(model, X, y, cost, start, weights, sigma, seed)
-        if quick is not None:
-            return quick
+    is_usual = is_plain and engine == "auto" and all(x is None for x in unusual)
+    is_usual = is_usual and cost in (None, squared_error)
+    early = is_usual and repeated.are_arrays(X, y)
+    if early and (quick := repeated.fitted(model, X, y, cost, start, weights, sigma, seed)):
+        return quick
     headers = headers_of(X, y, weights, sigma).for_inputs(X, as_model(model).input_names)
     numbered = headers.inputs is not None and is_numbered(X) and not model.input_names
     given, noises = (X, y), Noises(weights, sigma, x_sigma, noise_covariance)
     X, y, weights, sigma = paired(headers, X, y, weights, sigma)
+    labels: dict[str, Any] = {
+        "columns": None if numbered else headers.inputs,
+        "numbered_columns": numbered,
+        "target_columns": headers.targets,
+        "weight_columns": headers.weights,
+        "clocks": headers.clocks,
+    }
+    late = is_usual and not early and repeated.are_arrays(X, y, or_frames=True)
+    if late and (quick := repeated.fitted(model, X, y, cost, start, weights, sigma, seed)):
+        return _described(quick.changed(**labels), *given)
     X = large_data.as_inputs(X)
     model = _closed(model, X)
     if structure_of(model).is_untraced:
@@ -175,16 +181,12 @@ def fit(
         history={"cost": [], "validation": []},
         status="limit",
         classes=classes,
-        columns=None if numbered else headers.inputs,
-        numbered_columns=numbered,
-        target_columns=headers.targets,
-        weight_columns=headers.weights,
-        clocks=headers.clocks,
         missing=0,
         flat_target=np.ndim(y) < 2,
         units=objective.units,
         target_weights=scales,
         state=State(params.astype(objective.dtype), seed),
+        **labels,
     )
 
     def attempt(objective: Objective, params: Array) -> Attempt:
@@ -198,10 +200,14 @@ def fit(
         last = searching.attempted(objective, params, attempt, seed, reconsiders)
     else:
         last = attempt(objective, params)
-    result: Fit = concluded(last, monitor, sigma is not None, stacklevel=3)
-    if result.plot_sample is not None and any(hasattr(x, "name") for x in given):
-        return result.changed(plot_sample=result.plot_sample.described(*given))
-    return result
+    return _described(concluded(last, monitor, sigma is not None, stacklevel=3), *given)
+
+
+def _described(result: Fit, X: Any, y: Any) -> Fit:
+    """With the names of the user's series, for its plots."""
+    if result.plot_sample is None or not (hasattr(X, "name") or hasattr(y, "name")):
+        return result
+    return result.changed(plot_sample=result.plot_sample.described(X, y))
 
 
 def as_seed(seed: int | None) -> int:

@@ -45,7 +45,6 @@ _FIELDS = {
     "trainer": LevenbergMarquardt(),
     "status": "converged",
     "units": Units(),
-    "missing": 0,
     **dict.fromkeys(("classes", "columns")),
 }
 
@@ -62,13 +61,18 @@ def _lanes(name: str) -> ModuleType:
     return importlib.import_module(f"catenary.training.lanes.{name}")
 
 
+def are_arrays(X: Any, y: Any, or_frames: bool = False) -> bool:
+    """Whether their numbers say all. Frames and series count once they have been paired."""
+    return all(type(x) in _PLAIN or (or_frames and hasattr(x, "to_numpy")) for x in (X, y))
+
+
 def fitted(
     model: Any, X: Any, y: Any, cost: Cost | None, start: Any, weights: Any, sigma: Any, seed: int
 ) -> Fit | None:
     """None unless the fit is such a one, its code is there, and all went well."""
-    if not isinstance(model, Model) or model.is_open or not {type(X), type(y)} <= _PLAIN:
+    if not isinstance(model, Model) or model.is_open:
         return None
-    rows, structure = len(y) if type(y) is not np.ndarray or y.ndim else 0, structure_of(model)
+    rows, structure = len(y) if getattr(y, "ndim", 1) else 0, structure_of(model)
     if not structure.has_formula or not (
         structure.is_equation
         or next(_calls(model.graph, max(rows - 1, 15).bit_length())) >= CALLS_BEFORE_COMPILING
@@ -83,7 +87,8 @@ def fitted(
     by_noise = outputs > 1 and sigma is None and cost is None and np.ndim(weights) < 2
     if by_noise and (weights is not None or not structure.is_equation):
         return None
-    scales = inverse_variances(model, y.mean(axis=0), y.var(axis=0)) if by_noise else None
+    missing = int(np.count_nonzero(np.isnan(y)))
+    scales = inverse_variances(model, *_moments(y)) if by_noise else None
     if start is None and model.param_layout.unknown.any():
         return None
     given = alone.settings(
@@ -94,6 +99,9 @@ def fitted(
             [start := starts.given_start(model, start, seed), given[len(start) :]]
         )
     table = alone.table_of(X, y, spread if scales is None else scales[:, None], width, outputs)
+    examples = Examples(table[:width, :rows].T, table[width:-outputs, :rows].T)
+    row_weights = None if weights is None and sigma is None else table[-outputs:, :rows].T
+    table = alone.without_gaps(table, outputs) if missing else table
     found = (
         _lanes("alternating").minimum(model, given, table, by_noise)
         if structure.is_equation
@@ -102,16 +110,19 @@ def fitted(
     if found is None or found.errors is None:
         return None
     params, errors, costs, factors = found
-    if scales is not None:
-        costs, scales = [cost * float(scales.mean()) for cost in costs], scales * factors
-    examples = Examples(table[:width, :rows].T, table[width:-outputs, :rows].T)
-    row_weights = None if weights is None and sigma is None else table[-outputs:, :rows].T
+    if missing or by_noise:  # the kernel's costs are over the sum of its weights
+        share = float(table[-outputs:].sum() / y.size / (1 if by_noise else np.mean(spread)))
+        costs, scales = (
+            [cost * share for cost in costs],
+            scales if scales is None else scales * factors,
+        )
     result = object.__new__(Fit)
     vars(result).update(
         _FIELDS,
         model=model,
         flat_target=outputs == 1,
         params=params,
+        missing=missing,
         target_weights=scales,
         history={"cost": costs, "validation": []},
         state=State(params.copy(), seed, len(costs)),
@@ -126,13 +137,21 @@ def fitted(
     return result
 
 
+def _moments(y: Array) -> tuple[Array, Array]:
+    """Each column's mean and variance, in a fraction of the time of `nanmean` and `nanvar`."""
+    present = y == y
+    counts = np.maximum(present.sum(axis=0), 1)
+    mean = np.where(present, y, 0).sum(axis=0) / counts
+    return mean, (np.where(present, y - mean, 0) ** 2).sum(axis=0) / counts
+
+
 def _checked(
     X: Any, y: Any, weights: Any, sigma: Any, width: int, outputs: int
 ) -> tuple[Array, Array, Any] | None:
     """The inputs, the targets, and weights with the rows last. None for anything unusual."""
     spread = weights if sigma is None else sigma
     try:
-        X, y = np.asarray(X), np.asarray(y)
+        X, y = (x.to_numpy() if hasattr(x, "to_numpy") else np.asarray(x) for x in (X, y))
         spread = spread if spread is None else np.asanyarray(spread)
     except ValueError:
         return None

@@ -88,6 +88,13 @@ def table_of(X: Array, y: Array, weights: Any, width: int, outputs: int) -> Arra
     return table
 
 
+def without_gaps(table: Array, outputs: int) -> Array:
+    """A copy in which a missing target is 0, and so is its weight."""
+    table, gaps = table.copy(), np.isnan(table[-2 * outputs : -outputs])
+    table[-2 * outputs :][np.tile(gaps, (2, 1))] = 0
+    return table
+
+
 def stand_in(model: Model, function: Graph) -> Formula:
     """A formula with all that a kernel takes from `model`, so that starts compile nothing anew."""
     count, limits = model.param_size.dim, model.param_layout.limits

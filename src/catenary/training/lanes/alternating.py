@@ -51,10 +51,13 @@ def advanced(objective: Objective, state: State, costs: list[float]) -> Objectiv
     is_plain = is_plain and objective.examples.rows is None and type(given["x"]) is np.ndarray
     if not (isinstance(model, Ode) and is_plain and alone.takes(model, len(given["x"]))):
         return objective
-    present = given["y"] == given["y"]
-    weights = present * given.get("weights", 1) * given.get("target_weights", 1)
-    table = alone.table_of(
-        given["x"], np.where(present, given["y"], 0), weights.T, 1, len(present.T)
+    weights, outputs = (
+        given.get("weights", 1) * given.get("target_weights", 1),
+        model.output_size.dim,
+    )
+    weights = np.broadcast_to(weights, given["y"].shape)
+    table = alone.without_gaps(
+        alone.table_of(given["x"], given["y"], weights.T, 1, outputs), outputs
     )
     settings = np.append(
         state.params, alone.settings(model, True, False, False)[len(state.params) :]
@@ -62,7 +65,7 @@ def advanced(objective: Objective, state: State, costs: list[float]) -> Objectiv
     if (found := minimum(model, settings, table, scales is not None)) is None:
         return objective
     state.params, state.epoch = found.params, state.epoch + len(found.costs) - 1
-    costs += [cost * float(weights.mean()) for cost in found.costs[:-1]]
+    costs += [cost * float(table[-outputs:].sum() / weights.size) for cost in found.costs[:-1]]
     return (
         objective if scales is None else replace(objective, target_weights=scales * found.factors)
     )
