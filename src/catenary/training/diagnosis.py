@@ -68,7 +68,7 @@ def diagnose(
         return _diagnosis(point, outcome, start, steps)
     point.free &= ~(stepped := stepped_positions(objective.model))  # the search moves these
     found = _diagnosis(point, outcome, start, steps)
-    doubtful = bool(found.cause or outcome.status != "converged" or stepped.any())
+    doubtful = bool(found.cause or outcome.status != "converged" or np.count_nonzero(stepped))
     turned = not doubtful and _has_turned(objective, start, point.params)
     if not doubtful and (naive or turned or point.explained < symptoms.CONVINCING):
         count = len(objective.examples) * objective.examples.Y.shape[1]
@@ -106,7 +106,7 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         cause = "The fit did not converge."
         remedy = _offset_message(point.sample.examples, column, "hold the formula's terms")
         return Diagnosis(cause, remedy, "limit", wrong=True)
-    if curve and (lost := point.without_influence()).any():
+    if curve and np.count_nonzero(lost := point.without_influence()):
         cause = (
             f"The fit does not depend on {_named(objective, lost)}, which ran away, never moved, "
             "or lies at the edge of the formula's domain."
@@ -118,7 +118,7 @@ def _diagnosis(point: _FinalPoint, outcome: Outcome, start: Array, steps: float)
         return Diagnosis(cause, remedy, "degenerate", wrong=True)
     if not curve:
         return Diagnosis()
-    if (merged := point.merged(start.astype(FLOAT64))).any():
+    if np.count_nonzero(merged := point.merged(start.astype(FLOAT64))):
         cause = f"The fit ended where {_named(objective, merged)} cannot be told apart."
         column = point.column_that_hides_a_parameter()
         remedy = _START if column is None else _offset_message(point.sample.examples, column)
@@ -232,7 +232,9 @@ class _FinalPoint:
         params, quadratic = self.params, self.quadratic
         if quadratic is not None:
             size = math.sqrt(abs(quadratic.cost))
-            if not symptoms.seems_faint(params, quadratic.norms, size)[self.free].any():
+            if not np.count_nonzero(
+                symptoms.seems_faint(params, quadratic.norms, size) & self.free
+            ):
                 return np.zeros(len(params), bool)
         outputs, norms = self._outputs(params), curvature.sensitivities(self.sample, params)
         size = _length(outputs if self._residuals is None else self._residuals)
@@ -296,8 +298,9 @@ class _FinalPoint:
 
     def column_that_strains_a_parameter(self) -> int | None:
         """An input far from 0 beside an extreme parameter, as in `a * exp(r * year)`."""
-        sizes = abs(self.params[self.free & (self.params != 0)])
-        if not ((sizes > _EXTREME) | (sizes < 1 / _EXTREME)).any():
+        if all(
+            not x or 1 / _EXTREME <= abs(x) <= _EXTREME for x in self.params[self.free].tolist()
+        ):
             return None
         remoteness = np.nan_to_num(self._remoteness)
         return int(remoteness.argmax()) if remoteness.max() > _FAR_FROM_ZERO else None
@@ -330,7 +333,8 @@ class _FinalPoint:
         for x in () if self._residuals is None else X.T[:20]:
             for residuals in np.asarray(self._residuals)[np.argsort(x, kind="stable")].T[:20]:
                 present = residuals[residuals == residuals]
-                alike = max(alike, symptoms.autocorrelation(np.ones(len(present)), present))
+                centred = present - present.sum() / len(present)
+                alike = max(alike, float(symptoms.of_centred(centred, len(present))))
         return alike
 
 

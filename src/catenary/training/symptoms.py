@@ -29,11 +29,16 @@ def autocorrelation(weights: Any, residuals: Any) -> Any:
     """The most that neighbouring rows have in common in any column, or 0 if chance explains it."""
     present = weights > 0
     r, counts = np.where(present, residuals * np.sqrt(weights), 0), present.sum(axis=0)
-    r = np.where(present, r - r.sum(axis=0) / counts, 0)
+    return of_centred(np.where(present, r - r.sum(axis=0) / counts, 0), counts).max()
+
+
+def of_centred(r: Any, counts: Any) -> Any:
+    """As `autocorrelation`, for each column of whitened residuals that add up to 0."""
+    products = np.dot if r.ndim == 1 else lambda a, b: (a * b).sum(axis=0)
     # A wave of four rows shows at the second lag alone.
-    first, second = (abs((r[lag:] * r[:-lag]).sum(axis=0)) for lag in (1, 2))
-    alike = np.maximum(first, second) / (r * r).sum(axis=0)
-    return np.where(alike * alike * counts > SIGNIFICANT**2, alike, 0).max()
+    first, second = abs(products(r[1:], r[:-1])), abs(products(r[2:], r[:-2]))
+    alike = np.maximum(first, second) / products(r, r)
+    return np.where(alike * alike * counts > SIGNIFICANT**2, alike, 0)
 
 
 def signal_left(autocorrelation: Any, explained: Any) -> Any:

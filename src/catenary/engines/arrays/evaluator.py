@@ -113,7 +113,8 @@ def _special(name: str) -> Rule:
 
 def _zero_safe_multiply(c: Context, a: Any, b: Any) -> Any:
     product = a * b
-    if math.isnan(np.vdot(product, product) if product.size < 1024 else product.max()):
+    flat = product if product.ndim == 1 else product.ravel("K")
+    if math.isnan(flat.dot(flat) if len(flat) < 1024 else flat.max()):
         return np.where((a == 0) | (b == 0), c.array(0), product)
     product += 0.0  # turns -0 into 0
     return product

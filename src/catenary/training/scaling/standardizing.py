@@ -39,7 +39,7 @@ def standardized(objective: Objective, keep_dtype: bool) -> Objective:
     with np.errstate(all="ignore"):
         units = _units(Survey(objective))
     keep_dtype = keep_dtype or objective.dtype == FLOAT64 or _fits_float32(objective.model, units)
-    return replace(objective, units=units, dtype=objective.dtype if keep_dtype else FLOAT64)
+    return objective.changed(units=units, dtype=objective.dtype if keep_dtype else FLOAT64)
 
 
 @np.errstate(all="ignore")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +18,7 @@ from catenary.training.second_order.solver import Solver, no_curvature
 from catenary.training.trainer import Report, State, Trainer
 
 MAX_PARAMETERS = 5000
+_REPORT_SECONDS = 0.05
 _MATRICES = 8  # of the parameter count squared: two quadratics, sums per thread, and the spectrum
 
 
@@ -74,15 +76,19 @@ class LevenbergMarquardt(Trainer):
         search = solver.search
         if not search.quadratic.is_finite:
             yield Report([math.nan])  # the loop finds the row to blame
-        for _ in range(epochs):
+        costs, due = list[float](), time.monotonic() + _REPORT_SECONDS
+        for left in reversed(range(epochs)):
             report, params = solver.iterate(), search.region.params
             if report.converged:
                 params, report.costs[-1] = solver.answer()
-            state.params = params.astype(objective.dtype)
-            memory = {"radius": np.array([search.radius]), "scale": search.region.scale}
-            state.memory = {} if report.converged or report.obstacle else memory
-            state.epoch += 1
-            yield report
+            costs += report.costs
+            has_ended = report.converged or report.obstacle
+            if has_ended or monitored or not left or time.monotonic() > due:
+                state.params, state.epoch = params.astype(objective.dtype), state.epoch + len(costs)
+                memory = {"radius": np.array([search.radius]), "scale": search.region.scale}
+                state.memory = {} if has_ended else memory
+                yield report._replace(costs=costs)
+                costs, due = [], time.monotonic() + _REPORT_SECONDS
 
 
 def _check(objective: Objective) -> None:
