@@ -34,12 +34,13 @@ def would_hinder(objective: Objective) -> bool:
     return not tiny and (count <= _THREADED or objective.threads == 1)
 
 
-@contextlib.contextmanager
-def on_one_thread(needed: bool = True) -> Iterator[None]:
+def on_one_thread(needed: bool = True) -> contextlib.AbstractContextManager[None]:
     """The limit is the whole process's. Whichever fit ends last restores the first setting."""
-    if not needed:
-        yield
-        return
+    return _limited() if needed else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _limited() -> Iterator[None]:
     with _lock:
         controller = _controller("scipy.linalg" in sys.modules)
         _limits.append(controller.limit(limits=1, user_api="blas"))

@@ -59,6 +59,8 @@ class Monitor:
 def own_params(objective: Objective, params: Array) -> Array:
     """The model's own parameters, from those in the objective's coordinates."""
     units = objective.units
+    if not units.stages and params.dtype == objective.dtype:
+        return params.copy()
     with np.errstate(over="ignore", invalid="ignore"):
         own = units.folded(objective.model, params) if units.stages else params
         return own.astype(objective.dtype)
@@ -143,7 +145,7 @@ def _on_few_rows(objective: Objective) -> Objective:
 
 def _ran_away(objective: Objective, start: Array, end: Array) -> bool:
     """Whether the cost, though finite, has grown far past where it began."""
-    if max(end.max(), -end.min()) <= 10 * max(start.max(), -start.min(), 1):
+    if (size := abs(end).max()) <= 10 or size <= 10 * abs(start).max():
         return False
 
     def has_grown(rows: Objective) -> bool:

@@ -54,6 +54,7 @@ class Batches:
     def __post_init__(self) -> None:
         self.starts = np.arange(0, len(self.order), self.size)
         self.counts = np.minimum(self.size, len(self.order) - self.starts)
+        self.shares = self.counts / len(self.order)
         self.totals: Array = self.counts  # of each batch's weights
 
     def next_epoch(self, objective: Objective) -> Array | None:
@@ -66,7 +67,7 @@ class Batches:
             self.totals = np.where(totals > 0, totals, np.inf)  # such a batch has no gradient
             factors = np.repeat(self.counts / self.totals, self.counts)
             objective.arguments["weights"][self.order, 0] = weights * factors
-        return self.order if self.shuffler else None
+        return self.order if self.shuffler and len(self.starts) > 1 else None
 
 
 class Solver(Stepper):
@@ -110,8 +111,7 @@ class Solver(Stepper):
             settings["epsilon"] = self.rule.epsilon
         else:
             settings["rate"] = self.momentum.rate
-        shares = self.batches.counts / len(self.batches.order)
-        return {**settings, "l2": self.alpha / self.batches.totals, "share": shares}
+        return {**settings, "l2": self.alpha / self.batches.totals, "share": self.batches.shares}
 
     @staticmethod
     def update(values: dict[str, Any]) -> dict[str, Any]:

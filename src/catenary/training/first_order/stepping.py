@@ -87,7 +87,8 @@ class Stepper(Trainer):
         train: Callable[[Steps], Array] | None = None
         by_time = int(_REPORT_SECONDS / (rows * work_of(graph).native_seconds))
         span = max(1, min(by_time, _REPORT_ROWS // rows, _REPORT_STEPS // each))
-        span = 1 if monitored or self.seeks_tolerance or objective.penalty is not None else span
+        seeks_tolerance = self.seeks_tolerance
+        span = 1 if monitored or seeks_tolerance or objective.penalty is not None else span
         for done in range(0, epochs, span):
             now = min(span, epochs - done)
             numbers = np.arange(done * each, (done + now) * each).squeeze()[()]
@@ -108,16 +109,16 @@ class Stepper(Trainer):
             for k, column in enumerate((1 / counts, *settings.values())):
                 table[:, k] = column
             steps = Steps(order, starts, counts, table, NoiseKey(state.seed, state.step), shuffles)
-            before = state.params.copy() if self.seeks_tolerance else state.params
+            before = state.params.copy() if seeks_tolerance else state.params
             penalty = objective.penalty_at(state.params)
             sums = train(steps)
             state.epoch, state.step = state.epoch + now, state.step + len(counts)
-            with np.errstate(over="ignore", invalid="ignore"):
-                costs = sums.reshape(now, -1).sum(axis=1, dtype=float) / rows + penalty
-                converged = self.seeks_tolerance and self.has_converged(
-                    (state.params - before) / fixed.get("size", 1), numbers, total
-                )
-            yield Report(costs.tolist(), converged)
+            costs = [sum(x) / rows + penalty for x in sums.reshape(now, -1).tolist()]
+            if converged := seeks_tolerance:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    change = (state.params - before) / fixed.get("size", 1)
+                    converged = self.has_converged(change, numbers, total)
+            yield Report(costs, converged)
 
 
 @functools.lru_cache(maxsize=4)
