@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +30,7 @@ from catenary.models.model import as_complex, brief
 from catenary.models.structure import structure_of
 from catenary.record import FitRecord
 from catenary.storage.files import save
+from catenary.training.loop import History
 from catenary.uncertainty import intervals
 from catenary.uncertainty.criteria import criteria_of
 from catenary.uncertainty.derived import Estimate, derive
@@ -37,6 +39,10 @@ from catenary.uncertainty.record import Uncertainty
 
 if TYPE_CHECKING:
     from catenary.fitting.many.result import Fits
+
+
+def _joined(runs: list[History]) -> History:
+    return {name: list(chain.from_iterable(x.get(name, ()) for x in runs)) for name in runs[0]}
 
 
 class Fit(FitRecord):
@@ -73,6 +79,15 @@ class Fit(FitRecord):
             own.pop("_assess", None)  # with the curvature that it holds
         found: Uncertainty = own["uncertainty"]
         return found
+
+    @functools.cached_property
+    def history(self) -> History:
+        """`resume` links each run to the last, since copying would slow a long loop ever more."""
+        runs, earlier = [], vars(self)["_runs"]
+        while earlier:
+            earlier, last = earlier
+            runs.append(last)
+        return _joined(runs[::-1])
 
     @property
     def values(self) -> dict[str, Any]:
@@ -330,7 +345,14 @@ class Fit(FitRecord):
         A schedule runs its course again. `trainer`, `weights`, `sigma`, `validation`, `patience`,
         `threads`, `engine`, `progress` and `callback` are as for `fit`.
         """
-        return run.resume(self, X, y, epochs, **options)
+        if options.get("callback"):  # which is shown the whole history
+            return run.resume(self, X, y, epochs, **options)
+        own = vars(self)
+        runs = (None, _joined([self.history])) if "history" in own else own["_runs"]
+        afresh = self.changed(history={"cost": [], "validation": []})
+        fit = run.resume(afresh, X, y, epochs, **options)
+        vars(fit)["_runs"] = runs, vars(fit).pop("history")
+        return fit
 
     def plot(
         self,

@@ -82,7 +82,7 @@ def train(
         recorder.bar.close(recorder.epochs, history)
     params = state.params if recorder.best_params is None else recorder.best_params
     if trainer.takes_float32 and _ran_away(objective, recorder.start, params):
-        raise _failure(objective, recorder.start, len(history["cost"]))
+        raise _failure(objective, recorder.start, state.epoch)
     if monitor.validation and recorder.best_params is None:
         raise _never_validated(monitor.validation, own_params(objective, params))
     last = recorder.last
@@ -118,10 +118,9 @@ class _Recorder:
         self.last, params = report, self.state.params
         self.epochs += len(report.costs)
         history["cost"] += [cost * objective.units.cost for cost in report.costs]
-        if not math.isfinite(sum(report.costs)) or np.count_nonzero(np.isfinite(params)) < len(
-            params
-        ):
-            raise _failure(objective, self.start, len(history["cost"]))
+        finite = np.count_nonzero(np.isfinite(params))
+        if finite < len(params) or not math.isfinite(sum(report.costs)):
+            raise _failure(objective, self.start, self.state.epoch)
         own = own_params(objective, params) if monitor.validation or monitor.callback else params
         if monitor.validation:
             history["validation"].append(monitor.validation.value(own))

@@ -1,5 +1,7 @@
 """From a given start, gradient descent and Adam take the textbook's steps."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -129,6 +131,20 @@ def test_resuming_goes_on_as_one_run_would(engine):
         assert resumed.history == whole.history
     assert_array_equal(first.params, before)
     assert len(first.history["cost"]) == 3
+
+
+def test_a_long_loop_round_resume_keeps_each_fits_own_history():
+    trainer = ct.GradientDescent(0.05, 1)
+    whole = fitted(ct.GradientDescent(0.05, 1200)).history["cost"]
+    fits = [fitted(trainer)]
+    for _ in range(1199):  # past Python's limit of recursion
+        fits.append(fits[-1].resume(X, Y, engine="numpy"))
+    seen = []
+    fits[4].resume(X, Y, callback=lambda epoch, _, history: seen.append((epoch, history["cost"])))
+    assert [(epoch, len(costs)) for epoch, costs in seen] == [(6, 6)]
+    fits[4].history["cost"].clear()
+    assert fits[5].history["cost"] == whole[:6]
+    assert pickle.loads(pickle.dumps(fits[-1])).history["cost"] == whole
 
 
 def test_a_warm_start_takes_its_epochs_each_time():

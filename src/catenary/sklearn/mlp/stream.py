@@ -49,11 +49,8 @@ class Stream:
         own, (predictor, params) = self.objective.examples, mlp._network()
         if predictor is not self._predictor or type(X) is not type(own.X):
             return False
-        if (X.shape, Y.shape, X.dtype, params.dtype) != (
-            own.X.shape,
-            own.Y.shape,
-            *[own.X.dtype] * 2,
-        ):
+        is_alike = X.shape == own.X.shape and Y.shape == own.Y.shape
+        if not (is_alike and X.dtype == params.dtype == own.X.dtype):
             return False
         own.X[...], own.Y[...], self.state.params[...] = X, Y, params
         return True
