@@ -16,7 +16,7 @@ from scipy import sparse
 import catenary as ct
 from catenary.engines import cores, work
 from catenary.engines.choice import prepare
-from catenary.engines.native.codegen import shards
+from catenary.engines.native.codegen import lookahead, shards
 from catenary.engines.native.runtime import direct, kernel
 from catenary.engines.sparse import SparseRows
 from catenary.models.differential import solver
@@ -161,6 +161,7 @@ def guarding_direct_calls(at_end):
 
 
 if __name__ == "__main__":
+    lookahead._CACHED_BYTES = 0
     for seed in range(*map(int, sys.argv[1:])):
         for at_end in (True, False):
             print(seed, at_end, flush=True)

@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_kernels_touch_nothing_outside_their_arrays():
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(HERE.parent), *sys.path])}
+    environment["CATENARY_CACHE"] = ""  # since it changes how the kernels are written
     command = [sys.executable, str(HERE / "guarded.py"), "0", "6"]  # each type with each tile
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-50:] + result.stderr

@@ -52,15 +52,26 @@ def test_the_most_rows_are_shuffled_without_overflow_and_more_are_refused():
 
 
 @pytest.mark.parametrize("listed", [False, True])
-@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (7, 1), (90, 3), (300, 2)])
-def test_native_steps_take_the_rows_that_numpy_lists(batch, threads, listed, monkeypatch):
+@pytest.mark.parametrize(
+    ("batch", "threads", "size"),
+    [
+        (1, 1, 700),
+        (7, 1, 700),
+        (90, 3, 700),
+        (300, 2, 700),
+        (90, 1, 2**20 + 6),
+        (900, 2, 2**20 + 6),
+    ],
+)
+def test_native_steps_take_the_rows_that_numpy_lists(batch, threads, size, listed, monkeypatch):
+    """On the most rows, each tile also looks ahead to the next."""
     monkeypatch.setattr(kernel, "team_for_steps", lambda *_: cores.Team(threads))
     graph = trace(lambda p, x: (ops.total(p * x), ops.total(x)), shared(1), per_example())
     update = trace(lambda gradient, params: params, per_example(), per_example())
     made = prepare(graph, np.dtype(float), batch, engine="native", update=update)
-    values = np.random.default_rng(0).integers(10**9, size=700).astype(float)
-    order = np.arange(0, 700, 2) if listed else None
-    count = 350 if listed else 700
+    values = np.random.default_rng(0).integers(10**9, size=size).astype(float)
+    order = np.arange(0, size, 2) if listed else None
+    count = size // 2 if listed else size
     starts = np.arange(0, count, batch)
     counts = np.tile(np.minimum(batch, count - starts), 2)
     starts, table = np.r_[starts, starts + count], np.empty((len(counts), 0))

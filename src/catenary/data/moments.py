@@ -14,7 +14,7 @@ from catenary.data.examples import Examples
 from catenary.data.samples import row_weights, typical_rows
 from catenary.engines.choice import Engine, prepare
 from catenary.engines.inputs import FLOAT64, blocks
-from catenary.engines.kernel import Rows, is_ready, read_rows, row_slices
+from catenary.engines.kernel import Rows, read_rows, row_slices
 from catenary.engines.sparse import is_sparse
 from catenary.errors import DataError
 from catenary.graph import ops
@@ -116,14 +116,10 @@ def spread_of(
     present = (sample == sample).sum(axis=0)
     median = np.where(present, sample[present // 2, np.arange(sample.shape[1])], 0)
     moments = functools.partial(_moments, median, has_gaps)
+    is_large = math.prod(data.shape) >= _COMPILED_ENTRIES
     if is_sparse(data):
         moments = functools.partial(_sparse_moments, median)
-    elif (
-        engine != "numpy"
-        and not has_gaps
-        and is_ready(data, FLOAT64)
-        and data.size >= _COMPILED_ENTRIES
-    ):
+    elif engine != "numpy" and not has_gaps and isinstance(data, np.ndarray) and is_large:
         moments = functools.partial(_compiled_moments, median, threads)
     sums = over_parts(replace(examples, X=data), moments, lambda a, b: a + b)
     shift, square, unusual = sums[1:] / np.where(sums[0] > 0, sums[0], 1)

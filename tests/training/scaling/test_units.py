@@ -258,14 +258,16 @@ def test_targets_keep_their_digits_when_float32_inputs_turn_to_float64():
     assert_allclose(predicted(NET, single, Y + 1e8) - 1e8, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [float, np.float32, int])
 @pytest.mark.parametrize("engine", ["numpy", "native"])
-def test_the_spread_of_columns_is_the_weighted_one(engine, monkeypatch):
+def test_the_spread_of_columns_is_the_weighted_one(engine, dtype, monkeypatch):
     monkeypatch.setattr(moments, "_COMPILED_ENTRIES", 0)
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(1e6, 1, 999), np.full(999, 0.1), np.arange(999) == 6])
     weights, rows = rng.uniform(size=(999, 1)), np.arange(0, 999, 2)
+    X = X.astype(dtype)
     found = moments.spread_of(X, Examples(X, X[:, :1], weights, rows), engine=engine)
-    X, weights = X[rows], weights[rows, 0]
+    X, weights = X[rows].astype(float), weights[rows, 0]
     np.testing.assert_allclose(found.mean, np.average(X, 0, weights), 1e-14)
     variances = np.cov(X.T, aweights=weights, ddof=0).diagonal()
     np.testing.assert_allclose(found.deviation, np.sqrt(variances * [1, 0, 1]), 1e-12)

@@ -44,7 +44,8 @@ class ByRows:
         order = tiles.order(frame, step) if self.update else None
         span = self._span(frame, step, part)
         with code.when(span.begin < span.end):
-            tiles.emit(span, frame.batch(step), order)
+            following = self._span(frame, (step + 1).at_most(frame.steps - 1), part)
+            tiles.emit(span, frame.batch(step), order, following)
         return code.finish()
 
     def _update_phase(self, update: Graph) -> str:

@@ -9,14 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from catenary.engines.native.codegen.frame import CallFrame
-from catenary.engines.native.codegen.ir import (
-    I32,
-    I64,
-    POINTER,
-    VOID,
-    Function,
-    Register,
-)
+from catenary.engines.native.codegen.ir import I64, POINTER, VOID, Function, Register
+from catenary.engines.native.codegen.lookahead import LINE_BYTES, Lookahead, prefetch
 from catenary.engines.native.codegen.nest_writer import call_nest, element_type, panel_size
 from catenary.engines.native.codegen.ordering import Order, window_bytes
 from catenary.engines.native.codegen.points import Tile
@@ -27,7 +21,6 @@ from catenary.loops.schedule import Schedule
 
 _CALLS_PER_FUNCTION = 32  # the time to allocate registers grows faster than a function
 _ROWS_AHEAD = 8  # how early a shuffled row is prefetched
-_LINE_BYTES = 64
 
 
 class Span(NamedTuple):
@@ -71,10 +64,12 @@ class Tiles:
         self.element = element_type(machine)
         self.windows: dict[Buffer, Register] = {}  # where those of the open loops begin
 
-    def emit(self, span: Span, batch: Tile, order: Order | None = None) -> None:
+    def emit(
+        self, span: Span, batch: Tile, order: Order | None = None, following: Span | None = None
+    ) -> None:
         """Work on `span`, which is not empty. `batch` gives the key and first row for noise.
 
-        Without `order`, rows are taken as they lie.
+        Without `order`, rows are taken as they lie. `following` is the next step's span.
         """
         schedule, height = self.schedule, self.schedule.layout.rows
         self.run(schedule.before, batch)
@@ -82,13 +77,31 @@ class Tiles:
             rows = (span.end - turn.index).at_most(height)
             is_first = turn.index.equals(span.begin)
             self.read(order, span.first + turn.index, rows)
-            self.run(
-                schedule.each_tile, Tile(rows, is_first, batch.first_row + turn.index, batch.key)
-            )
+            tile = Tile(rows, is_first, batch.first_row + turn.index, batch.key)
+            if order and following and (lookahead := Lookahead(schedule, self.machine)).applies:
+                rest = span._replace(begin=turn.index + height)
+                upcoming = Span(*map((rest.begin < rest.end).select, rest, following))
+                self._run_looking_ahead(tile, lookahead, order, upcoming)
+            else:
+                self.run(schedule.each_tile, tile)
             for pointer, view in zip(self.outputs, schedule.outputs, strict=True):
                 if view.pitch:
                     self._copy_run(pointer, view, turn.index, rows, inward=False)
         self.run(schedule.after, batch)
+
+    def _run_looking_ahead(
+        self, tile: Tile, lookahead: Lookahead, order: Order, upcoming: Span
+    ) -> None:
+        nests, height = self.schedule.each_tile, self.schedule.layout.rows
+        begin = upcoming.first + upcoming.begin
+        end = (upcoming.first + upcoming.end).at_most(begin + height)
+        end = lookahead.pays(order.frame.listed).select(end, begin)
+        listed = order.listed(begin, end)
+        for k, nest in enumerate(nests):
+            low, high = (height * x // len(nests) for x in (k, k + 1))
+            if low < high:
+                lookahead.fetch(listed, begin + low, end.at_most(begin + high), self.inputs)
+            self.run([nest], tile)
 
     def order(self, frame: CallFrame, step: Register) -> Order:
         """To be made in every step, even by a part without rows."""
@@ -170,8 +183,8 @@ class Tiles:
 
             if size > self.machine.lanes:
                 ahead = row((turn.index + _ROWS_AHEAD).at_most(rows - 1))
-                with code.loop(0, size, _LINE_BYTES // self.machine.itemsize) as line:
-                    _prefetch(ahead.offset(self.element, line.index))
+                with code.loop(0, size, LINE_BYTES // self.machine.itemsize) as line:
+                    prefetch(ahead.offset(self.element, line.index))
             target = self.locate(view.buffer).offset(self.element, turn.index * view.pitch)
             self._copy_row(row(turn.index), target, size)
 
@@ -201,8 +214,3 @@ class Tiles:
             copy(turn.index)
         if size % vector.lanes:
             copy(size - vector.lanes)  # overlapping the last whole vector needs no mask
-
-
-def _prefetch(address: Register) -> None:
-    read, second_cache, data = (address.code.constant(I32, n) for n in (0, 2, 1))
-    address.code.call(VOID, "llvm.prefetch.p0", address, read, second_cache, data)
