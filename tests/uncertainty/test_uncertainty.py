@@ -108,6 +108,19 @@ def test_a_fit_lets_go_of_its_curvature_once_it_has_its_errors():
     assert curvature() is None
 
 
+def test_a_networks_interval_does_not_follow_the_users_validation_rows():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (1200, 2))
+    y = X[:, 1] + rng.normal(0, 0.02 + X[:, 0] ** 2)
+    options = {"validation": (X[600:], y[600:])}
+    early, late = (ct.fit(ct.mlp(2, 4, 1), X[:600], y[:600], **options) for _ in range(2))
+    places = [[0.05, 0.5], [0.95, 0.5]]
+    low, high = early.interval(places)
+    assert high[1] - low[1] > 5 * (high[0] - low[0])
+    X[:], y[:] = 0, 0
+    np.testing.assert_array_equal(late.interval(places), (low, high))
+
+
 def test_errors_that_are_worked_out_later_do_not_follow_the_users_arrays():
     x, y, weights = T.copy(), COUNTS.copy(), WEIGHTS.copy()
     fit = ct.fit(DECAY, x, y, weights=weights, progress=False)

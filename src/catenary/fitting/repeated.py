@@ -184,5 +184,5 @@ def _assessed(
     )
     quadratic = first_form(objective)(objective, params)
     outcome = Outcome(params, "converged", 1, False, quadratic.cost, "", quadratic)
-    found = assess(objective, outcome, None, known, brief)
+    found = assess(objective, outcome, None, known, brief)()
     return found if scales is None else found._replace(notes=(reweighting.NOTE, *found.notes))

@@ -166,10 +166,12 @@ def concluded(attempt: Attempt, monitor: Monitor, known_noise: bool, stacklevel:
     sample = kept_rows(examples, held, before.classes is not None)
     changes |= {"missing": count_missing(examples), "message": message, "plot_sample": sample}
     changes |= {"target_weights": objective.target_weights, "span": span_of(sample.X)}
-    if waits := held is None and _is_small(objective):  # the assessment then waits until asked for
+    if held is None and _is_small(objective):  # then all of the assessment waits until asked for
         objective = objective.changed(examples=examples.take(np.arange(len(examples))))
-    assessment = functools.partial(_assessed, objective, outcome, validation, known_noise, notes)
-    return before.changed(**changes, uncertainty=assessment if waits else assessment())
+        rest = functools.partial(_assessed, objective, outcome, known_noise, notes)
+        return before.changed(**changes, uncertainty=rest)
+    finish = assess(objective, outcome, validation, known_noise, notes=notes)
+    return before.changed(**changes, uncertainty=lambda brief=False: finish())
 
 
 def _is_small(objective: Objective) -> bool:
@@ -182,13 +184,11 @@ def _is_small(objective: Objective) -> bool:
 def _assessed(
     objective: Objective,
     outcome: Outcome,
-    validation: Objective | None,
     known_noise: bool,
     notes: tuple[str, ...],
     brief: bool = False,
 ) -> Uncertainty:
-    found = assess(objective, outcome, validation, known_noise, brief)
-    return found._replace(notes=notes + found.notes)
+    return assess(objective, outcome, None, known_noise, brief, notes)()
 
 
 def as_trainer(thing: object, X: Any) -> Trainer:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +22,9 @@ from catenary.uncertainty import covariance, dispersion
 from catenary.uncertainty.covariance import Minimum
 from catenary.uncertainty.record import Noise, Uncertainty, variances_at
 from catenary.uncertainty.targets import Targets
+
+if TYPE_CHECKING:
+    from catenary.uncertainty.residuals import Residuals
 
 # With fewer rows for each parameter, a flexible model bends to the noise in a way that no
 # linearization describes.
@@ -46,10 +52,12 @@ def assess(
     validation: Objective | None,
     known_noise: bool,
     brief: bool = False,
-) -> Uncertainty:
-    """An obstacle in `outcome` is the reason that the parameters have no errors.
+    notes: tuple[str, ...] = (),
+) -> Callable[[], Uncertainty]:
+    """Reads the rows now, and returns the rest of the work, which can wait until it is wanted.
 
-    If `brief`, only the covariance is sure to be there.
+    An obstacle in `outcome` is the reason that the parameters have no errors. If `brief`, only the
+    covariance is sure to be there.
     """
     targets = Targets(objective.examples)
     found = Uncertainty(
@@ -63,9 +71,20 @@ def assess(
         with blas.on_one_thread(blas.would_hinder(objective)):  # for the sake of the next fit
             found = _with_covariance(found, objective, outcome, targets, brief)
         predicts_targets = len(targets.counts) == objective.model.output_size.dim
+        rows = None
         if found.noise is None and predicts_targets and not (objective.cost.link or brief):
-            found = _with_scores(found, objective, outcome, validation, targets)
-    return found
+            rows = _rows_to_score(found, objective, outcome, validation, targets)
+    found = found._replace(notes=notes + found.notes)
+    return functools.partial(_scored, found, rows, objective.model.is_complex)
+
+
+@np.errstate(all="ignore")
+def _scored(found: Uncertainty, rows: Residuals | None, in_pairs: bool) -> Uncertainty:
+    if rows is None:
+        return found
+    from catenary.uncertainty import variance  # which most fits never need
+
+    return variance.scored(found, rows, in_pairs)
 
 
 def _with_covariance(
@@ -275,15 +294,15 @@ def residual_lines(variances: Array, explained: Array) -> dict[str, float]:
     return lines
 
 
-def _with_scores(
+def _rows_to_score(
     found: Uncertainty,
     objective: Objective,
     outcome: Outcome,
     validation: Objective | None,
     targets: Targets,
-) -> Uncertainty:
+) -> Residuals | None:
     """Errors on the validation rows, or else on the training rows, as if each were left out."""
-    from catenary.uncertainty import residuals, variance  # which a small fit may never need
+    from catenary.uncertainty import residuals  # which a small fit may never need
 
     count, outputs = len(outcome.params), len(targets.counts)
     plenty = targets.counts.min() * outputs >= ROWS_PER_PARAMETER * count
@@ -291,14 +310,12 @@ def _with_scores(
     comparable = validation and (validation.examples.weights is not None or not found.known_noise)
     if validation and comparable and (len(validation.examples) >= 100 or not plenty):
         params = own_params(objective, outcome.params)
-        rows = residuals.at_random(validation, params, found.usual_weight)
-        return variance.scored(found, rows, objective.model.is_complex)
+        return residuals.at_random(validation, params, found.usual_weight)
     if not plenty:
-        return found
+        return None
     # The average leverage. Each row's own, from the Jacobian, covers no better and costs more.
     leverage = count / outputs / targets.counts
     if outcome.status == "converged" or outcome.quadratic is not None:
         leverage = leverage * _ADAPTIVITY
     rows = residuals.at_random(objective, outcome.params, None)
-    rows = replace(rows, errors=rows.errors / (1 - leverage))
-    return variance.scored(found, rows, objective.model.is_complex)
+    return replace(rows, errors=rows.errors / (1 - leverage))

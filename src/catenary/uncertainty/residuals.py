@@ -51,7 +51,7 @@ class Residuals:
         if examples.X.shape[1] <= _MOST_INPUTS:
             X = read_rows(examples.X, which if examples.rows is None else examples.rows, FLOAT64)
         errors, weights = errors.astype(FLOAT64), (Y == Y) * (1.0 if weights is None else weights)
-        return Residuals(np.asarray(X), Y + errors, errors, weights)
+        return Residuals(np.array(X), Y + errors, errors, weights)
 
 
 def of_least_squares(minimum: Minimum) -> Residuals | None:

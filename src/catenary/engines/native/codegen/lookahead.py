@@ -7,9 +7,17 @@ as loads do. This matters for a small model on more rows than the cache holds.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from catenary.engines.native.codegen.ir import BYTE, I32, I64, POINTER, VOID, Function, Register
+from catenary.engines.native.codegen.ir import (
+    BYTE,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Module,
+    Register,
+)
 from catenary.engines.native.codegen.vectorize import Machine
 from catenary.loops.nests import Nest
 from catenary.loops.schedule import Schedule
@@ -36,18 +44,14 @@ class Lookahead:
         """For a shuffle of so many `rows`, which is 0 if there is none."""
         return rows > _CACHED_BYTES // sum(self.row_bytes.values())
 
-    def fetch(
-        self, listed: Register, begin: Register, end: Register, inputs: Sequence[Register]
-    ) -> None:
-        """The rows that `listed` has from `begin` to `end`, if any."""
-        caller = listed.code
-        code = Function(caller.module, VOID, [POINTER, I64, I64, *[POINTER] * len(inputs)])
-        rows, first, last, *arrays = code.arguments
-        with code.loop(first, last) as turn:
-            row = rows.offset(I64, turn.index).load(I64)
+    def function(self, module: Module, inputs: int) -> str:
+        """`fetch(listed, begin, end, *inputs)` takes the rows at those places, if there are any."""
+        code = Function(module, VOID, [POINTER, I64, I64, *[POINTER] * inputs])
+        listed, begin, end, *arrays = code.arguments
+        with code.when(begin < end), code.loop(begin, end) as turn:
+            row = listed.offset(I64, turn.index).load(I64)
             for k, size in self.row_bytes.items():
                 # A row need not begin a line, so its last number may lie in one more.
                 for within in sorted({*range(0, size, LINE_BYTES), size - self.itemsize}):
                     prefetch(arrays[k].offset(BYTE, row * size + within))
-        with caller.when(begin < end):
-            caller.call(VOID, code.finish(), listed, begin, end, *inputs)
+        return code.finish()

@@ -97,10 +97,12 @@ class Tiles:
         end = (upcoming.first + upcoming.end).at_most(begin + height)
         end = lookahead.pays(order.frame.listed).select(end, begin)
         listed = order.listed(begin, end)
+        fetch = lookahead.function(self.code.module, len(self.inputs))
         for k, nest in enumerate(nests):
             low, high = (height * x // len(nests) for x in (k, k + 1))
             if low < high:
-                lookahead.fetch(listed, begin + low, end.at_most(begin + high), self.inputs)
+                places = begin + low, end.at_most(begin + high)
+                self.code.call(VOID, fetch, listed, *places, *self.inputs)
             self.run([nest], tile)
 
     def order(self, frame: CallFrame, step: Register) -> Order:
