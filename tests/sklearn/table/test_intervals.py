@@ -18,12 +18,16 @@ def drawn(rows, seed):
 
 
 def test_intervals_follow_noise_that_grows_with_the_price():
-    rng, X = drawn(9000, 0)
-    typical = 2e5 * np.exp(0.7 * X[:, 0] + 0.3 * X[:, 1])
-    y = typical * np.exp(rng.normal(0, 0.25, len(X)))
-    fitted = TableRegressor().fit(X[:3000], y[:3000])
-    fifths = covered(fitted, X[3000:], y[3000:])[np.argsort(typical[3000:])].reshape(5, -1)
-    assert np.all(abs(fifths.mean(axis=1) - 0.9) < 0.05)
+    # One fit's coverage of the cheapest fifth scatters by 3%, and moves with the CPU's rounding.
+    shares = []
+    for seed in range(4):
+        rng, X = drawn(9000, seed)
+        typical = 2e5 * np.exp(0.7 * X[:, 0] + 0.3 * X[:, 1])
+        y = typical * np.exp(rng.normal(0, 0.25, len(X)))
+        fitted = TableRegressor().fit(X[:3000], y[:3000])
+        hits = covered(fitted, X[3000:], y[3000:])
+        shares.append(hits[np.argsort(typical[3000:])].reshape(5, -1).mean(axis=1))
+    assert np.all(abs(np.mean(shares, axis=0) - 0.9) < 0.04)
     assert fitted.predict_interval(5 * X, 0.999)[0].min() >= 0
 
 
