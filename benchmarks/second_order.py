@@ -7,6 +7,7 @@ import time
 import numpy as np
 from scipy.optimize import curve_fit, least_squares
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from threadpoolctl import ThreadpoolController
 
 import catenary as ct
 from benchmarks.timing import duration, in_new_process, interleaved, report
@@ -59,6 +60,11 @@ def network_iteration(iterations=20):
     report("one Levenberg-Marquardt iteration, 1-20-1, 20,000 rows", seconds, 10)
 
 
+def on_one_thread(run):
+    """scikit-learn's pools of threads may hinder each other, so it is timed both ways."""
+    return ThreadpoolController().wrap(limits=1)(run)
+
+
 def logistic_regression(rows=500_000, columns=50):
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(rows, columns))
@@ -73,9 +79,10 @@ def logistic_regression(rows=500_000, columns=50):
         "catenary": lambda: ct.fit(model, inputs, labels, progress=False).params,
         "scikit-learn newton-cholesky": lambda: peer("newton-cholesky"),
         "scikit-learn lbfgs": lambda: peer("lbfgs"),
+        "lbfgs on one thread": on_one_thread(lambda: peer("lbfgs")),
     }
     answers = [run() for run in runs.values()]
-    np.testing.assert_allclose(answers[1:], [answers[0]] * 2, atol=1e-5)
+    np.testing.assert_allclose(answers[1:], [answers[0]] * 3, atol=1e-5)
     report("logistic regression, 500,000 x 50", interleaved(runs, rounds=3), 3, "with errors")
 
 
@@ -92,7 +99,8 @@ def softmax_regression(rows, columns, classes, correlated=False):
     runs = {
         "catenary": lambda: ct.fit(model, inputs, labels, progress=False),
         "scikit-learn lbfgs": lambda: peer.fit(inputs, labels),
-        "rough": lambda: rough.fit(inputs, labels),
+        "lbfgs on one thread": on_one_thread(lambda: peer.fit(inputs, labels)),
+        "rough": on_one_thread(lambda: rough.fit(inputs, labels)),
     }
     ours, *_ = (run() for run in runs.values())
     np.testing.assert_allclose(ours.predict(inputs), peer.predict_proba(inputs), atol=1e-3)

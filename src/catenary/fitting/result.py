@@ -197,7 +197,7 @@ class Fit(FitRecord):
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion: as `aic`, with `k ln n` in place of `2k`."""
+        """The Bayesian information criterion, which is `aic` with `k ln n` in place of `2k`."""
         return criteria_of(self).bic
 
     def to_frame(self, level: float = 0.95) -> Any:
