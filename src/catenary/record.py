@@ -19,6 +19,9 @@ from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.record import UNKNOWN, Uncertainty
 
+# For a fit from the command line: each input's unit in its file's cells, and under its header.
+ColumnUnits = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitRecord:
@@ -45,6 +48,7 @@ class FitRecord:
     span: tuple[float, ...] = ()  # the ends of the one input: of the data, or of a density's domain
     method: Literal["rows", "x_sigma", "noise_covariance", "density", "extended"] = "rows"
     searched: bool = False  # whether training began where a search for starts had ended
+    column_units: ColumnUnits = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)} | {"plot_sample": None}
@@ -108,6 +112,7 @@ class FitsRecord:
     columns: tuple[str, ...] | None = None
     clocks: Clocks = ()
     span: tuple[float, ...] = ()
+    column_units: ColumnUnits = ()
 
     def __len__(self) -> int:
         return len(self.arrays["params"])

@@ -6,6 +6,7 @@ import contextlib
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from catenary.cli.expression import FormulaError
 from catenary.cli.output import grid, heading, say, warn
 from catenary.data.named_inputs import clock_notes, clocks_for, read_inputs
 from catenary.display.text import counted
+from catenary.record import ColumnUnits
 from catenary.tables import Table
 from catenary.tables.hints import listing, quote
 
@@ -48,6 +50,7 @@ class Curve(NamedTuple):
     y: Any
     noise: dict[str, Any]
     groups: Any
+    units: ColumnUnits
 
 
 def read_curve(table: Table, target: str, options: Options) -> Curve:
@@ -98,7 +101,8 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
             f"has only {counted(count, 'complete row')}."
         )
     noise = {name: x[kept] for name, x in noise.items()}
-    return Curve(model, derived, X[kept], y.where(complete)[kept], noise, by and groups[kept])  # type: ignore[index]
+    groups, units = None if groups is None else groups[kept], numeric.units_of(table, inputs)
+    return Curve(model, derived, X[kept], y.where(complete)[kept], noise, groups, units)
 
 
 def _require_distinct_headers(by: list[str], params: list[str], derived: list[str]) -> None:
@@ -112,7 +116,7 @@ def _require_distinct_headers(by: list[str], params: list[str], derived: list[st
 
 
 def fit_curve(curve: Curve, seed: int) -> ct.Fit:
-    fit = _converged_fit(curve, seed)
+    fit = _converged_fit(curve, seed).changed(column_units=curve.units)
     heading(f"Fit to {counted(len(curve.y), 'row')}")
     say(fit.summary())
     if curve.derived:
@@ -161,7 +165,7 @@ def fit_groups(curve: Curve, options: Options) -> ct.Fits:
     say(f"\n{fits.summary()}", stderr=True)
     for note in clock_notes(fits.clocks, fits.columns):
         say(note, stderr=True)
-    return fits
+    return replace(fits, column_units=curve.units)
 
 
 def in_file_order(fits: ct.Fits, groups: Any) -> list[Any]:

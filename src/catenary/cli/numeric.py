@@ -17,6 +17,7 @@ from catenary.data.named_inputs import Clocks
 from catenary.display.text import counted
 from catenary.errors import DataError
 from catenary.graph.primitives import Array
+from catenary.record import ColumnUnits
 from catenary.tables import Table, kinds, read_target
 from catenary.tables.columns import Column, single_column
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
@@ -62,6 +63,16 @@ def inputs_for(table: Table, names: Sequence[str], clocks: Clocks) -> Any:
         else:
             found[name] = read_numbers(cells)[0]
     return type(table.frame)(found)
+
+
+def units_of(table: Table, names: Sequence[str]) -> ColumnUnits:
+    readers = (Numbers(single_column(table.frame[name])) for name in names)
+    return tuple((x.unit, x.header_unit) for x in readers)
+
+
+def require_units(table: Table, names: Sequence[str], units: ColumnUnits) -> None:
+    for name, own in zip(names, units, strict=False):
+        Numbers(single_column(table.frame[table.name(name)])).require_units(*own)
 
 
 def read_labels(cells: Any) -> Any:

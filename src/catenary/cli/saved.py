@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from catenary.cli.numeric import cite_rows, inputs_for, read_labels, read_noise, require_positive
+from catenary.cli.numeric import (
+    cite_rows,
+    inputs_for,
+    read_labels,
+    read_noise,
+    require_positive,
+    require_units,
+)
 from catenary.cli.output import grid, heading, say, show_importances, warn
 from catenary.display.text import counted
 from catenary.errors import DataError, UncertaintyError
@@ -111,6 +118,7 @@ def _inputs(saved: Any, table: Table) -> tuple[Any, Array]:
         )
     wanted = list(frame.columns if names is None else names)
     X = inputs_for(table, wanted, getattr(saved, "clocks", ()))
+    require_units(table, wanted, getattr(saved, "column_units", ()))
     usable = X.notna().all(axis=1).to_numpy()
     if not usable.all():
         message = _unpredicted(frame.index[~usable], "without a number")

@@ -100,11 +100,11 @@ RECORDS = {
         "fitting.result.Fit",
         "model params cost trainer history status classes columns missing flat_target units "
         "target_weights state uncertainty numbered_columns target_columns weight_columns message "
-        "clocks span method searched",
+        "clocks span method searched column_units",
     ),
     "Fits": Stored(
         "fitting.many.result.Fits",
-        "model cost_function labels arrays shared known_noise columns clocks span",
+        "model cost_function labels arrays shared known_noise columns clocks span column_units",
     ),
     "Labels": Stored("data.labelled.Labels", "shape names keys coordinates"),
     "Noise": Stored("uncertainty.record.Noise", "variance freedom"),
@@ -140,7 +140,8 @@ ENCODINGS = {
     "LeftOut": Stored("tables.encoding.features.LeftOut", "name reason"),
     "Quantity": Stored(
         "tables.encoding.features.Quantity",
-        "name kind fill flags_blanks cycles unit decimal date_order strays remark zoned",
+        "name kind fill flags_blanks cycles unit decimal date_order strays remark zoned "
+        "header_unit",
     ),
 }
 

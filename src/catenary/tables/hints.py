@@ -1,5 +1,7 @@
 """What is known of a table's spelling before its columns are read, and how to talk about it."""
 
+import functools
+import json
 import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -31,6 +33,9 @@ class Hints:
     usual_date_order: DateOrder | None = None
     separator: str | None = None
     named: bool = True
+    units: str = (
+        "{}"  # by name, as JSON, since pandas copies any container for each column it gives
+    )
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -56,6 +61,10 @@ class Hints:
             keep=_extended(self.keep, keep),
         )
 
+    def unit_under(self, name: str) -> str:
+        """What a row of units under the header says of a column."""
+        return _parsed(self.units).get(name, "")
+
     def attach(self, frame: Any) -> None:
         """Store the hints on a pandas frame, which passes them on to its slices and columns."""
         frame.attrs = {_ATTRIBUTE: asdict(self)}
@@ -65,6 +74,11 @@ class Hints:
         """The hints that `attach` stored, if any."""
         stored = getattr(frame, "attrs", {}).get(_ATTRIBUTE)
         return None if stored is None else cls(**stored)
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(text: str) -> dict[str, str]:
+    return dict(json.loads(text))
 
 
 def _extended(texts: Iterable[str], more: object) -> tuple[str, ...]:

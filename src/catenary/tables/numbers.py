@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from catenary.tables.columns import Column, Floats, Mask
-from catenary.tables.hints import DecimalMark, option
+from catenary.tables.hints import DecimalMark, option, quote
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?)"
 _NUMBER = re.compile(
@@ -210,6 +210,37 @@ class Numbers:
                 f"Correct it, or read it as a blank with {option('missing', ['inf'])}."
             )
         return numbers
+
+    @property
+    def header_unit(self) -> str:
+        """The unit in a row under the header, with one spelling for micro."""
+        unit = self.column.hints.unit_under(self.column.name)
+        return re.sub(r"^u(?!nit)(?=[A-Za-zΩ])", "μ", unicodedata.normalize("NFKC", unit))
+
+    def require_units(self, in_cells: str, in_header: str) -> None:
+        """Refuse units other than those of training.
+
+        A unit may be left off, unless it changes the scale, and a currency may be added.
+        """
+        column, learned = self.column, in_cells or in_header
+        if learned and self.header_unit and learned != self.header_unit and not self.unit:
+            raise column.error(
+                f"had the unit {quote(learned)} in training, but has {quote(self.header_unit)} "
+                "under its name. Write it as it was in training."
+            )
+        if self.unit == in_header and self.unit not in SCALES and not in_cells:
+            return
+        left_off = not self.unit and in_cells not in SCALES
+        added = not learned and is_currency(self.unit)
+        if column.codes is None or in_cells == self.unit or left_off or added:
+            return
+        for at in np.flatnonzero(self.readable):
+            if isinstance(column.values[at], str):
+                had = f"the unit {quote(learned)}" if learned else "no unit"
+                raise column.error(
+                    f"had {had}{' under its name' * (learned != in_cells)} in training, but has "
+                    f"{column.cite(int(at))}. Write it as it was in training."
+                )
 
     def _require_one_unit(self) -> None:
         other = self.readable & (self._units != self.unit)

@@ -163,6 +163,7 @@ class Fits(FitsRecord):
             missing=0,
             clocks=self.clocks,
             span=self.span,
+            column_units=self.column_units,
             flat_target=len(own["counts"]) == 1 + self.model.is_complex,
             units=Units(),
             target_weights=None,

@@ -16,7 +16,7 @@ from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.encoding import spellings
 from catenary.tables.encoding.spellings import joined
 from catenary.tables.hints import DateOrder, DecimalMark, listing, option, quote, tidy
-from catenary.tables.numbers import SCALES, Numbers, is_currency, spell_duration
+from catenary.tables.numbers import Numbers, spell_duration
 
 Role = Literal["continuous", "flag", "code"]
 Cycle = Literal["year", "week", "day"]
@@ -69,6 +69,7 @@ class Quantity:
     remark: str = ""
     zoned: bool | None = None
     """Whether training's dates or times had a zone, if they agreed."""
+    header_unit: str = ""
 
     def slots(self) -> list[Slot]:
         """Its columns of the matrix."""
@@ -140,7 +141,7 @@ class Quantity:
                 )
             report(f"Column {quote(self.name)}: {kinds.describe_strays(column, strays, self.kind)}")
         if isinstance(reader, Numbers):
-            self._require_same_unit(column, reader)
+            reader.require_units(self.unit, self.header_unit)
             if self.unit == "%" and not reader.unit:
                 self._doubt_percents(column, reader.values(), report)
         if (
@@ -165,20 +166,6 @@ class Quantity:
                 f"Column {quote(self.name)} had percentages in training, so {column.cite(at)} is "
                 f"read as {100 * numbers[at]:g}%. If it is {numbers[at]:g}%, write the sign."
             )
-
-    def _require_same_unit(self, column: Column, numbers: Numbers) -> None:
-        """A unit may be left off, unless it changes the scale, and a currency may be added."""
-        left_off = not numbers.unit and self.unit not in SCALES
-        added = not self.unit and is_currency(numbers.unit)
-        if column.codes is None or self.unit == numbers.unit or left_off or added:
-            return
-        for at in np.flatnonzero(numbers.readable):
-            if isinstance(column.values[at], str):
-                learned = f"the unit {quote(self.unit)}" if self.unit else "no unit"
-                raise column.error(
-                    f"had {learned} in training, but has {column.cite(int(at))}. "
-                    "Write it as it was in training."
-                )
 
 
 @dataclass(frozen=True)
@@ -323,7 +310,8 @@ def _learn_quantity(
         first = column.values[reader.readable.argmax()]
         if isinstance(first, timedelta | np.timedelta64) or spell_duration(str(first)) is not None:
             feature = replace(feature, remark=joined("durations, in seconds", remark))
-        return replace(feature, unit=reader.unit, decimal=reader.settled_decimal)
+        decimal = reader.settled_decimal
+        return replace(feature, unit=reader.unit, header_unit=reader.header_unit, decimal=decimal)
     if isinstance(reader, Dates | Times):
         zones = np.unique(zoned_values(column)[reader.readable]).tolist()
         feature = replace(feature, zoned=zones[0] if len(zones) == 1 else None)

@@ -1,6 +1,7 @@
 """Reading a CSV, TSV, Excel or Parquet file into a frame, with notes on what was done."""
 
 import gzip
+import json
 import re
 import zlib
 from collections.abc import Iterable
@@ -105,7 +106,9 @@ def read_table(
         layout = Layout(grid, header, last_line, every_row)
         _require_results(uncalculated, layout)
         frame, original = _frame(layout), _original(layout, separator) if every_row else None
-        hints = replace(hints, separator=separator, named=layout.header.row is not None)
+        units = {x: unit for x, unit in zip(frame, layout.units(), strict=True) if unit}
+        named = layout.header.row is not None
+        hints = replace(hints, separator=separator, named=named, units=json.dumps(units))
         notes += layout.notes
 
     frame.attrs = {}

@@ -9,6 +9,7 @@ from catenary.display.text import counted
 from catenary.errors import DataError
 from catenary.tables.columns import Mask, label
 from catenary.tables.hints import option, quote
+from catenary.tables.numbers import is_unit
 from catenary.tables.reading.candidate import Candidate, last_filled
 from catenary.tables.reading.grid import RULE, VALUE, WORD, Grid
 from catenary.tables.reading.header import find_header
@@ -214,6 +215,13 @@ class Layout:
         padded = {str(cell).strip(): cell for cell in self.grid.rows[self.header.row]}
         names = [padded.get(name, name) for name in self.header.names]
         return [names[column] if column < len(names) else "" for column in self.columns]
+
+    def units(self) -> list[str]:
+        """For each column, the first unit between the header and the data, without brackets."""
+        grid, (row, _, start) = self.grid, self.header
+        rows = [] if row is None else [x for x in range(row + 1, start) if not grid.comments[x]]
+        stacks = grid.cells[grid.codes[rows][:, self.columns]].T
+        return [next(filter(is_unit, map(label, x)), "").strip("()[] ") for x in stacks]
 
     def names(self) -> list[str]:
         """A distinct name for each column."""
