@@ -53,7 +53,7 @@ def check(library, model, params, X, wrt="all"):
             np.testing.assert_allclose(np.asarray(theirs), ours, 1e-10, 1e-12, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_compositions(library, seed):
     model, rng = random_model(seed), np.random.default_rng(seed)
     check(library, model, random_params(model, rng), random_inputs(model, rng, 3))

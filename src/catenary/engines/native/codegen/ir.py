@@ -210,6 +210,8 @@ class Register:
         if self.type.lanes == lanes:
             return self
         kind = self.type.times(lanes)
+        if not self.name.startswith("%"):
+            return Register(self.code, kind, f"splat ({self})")
         empty = Register(self.code, kind, "poison")
         text = (
             f"shufflevector {empty.with_lane(0, self)}, {empty}, {kind.of('i32')} zeroinitializer"
@@ -277,8 +279,7 @@ class Function:
         self._block = block
 
     def constant(self, kind: Type, number: float) -> Register:
-        text = _spell(kind, number)
-        return Register(self, kind, text if kind.lanes == 1 else f"splat ({kind.element} {text})")
+        return Register(self, kind.times(1), _spell(kind, number)).splat(kind.lanes)
 
     def vector(self, element: Type, numbers: Sequence[float]) -> Register:
         if len(numbers) == 1:
