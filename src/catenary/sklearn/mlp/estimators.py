@@ -19,8 +19,9 @@ from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, Quantile, cross_entropy, logistic_error
 from catenary.models.model import Model
 from catenary.sklearn.losses import as_loss, class_weighted
+from catenary.sklearn.mlp.arguments import is_stochastic
 from catenary.sklearn.mlp.network import REGRESSION_LOSSES
-from catenary.sklearn.mlp.perceptron import Perceptron, is_stochastic
+from catenary.sklearn.mlp.perceptron import Perceptron
 from catenary.sklearn.mlp.stopping import r_squared, split
 from catenary.sklearn.pairing import PairedScore
 

@@ -1,14 +1,13 @@
-"""What `MLPClassifier` and `MLPRegressor` share: their arguments, and their way to `fit`."""
+"""What `MLPClassifier` and `MLPRegressor` share: their way from the data to a trainer."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -28,8 +27,9 @@ from catenary.fitting.fit import fit
 from catenary.graph.primitives import Array
 from catenary.models.costs import Cost, regularize, squared_error
 from catenary.models.model import Model
-from catenary.models.term import real, whole
-from catenary.sklearn.mlp.layered import PREPARED, Layered, require_finite
+from catenary.models.term import whole
+from catenary.sklearn.mlp.arguments import Arguments
+from catenary.sklearn.mlp.layered import PREPARED, require_finite
 from catenary.sklearn.mlp.network import Network, as_activation, glorot, perceptron
 from catenary.sklearn.mlp.solvers import Batches, Chance, QuasiNewton, Solver, SolverState
 from catenary.sklearn.mlp.stopping import EpochCallback, split
@@ -40,53 +40,14 @@ from catenary.training.loop import Monitor, train
 from catenary.training.objective import Objective
 from catenary.training.trainer import State, Trainer
 
-SolverName = Literal["lbfgs", "sgd", "adam"]
-RateMode = Literal["constant", "invscaling", "adaptive"]
-
 _MANY_STEPS = 100  # worth compiling for, as a search or a cross-validation fits again and again
-_RANGES: dict[tuple[str, ...], tuple[float, float, str]] = {
-    ("alpha", "power_t", "tol"): (0, math.inf, "[)"),
-    ("learning_rate_init", "epsilon"): (0, math.inf, "()"),
-    ("validation_fraction", "beta_1", "beta_2", "dropout"): (0, 1, "[)"),
-    ("momentum",): (0, 1, "[]"),
-}
 
 
 class SolverError(DivergenceError, ValueError):
     """Divergence, as the `ValueError` that users of scikit-learn catch."""
 
 
-def is_stochastic(estimator: Perceptron) -> bool:
-    if estimator.solver == "lbfgs":
-        raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'.")
-    return True
-
-
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Perceptron(Layered):
-    solver: SolverName = "adam"
-    alpha: float = 0.0001
-    batch_size: int | Literal["auto"] = "auto"
-    learning_rate: RateMode = "constant"
-    learning_rate_init: float = 0.001
-    power_t: float = 0.5
-    max_iter: int = 200
-    shuffle: bool = True
-    random_state: Any = None
-    tol: float = 1e-4
-    verbose: bool | int = False
-    warm_start: bool = False
-    momentum: float = 0.9
-    nesterovs_momentum: bool = True
-    early_stopping: bool = False
-    validation_fraction: float = 0.1
-    beta_1: float = 0.9
-    beta_2: float = 0.999
-    epsilon: float = 1e-8
-    n_iter_no_change: int | float = 10
-    max_fun: int = 15000
-    dropout: float = 0.0
-
+class Perceptron(Arguments):
     _stream = cast("Stream | None", None)  # not annotated, since it is no argument
 
     # What a classifier and a regressor each define.
@@ -183,26 +144,6 @@ class Perceptron(Layered):
             raise ValueError("partial_fit does not support early_stopping=True.")
         return not hasattr(self, "coefs_")
 
-    def _check_arguments(self) -> None:
-        for names, (low, high, ends) in _RANGES.items():
-            for name in names:
-                real(name, getattr(self, name), low, high, ends)
-        for name, word in {"batch_size": "auto", "n_iter_no_change": math.inf}.items():
-            if getattr(self, name) != word:
-                whole(f"{name}, unless it is {word!r},", getattr(self, name))
-        for name in ("max_iter", "max_fun"):
-            whole(name, getattr(self, name))
-        for name, choices in (
-            ("solver", get_args(SolverName)),
-            ("learning_rate", get_args(RateMode)),
-            *((x, (True, False)) for x in ("shuffle", "warm_start", "early_stopping")),
-            ("nesterovs_momentum", (True, False)),
-        ):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} is {getattr(self, name)!r}. Use one of {list(choices)}.")
-        if self.dropout and self.solver == "lbfgs":
-            raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
-
     def _paired(self, X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
         X, y, weights = paired_arguments(X, y, weights, self._target_names)
         if any(map(is_dask, (X, y, weights))):  # computed one by one, they may be shuffled apart
@@ -296,13 +237,6 @@ class Perceptron(Layered):
             self._minimize(model, start, examples, engine)
         else:
             self._descend(model, start, examples, held, rng, incremental, engine)
-
-    def _batch_rows(self) -> int:
-        return 200 if self.batch_size == "auto" else self.batch_size
-
-    def _most_steps(self, examples: Examples) -> int:
-        batches = 1 if self.solver == "lbfgs" else math.ceil(len(examples.Y) / self._batch_rows())
-        return self.max_iter * batches
 
     def _cost_factor(self, outputs: int) -> float:
         """scikit-learn reports the outputs' mean squared error, though it descends their sum."""
