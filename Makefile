@@ -1,15 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-slow lint docs
 
 demo: .venv/installed
 	$(BIN)/catenary demo
 
 # Many tests start a process of their own, which would otherwise parse the sources again.
-test: .venv/installed-test
+test: CHOSEN := not slow
+test-slow: CHOSEN := slow
+test test-slow: .venv/installed-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "$(CHOSEN)"
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

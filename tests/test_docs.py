@@ -34,6 +34,7 @@ def run(page, monkeypatch):
     return [page.parent / x for x in PICTURE.findall(text) if f'"{Path(x).name}"' in text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda x: x.name
 )

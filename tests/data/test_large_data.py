@@ -176,6 +176,7 @@ def on_cluster(client):
         yield pytest.importorskip("dask.array")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["text", "lbfgs"])
 def test_workers_compile_and_give_the_local_fit(client, on_cluster, name):
     model, y, options = CASES[name]
@@ -225,6 +226,7 @@ def test_rows_stay_paired_in_a_frame_without_a_fixed_order(name):
     np.testing.assert_allclose(found, results(TABLE), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["merge", "set_index", "own function"])
 def test_rows_stay_paired_on_a_cluster(on_cluster, name):
     """Its workers may keep the targets and weights, while the rows are computed again."""
@@ -235,6 +237,7 @@ def test_rows_stay_paired_on_a_cluster(on_cluster, name):
     assert_same(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["blocks", "on_cluster"])
 @pytest.mark.parametrize("name", ["merge", "shuffle"])
 def test_rows_that_were_shuffled_apart_are_refused(request, where, name):
@@ -271,6 +274,7 @@ def test_masks_count_beside_blocks_and_in_them(blocks):
         np.testing.assert_allclose(fit.predict(X), expected.predict(X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_clients_memory_does_not_grow_with_the_rows(client, on_cluster):
     def fit(count):
         rows = on_cluster.random.default_rng(0).normal(size=(count, 2), chunks=(count // 4, 2))
@@ -285,6 +289,7 @@ def test_the_clients_memory_does_not_grow_with_the_rows(client, on_cluster):
     assert many < few + 1_000_000  # a byte a row
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_midway(client, on_cluster):
     rows, y = (client.persist(on_cluster.from_array(x, 100)) for x in (X, BENT))
     killed = []

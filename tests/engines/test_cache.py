@@ -123,6 +123,7 @@ catenary.__spec__.loader.get_resource_reader = lambda name: Empty()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("packed", "prelude", "is_kept"),
     [

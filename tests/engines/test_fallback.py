@@ -125,6 +125,7 @@ assert "llvmlite" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_the_setting_keeps_llvmlite_out_of_everything():
     settings = {"CATENARY_ENGINE": "numpy", "OMP_NUM_THREADS": 1}  # BLAS crawls on busy cores
     done = run_script(START, *JOBS.values(), EVERYTHING_ELSE, **settings)

@@ -53,12 +53,14 @@ def check(library, model, params, X, wrt="all"):
             np.testing.assert_allclose(np.asarray(theirs), ours, 1e-10, 1e-12, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_random_compositions(library, seed):
     model, rng = random_model(seed), np.random.default_rng(seed)
     check(library, model, random_params(model, rng), random_inputs(model, rng, 3))
 
 
+@pytest.mark.slow
 def test_every_kind_of_stage(library):
     # JAX compiles each operation of a solver apart, which takes a minute.
     stages = [x for name, x in STAGES.items() if name != "ode" or "jax" not in repr(library)]

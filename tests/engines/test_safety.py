@@ -20,6 +20,7 @@ FLOAT64 = np.dtype(np.float64)
 HERE = Path(__file__).parent
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_kernels_touch_nothing_outside_their_arrays():
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(HERE.parent), *sys.path])}

@@ -168,6 +168,7 @@ def test_compiled_code_is_released():
     assert library() is None
 
 
+@pytest.mark.slow
 def test_further_models_leave_nothing_more_behind_once_the_caches_are_full():
     def graphs_alive_after(factors):
         for factor in factors:

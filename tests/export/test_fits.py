@@ -48,7 +48,8 @@ def test_a_scaled_regressor_with_two_outputs_in_onnx(regression, tmp_path, dtype
     np.testing.assert_allclose(y, fit.predict(X), tolerance, tolerance)
 
 
-@pytest.mark.parametrize("seed, dtype", [(0, np.float64), (2, np.float32)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed, dtype", [(0, np.float64), (1, np.float64), (2, np.float32)])
 def test_random_compositions(seed, dtype):
     rng = np.random.default_rng(seed)
     model = ct.parallel(*[random_model(6 * seed + k) for k in range(6)])

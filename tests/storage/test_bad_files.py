@@ -235,6 +235,7 @@ def test_the_allowance_grows_with_the_file(saved, monkeypatch):
     assert ct.load(path).model == fitted("network")[0].model
 
 
+@pytest.mark.slow
 def test_fuzzed_content_is_refused_or_usable():
     command = [sys.executable, Path(fuzz_files.__file__), "0", "500", "0.03"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)

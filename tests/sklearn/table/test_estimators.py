@@ -70,6 +70,7 @@ def classifier():
     return TableClassifier().fit(FRAME, grade(RENT))
 
 
+@pytest.mark.slow
 @parametrize_with_checks([TableClassifier(**SMALL), TableRegressor(**SMALL)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

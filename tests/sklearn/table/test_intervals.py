@@ -17,6 +17,7 @@ def drawn(rows, seed):
     return (rng := np.random.default_rng(seed)), rng.normal(size=(rows, 3))
 
 
+@pytest.mark.slow
 def test_intervals_follow_noise_that_grows_with_the_price():
     # One fit's coverage of the cheapest fifth scatters by 3%, and moves with the CPU's rounding.
     shares = []
@@ -99,6 +100,7 @@ def test_a_list_of_names_groups_the_rows_that_agree_in_all():
     assert np.array_equal(fitted.params_, alone.params_)
 
 
+@pytest.mark.slow
 def test_order_makes_intervals_hold_for_later_rows():
     shares = []
     for seed in range(10):  # one series' share runs from 0.65 to 1
