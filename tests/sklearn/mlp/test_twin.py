@@ -125,9 +125,9 @@ def test_partial_fit_keeps_the_solvers_state(options):
         assert_twins(mine, peer)
 
 
-@pytest.mark.parametrize(("task", "solver"), [*zip(TASKS, 3 * ["adam", "sgd"], strict=True)])
-def test_a_stream_of_like_batches_follows_every_change_between_them(task, solver):
-    options = {"solver": "sgd", "learning_rate": "invscaling"} if solver == "sgd" else {}
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("options", [{}, {"solver": "sgd", "learning_rate": "invscaling"}], ids=str)
+def test_a_stream_of_like_batches_follows_every_change_between_them(task, options):
     mine, peer, y = pair(task, batch_size="auto", **options)
     changes = {
         3: lambda mlp: mlp.coefs_[0].fill(0.1),
