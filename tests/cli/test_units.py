@@ -31,8 +31,9 @@ def folder(tmp_path, monkeypatch):
         (("", " kg"), [("", ""), ("kg", "")], [("", " g"), ("g", "")]),
         (("[µg]", ""), [("", ""), ("ug", ""), ("", " µg")], [("mg", ""), ("", " mg")]),
         (("%", ""), [("", ""), ("(%)", "")], [("", "%")]),
+        (("stone", ""), [("stone", ""), ("-", "")], [("lbs", ""), ("kg", "")]),
     ],
-    ids=["in the cells", "under the header", "percent"],
+    ids=["in the cells", "under the header", "percent", "unfamiliar"],
 )
 def test_only_the_units_of_training_are_taken(kind, trained, accepted, refused):
     write("old.csv", *trained)

@@ -33,9 +33,8 @@ class Hints:
     usual_date_order: DateOrder | None = None
     separator: str | None = None
     named: bool = True
-    units: str = (
-        "{}"  # by name, as JSON, since pandas copies any container for each column it gives
-    )
+    # By column, as JSON text: pandas would copy a container each time that it gives a column.
+    units: str = "{}"
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

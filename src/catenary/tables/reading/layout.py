@@ -217,11 +217,11 @@ class Layout:
         return [names[column] if column < len(names) else "" for column in self.columns]
 
     def units(self) -> list[str]:
-        """For each column, the first unit between the header and the data, without brackets."""
+        """For each column, the first known unit under the header, or else the word just below."""
         grid, (row, _, start) = self.grid, self.header
         rows = [] if row is None else [x for x in range(row + 1, start) if not grid.comments[x]]
-        stacks = grid.cells[grid.codes[rows][:, self.columns]].T
-        return [next(filter(is_unit, map(label, x)), "").strip("()[] ") for x in stacks]
+        stacks = ([*map(label, x)] or [""] for x in grid.cells[grid.codes[rows][:, self.columns]].T)
+        return [next(filter(is_unit, x), x[0]).strip("()[]- ") for x in stacks]
 
     def names(self) -> list[str]:
         """A distinct name for each column."""
