@@ -1,4 +1,4 @@
-"""A prediction is refused if its file has other units than training's had."""
+"""Units must agree: a prediction's with training's, and errors' with those of their values."""
 
 from pathlib import Path
 
@@ -51,3 +51,57 @@ def test_only_the_units_of_training_are_taken(kind, trained, accepted, refused):
         write("new.csv", *units)
         result = run("predict model.cat new.csv")
         assert result.code == 1 and "'mass' had the unit" in result.err
+
+
+def write_errors(name, header, cells):
+    """`header` and `cells` each have the units of the mass, the force and the error."""
+    rows = [(k, 2 * k + k % 3 / 10, 0.1) for k in range(1, 21)]
+    lines = [",".join(f"{x}{unit}" for x, unit in zip(row, cells, strict=True)) for row in rows]
+    lines = ["mass,force,error", *[",".join(header)] * any(header), *lines]
+    ends = [",batch", *[","] * any(header), *[",0", ",1"] * 10]
+    Path(name).write_text("\n".join(map(str.__add__, lines, ends)), "utf-8")
+
+
+BARE = "", "", ""
+
+
+@pytest.mark.parametrize("kind", ["formula", "groups"])
+@pytest.mark.parametrize(
+    ("header", "cells", "agree"),
+    [
+        (("kg", "N", "N"), BARE, True),
+        (("kg", "N", ""), BARE, True),
+        (("kg", "mean", "SD"), BARE, True),
+        (("kg", "g", ""), ("", "", " g"), True),
+        (BARE, ("", "%", "%"), True),
+        (("kg", "N", "mN"), BARE, False),
+        (("kg", "", "%"), BARE, False),
+        (BARE, ("", " kg", " g"), False),
+        (BARE, ("", "", "%"), False),
+        (("kg", "%", ""), ("", "", "%"), False),
+    ],
+)
+def test_sigma_needs_the_targets_unit(kind, header, cells, agree):
+    write_errors("data.csv", header, cells)
+    result = run(f"fit data.csv --target force {FITS[kind]} --sigma error")
+    assert result.code == (0 if agree else 1), result.err
+    assert ("'error' is in" in result.err) != agree
+
+
+@pytest.mark.parametrize(("unit", "agree"), [("kg", True), ("g", False)])
+def test_x_sigma_needs_the_inputs_unit_and_weights_need_none(unit, agree):
+    write_errors("data.csv", ("kg", "N", unit), BARE)
+    command = f"fit data.csv --target force {FITS['formula']}"
+    result = run(f"{command} --sigma 0.1 --x-sigma error")
+    assert (result.code == 0, "the input is in kg" in result.err) == (agree, not agree)
+    assert run(f"{command} --weights error").code == 0
+
+
+@pytest.mark.parametrize("kind", ["formula", "groups"])
+def test_the_sigma_of_new_rows_needs_the_unit_that_the_target_had(kind):
+    write_errors("old.csv", ("kg", "N", "N"), BARE)
+    write_errors("new.csv", ("kg", "mN", "mN"), BARE)
+    run(f"fit old.csv --target force {FITS[kind]} --sigma error --output model.cat")
+    assert run("predict model.cat old.csv --interval 0.95 --sigma error").code == 0
+    result = run("predict model.cat new.csv --interval 0.95 --sigma error")
+    assert result.code == 1 and "is in mN, but the target is in N" in result.err

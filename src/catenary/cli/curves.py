@@ -73,7 +73,8 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
 
     read_target = numeric.read_targets_of_groups if by else numeric.read_numbers
     read = {target: read_target(frame[target])} | {x: numeric.read_input(frame[x]) for x in inputs}
-    spreads = {name: numeric.read_noise(table, name, text) for name, text in options.noise.items()}
+    units = numeric.units_of(table, [*inputs, target])
+    spreads = {x: numeric.read_noise(table, x, text, units) for x, text in options.noise.items()}
     noise = {name: values for name, (values, _) in spreads.items()}
     described = read | {x[0].name: x for x in spreads.values() if x[1]}
     heading("Columns", aside)
@@ -101,7 +102,7 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
             f"has only {counted(count, 'complete row')}."
         )
     noise = {name: x[kept] for name, x in noise.items()}
-    groups, units = None if groups is None else groups[kept], numeric.units_of(table, inputs)
+    groups = None if groups is None else groups[kept]
     return Curve(model, derived, X[kept], y.where(complete)[kept], noise, groups, units)
 
 

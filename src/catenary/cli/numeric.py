@@ -22,7 +22,7 @@ from catenary.tables import Table, kinds, read_target
 from catenary.tables.columns import Column, single_column
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.hints import listing, quote
-from catenary.tables.numbers import Numbers
+from catenary.tables.numbers import Numbers, is_unit
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")  # with two parts, 5:30 may be hours or minutes
 
@@ -91,8 +91,11 @@ def read_labels(cells: Any) -> Any:
     return _series(column.per_row(labels), cells, object)
 
 
-def read_noise(table: Table, name: str, text: str) -> tuple[Any, str]:
-    """The series that `text` gives, as a column's name or one number, and how it was read."""
+def read_noise(table: Table, name: str, text: str, units: ColumnUnits) -> tuple[Any, str]:
+    """The series that `text` gives, as a column's name or one number, and how it was read.
+
+    `units` are those of the inputs and then the target, if they are known.
+    """
     if text not in table.frame.columns:
         with contextlib.suppress(ValueError):
             if math.isfinite(number := float(text)):
@@ -102,7 +105,24 @@ def read_noise(table: Table, name: str, text: str) -> tuple[Any, str]:
                 f"--{name.replace('_', '-')} is {quote(text)}. Give a column's name, or one number "
                 "in the column's own units, such as 0.05."
             )
-    return read_numbers(table.frame[table.name(text)])
+    column = table.name(text)
+    if units and name != "weights":
+        own = _known_unit(*units_of(table, [column])[0])
+        wanted = _known_unit(*units[-1 if name == "sigma" else 0])
+        if own and own != wanted and (wanted or own.startswith(("%", "‰", "percent"))):
+            raise DataError(
+                f"{quote(column)} is in {own}, but the {'target' if name == 'sigma' else 'input'} "
+                f"{f'is in {wanted}' if wanted else 'has no unit'}. Write the errors in the same "
+                "way as the values, and not relative to them."
+            )
+    return read_numbers(table.frame[column])
+
+
+def _known_unit(in_cells: str, in_header: str) -> str:
+    """Other words under a header may be such as "mean" and "SD". Only 5% in a cell is 0.05."""
+    if in_cells == "%":
+        return "%, with the sign in each cell"
+    return in_cells or (in_header if is_unit(in_header) else "")
 
 
 def cite_rows(chosen: Any, why: str) -> str:

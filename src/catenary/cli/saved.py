@@ -143,7 +143,7 @@ def _noise(saved: Any, table: Table, level: float | None, given: dict[str, str])
             if known
             else "This fit estimated the noise itself. Leave out --sigma."
         )
-    found = {name: read_noise(table, name, text)[0] for name, text in given.items()}
+    found = {name: read_noise(table, name, x, saved.column_units)[0] for name, x in given.items()}
     for name, values in found.items():
         require_positive(values, name)
         if values.isna().any():

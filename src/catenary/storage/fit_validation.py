@@ -62,8 +62,14 @@ def _check_many(fits: FitsRecord, targets: int) -> None:
     for axes, values in (coordinates or {}).values():
         wanted = tuple(lengths[x] for x in axes)
         require(values.shape == wanted, "A coordinate has the wrong shape.")
-    counts = {len(fits.columns or ()), len(fits.clocks), len(fits.column_units)}
+    counts = {len(fits.columns or ()), len(fits.clocks)}
     require(counts <= {0, fits.model.input_size.dim}, "The columns are not the model's.")
+    _check_column_units(fits)
+
+
+def _check_column_units(fit: FitRecord | FitsRecord) -> None:
+    counts = 0, fit.model.input_size.dim + 1
+    require(len(fit.column_units) in counts, "The units are for other columns.")
 
 
 def _targets(model: Model, cost: Cost) -> int:
@@ -99,8 +105,8 @@ def _check_labels(fit: FitRecord, targets: int) -> None:
         fits = names is None or len(set(names)) == len(names) in counts
         require(fits, f"The model needs {counts[0]} distinct {kind}.")
     require(not (fit.numbered_columns and fit.columns), "Columns are either named or numbered.")
-    for kind, own in (("clocks", fit.clocks), ("units", fit.column_units)):
-        require(len(own) in (0, fit.model.input_size.dim), f"The {kind} are for other inputs.")
+    require(len(fit.clocks) in (0, fit.model.input_size.dim), "The clocks are for other inputs.")
+    _check_column_units(fit)
     origins = np.array([x.origin for x in fit.clocks if x and x.origin is not None], "datetime64")
     require(not np.isnat(origins).any(), "A clock's origin is no time.")
 
