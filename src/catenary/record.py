@@ -19,7 +19,7 @@ from catenary.training.trainer import State, Trainer
 from catenary.training.units import Units
 from catenary.uncertainty.record import UNKNOWN, Uncertainty
 
-# For a fit from the command line: the unit in the file's cells, and that under its header, of each
+# For a fit from the command line: the unit in the file's cells, and that of its header, of each
 # input and then the target.
 ColumnUnits = tuple[tuple[str, str], ...]
 

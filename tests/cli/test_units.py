@@ -79,6 +79,10 @@ BARE = "", "", ""
         (BARE, ("", " kg", " g"), False),
         (BARE, ("", "", "%"), False),
         (("kg", "%", ""), ("", "", "%"), False),
+        (("kg", "N", "uncertainty"), BARE, True),
+        (("kg", "N", "Std. Dev."), BARE, True),
+        (("[kg]", "[stone]", "[lbs]"), BARE, False),
+        (("kg", "", "[% of reading]"), BARE, False),
     ],
 )
 def test_sigma_needs_the_targets_unit(kind, header, cells, agree):
@@ -105,3 +109,28 @@ def test_the_sigma_of_new_rows_needs_the_unit_that_the_target_had(kind):
     assert run("predict model.cat old.csv --interval 0.95 --sigma error").code == 0
     result = run("predict model.cat new.csv --interval 0.95 --sigma error")
     assert result.code == 1 and "is in mN, but the target is in N" in result.err
+
+
+@pytest.mark.parametrize(
+    ("force", "error", "agree"),
+    [
+        ("force (µN)", "error [uN]", True),
+        ("force (N)", "error (SD)", True),
+        ("force (run 2)", "error (N)", True),
+        ("force (N)", "error (mN)", False),
+        ("force", "error %", False),
+        ("force", "error (% of reading)", False),
+    ],
+)
+def test_units_in_the_names_count_too(force, error, agree):
+    write_errors("data.csv", BARE, BARE)
+    path = Path("data.csv")
+    path.write_text(path.read_text().replace("force,error", f"{force},{error}"), "utf-8")
+    result = run(f"fit data.csv --target '{force}' {FITS['formula']} --sigma '{error}'")
+    assert (result.code == 0, f"'{error}' is in" in result.err) == (agree, not agree)
+
+
+def test_bare_errors_beside_percent_signs_may_be_on_either_scale():
+    write_errors("data.csv", BARE, ("", "%", ""))
+    result = run(f"fit data.csv --target force {FITS['formula']} --sigma error")
+    assert result.code == 1 and "'error' has no unit, but the target is in %" in result.err

@@ -16,6 +16,7 @@ import catenary as ct
 from catenary.cli import formulas, numeric
 from catenary.cli.expression import FormulaError
 from catenary.cli.output import grid, heading, say, warn
+from catenary.cli.units import units_of
 from catenary.data.named_inputs import clock_notes, clocks_for, read_inputs
 from catenary.display.text import counted
 from catenary.record import ColumnUnits
@@ -73,7 +74,7 @@ def read_curve(table: Table, target: str, options: Options) -> Curve:
 
     read_target = numeric.read_targets_of_groups if by else numeric.read_numbers
     read = {target: read_target(frame[target])} | {x: numeric.read_input(frame[x]) for x in inputs}
-    units = numeric.units_of(table, [*inputs, target])
+    units = units_of(table, [*inputs, target])
     spreads = {x: numeric.read_noise(table, x, text, units) for x, text in options.noise.items()}
     noise = {name: values for name, (values, _) in spreads.items()}
     described = read | {x[0].name: x for x in spreads.values() if x[1]}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from catenary.cli.output import warn
+from catenary.cli.units import require_error_units
 from catenary.data.named_inputs import Clocks
 from catenary.display.text import counted
 from catenary.errors import DataError
@@ -22,7 +23,7 @@ from catenary.tables import Table, kinds, read_target
 from catenary.tables.columns import Column, single_column
 from catenary.tables.dates import DAY, Dates, Times, zoned_values
 from catenary.tables.hints import listing, quote
-from catenary.tables.numbers import Numbers, is_unit
+from catenary.tables.numbers import Numbers
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d([.,]\d+)?")  # with two parts, 5:30 may be hours or minutes
 
@@ -65,16 +66,6 @@ def inputs_for(table: Table, names: Sequence[str], clocks: Clocks) -> Any:
     return type(table.frame)(found)
 
 
-def units_of(table: Table, names: Sequence[str]) -> ColumnUnits:
-    readers = (Numbers(single_column(table.frame[name])) for name in names)
-    return tuple((x.unit, x.header_unit) for x in readers)
-
-
-def require_units(table: Table, names: Sequence[str], units: ColumnUnits) -> None:
-    for name, own in zip(names, units, strict=False):
-        Numbers(single_column(table.frame[table.name(name)])).require_units(*own)
-
-
 def read_labels(cells: Any) -> Any:
     """A series of text, with None for blanks."""
     column = single_column(cells).factored()
@@ -107,22 +98,9 @@ def read_noise(table: Table, name: str, text: str, units: ColumnUnits) -> tuple[
             )
     column = table.name(text)
     if units and name != "weights":
-        own = _known_unit(*units_of(table, [column])[0])
-        wanted = _known_unit(*units[-1 if name == "sigma" else 0])
-        if own and own != wanted and (wanted or own.startswith(("%", "‰", "percent"))):
-            raise DataError(
-                f"{quote(column)} is in {own}, but the {'target' if name == 'sigma' else 'input'} "
-                f"{f'is in {wanted}' if wanted else 'has no unit'}. Write the errors in the same "
-                "way as the values, and not relative to them."
-            )
+        role, measured = ("target", units[-1]) if name == "sigma" else ("input", units[0])
+        require_error_units(table, column, role, measured)
     return read_numbers(table.frame[column])
-
-
-def _known_unit(in_cells: str, in_header: str) -> str:
-    """Other words under a header may be such as "mean" and "SD". Only 5% in a cell is 0.05."""
-    if in_cells == "%":
-        return "%, with the sign in each cell"
-    return in_cells or (in_header if is_unit(in_header) else "")
 
 
 def cite_rows(chosen: Any, why: str) -> str:

@@ -9,15 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from catenary.cli.numeric import (
-    cite_rows,
-    inputs_for,
-    read_labels,
-    read_noise,
-    require_positive,
-    require_units,
-)
+from catenary.cli.numeric import cite_rows, inputs_for, read_labels, read_noise, require_positive
 from catenary.cli.output import grid, heading, say, show_importances, warn
+from catenary.cli.units import require_units
 from catenary.display.text import counted
 from catenary.errors import DataError, UncertaintyError
 from catenary.fitting.many.result import Fits

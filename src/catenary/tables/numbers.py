@@ -56,6 +56,11 @@ def is_unit(text: str) -> bool:
     return known or text[:1] + text[-1:] in ("()", "[]")
 
 
+def plain_unit(text: str) -> str:
+    """A unit with one spelling for micro and for powers."""
+    return re.sub(r"^u(?!nit|ncert)(?=[A-Za-zΩ])", "μ", unicodedata.normalize("NFKC", text))
+
+
 class Spelled(NamedTuple):
     """What a text is worth if the decimal mark is a point, and if it is a comma."""
 
@@ -213,9 +218,8 @@ class Numbers:
 
     @property
     def header_unit(self) -> str:
-        """The unit in a row under the header, with one spelling for micro."""
-        unit = self.column.hints.unit_under(self.column.name)
-        return re.sub(r"^u(?!nit)(?=[A-Za-zΩ])", "μ", unicodedata.normalize("NFKC", unit))
+        """The unit in a row under the header."""
+        return plain_unit(self.column.hints.unit_under(self.column.name))
 
     def require_units(self, in_cells: str, in_header: str) -> None:
         """Refuse units other than those of training.
